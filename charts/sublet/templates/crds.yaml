@@ -237,6 +237,16 @@ spec:
                     maxLength: 253
                     minLength: 1
                     type: string
+                  subPath:
+                    maxLength: 255
+                    minLength: 1
+                    type: string
+                    description: The folder of the claim that becomes $SUBLET_CHECKPOINT_DIR, or `.` for its root.
+                      By default it is the job's name and a hash of its workload, command, arguments, variables
+                      and code.
+                    x-kubernetes-validations:
+                    - message: must be a folder inside the claim, with no leading / and no ..
+                      rule: '!self.startsWith(''/'') && !self.matches(''(^|/)[.][.](/|$)'')'
                 required:
                 - claimName
                 type: object
@@ -541,6 +551,27 @@ spec:
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
                 description: The JSON object that worker 0 of a job that succeeded wrote to $SUBLET_RESULT_FILE.
+              checkpoint:
+                properties:
+                  claimName:
+                    description: A PersistentVolumeClaim in the job's namespace.
+                    maxLength: 253
+                    minLength: 1
+                    type: string
+                  subPath:
+                    maxLength: 255
+                    minLength: 1
+                    type: string
+                    description: The folder of the claim that becomes $SUBLET_CHECKPOINT_DIR, or `.` for its root.
+                      By default it is the job's name and a hash of its workload, command, arguments, variables
+                      and code.
+                    x-kubernetes-validations:
+                    - message: must be a folder inside the claim, with no leading / and no ..
+                      rule: '!self.startsWith(''/'') && !self.matches(''(^|/)[.][.](/|$)'')'
+                required:
+                - claimName
+                type: object
+                description: The claim and the folder that its gangs write checkpoints to.
               attempt:
                 description: The number of the latest gang, as in its pods' sublet.dev/attempt label.
                 type: integer

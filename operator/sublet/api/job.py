@@ -13,6 +13,7 @@ from sublet.api.job_rules import (
     RESOURCES_SCHEMA,
     RESULT_SCHEMA,
     SPEC_RULES,
+    SUB_PATH_RULE,
     TEMPLATE_SCHEMA,
 )
 from sublet.api.names import DEFAULT_GPU_RESOURCE
@@ -29,6 +30,9 @@ JobPhase = Literal["Queued", "Starting", "Running", "Succeeded", "Failed", "Susp
 class Checkpoint(Model):
     claim_name: str = Field(min_length=1, max_length=253)
     """A PersistentVolumeClaim in the job's namespace."""
+    sub_path: str | None = Field(None, min_length=1, max_length=255, json_schema_extra=checked_by(SUB_PATH_RULE))
+    """The folder of the claim that becomes $SUBLET_CHECKPOINT_DIR, or `.` for its root. By default it is the job's name
+    and a hash of its workload, command, arguments, variables and code."""
 
 
 class Code(Model):
@@ -153,6 +157,8 @@ class JobStatus(Model):
     """The worker that failed first in the latest failure."""
     result: Annotated[Json, WithJsonSchema(RESULT_SCHEMA)] | None = None
     """The JSON object that worker 0 of a job that succeeded wrote to $SUBLET_RESULT_FILE."""
+    checkpoint: Checkpoint | None = None
+    """The claim and the folder that its gangs write checkpoints to."""
     attempt: int = 0
     """The number of the latest gang, as in its pods' sublet.dev/attempt label."""
     nodes: list[str] = []

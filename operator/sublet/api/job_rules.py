@@ -136,3 +136,8 @@ NAME_RULE = rule(
     "self.metadata.name.size() <= 63",
     "metadata.name must be at most 63 characters, because it is a label on the job's pods",
 )
+
+SUB_PATH_RULE = rule(
+    "!self.startsWith('/') && !self.matches('(^|/)[.][.](/|$)')",
+    "must be a folder inside the claim, with no leading / and no ..",
+)

@@ -2,12 +2,14 @@
 
 import json
 from collections.abc import AsyncIterator, Callable, Mapping
+from email.utils import parsedate_to_datetime
 from typing import Any
 from urllib.parse import quote
 
 import aiohttp
 from prometheus_client import Counter
 
+from sublet import clock
 from sublet.api.base import Json, Resource
 
 _TIMEOUT = aiohttp.ClientTimeout(total=30)
@@ -135,10 +137,13 @@ class Client:
         data = None if body is None else json.dumps(body)
         headers = {"Content-Type": content_type}
         _REQUESTS.labels(method).inc()
+        asked_at = clock.now()
         try:
             async with self._session.request(
                 method, url, data=data, params=params, headers=headers, timeout=_TIMEOUT
             ) as response:
+                if date := response.headers.get("Date"):
+                    clock.adjust(parsedate_to_datetime(date), asked_at)
                 answer = await response.read()
         except (aiohttp.ClientError, TimeoutError) as error:
             raise _unreachable(error) from error

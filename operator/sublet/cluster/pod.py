@@ -147,6 +147,8 @@ class PodSpec(Model):
     volumes: tuple[Volume, ...] = ()
     scheduling_gates: tuple[Gate, ...] = ()
     host_network: bool = False
+    priority: int = 0
+    priority_class_name: str = ""
     termination_grace_period_seconds: int = 30
     active_deadline_seconds: int | None = None
 

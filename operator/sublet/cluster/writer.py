@@ -3,9 +3,9 @@
 import asyncio
 import logging
 from dataclasses import dataclass
-from datetime import UTC, datetime
 from typing import Any
 
+from sublet import clock
 from sublet.api.base import Json, Model, OwnerReference, Resource
 from sublet.cluster.cache import Cache
 from sublet.cluster.client import ApiError, Client
@@ -88,7 +88,7 @@ class Writer:
     async def record(self, namespace: str, subject: OwnerReference, news: News) -> None:
         fields = {"kind": subject.kind, "namespace": namespace, "name": subject.name, "reason": news.reason}
         log.info("%s %s/%s: %s: %r", *fields.values(), news.message, extra={"fields": fields})
-        now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+        now = clock.now().strftime("%Y-%m-%dT%H:%M:%SZ")
         body = {
             "metadata": {"generateName": f"{subject.name[:50].rstrip('.-')}-"},
             "involvedObject": subject.but(controller=None).dump() | {"namespace": namespace},

@@ -2,8 +2,8 @@
 
 import asyncio
 from collections.abc import Awaitable, Iterable
-from datetime import UTC, datetime
 
+from sublet import clock
 from sublet.api import GpuTrainingJob
 from sublet.api.job import JobStatus
 from sublet.cluster.client import ApiError
@@ -31,7 +31,7 @@ async def create_companions(writer: Writer, job: GpuTrainingJob) -> None:
 
 async def launch(writer: Writer, job: GpuTrainingJob, start: Start, images: Images, restricted: bool) -> None:
     """Records the admission first: whoever finds it with pods missing, after a crash, releases the rest."""
-    status = change.current(job, change.admitted(job.status, start, datetime.now(UTC)))
+    status = change.current(job, change.admitted(job.status, start, clock.now()))
     started = await writer.set_status(job, status)
     try:
         pods = [
@@ -44,7 +44,7 @@ async def launch(writer: Writer, job: GpuTrainingJob, start: Start, images: Imag
                 await create_companions(writer, job)
     except ApiError as error:
         message = f"the gang was rolled back, because part of it was refused: {error}"
-        await write_status(writer, started, change.set_back(status, "CreationRefused", message, datetime.now(UTC)))
+        await write_status(writer, started, change.set_back(status, "CreationRefused", message, clock.now()))
     else:
         await _announce(writer, job, status)
 

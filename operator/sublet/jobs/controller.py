@@ -9,6 +9,7 @@ from itertools import chain
 
 import aiohttp
 
+from sublet import clock
 from sublet.api import GpuTrainingJob
 from sublet.api.base import EPOCH
 from sublet.api.job import MAX_NEEDED_NOTEBOOKS, JobStatus, Preemption
@@ -239,9 +240,7 @@ class JobController:
             async with self.launches.turn():
                 await actions.launch(self._writer, job, start, self._images, restricted)
             notes.has_companions = True
-            metrics.QUEUE_WAIT.observe(
-                (datetime.now(UTC) - metrics.queued_since(job, notes.suspended_at)).total_seconds()
-            )
+            metrics.QUEUE_WAIT.observe((clock.now() - metrics.queued_since(job, notes.suspended_at)).total_seconds())
         finally:
             notes.launching, notes.reports, notes.poll_due = None, {}, EPOCH
             notes.vetted = False  # a next attempt has a new dry run

@@ -1,9 +1,10 @@
 """Which queued jobs are due a dry run. Those that wait together, and differ only in their commands, share one."""
 
 from dataclasses import replace
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 from functools import partial
 
+from sublet import clock
 from sublet.api import GpuTrainingJob, names
 from sublet.cluster.backlog import Backlog
 from sublet.cluster.cache import Cache
@@ -57,7 +58,7 @@ class DryRuns:
                 other.worker, other.vetted, other.settled = _for(other.job, worker), True, None
 
     async def _vet(self, notes: Notes, borrowing: bool) -> Vetted:
-        job, now = notes.job, datetime.now(UTC)
+        job, now = notes.job, clock.now()
         worker = await vet(self._writer.client, self._cache, job, self._images, now)
         if borrowing and not worker.refusal:
             try:

@@ -4,9 +4,10 @@ import asyncio
 import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 from types import MappingProxyType
 
+from sublet import clock
 from sublet.jupyter.api import READ_SECONDS, Api, Kernel, Session, Terminal, connect, plain_errors
 from sublet.jupyter.marks import AFTER_SAVE, RUNNING_TERMINALS, last_edit, last_use
 from sublet.jupyter.model import Activity, Marks, Server
@@ -51,7 +52,7 @@ class Snapshot:
         with plain_errors():
             async with asyncio.timeout(READ_SECONDS):
                 times = {path: await api.modified(path) for path in paths[:_MAX_DOCUMENTS]}
-        soon = datetime.now(UTC) + timedelta(minutes=1)  # a date in the future would count as use until then
+        soon = clock.now() + timedelta(minutes=1)  # a date in the future would count as use until then
         return {path: time for path, time in times.items() if time and time < soon}
 
     def fingerprint(self, marks: Marks, edits: Mapping[str, datetime]) -> str:

@@ -1,8 +1,8 @@
 """The second half of a move: bring up the new pod, and restore the notebook's state in it."""
 
-from datetime import UTC, datetime, timedelta
+from datetime import timedelta
 
-from sublet import jupyter
+from sublet import clock, jupyter
 from sublet.api.loan import Move
 from sublet.cluster.pod import Pod
 from sublet.notebooks.case import Case
@@ -41,7 +41,7 @@ class Arrival:
 
     async def expect(self, resize: Resize | None) -> None:
         """Leaves Stopped: with room kept and at Sublet's own hand, or else because its user has started it."""
-        move = self._move.but(stop=False, from_gpus=0, due=datetime.now(UTC) + OWNER_PATIENCE)
+        move = self._move.but(stop=False, from_gpus=0, due=clock.now() + OWNER_PATIENCE)
         if resize is None:
             pod = self._notebook.pod
             gpus = self._notebook.gpus(pod) if pod else 0
@@ -85,7 +85,7 @@ class Arrival:
         move = self._move
         gpus = min(move.from_gpus, move.to_gpus)
         hindrance = obstacle("CouldNotStart", why, _RETRY_GIVE_BACK) if gpus < move.to_gpus else None
-        move = move.but(to_gpus=gpus, node=None, charge={}, due=datetime.now(UTC) + OWNER_PATIENCE * 2)
+        move = move.but(to_gpus=gpus, node=None, charge={}, due=clock.now() + OWNER_PATIENCE * 2)
         await self._journal.enter("Restarting", move=move, gpus_granted=gpus, obstacle=hindrance)
         await self._journal.tell("FallingBack", f"trying again with {count(gpus, 'GPU')}: {why}", warning=True)
         if pod:

@@ -3,9 +3,10 @@
 import asyncio
 import logging
 from dataclasses import dataclass, field, replace
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 from functools import partial
 
+from sublet import clock
 from sublet.api.base import EPOCH
 from sublet.cluster.cache import Cache
 from sublet.cluster.inventory import Inventory
@@ -153,7 +154,7 @@ class NotebookController:
         try:
             await step()
         finally:
-            notes.current, notes.stepped_at = False, datetime.now(UTC)
+            notes.current, notes.stepped_at = False, clock.now()
 
     async def _probe(self, case: Case, notes: _Notes) -> None:
         async with self._doubtful_probes if notes.evidence is None or notes.evidence.error else self._probes:

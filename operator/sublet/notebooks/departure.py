@@ -2,10 +2,10 @@
 
 import secrets
 from contextlib import suppress
-from datetime import UTC, datetime, timedelta
+from datetime import timedelta
 from typing import Any
 
-from sublet import jupyter
+from sublet import clock, jupyter
 from sublet.api.loan import Borrower, Move, Obstacle
 from sublet.cluster.client import ApiError
 from sublet.cluster.pod import Pod
@@ -78,7 +78,7 @@ class Departure:
             if not move.forced and (
                 activity.busy or (activity.last_used and (not known or activity.last_used > known))
             ):
-                await journal.rest(last_used=activity.last_used or datetime.now(UTC))
+                await journal.rest(last_used=activity.last_used or clock.now())
                 return
             saved = await jupyter.save(
                 server,
@@ -103,7 +103,7 @@ class Departure:
         """From here the webhook gives the notebook's next pod the new grant."""
         notebook, record = self._notebook, self._journal.record
         assert record.move
-        due = datetime.now(UTC) + timedelta(seconds=self._pod.spec.termination_grace_period_seconds) + OWNER_PATIENCE
+        due = clock.now() + timedelta(seconds=self._pod.spec.termination_grace_period_seconds) + OWNER_PATIENCE
         aim = self._aimed(record.move.but(due=due, pod=sketch(self._pod)), resize)
         if aim["move"].stop != record.move.stop:
             await self.call_off("its quota's action changed")
@@ -117,7 +117,7 @@ class Departure:
         journal, move = self._journal, self._journal.record.move
         assert move
         untouched = await self._untouched(move)
-        overdue = move.due is not None and datetime.now(UTC) > move.due
+        overdue = move.due is not None and clock.now() > move.due
         if not move.taken_down and not untouched:
             await self.call_off("it was used during the save", obstacle("InUse", "it was used during the save", _SOON))
         elif untouched is False and overdue:

@@ -1,8 +1,9 @@
 """Writes a notebook's GpuLoan. Each step is on record before anything is done that depends on it."""
 
-from datetime import UTC, datetime, timedelta
+from datetime import timedelta
 from typing import Any
 
+from sublet import clock
 from sublet.api import GpuLoan
 from sublet.api.base import Resource
 from sublet.api.loan import LoanStatus, Obstacle, Step
@@ -53,7 +54,7 @@ class Journal:
             changes = fresh | changes
         if quota := self._notebook.quota:
             changes["quota"] = quota.name
-        await self.note(step=step, since=datetime.now(UTC), **changes)
+        await self.note(step=step, since=clock.now(), **changes)
 
     async def rest(self, pod: Pod | None = None, **changes: Any) -> None:
         """Ends a move, done or not."""
@@ -74,4 +75,4 @@ class Journal:
 
 
 def obstacle(reason: str, message: str, retry_after: timedelta) -> Obstacle:
-    return Obstacle(reason=reason, message=printable(message), retry_time=datetime.now(UTC) + retry_after)
+    return Obstacle(reason=reason, message=printable(message), retry_time=clock.now() + retry_after)

@@ -3,9 +3,9 @@
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 
-from sublet import jupyter
+from sublet import clock, jupyter
 from sublet.api.base import parse_duration
 from sublet.cluster.client import ApiError
 from sublet.cluster.pod import Pod
@@ -37,7 +37,7 @@ class _Probe:
 
 async def gather(context: Context, notebook: Notebook, earlier: Evidence | None, status: str) -> Evidence:
     """`status` is what `%sublet status` shows."""
-    pod, now = notebook.pod, datetime.now(UTC)
+    pod, now = notebook.pod, clock.now()
     evidence = await _owner(context, notebook, _carried_over(notebook, earlier, now))
     if pod is None:
         return evidence
@@ -53,7 +53,7 @@ async def gather(context: Context, notebook: Notebook, earlier: Evidence | None,
         evidence = replace(evidence, error=str(error))
     if not evidence.error or now > started + _RECOVERED_AFTER:
         evidence = replace(evidence, crashing_since=None)
-    return replace(evidence, time=datetime.now(UTC))
+    return replace(evidence, time=clock.now())
 
 
 def _carried_over(notebook: Notebook, earlier: Evidence | None, now: datetime) -> Evidence:
@@ -69,7 +69,7 @@ def _carried_over(notebook: Notebook, earlier: Evidence | None, now: datetime) -
 
 def _used(evidence: Evidence, when: datetime | None) -> Evidence:
     """Never backwards, because Jupyter forgets a kernel's last use with the kernel. Never ahead of our own clock."""
-    uses = filter(None, (evidence.last_used, when and min(when, datetime.now(UTC))))
+    uses = filter(None, (evidence.last_used, when and min(when, clock.now())))
     return replace(evidence, last_used=max(uses, default=None))
 
 
@@ -91,7 +91,7 @@ async def _magic(probe: _Probe, evidence: Evidence) -> Evidence:
 async def _kernels_and_terminals(probe: _Probe, evidence: Evidence) -> Evidence:
     activity = await jupyter.read_activity(probe.server, evidence.marks)
     evidence = replace(evidence, busy=activity.busy, in_cell=bool(activity.busy), kernels=activity.kernels)
-    return _used(evidence, datetime.now(UTC) if activity.busy else activity.last_used)
+    return _used(evidence, clock.now() if activity.busy else activity.last_used)
 
 
 async def _gpus(probe: _Probe, evidence: Evidence) -> Evidence:
@@ -109,14 +109,14 @@ async def _gpus(probe: _Probe, evidence: Evidence) -> Evidence:
 
 async def _processes(probe: _Probe, evidence: Evidence) -> Evidence:
     """This starts a kernel, so it waits until the cheaper signals have been quiet for a while."""
-    now = datetime.now(UTC)
+    now = clock.now()
     if evidence.busy or not probe.notebook.gpus(probe.pod):
         return replace(evidence, hidden_work=None)
     if probe.may_run_code and _inspection_due(probe.notebook, evidence, evidence.quiet_since(probe.pod), now):
         inside = await jupyter.look_inside(probe.server, evidence.marks)
         if evidence.hidden_work:  # it may have run until a moment ago
             evidence = _used(evidence, now)
-        evidence = replace(evidence, inspected_at=datetime.now(UTC), hidden_work=inside.busy, marks=inside.marks)
+        evidence = replace(evidence, inspected_at=clock.now(), hidden_work=inside.busy, marks=inside.marks)
     return _used(replace(evidence, busy=evidence.hidden_work), now) if evidence.hidden_work else evidence
 
 

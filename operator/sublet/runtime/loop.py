@@ -5,9 +5,10 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import NoReturn
 
+from sublet import clock
 from sublet.cluster.cache import Cache
 from sublet.cluster.inventory import Inventory, Shapes
 from sublet.jobs.controller import JobController
@@ -52,13 +53,13 @@ class Loop:
             return self._cache.current and self._usage.loaded and leads()
 
         while True:
-            if may_act() and self._jobs.greet(datetime.now(UTC)):
+            if may_act() and self._jobs.greet(clock.now()):
                 await asyncio.sleep(_SENT_WITHIN_SECONDS)  # so that the API server works on them during the cycle
             began = time.monotonic()
             self._cache.changed.clear()
             if may_act():
                 with metrics.CYCLE.time():
-                    self.cycle(datetime.now(UTC))
+                    self.cycle(clock.now())
             self.turned_at = time.monotonic()
             await asyncio.sleep(_rest(self.turned_at - began))
             await self._jobs.launches.give_way()

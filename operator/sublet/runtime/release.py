@@ -7,11 +7,11 @@ import asyncio
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime
 from pathlib import Path
 
 import aiohttp
 
+from sublet import clock
 from sublet.cluster.cache import Cache
 from sublet.cluster.client import Client
 from sublet.cluster.connection import Connection
@@ -102,7 +102,7 @@ async def _until(condition: Callable[[], bool], deadline: float) -> None:
 async def _run(cache: Cache, controller: NotebookController, deadline: float) -> None:
     shapes, calm_from = Shapes(), time.monotonic()
     while time.monotonic() < deadline:
-        inventory = Inventory(cache, shapes, datetime.now(UTC))
+        inventory = Inventory(cache, shapes, clock.now())
         controller.survey(inventory)
         decisions = plan(inventory.snapshot())
         controller.act(decisions, inventory.now)

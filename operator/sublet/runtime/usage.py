@@ -3,11 +3,11 @@
 import asyncio
 import logging
 from collections import Counter
-from datetime import UTC, datetime
 from typing import NoReturn
 
 from pydantic import TypeAdapter, ValidationError
 
+from sublet import clock
 from sublet.cluster.cache import Cache
 from sublet.cluster.client import ApiError, Client
 from sublet.cluster.kinds import ConfigMap
@@ -26,7 +26,7 @@ _RETRY_SECONDS = 2
 class UsageKeeper:
     def __init__(self, client: Client, cache: Cache) -> None:
         self._client, self._cache = client, cache
-        self._usage = Usage(datetime.now(UTC))
+        self._usage = Usage(clock.now())
         self.loaded = cache.policy_source is None
 
     def observe(self, snapshot: Snapshot) -> dict[str, float]:

@@ -1,7 +1,6 @@
 """Kubeflow's v1 Notebooks. Its controller reverts any scaling, and stops a notebook by an annotation."""
 
-from datetime import UTC, datetime
-
+from sublet import clock
 from sublet.api.base import Resource
 from sublet.api.names import KUBEFLOW_STOP_ANNOTATION
 from sublet.cluster.kinds import KubeflowNotebook, StatefulSet
@@ -26,7 +25,7 @@ class KubeflowOwner(Owner):
             raise WouldNotReturn("its Notebook is being stopped")
 
     async def stop(self, pod: Pod) -> None:
-        await self._annotate(datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ"))
+        await self._annotate(clock.now().strftime("%Y-%m-%dT%H:%M:%SZ"))
 
     async def start(self) -> None:
         await self._annotate(None)
