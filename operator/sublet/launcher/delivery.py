@@ -7,12 +7,17 @@ from typing import Sequence
 
 from .commands import is_python
 from .frameworks import FRAMEWORKS
+from .frameworks.horovod import STORE_PORT
+from .frameworks.plain import MASTER_PORT
+from .frameworks.tensorflow import WORKER_PORT
 from .gang import GANG_VARIABLE, Gang
 from .report import MAX_RESULT_BYTES, REPORT_PORT
 
-__all__ = ["MAX_RESULT_BYTES", "MOUNT_PATH", "REPORT_PORT", "environment", "files", "wrap"]
+__all__ = ["MAX_RESULT_BYTES", "MOUNT_PATH", "PORTS", "REPORT_PORT", "environment", "files", "wrap"]
 
 MOUNT_PATH = "/opt/sublet-launcher"
+# The TCP ports on which a worker may listen. Under hostNetwork they are ports of its node.
+PORTS = (WORKER_PORT, STORE_PORT, REPORT_PORT, MASTER_PORT)
 
 # No site hooks from the user's packages, and no bytecode written. Flags are not inherited, unlike variables.
 _PYTHON_FLAGS = ("-S", "-B")
