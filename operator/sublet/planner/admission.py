@@ -64,7 +64,7 @@ class Admission:
                 for minding, backfills in choices:
                     if nodes := (soon if when is When.SOON and minding is firm else place(ledger, job, when, minding)):
                         return Way(Room(nodes), when is When.NOW, minding, backfills)
-        if not (job.ready or job.key in self._snapshot.borrowers):
+        if not job.may_disturb or not (job.ready or job.key in self._snapshot.borrowers):
             return None
         lenders = sources.lenders_for(job)
         for minding, backfills in choices:

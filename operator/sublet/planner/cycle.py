@@ -26,7 +26,7 @@ def plan(snapshot: Snapshot, *, explain: bool = True, explain_queue: bool = True
     def admit_or_reserve(job: Job) -> bool:
         if not (admitted := admission.admit(job)):
             admission.reservations.offer(job)
-        elif isinstance(result.jobs[job.key], Wait) and not admission.reservations.on_nodes:
+        elif job.may_disturb and isinstance(result.jobs[job.key], Wait) and not admission.reservations.on_nodes:
             result.reserved = result.reserved or job.key  # or a job behind it would come first in the next cycle
         return admitted
 
@@ -53,7 +53,8 @@ def plan(snapshot: Snapshot, *, explain: bool = True, explain_queue: bool = True
     notebooks.give_back_what_is_left(creditor for creditor in creditors if not creditor.claimed)
 
     # A job keeps the reservation while its room is being cleared.
-    clearing = (job.key for job in snapshot.jobs if job.reserved and isinstance(result.jobs.get(job.key), Wait))
+    holders = (job for job in snapshot.jobs if job.reserved and job.may_disturb)
+    clearing = (job.key for job in holders if isinstance(result.jobs.get(job.key), Wait))
     hold = admission.reservations.on_nodes
     if hold and (hold.job.reserved or not result.reserved):
         result.reserved = hold.job.key

@@ -88,6 +88,8 @@ class Job:
     priority: int = 0
     preempts: bool = True
     """It may displace other jobs."""
+    may_disturb: bool = True
+    """If not, it takes only free GPUs: no notebook lends to it, no job yields to it, and nothing is reserved for it."""
     preemptible: bool = False
     time_limit: timedelta | None = None
     """The longest that it could hold its room."""
@@ -104,7 +106,7 @@ class Job:
     def likeness(self) -> Hashable:
         """The same for jobs that get the same answer, as long as nothing starts in between."""
         rights = self.priority, self.preempts, self.preemptible, self.time_limit, self.reserved, self.ready
-        return intern(repr((self.namespace, self.footprint, sorted(self.avoid), *rights)))
+        return intern(repr((self.namespace, self.footprint, sorted(self.avoid), self.may_disturb, *rights)))
 
     @cached_property
     def footprint(self) -> str:

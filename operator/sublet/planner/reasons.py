@@ -74,6 +74,7 @@ class Explainer:
             self._told[job.likeness] = never or replace(self._why_not_yet(job), needs=self._indispensable(job))
         wait, hold = self._told[job.likeness], self._reservations.on_nodes
         notes = ["room is reserved for it as it comes free"] if hold and hold.job.key == job.key else []
+        notes += [] if job.may_disturb else ["it takes only free GPUs, because its last attempt could not start"]
         notes += ["the admin has paused loans and preemption"] if self._ledger.policy.paused else []
         return replace(wait, message="; ".join([wait.message, *notes]))
 

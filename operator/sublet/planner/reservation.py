@@ -54,6 +54,8 @@ class Reservations:
 
     def offer(self, job: Job, *, nodes: bool = True) -> None:
         """Reserves for a job, unless it would be blocked even after all that can end or lend has done so."""
+        if not job.may_disturb:
+            return
         headroom = self._ledger.headroom(job.namespace, job.shape, When.SOON)
         if (self.on_nodes and not headroom) or job.footprint in self._hopeless:
             return

@@ -3,7 +3,7 @@ import pytest
 from sublet.planner import plan
 from sublet.planner.constraints import NODE_NAME, NodeRule, Requirement, Taint, Toleration
 from sublet.planner.model import Layout, Occupant, Quota, Rival, Start, Stay
-from tests.pure.planner.build import GPU, job, node, pod, shape, snapshot
+from tests.pure.planner.build import GPU, idle, job, node, pod, running, shape, snapshot
 
 
 def decide(*jobs, **fields):
@@ -110,3 +110,13 @@ def test_node_affinity(requirement, matches):
 def test_taints(toleration, tolerated):
     taints = Taint("team", "vision", "NoSchedule"), Taint("soft", "", "PreferNoSchedule")
     assert (shape(1, tolerations=(toleration,)).barred_from(node("n", taints=taints)) is None) == tolerated
+
+
+def test_a_job_that_may_not_disturb_takes_only_free_gpus_and_holds_none():
+    doomed = job("doomed", 2, 2, priority=9, may_disturb=False, reserved=True)
+    assert isinstance(decide(doomed)["doomed"], Start)
+    for taken in ({"lenders": [idle("lab", "node1")]}, {"runners": [running("low", "node1")]}):
+        result = plan(snapshot(doomed, job("small", created=1), **taken))
+        assert (result.notebooks, result.victims, result.reserved) == ({}, {}, None)
+        assert result.jobs["small"] == Start(("node2",))
+        assert "takes only free GPUs" in result.jobs["doomed"].message
