@@ -112,13 +112,13 @@ def test_no_notebook_is_restarted_while_the_webhook_is_out_of_reach(kubectl, sys
     kubectl.apply(quota(idleAfter="1s"), *lab())
     before = until_notebook(kubectl, "Idle")
     patch = "patch", "mutatingwebhookconfiguration", "sublet", "--type=json", "-p"
-    path = "/webhooks/0/clientConfig/service/path"
-    system(*patch, json.dumps([{"op": "replace", "path": path, "value": "/nowhere"}]))
+    path = "/webhooks/0/clientConfig/service/port"
+    system(*patch, json.dumps([{"op": "replace", "path": path, "value": 444}]))
     try:
         kubectl.apply(borrower())
         assert uid(until_notebook(kubectl, "Idle", says="does not call Sublet's webhook")) == uid(before)
     finally:
-        system(*patch, json.dumps([{"op": "replace", "path": path, "value": "/mutate"}]), "--field-manager=helm")
+        system(*patch, json.dumps([{"op": "replace", "path": path, "value": 443}]), "--field-manager=helm")
     until_job(kubectl, phase="Running")
 
 

@@ -1,10 +1,14 @@
 import base64
+import copy
 import ssl
 from datetime import UTC, datetime, timedelta
 
 import aiohttp
+import jsonpatch
+import pytest
 from aiohttp import web
-from aiohttp.test_utils import TestServer
+from aiohttp.test_utils import TestClient, TestServer
+from yarl import URL
 
 from sublet.runtime.webhook_server import WebhookServer
 
@@ -20,7 +24,7 @@ class Configuration:
         return {"metadata": {"resourceVersion": "1"}, "webhooks": [{"clientConfig": self.client_config}]}
 
     async def patch(self, kind, namespace, name, operations):
-        self.client_config["caBundle"] = operations[0]["value"]
+        jsonpatch.apply_patch(await self.get(), operations, in_place=True)
         self.writes += 1
 
 
@@ -49,3 +53,34 @@ async def test_the_certificate_is_renewed_in_a_running_server_and_an_emptied_bun
         assert not await trusted_by(first)
     finally:
         await server.close()
+
+
+@pytest.mark.parametrize(
+    "installed", [{"url": "https://127.0.0.1/mutate"}, {"service": {"name": "s", "namespace": "n"}}]
+)
+async def test_every_replica_answers_only_at_the_path_that_the_api_server_has(installed):
+    api = Configuration()
+
+    def install():
+        api.client_config = copy.deepcopy(installed)
+
+    def path():
+        return api.client_config["service"]["path"] if "service" in installed else URL(api.client_config["url"]).path
+
+    async def status(replica, where):
+        review = {"request": {"uid": "1", "kind": {"kind": "GpuLoan"}, "dryRun": True}}
+        async with TestClient(TestServer(replica.application())) as client:
+            return (await client.post(where, json=review)).status
+
+    install()
+    first, second = (WebhookServer(api, None, "sublet") for _ in range(2))
+    for replica in (first, second):
+        await replica.keep_trusted(datetime.now(UTC))
+    old = path()
+    assert [await status(replica, old) for replica in (first, second)] == [200, 200]
+    assert [await status(first, wrong) for wrong in ("/mutate", "/mutate/" + "0" * 32)] == [403, 403]
+    assert path() == old
+
+    install()  # the first call without a token has the path mended, and the other replica follows
+    assert await status(first, "/mutate") == 403
+    assert [await status(second, path()), await status(second, old)] == [200, 403]

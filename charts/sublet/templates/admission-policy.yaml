@@ -25,6 +25,11 @@ spec:
         !(request.namespace == '{{ .Release.Namespace }}'
         && (request.resource.resource + '/' + (has(request.name) ? request.name : '')) in
         ['configmaps/{{ .Release.Name }}-policy-usage', 'deployments/{{ .Release.Name }}'])
+    # Before it restarts a notebook, the operator sends its next pod as a dry run, which creates nothing.
+    - name: not-a-notebook-trial
+      expression: >-
+        !(request.operation == 'CREATE' && request.resource.resource == 'pods' && has(request.dryRun) && request.dryRun
+        && has(object.metadata.annotations) && 'sublet.dev/trial-grant' in object.metadata.annotations)
   variables:
     - {name: pod, expression: "request.resource.resource == 'pods'"}
   validations:

@@ -22,12 +22,11 @@ webhooks:
     # No pod is ever blocked because the operator is down.
     failurePolicy: Ignore
     timeoutSeconds: 5
-    # The operator fills in caBundle.
+    # The operator fills in caBundle and service.path, which holds a token. Setting either here would reset it.
     clientConfig:
       service:
         name: {{ .Release.Name }}
         namespace: {{ .Release.Namespace }}
-        path: /mutate
     namespaceSelector:
       matchExpressions:
         - key: kubernetes.io/metadata.name

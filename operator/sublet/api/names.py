@@ -34,6 +34,9 @@ SCHEDULING_GATE = f"{GROUP}/loan"
 # On the dry run of a GpuLoan, as proof that the API server calls the webhook.
 ANSWERED_ANNOTATION = f"{GROUP}/webhook-answered"
 
+# On the dry run of a notebook's next pod: the grant that the webhook is to apply, as RESOURCE=COUNT.
+TRIAL_ANNOTATION = f"{GROUP}/trial-grant"
+
 # Written by JupyterHub and Kubeflow.
 HUB_USER_ANNOTATION = "hub.jupyter.org/username"
 HUB_SERVER_ANNOTATION = "hub.jupyter.org/servername"

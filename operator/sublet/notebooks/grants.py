@@ -1,8 +1,9 @@
 """Decides how many GPUs a new notebook pod gets. A pod's GPUs cannot change once it exists, even behind a gate."""
 
+import asyncio
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from sublet.api import NotebookGpuQuota, names
 from sublet.cluster.cache import Cache
@@ -14,7 +15,10 @@ from sublet.notebooks.owners import OWNERS, Identity, identify
 from sublet.planner.constraints import gpus_in
 
 # By then an admitted pod is in the cache, or a later admission step has refused it.
-_PROMISE_SECONDS = 10
+_PROMISE_SECONDS = 3
+# The API server waits 5 seconds for the webhook.
+_MAX_WAIT_SECONDS = 4
+_POLL_SECONDS = 0.05
 
 
 @dataclass(frozen=True)
@@ -23,6 +27,8 @@ class Grant:
     requested: int
     gpus: int
     gate: bool
+    capped_by: str | None = None
+    """Its quota's name, if it shares a cap with other pods."""
     ticket: str | None = None
     """Lets the pod be matched with its promise."""
     state_path: str | None = None
@@ -51,8 +57,29 @@ class Grants:
         self._cache = cache
         self._promises: dict[str, _Promise] = {}
 
-    def decide(self, pod: Pod, ticket: str | None) -> Grant | None:
-        """`ticket` is None for a dry run."""
+    async def admit(self, pod: Pod, ticket: str) -> Grant | None:
+        """For a pod that is being created, and not for a dry run.
+
+        The pods that were sized just before it may yet be refused by a later admission step. If they would leave it
+        fewer GPUs, it waits to see which of them come to exist, so that a refused pod never shrinks another.
+        """
+        deadline = time.monotonic() + _MAX_WAIT_SECONDS
+        while (grant := self.decide(pod)) and grant.capped_by:
+            cautious = self.decide(pod, promised=True)
+            if cautious == grant:
+                break
+            if time.monotonic() > deadline:  # the gate still holds it to the cap, unless it cannot be gated
+                grant = cautious if pod.spec.node_name else grant
+                break
+            await asyncio.sleep(_POLL_SECONDS)
+        if grant is None or grant.capped_by is None:
+            return grant
+        holding = _Holding(pod.namespace, grant.capped_by, user_of(pod), grant.gpus)
+        self._promises[ticket] = _Promise(holding, pod.name, time.monotonic() + _PROMISE_SECONDS)
+        return replace(grant, ticket=ticket)
+
+    def decide(self, pod: Pod, *, promised: bool = False) -> Grant | None:
+        """With `promised`, pods that have been sized but not seen yet count against the caps too."""
         identity = identify(pod)
         loan = self._cache.loans.get(pod.namespace, identity.loan_name) if identity else None
         loan = loan if loan and covers(loan, pod) else None
@@ -68,22 +95,20 @@ class Grants:
         ceiling = ceiling_for(self._cache.policy.of(pod.namespace), user_of(pod))
         if quota:
             gpus = quota.spec.allows(gpus if ceiling is None else min(gpus, ceiling))
-        if quota is None or (quota.spec.max_gpus is None and ceiling is None) or expected:
-            ticket = None
-        else:
-            gpus = self._within_caps(pod, identity, quota, quotas, gpus)
-        if ticket and quota:
-            holding = _Holding(pod.namespace, quota.name, user_of(pod), gpus)
-            self._promises[ticket] = _Promise(holding, pod.name, time.monotonic() + _PROMISE_SECONDS)
+        capped_by = None
+        if quota and (quota.spec.max_gpus is not None or ceiling is not None) and not expected:
+            capped_by, gpus = quota.name, self._within_caps(pod, quota, quotas, gpus, promised)
         gate = (expected or (quota is not None and gpus > 0)) and not pod.spec.node_name
-        move = loan.status.move if loan and loan.status.step in ("Restarting", "Stopped", "Restoring") else None
-        return Grant(resource, requested, gpus, gate, ticket, move.state_path if move else None)
+        move = loan.status.move if loan else None
+        return Grant(resource, requested, gpus, gate, capped_by, state_path=move.state_path if move else None)
 
     def _within_caps(
-        self, pod: Pod, identity: Identity | None, quota: NotebookGpuQuota, quotas: list[NotebookGpuQuota], wanted: int
+        self, pod: Pod, quota: NotebookGpuQuota, quotas: list[NotebookGpuQuota], wanted: int, promised: bool
     ) -> int:
+        identity = identify(pod)
         others = [p for p in self._cache.pods_in(pod.namespace) if not p.ended and not p.terminating]
-        holdings = [each for each in self._holdings(pod, others, quotas) if each.namespace == pod.namespace]
+        everywhere = [*self._holdings(pod, others, quotas), *(self._promised(pod) if promised else ())]
+        holdings = [each for each in everywhere if each.namespace == pod.namespace]
         share, user = self._cache.policy.of(pod.namespace), user_of(pod)
         caps = (
             (quota.spec.max_gpus, sum(each.gpus for each in holdings if each.quota == quota.name)),
@@ -100,16 +125,19 @@ class Grants:
         can_wait = OWNERS[identity.kind].PATIENT and not replaces_another
         return min(wanted, max(left, quota.spec.min_gpus_per_notebook if can_wait else 0))
 
+    def _promised(self, pod: Pod) -> list[_Holding]:
+        """The GPUs of pods that have been sized but not seen yet. An earlier attempt to create this pod is left out."""
+        seen = {other.metadata.annotations.get(names.TICKET_ANNOTATION) for other in self._cache.pods_in(pod.namespace)}
+        self._promises = {t: p for t, p in self._promises.items() if t not in seen and p.expires > time.monotonic()}
+        return [promise.holding for promise in self._promises.values() if promise.pod != pod.name or not promise.pod]
+
     def _holdings(self, pod: Pod, others: list[Pod], quotas: list[NotebookGpuQuota]) -> Iterator[_Holding]:
-        """The GPUs of other pods, of those that have been admitted but not seen yet, and of replacements to come."""
+        """The GPUs of other pods, and of replacements to come."""
         for other in others:
             if quota := next(iter(selecting(other, quotas)), None):
                 yield _Holding(pod.namespace, quota.name, user_of(other), gpus_of(other.spec, quota.spec.gpu_resource))
             elif other.spec.node_name:
                 yield _Holding(pod.namespace, None, None, gpus_in(shape_of(other.spec).requests))
-        seen = {other.metadata.annotations.get(names.TICKET_ANNOTATION) for other in others}
-        self._promises = {t: p for t, p in self._promises.items() if t not in seen and p.expires > time.monotonic()}
-        yield from (p.holding for p in self._promises.values() if p.pod != pod.name or not p.pod)
         for loan in self._cache.loans:
             move, identity = loan.status.move, Identity.of(loan.spec)
             if move and loan.status.step == "Restarting" and not any(identify(other) == identity for other in others):

@@ -66,11 +66,8 @@ def _revive(spec: Json, pod: Pod, state_path: str, earlier: list[Json]) -> list[
 
 
 def _with_amount(resources: Json, resource: str, amount: int) -> Json:
-    changed = dict(resources)
-    for side in ("limits", "requests"):
-        others = {name: value for name, value in (resources.get(side) or {}).items() if name != resource}
-        changed[side] = others | ({resource: str(amount)} if amount else {})
-    return changed
+    """Even 0 is written out, because a LimitRange would fill in its default for an amount that is missing."""
+    return resources | {side: (resources.get(side) or {}) | {resource: str(amount)} for side in ("limits", "requests")}
 
 
 def _add(path: str, value: object) -> Json:

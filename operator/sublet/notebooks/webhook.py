@@ -5,29 +5,42 @@ import json
 
 from sublet.api import GpuLoan
 from sublet.api.base import Json
-from sublet.api.names import ANSWERED_ANNOTATION
+from sublet.api.names import ANSWERED_ANNOTATION, TRIAL_ANNOTATION
 from sublet.cluster.client import Client
 from sublet.cluster.pod import Pod
-from sublet.notebooks.grants import Grants
+from sublet.cluster.shapes import gpus_of
+from sublet.notebooks.grants import Grant, Grants
 from sublet.notebooks.patches import patch_for
 
 
-def review(grants: Grants, body: Json) -> Json:
+async def review(grants: Grants, body: Json) -> Json:
     request = body["request"]
     response: Json = {"uid": request["uid"], "allowed": True}
-    if operations := _operations(grants, request):
+    if operations := await _operations(grants, request):
         response |= {"patchType": "JSONPatch", "patch": base64.b64encode(json.dumps(operations).encode()).decode()}
     return {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}
 
 
-def _operations(grants: Grants, request: Json) -> list[Json]:
+async def _operations(grants: Grants, request: Json) -> list[Json]:
     if request["kind"]["kind"] == GpuLoan.KIND:
         stamp = {"op": "add", "path": "/metadata/annotations", "value": {ANSWERED_ANNOTATION: "true"}}
         return [stamp] if request.get("dryRun") else []
     pod = Pod.model_validate(request["object"])
     pod = pod.but(metadata=pod.metadata.but(namespace=request["namespace"]))
-    grant = grants.decide(pod, None if request.get("dryRun") else request["uid"])
+    if request.get("dryRun"):
+        grant = _trial_grant(pod) or grants.decide(pod)
+    else:
+        grant = await grants.admit(pod, request["uid"])
     return patch_for(request["object"], pod, grant) if grant else []
+
+
+def _trial_grant(pod: Pod) -> Grant | None:
+    """The grant that a dry run asks to be given. Anybody may ask, since nothing comes of a dry run."""
+    resource, _, gpus = pod.metadata.annotations.get(TRIAL_ANNOTATION, "").partition("=")
+    if not gpus.isdecimal():
+        return None
+    requested = gpus_of(pod.spec, resource)
+    return Grant(resource, requested, min(requested, int(gpus)), gate=not pod.spec.node_name)
 
 
 async def reaches(client: Client, namespace: str) -> bool:
