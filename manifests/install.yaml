@@ -1863,7 +1863,6 @@ webhooks:
     service:
       name: sublet
       namespace: sublet-system
-      path: /mutate
   namespaceSelector:
     matchExpressions:
     - key: kubernetes.io/metadata.name
@@ -1934,6 +1933,9 @@ spec:
   - name: not-its-own-objects
     expression: '!(request.namespace == ''sublet-system'' && (request.resource.resource + ''/'' + (has(request.name)
       ? request.name : '''')) in [''configmaps/sublet-policy-usage'', ''deployments/sublet''])'
+  - name: not-a-notebook-trial
+    expression: '!(request.operation == ''CREATE'' && request.resource.resource == ''pods'' && has(request.dryRun)
+      && request.dryRun && has(object.metadata.annotations) && ''sublet.dev/trial-grant'' in object.metadata.annotations)'
   variables:
   - name: pod
     expression: request.resource.resource == 'pods'
