@@ -3,11 +3,16 @@
 import re
 from typing import Annotated, Any
 
-import yaml
 from pydantic import ConfigDict, Field, ValidationError
 
 from sublet.api.base import INT32_MAX, Model, parse_duration
+from sublet.files import MIB
 from sublet.planner.policy import Policy, Share
+from sublet.text import printable
+from sublet.yaml_reader import BadYaml, load_yaml
+
+MAX_POLICY_BYTES = MIB  # what a ConfigMap holds
+_MAX_VALUES = 200_000
 
 _Gpus = Annotated[int, Field(ge=0, le=INT32_MAX)]
 _Duration = Annotated[str, Field(pattern=r"^([0-9]{1,6}(\.[0-9]{1,3})?[hms]){1,3}$")]
@@ -61,25 +66,29 @@ class PolicyDocument(_Strict):
 
 
 def parse_policy(text: str | bytes) -> Policy:
-    """Raises BadPolicy. A file of Helm values is read too."""
+    """Raises only BadPolicy, whatever the text. A file of Helm values is read too."""
     try:
-        raw = yaml.safe_load(text) or {}
+        raw = load_yaml(text, max_bytes=MAX_POLICY_BYTES, max_values=_MAX_VALUES) or {}
         raw = raw["policy"] or {} if isinstance(raw, dict) and "policy" in raw else raw
         document = PolicyDocument.model_validate(raw)
-    except yaml.YAMLError as error:
-        raise BadPolicy(f"the policy is not YAML: {' '.join(str(error).split())}") from error
+    except BadYaml as error:
+        raise BadPolicy(f"the policy cannot be read: {error}") from error
     except ValidationError as error:
-        problem = error.errors()[0]
+        problem = error.errors(include_url=False, include_input=False)[0]
         message = re.sub("String should match pattern.*", "must be a duration, such as 90s or 1h30m", problem["msg"])
         message = {"extra_forbidden": "there is no such setting", "model_type": "must be a mapping"}.get(
             problem["type"], message
         )
-        raise BadPolicy(f"{'.'.join(map(str, ('policy', *problem['loc'])))}: {message}") from error
+        where = ".".join(printable(str(step), 253) for step in ("policy", *problem["loc"]))
+        raise BadPolicy(f"{where}: {message}") from error
     fields = document.model_dump(exclude_none=True)
     fields |= {name: parse_duration(fields[name]) for name in _DURATIONS if name in fields}
     if "usage_half_life" in fields and not fields["usage_half_life"]:
         raise BadPolicy("policy.usageHalfLife: must be longer than 0s")
     defaults = fields.get("defaults", {})
+    for own in (defaults, *fields.get("namespaces", {}).values()):
+        if "allowed_priorities" in own:  # before merging, so that all namespaces share the default set
+            own["allowed_priorities"] = frozenset(own["allowed_priorities"])
     fields["defaults"] = _share("defaults", defaults)
     fields["namespaces"] = {
         name: _share(f"namespaces.{name}", defaults | own) for name, own in fields.get("namespaces", {}).items()
@@ -88,9 +97,7 @@ def parse_policy(text: str | bytes) -> Policy:
 
 
 def _share(where: str, fields: dict[str, Any]) -> Share:
-    if "allowed_priorities" in fields:
-        fields = fields | {"allowed_priorities": frozenset(fields["allowed_priorities"])}
     share = Share(**fields)
     if share.cap is not None and share.guarantee > share.cap:
-        raise BadPolicy(f"policy.{where}.guarantee: cannot be more than its cap ({share.cap})")
+        raise BadPolicy(f"policy.{printable(where, 300)}.guarantee: cannot be more than its cap ({share.cap})")
     return share

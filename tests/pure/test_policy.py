@@ -42,7 +42,7 @@ def test_a_namespace_overrides_the_defaults_field_by_field():
         ("minRunTime: soon", "policy.minRunTime: must be a duration"),
         ("usageHalfLife: 0s", "policy.usageHalfLife: must be longer"),
         ("[1]", "policy: must be a mapping"),
-        ("a: [", "is not YAML"),
+        ("a: [", "cannot be read: line 2: not valid YAML"),
     ],
 )
 def test_a_bad_policy_names_its_field(text, message):

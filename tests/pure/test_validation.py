@@ -41,7 +41,7 @@ def test_every_example_is_valid():
         (GOOD.replace("v1alpha1", "v1"), "1 apiVersion: must be sublet.dev/v1alpha1"),
         (HEAD + "\tworkers: 1\n", "5 : not valid YAML: indent with spaces, not tabs"),
         (GOOD + "  image: {{ image }}\n", "6 : a field's name must be text"),
-        (GOOD + "  template: &a {spec: *a}\n", "1 : it is nested too deeply"),
+        (GOOD + "  template: &a {spec: *a}\n", "6 : a value refers to itself"),
         (GOOD.encode() + b"# caf\xe9\n", "6 : not UTF-8 text"),
         ("just words\n", "1 : this is not a Kubernetes object"),
     ],

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from sublet.client.errors import BadInput, CannotConnect
+from sublet.files import read_file
+from sublet.yaml_reader import MAX_BYTES, BadYaml, load_yaml
 
 _ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 _FILE_FIELDS = ("certificate-authority", "client-certificate", "client-key", "tokenFile")
@@ -45,17 +45,18 @@ def read(kubeconfig: str | None) -> Kubeconfig:
     current, found = None, {kind: dict[str, Section]() for kind in ("context", "cluster", "user")}
     for path in (Path(each) for each in paths if os.path.exists(each)):
         try:
-            document = yaml.load(path.read_bytes(), getattr(yaml, "CSafeLoader", yaml.SafeLoader)) or {}
+            document = load_yaml(read_file(path, MAX_BYTES)) or {}
             current = current or document.get("current-context")
             for kind, named in found.items():
                 for entry in document.get(f"{kind}s") or ():
                     named.setdefault(str(entry["name"]), _anchored(entry.get(kind) or {}, path.absolute().parent))
         except OSError as error:
             raise CannotConnect(f"cannot read the kubeconfig {path}: {error.strerror}") from None
-        except (yaml.YAMLError, AttributeError, KeyError, TypeError) as error:
-            mark = getattr(error, "problem_mark", None)  # the error's own text could quote a credential
-            raise CannotConnect(f"{path}{f':{mark.line + 1}' if mark else ''} is not a valid kubeconfig") from None
-    return Kubeconfig(current and str(current), found["context"], found["cluster"], found["user"])
+        except BadYaml as error:
+            raise CannotConnect(f"{path}:{error.line} is not a valid kubeconfig: {error.problem}") from None
+        except (AttributeError, KeyError, TypeError):
+            raise CannotConnect(f"{path} is not a valid kubeconfig") from None
+    return Kubeconfig(str(current) if current else None, found["context"], found["cluster"], found["user"])
 
 
 def find(kubeconfig: str | None, context: str | None) -> Target:

@@ -4,12 +4,11 @@ import base64
 import re
 from contextlib import suppress
 
-import yaml
-
 from sublet.api.base import Json
 from sublet.client import ApiError, NotFound
 from sublet.client.transport import path
 from sublet.doctor.patient import Patient, Results, named
+from sublet.yaml_reader import load_yaml
 
 _LOSES = "stops idle notebooks, and their variables are lost"
 _JUPYTER_TIMEOUT = re.compile(r"(cull_idle_timeout|shutdown_no_activity_timeout)[= ]+['\"]?[1-9]")
@@ -57,8 +56,8 @@ def _variable(patient: Patient, namespace: str, container: Json, name: str) -> s
 
 def _hub_timeout(patient: Patient, namespace: str) -> str:
     """Zero to JupyterHub keeps its values, with the defaults, in a Secret."""
-    with suppress(ApiError, AttributeError, KeyError, TypeError, ValueError, yaml.YAMLError):
+    with suppress(ApiError, AttributeError, KeyError, TypeError, ValueError):
         secret = patient.api.get(path("v1", "secrets", namespace, "hub"))
-        cull = yaml.safe_load(base64.b64decode(secret["data"]["values.yaml"]))["cull"]
+        cull = load_yaml(base64.b64decode(secret["data"]["values.yaml"]))["cull"]
         return str(int(cull.get("timeout", 3600))) if cull["enabled"] else ""
     return ""

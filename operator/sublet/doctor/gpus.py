@@ -1,15 +1,15 @@
 """Whether nodes offer their GPUs, and whether their use can be measured."""
 
-import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
 from sublet.api.base import Json
 from sublet.client import ApiError, Forbidden
 from sublet.client.facts import extended
 from sublet.client.transport import path
-from sublet.doctor.patient import Patient, Results, named
+from sublet.doctor.patient import UPGRADE, Patient, Results, named
 from sublet.planner.constraints import gpus_in
 from sublet.text import count, some
+from sublet.yaml_reader import BadYaml, load_yaml
 
 # What the GPU operator, node feature discovery and the clouds put on a node that has GPUs.
 _SIGNS = (
@@ -55,8 +55,13 @@ def _has_sign(node: Json) -> bool:
 def prometheus(patient: Patient) -> Results:
     """It asks the operator, whose route and token are the ones that matter."""
     namespace, name = named(patient.deployment).split("/")
-    config = yaml.safe_load(patient.api.get(path("v1", "configmaps", namespace, name))["data"]["config.yaml"])
-    if not config.get("prometheus"):
+    files = patient.api.get(path("v1", "configmaps", namespace, name)).get("data", {})
+    try:
+        config = load_yaml(files.get("config.yaml", ""))
+    except BadYaml as error:
+        yield "fault", f"config.yaml in the ConfigMap {namespace}/{name} cannot be read: {error}", UPGRADE
+        return
+    if not (isinstance(config, dict) and config.get("prometheus")):
         cure = "set the Helm value prometheus.url to one that scrapes dcgm-exporter"
         yield "warning", "none is configured, so use is judged from kernels and processes alone", cure
         return

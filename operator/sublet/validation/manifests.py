@@ -1,6 +1,7 @@
 """Checks each object of a file in the order in which the API server and then the operator would."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cache
@@ -9,9 +10,10 @@ from typing import Any
 from sublet.api import GpuTrainingJob, names
 from sublet.api.base import Json
 from sublet.api.crds import KINDS, definition
+from sublet.text import printable
 from sublet.validation import rules
-from sublet.validation.documents import Document, Path, Unreadable, read
 from sublet.validation.schema import Walk
+from sublet.yaml_reader import BadYaml, Document, Path, read_documents
 
 _KINDS = {kind.KIND: kind for kind in KINDS}
 _TEXT: Json = {"type": "string"}
@@ -53,19 +55,22 @@ class Report:
 def check(content: bytes) -> Report:
     report = Report()
     try:
-        for document in read(content):
+        for document in read_documents(content):
             value = document.value
             if isinstance(value, dict) and value.get("kind") == "List" and isinstance(value.get("items"), list):
+                repeated = defaultdict(list)
+                for path in document.repeated:
+                    repeated[path[:2]].append(path[2:])
                 for index, item in enumerate(value["items"]):
-                    _add(report, document, item, ("items", index))
+                    _add(report, document, item, ("items", index), repeated["items", index])
             else:
-                _add(report, document, value, ())
-    except Unreadable as error:
-        report.problems.append(Problem(error.line, "", str(error)))
+                _add(report, document, value, (), document.repeated)
+    except BadYaml as error:
+        report.problems.append(Problem(error.line, "", error.problem))
     return report
 
 
-def _add(report: Report, document: Document, value: Any, root: Path) -> None:
+def _add(report: Report, document: Document, value: Any, root: Path, repeated: list[Path]) -> None:
     if not isinstance(value, dict):
         found: list[tuple[Path, str]] = [((), "this is not a Kubernetes object")]
     elif missing := [name for name in ("apiVersion", "kind") if not isinstance(value.get(name), str)]:
@@ -75,15 +80,14 @@ def _add(report: Report, document: Document, value: Any, root: Path) -> None:
         return
     else:
         report.checked += 1
-        inside = (path[len(root) :] for path in document.repeated if path[: len(root)] == root)
-        found = [*((path, "is set twice") for path in inside), *_problems(value)]
+        found = [*((path, "is set twice") for path in repeated), *_problems(value)]
     problems = (Problem(document.line_of((*root, *path)), _dotted(path), message) for path, message in found)
     report.problems += sorted(dict.fromkeys(problems), key=lambda problem: problem.line)
 
 
 def _problems(value: Json) -> Found:
     if value["kind"] not in _KINDS:
-        yield ("kind",), f"{value['kind']!r} is not one of {', '.join(_KINDS)}"
+        yield ("kind",), f"{value['kind'][:80]!r} is not one of {', '.join(_KINDS)}"
         return
     if value["apiVersion"] != names.API_VERSION:
         yield ("apiVersion",), f"must be {names.API_VERSION}"
@@ -140,4 +144,5 @@ def _as_the_operator(stored: Json) -> Found:
 
 
 def _dotted(path: Path) -> str:
-    return "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in path).removeprefix(".")
+    steps = (f"[{step}]" if isinstance(step, int) else f".{printable(step[:400], 320)}" for step in path)
+    return "".join(steps).removeprefix(".")

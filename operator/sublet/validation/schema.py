@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from sublet.api.base import Json
-from sublet.validation.documents import Path
+from sublet.yaml_reader import Path
 
 _TYPES: dict[str, tuple[tuple[type, ...], str]] = {
     "object": ((dict,), "a mapping of fields"),

@@ -47,7 +47,9 @@ def test_mistakes_in_the_kubeconfig_are_named_and_quote_no_secret(tmp_path, clos
     assert "not installed. Install it first." in config_for(tmp_path, closed_port, exec=plugin)("jobs", code=3).stderr
     assert "cannot be used" in config_for(tmp_path, closed_port, tokenFile="absent")("jobs", code=3).stderr
     (broken := tmp_path / "broken").write_text("users:\n- token: hunter2: [\n")
-    assert Sublet(broken)("jobs", code=3).stderr == f"sublet: {broken}:2 is not a valid kubeconfig\n"
+    said = Sublet(broken)("jobs", code=3).stderr
+    assert said.startswith(f"sublet: {broken}:2 is not a valid kubeconfig: not valid YAML")
+    assert "hunter2" not in said
 
 
 @pytest.mark.parametrize(
