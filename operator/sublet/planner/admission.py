@@ -80,7 +80,10 @@ class Admission:
     def make_room(self, job: Job, way: Way) -> None:
         room = way.room
         # Nobody is disturbed until all the notebooks have saved, because any of them may yet turn out unable to.
-        go = job.cleared and all(lender.saved for lender in room.lenders)
+        # Nor until it is known that every victim can come back.
+        uncleared = {victim.key for victim in room.victims if not victim.cleared}
+        self._plan.victims_to_clear |= uncleared
+        go = job.cleared and not uncleared and all(lender.saved for lender in room.lenders)
         for lender in room.lenders:
             self.sources.take(lender)
             self._plan.notebooks[lender.key] = Resize(lender.shrunk, lender.node, go, borrower=job)

@@ -135,6 +135,8 @@ class Runner:
     """The jobs in whose reserved room it runs. They can take that back."""
     budgets: tuple[str, ...] = ()
     """The PodDisruptionBudgets that cover it, each as often as it has pods under that budget."""
+    cleared: bool = True
+    """Its next gang has just passed a dry run, so it can be preempted without being stranded."""
 
     @cached_property
     def started_at(self) -> float:
@@ -308,6 +310,8 @@ class Plan:
     """What a claim, or an entrant that is past its gate, waits for."""
     victims: dict[str, Job] = field(default_factory=dict)
     """The runners to preempt, each with the job or notebook that needs its room."""
+    victims_to_clear: set[str] = field(default_factory=set)
+    """The runners that would be preempted, and hold that up because they have not been cleared."""
     reserved: str | None = None
     """Who holds the reservation."""
     positions: dict[str, int] = field(default_factory=dict)

@@ -33,6 +33,15 @@ def test_a_job_is_spared_while_one_that_it_would_displace_in_its_turn_will_do():
     assert victims(job(gpus=2, priority=2), runners=runners) == ["low"]
 
 
+def test_nobody_is_disturbed_until_every_victim_is_known_to_be_able_to_come_back():
+    runners = [running("checked", "node1"), running("unchecked", "node2", cleared=False)]
+    runners.append(running("spared", "node3", cleared=False, priority=1))
+    nodes, lenders = [node(f"node{n}") for n in (1, 2, 3, 4)], [idle("lab", "node4", saved=True)]
+    result = plan(snapshot(job(workers=3, gpus=2, priority=2), nodes=nodes, runners=runners, lenders=lenders))
+    assert (result.victims, result.victims_to_clear) == ({}, {"unchecked"})
+    assert not result.notebooks["lab"].restart
+
+
 def test_nobody_is_preempted_until_the_notebooks_have_saved_and_the_dry_run_has_passed():
     def taken(saved, cleared):
         whole = job(workers=2, gpus=2, priority=1, cleared=cleared)
