@@ -6,7 +6,11 @@ import os
 import re
 import shlex
 import shutil
-from typing import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Iterator, Mapping, Sequence
+
+# Stands for a value that only the running shell knows.
+UNKNOWN = "$_"
 
 _PYTHON = re.compile(r"python(3[.\d]*t?)?")
 _SHELLS = frozenset({"sh", "bash", "dash", "ash", "zsh", "ksh"})
@@ -18,11 +22,31 @@ _WRAPPERS = frozenset(
         *("if", "then", "else", "elif", "while", "until", "do", "{", "!"),
     }
 )
+_WRAPPER_SUBCOMMANDS = frozenset({"run", "exec", "profile"})
+# The wrappers' options whose value is the name of an environment or a package, which may well be "deepspeed".
+_NAMING_OPTIONS = frozenset(
+    {"-n", "--name", "-p", "--prefix", "-e", "--environment", "--with", "--extra", "--group", "--package", "--project"}
+)
+_OPENS_BLOCK = frozenset({"if", "case", "{", "function"})
+_CLOSES_BLOCK = frozenset({"fi", "esac", "}"})
 _ASSIGNMENT = re.compile(r"\w+=")
+_SUBSTITUTION = re.compile(r"\$\(\([^()]*\)\)|\$\(([^()]*)\)|`([^`]*)`")
 _SEPARATORS = ";&|()\n"
 _COMMENT = re.compile(r"(^|\s)#.*")
 _MAX_SCRIPT_BYTES = 64 * 1024
 _MAX_DEPTH = 3
+_MAX_PREFIX_WORDS = 256
+
+
+@dataclass(frozen=True)
+class Invocation:
+    """A program that a command starts."""
+
+    program: str  # a file's name, or the module after `python -m`
+    arguments: Sequence[str]  # unless `in_shell`, these are the last words of the command itself
+    variables: Mapping[str, str] = field(default_factory=dict)  # what the command sets for it
+    in_shell: bool = False
+    conditional: bool = False  # it is in a branch or a function, so it may never run
 
 
 def is_python(program: str) -> bool:
@@ -36,12 +60,22 @@ def is_shell(program: str) -> bool:
 def python_source(command: Sequence[str]) -> str:
     """The command's own text, and the start of each Python file that it names."""
     text = " ".join(command)
-    return "\n".join([text, *map(_read, re.findall(r"[^\s'\"]+\.py\b", text))])
+    return "\n".join([text, *map(read_start, re.findall(r"[^\s'\"]+\.py\b", text))])
 
 
 def starts(command: Sequence[str], names: Sequence[str]) -> str | None:
     """The first of `names`, programs or `python -m` modules, that `command` starts."""
-    return next((program for program in _programs(command, 0) if program in names), None)
+    return next((found.program for found in invocations(command, read_files=True) if found.program in names), None)
+
+
+def invocations(command: Sequence[str], *, read_files: bool) -> Iterator[Invocation]:
+    """Everything that `command` would start. With `read_files`, also what its shell scripts would."""
+    return _invocations(Invocation("", command), read_files, depth=0)
+
+
+def running_program(argv: Sequence[str]) -> Invocation | None:
+    """The script or module that a Python process with this command line runs."""
+    return _python_target(Invocation("", argv[1:])) if argv and is_python(argv[0]) else None
 
 
 def interpreter(command: Sequence[str]) -> str | None:
@@ -50,62 +84,93 @@ def interpreter(command: Sequence[str]) -> str | None:
     return next((shutil.which(word) for word in candidates if is_python(word)), None)
 
 
-def _programs(words: Sequence[str], depth: int) -> Iterator[str]:
+def _invocations(parent: Invocation, read_files: bool, depth: int) -> Iterator[Invocation]:
+    """What starts when `parent.arguments` are run as a command."""
+    words, assigned = parent.arguments, {}
     wrapped = False
-    for index, word in enumerate(words):
+    for index, word in enumerate(words[:_MAX_PREFIX_WORDS]):
+        previous = words[index - 1] if index else ""
         if _ASSIGNMENT.match(word):
+            name, _, value = word.partition("=")
+            assigned[name] = value
             continue
-        name, arguments = os.path.basename(word), words[index + 1 :]
-        yield name
-        if is_python(name) or word.startswith("$"):
-            yield from _python_target(arguments)
-            if is_python(name):
-                return
-        elif name in _SHELLS or name in (".", "source") or _is_shell_script(word):
-            if depth < _MAX_DEPTH:
-                script = _read(shutil.which(word)) if _is_shell_script(word) else _shell_input(arguments)
-                for simple_command in _split(script):
-                    yield from _programs(simple_command, depth + 1)
-                if '"$@"' in script and "-c" not in arguments:
-                    yield from _programs(arguments[name in _SHELLS :], depth + 1)
+        if wrapped and (word.startswith("-") or previous in _NAMING_OPTIONS):
+            continue
+        name = os.path.basename(word)
+        variables = {**parent.variables, **assigned} if assigned else parent.variables
+        found = replace(parent, program=name, arguments=words[index + 1 :], variables=variables)
+        yield found
+        if (is_python(name) or word.startswith("$")) and (target := _python_target(found)):
+            yield target
+        if name in _SHELLS or name in (".", "source"):
+            yield from _in_shell(found, None, read_files, depth)
             return
-        # A wrapper's own options cannot be told from the program that it runs, so every later word is a candidate.
-        wrapped = wrapped or name in _WRAPPERS
-        if not wrapped:
+        if read_files and _is_shell_script(word):
+            yield from _in_shell(found, read_start(shutil.which(word)), read_files, depth)
             return
+        # This word may still belong to a wrapper, as in `timeout 1h`, `uv run` and `nsys profile --trace cuda`.
+        part_of_wrapper = name in _WRAPPER_SUBCOMMANDS or word[:1].isdigit() or word[:1] == "$" or previous[:1] == "-"
+        if is_python(name) or not (name in _WRAPPERS or (wrapped and part_of_wrapper)):
+            return
+        wrapped = True
 
 
-def _python_target(arguments: Sequence[str]) -> Iterator[str]:
-    remaining = iter(arguments)
+def _python_target(python: Invocation) -> Invocation | None:
+    remaining = iter(python.arguments)
     for argument in remaining:
         if argument in ("-W", "-X"):
             next(remaining, None)
         elif argument == "-c":
-            return
-        elif module := re.fullmatch(r"-[a-zA-Z]*?m(.*)", argument):
-            yield module[1] or next(remaining, "")
-            return
+            break
+        elif module := re.fullmatch(r"-[a-ln-zA-Z]*m(.*)", argument):
+            return replace(python, program=module[1] or next(remaining, ""), arguments=list(remaining))
         elif not argument.startswith("-"):
-            yield os.path.basename(argument)
-            return
+            return replace(python, program=os.path.basename(argument), arguments=list(remaining))
+    return None
 
 
-def _shell_input(arguments: Sequence[str]) -> str:
-    """The text that a shell with these arguments runs."""
+def _in_shell(shell: Invocation, script: str | None, read_files: bool, depth: int) -> Iterator[Invocation]:
+    """What a shell starts. If `script` is None, the shell's arguments say what it runs."""
+    if depth >= _MAX_DEPTH:
+        return
+    arguments = shell.arguments
+    if script is None:
+        script, arguments = _shell_input(arguments, read_files)
+    # Which of the script's assignments hold at a given line is known only when it runs.
+    assigned = dict.fromkeys(re.findall(r"\b((?:PET|CUDA|MASTER|LOCAL|WORLD)_\w+)=", script), UNKNOWN)
+    shell = replace(shell, variables={**shell.variables, **assigned})
+    blocks = 0
+    for words in filter(None, _split(script)):
+        keywords = words[:2] if words[0] in ("then", "else", "do") else words[:1]
+        blocks += (keywords[-1] in _OPENS_BLOCK) - (words[0] in _CLOSES_BLOCK)
+        line = replace(shell, arguments=words, in_shell=True, conditional=shell.conditional or blocks > 0)
+        yield from _invocations(line, read_files, depth + 1)
+    if '"$@"' in script:  # An entrypoint, which goes on to run its arguments.
+        yield from _invocations(replace(shell, arguments=arguments), read_files, depth + 1)
+
+
+def _shell_input(arguments: Sequence[str], read_files: bool) -> tuple[str, Sequence[str]]:
+    """The text that a shell with these arguments runs, and what "$@" stands for in it."""
     inline = False
     remaining = iter(arguments)
     for argument in remaining:
         if not argument.startswith(("-", "+")):
-            return argument if inline else _read(argument)
+            if inline:
+                return argument[:_MAX_SCRIPT_BYTES], list(remaining)[1:]
+            return read_start(argument) if read_files else "", list(remaining)
         if not argument.startswith("--"):
             inline = inline or "c" in argument
             if argument.endswith("o"):
                 next(remaining, None)
-    return ""
+    return "", ()
 
 
 def _split(script: str) -> Iterator[list[str]]:
     text = _COMMENT.sub("", script).replace("\\\n", " ")
+    for _ in range(_MAX_DEPTH):
+        # The value of `$(command)` is unknown, and the command becomes a line of its own.
+        inner = ["".join(groups) for groups in _SUBSTITUTION.findall(text)]
+        text = "\n".join([_SUBSTITUTION.sub(UNKNOWN, text), *inner])
     lexer = shlex.shlex(text, posix=True, punctuation_chars=_SEPARATORS)
     lexer.whitespace, lexer.whitespace_split, lexer.commenters = " \t\r", True, ""
     try:
@@ -127,11 +192,11 @@ def _is_shell_script(program: str) -> bool:
 
 
 def _shebang(path: str | None) -> list[str]:
-    text = _read(path)
+    text = read_start(path)
     return text[2:].partition("\n")[0].split() if text.startswith("#!") else []
 
 
-def _read(path: str | None) -> str:
+def read_start(path: str | None) -> str:
     if path is None or not os.path.isfile(path):
         return ""
     try:

@@ -33,11 +33,17 @@ def training_environment() -> dict[str, str]:
     return environment
 
 
-def _as_started() -> dict[str, str]:
-    """Not `os.environ`, to which Python adds LC_CTYPE in an image with no locale."""
-    with suppress(OSError), open("/proc/self/environ", "rb") as file:
+def process_environment(pid: int | str) -> dict[str, str]:
+    """The variables with which a process started its program."""
+    with open(f"/proc/{pid}/environ", "rb") as file:
         entries = (os.fsdecode(entry).partition("=") for entry in file.read().split(b"\0"))
         return {name: value for name, _, value in entries if name}
+
+
+def _as_started() -> dict[str, str]:
+    """Not `os.environ`, to which Python adds LC_CTYPE in an image with no locale."""
+    with suppress(OSError):
+        return process_environment("self")
     return dict(os.environ)
 
 

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import shlex
 from pathlib import Path
-from typing import Sequence
+from typing import Any, Mapping, Sequence
 
-from .commands import is_python
+from .commands import UNKNOWN, is_python
+from .errors import InvalidCommand
 from .frameworks import FRAMEWORKS
 from .frameworks.horovod import STORE_PORT
 from .frameworks.plain import MASTER_PORT
@@ -13,7 +15,7 @@ from .frameworks.tensorflow import WORKER_PORT
 from .gang import GANG_VARIABLE, Gang
 from .report import MAX_RESULT_BYTES, REPORT_PORT
 
-__all__ = ["MAX_RESULT_BYTES", "MOUNT_PATH", "PORTS", "REPORT_PORT", "environment", "files", "wrap"]
+__all__ = ["MAX_RESULT_BYTES", "MOUNT_PATH", "PORTS", "REPORT_PORT", "check_command", "environment", "files", "wrap"]
 
 MOUNT_PATH = "/opt/sublet-launcher"
 # The TCP ports on which a worker may listen. Under hostNetwork they are ports of its node.
@@ -58,6 +60,32 @@ def wrap(command: Sequence[str]) -> list[str]:
     if command and is_python(command[0]):
         return [command[0], *_PYTHON_FLAGS, boot, *command]
     return ["/bin/sh", "-c", _FIND_PYTHON, "sublet", boot, *command]
+
+
+def check_command(
+    command: Sequence[str],
+    args: Sequence[str],
+    env: Sequence[Mapping[str, Any]],
+    *,
+    framework: str,
+    workers: int,
+    gpus_per_worker: int,
+    processes: str,
+) -> None:
+    """Raise ValueError, with the cure, if a container with these fields would not train as one gang.
+
+    It reads no file, so a launcher inside a script is left for the worker to find.
+    """
+    variables = {variable["name"]: str(variable.get("value", UNKNOWN)) for variable in env}
+    # An image's entrypoint often runs its arguments. Sublet can no more add flags to those than to a shell's.
+    words = [*command, *args] if command else ["sh", "-c", shlex.join(args)]
+    # A rank that is written out suits one worker at most, so two are enough to try.
+    for worker in range(min(workers, 2)):
+        gang = Gang(framework, worker, workers, "worker-{}.job", gpus_per_worker, "", processes, "Skip", 0, 0)
+        try:
+            FRAMEWORKS[framework]().check(gang, words, variables, in_worker=False)
+        except InvalidCommand as error:
+            raise ValueError(str(error)) from error
 
 
 def environment(gang: Gang, *, launched: bool) -> dict[str, str]:

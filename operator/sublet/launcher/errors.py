@@ -11,6 +11,13 @@ class LaunchError(Exception):
         self.exit_code = exit_code
 
 
+class InvalidCommand(LaunchError):
+    """The command cannot work in this gang, however often it is tried."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(message, exit_code=2)
+
+
 class Interrupted(LaunchError):
     """The pod was told to stop before training started."""
 

@@ -20,6 +20,7 @@ class Gang:
     gpu_check: str  # "Warn", "Fail" or "Skip"
     grace_seconds: int
     wait_seconds: int  # the bound on waiting for peers
+    host_network: bool = False  # whether the pod shares its node's network, and so its loopback too
 
     def host(self, worker: int) -> str:
         return self.host_pattern.format(worker)

@@ -11,7 +11,7 @@ from typing import Sequence
 
 from .commands import interpreter
 from .container import training_environment
-from .errors import Interrupted, LaunchError
+from .errors import Interrupted, InvalidCommand, LaunchError
 from .frameworks import FRAMEWORKS
 from .gang import GANG_VARIABLE, Gang
 from .gpus.check import GpuCheck
@@ -21,17 +21,21 @@ from .output import say
 from .report import REPORT_PORT, Failure, Report, read_result
 from .serving import Handler, serve
 from .supervisor import Supervisor
+from .user_launchers.watch import LauncherWatch
 from .waiting import Waiter
 
 
 def main(command: Sequence[str]) -> int:
     loop, report = Loop(), Report()
     try:
-        _serve(report)
-        _launch(Gang.from_json(os.environ[GANG_VARIABLE]), command, loop, report)
+        gang = Gang.from_json(os.environ[GANG_VARIABLE])
+        if not gang.host_network:  # The operator never connects to a node's address.
+            _serve(report)
+        _launch(gang, command, loop, report)
     except LaunchError as error:
         say(str(error))
         report.failure = Failure(time.time(), None, error.exit_code, str(error))
+        report.invalid = isinstance(error, InvalidCommand)
     except Exception:
         say(f"The launcher failed.\n{traceback.format_exc()}")
         report.failure = report.failure or Failure(time.time(), None, 1, traceback.format_exc())
@@ -42,7 +46,7 @@ def main(command: Sequence[str]) -> int:
 
 def _launch(gang: Gang, command: Sequence[str], loop: Loop, report: Report) -> None:
     framework, environment = FRAMEWORKS[gang.framework](), training_environment()
-    framework.check(command)
+    framework.check(gang, command, environment, in_worker=True)
     _require_program(command)
 
     gpus = GpuCheck(gang, loop, report, environment)
@@ -50,10 +54,15 @@ def _launch(gang: Gang, command: Sequence[str], loop: Loop, report: Report) -> N
         gpus.start(interpreter(command), framework.libraries(command))
         if gang.gpu_check == "Fail":
             _refuse_unusable_gpus(gpus, loop, report)
+        elif framework.needs_gpu_count(gang, command):
+            _wait_for_check(gpus, loop)
+            if report.visible == 0:
+                environment = {**framework.without_gpus(), **environment}
 
         framework.meet(gang, environment, Waiter(loop, gang.wait_seconds))
         watch_usage(gang, report)
         processes = framework.processes(gang, command, environment)
+        loop.chores.append(LauncherWatch(gang, copies=len(processes)).look)
         Supervisor(loop, report, gang.grace_seconds, bystanders=gpus.pids).run(command, processes)
 
         gpus.resume()
@@ -75,10 +84,14 @@ def _require_program(command: Sequence[str]) -> None:
     raise LaunchError(f"Command {command[0]!r} was not found in the image. {hint}", exit_code=127)
 
 
-def _refuse_unusable_gpus(gpus: GpuCheck, loop: Loop, report: Report) -> None:
+def _wait_for_check(gpus: GpuCheck, loop: Loop) -> None:
     while gpus.pids():
         for number in loop.turn():
             raise Interrupted(number)
+
+
+def _refuse_unusable_gpus(gpus: GpuCheck, loop: Loop, report: Report) -> None:
+    _wait_for_check(gpus, loop)
     if report.problem:
         report.refused = True
         raise LaunchError(f"The command was not run, because gpuCheck is Fail and it found {report.problem.reason}.")
@@ -88,7 +101,7 @@ def _serve(report: Report) -> None:
     class ReportHandler(Handler):
         def do_GET(self) -> None:
             if self.path == "/report":
-                self.reply(HTTPStatus.OK, report.encode(), "application/json")
+                self.reply(HTTPStatus.OK, report.without_output().encode(), "application/json")
             else:
                 self.reply(HTTPStatus.NOT_FOUND)
 

@@ -9,6 +9,7 @@ from http import HTTPStatus
 from typing import Iterator
 
 from .errors import LaunchError
+from .membership import CREDENTIAL_HEADER, Members
 from .serving import Handler, serve
 
 # Each other launcher holds a request for this scope open while it lives, so worker 0 knows who still needs the store.
@@ -16,15 +17,19 @@ _ATTENDANCE = "sublet-attendance"
 _MAX_PATH_LENGTH = 512
 
 
+def max_value_bytes(ranks: int) -> int:
+    """A rank publishes one address for each other rank."""
+    return 64 * 1024 + 256 * ranks
+
+
 class Store:
-    """Any pod that can reach the port can write here, so everything is bounded by what a gang of this size needs."""
+    """It answers only the gang's own launchers, and is bounded by what a gang of this size needs."""
 
     def __init__(self, workers: int, ranks_per_worker: int) -> None:
         ranks = workers * ranks_per_worker
         self.port = 0
         self.max_keys = 1024 + 64 * ranks
-        # A rank publishes one address for each other rank.
-        self.max_value_bytes = 64 * 1024 + 256 * ranks
+        self.max_value_bytes = max_value_bytes(ranks)
         self.max_bytes = 8 * 1024 * 1024 + 512 * ranks * ranks
         self._max_connections = 64 + workers + ranks
         self._lock = threading.Lock()
@@ -35,8 +40,8 @@ class Store:
         self._absent = set(range(1, workers))
         self._attending = 0
 
-    def serve(self, port: int) -> None:
-        handler = type("Handler", (_StoreHandler,), {"store": self})
+    def serve(self, port: int, members: Members) -> None:
+        handler = type("Handler", (_StoreHandler,), {"store": self, "members": members})
         try:
             self.port = serve(handler, port, max_connections=self._max_connections)
         except OSError as error:
@@ -96,7 +101,7 @@ class Store:
                 self._attending -= 1
 
 
-def attend(host: str, port: int, worker: int) -> socket.socket | None:
+def attend(host: str, port: int, credential: str, worker: int) -> socket.socket | None:
     """A connection that keeps the store up for as long as it is open, or None if the store is not up yet."""
     try:
         connection = socket.create_connection((host, port), timeout=5)
@@ -104,7 +109,8 @@ def attend(host: str, port: int, worker: int) -> socket.socket | None:
         return None
     # A service mesh accepts connections for a server that is not there, so only the answer counts.
     with suppress(OSError), connection.makefile("rb") as answer:
-        connection.sendall(f"GET /{_ATTENDANCE}/{worker} HTTP/1.1\r\nHost: {host}:{port}\r\n\r\n".encode())
+        headers = f"Host: {host}:{port}\r\n{CREDENTIAL_HEADER}: {credential}\r\n"
+        connection.sendall(f"GET /{_ATTENDANCE}/{worker} HTTP/1.1\r\n{headers}\r\n".encode())
         if answer.readline(100).split()[1:2] == [b"200"]:
             return connection
     connection.close()
@@ -113,11 +119,15 @@ def attend(host: str, port: int, worker: int) -> socket.socket | None:
 
 class _StoreHandler(Handler):
     store: Store
+    members: Members
     scope: str
     key: str
 
     def parse_request(self) -> bool:
         if not super().parse_request():
+            return False
+        if not self.members.admit(str(self.headers.get(CREDENTIAL_HEADER))):
+            self.reply(HTTPStatus.FORBIDDEN)
             return False
         self.scope, _, self.key = self.path[1:].partition("/")
         if not self.key or len(self.path) > _MAX_PATH_LENGTH:
@@ -134,14 +144,7 @@ class _StoreHandler(Handler):
             self.reply(HTTPStatus.OK, value)
 
     def do_PUT(self) -> None:
-        length = self.headers.get("Content-Length", "")
-        if not length.isdecimal():
-            self.reply(HTTPStatus.LENGTH_REQUIRED)
-        elif int(length) > self.store.max_value_bytes:
-            self.reply(HTTPStatus.REQUEST_ENTITY_TOO_LARGE)
-        elif len(value := self.rfile.read(int(length))) < int(length):
-            self.reply(HTTPStatus.BAD_REQUEST)
-        else:
+        if (value := self.read_body(self.store.max_value_bytes)) is not None:
             self.reply(
                 HTTPStatus.OK if self.store.put(self.scope, self.key, value) else HTTPStatus.INSUFFICIENT_STORAGE
             )

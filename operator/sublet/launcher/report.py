@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import os
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 
 REPORT_PORT = 29499
 MAX_RESULT_BYTES = 2048
@@ -40,6 +40,11 @@ class Report:
     problem: Problem | None = None
     refused: bool = False
     failure: Failure | None = None
+    invalid: bool = False  # the failure is the command's, and would happen again
+
+    def without_output(self) -> Report:
+        """The report for whoever asks over the network, who may be any pod."""
+        return replace(self, failure=self.failure and replace(self.failure, output=""))
 
     def encode(self) -> bytes:
         """JSON of bounded size. What has to go is the end of the problem's message and the start of the output."""
@@ -52,6 +57,7 @@ class Report:
             "used": self.used,
             "problem": problem,
             "refused": self.refused,
+            **({"invalid": True} if self.invalid else {}),
         }
         if self.failure is None:
             return _dumps({**document, "failure": None})

@@ -21,13 +21,26 @@ class Handler(BaseHTTPRequestHandler):
         self.end_headers()
         self.wfile.write(body)
 
+    def read_body(self, max_bytes: int) -> bytes | None:
+        """The request's body, or None after an answer that says what is wrong with it."""
+        length = self.headers.get("Content-Length", "")
+        if not length.isdecimal():
+            self.reply(HTTPStatus.LENGTH_REQUIRED)
+        elif int(length) > max_bytes:
+            self.reply(HTTPStatus.REQUEST_ENTITY_TOO_LARGE)
+        elif len(body := self.rfile.read(int(length))) < int(length):
+            self.reply(HTTPStatus.BAD_REQUEST)
+        else:
+            return body
+        return None
+
     def log_message(self, format: str, *args: Any) -> None:
         """The container's log belongs to training."""
 
 
-def serve(handler: type[Handler], port: int, *, max_connections: int) -> int:
+def serve(handler: type[Handler], port: int, *, max_connections: int, address: str = "") -> int:
     """Serve until the process ends, and return the port. Raises OSError if it cannot be bound."""
-    address = os.environ.get("SUBLET_BIND_ADDRESS") or ("::" if socket.has_dualstack_ipv6() else "0.0.0.0")
+    address = address or os.environ.get("SUBLET_BIND_ADDRESS") or ("::" if socket.has_dualstack_ipv6() else "0.0.0.0")
     server = _Server(address, port, handler, max_connections)
     threading.Thread(target=server.serve_forever, daemon=True).start()
     return int(server.server_address[1])

@@ -12,7 +12,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Iterable
 
-from .commands import is_shell
+from .commands import is_shell, running_program
 
 # These end by themselves when their input does.
 _FILTERS = frozenset({"tee", "cat", "grep", "sed", "awk", "ts"})
@@ -21,8 +21,12 @@ _FILTERS = frozenset({"tee", "cat", "grep", "sed", "awk", "ts"})
 @dataclass(frozen=True)
 class _Process:
     parent: int
-    program: str
+    argv: tuple[str, ...]
     handled: int  # a mask of the signals that it catches or ignores
+
+    @property
+    def program(self) -> str:
+        return os.path.basename(self.argv[0])
 
 
 class ProcessTree:
@@ -33,6 +37,9 @@ class ProcessTree:
         for pid in map(int, filter(str.isdecimal, os.listdir("/proc"))):
             with suppress(OSError, IndexError):  # It ended meanwhile.
                 self._processes[pid] = _read_process(pid)
+
+    def argv(self, pid: int) -> tuple[str, ...]:
+        return self._processes[pid].argv
 
     def children(self, parent: int) -> list[int]:
         return [pid for pid, process in self._processes.items() if process.parent == parent]
@@ -45,6 +52,9 @@ class ProcessTree:
         """These processes and, since a shell passes no signal on, whatever the shells among them are running."""
         found = []
         for pid in pids:
+            if pid in self._processes and self._is_deepspeed(pid):
+                found += self.to_stop(self.children(pid))
+                continue
             found.append(pid)
             if pid in self._processes and is_shell(self._processes[pid].program):
                 found += self.to_stop(self.without_filters(self.children(pid)))
@@ -61,6 +71,11 @@ class ProcessTree:
                 found.append(pid)
         return found
 
+    def _is_deepspeed(self, pid: int) -> bool:
+        """DeepSpeed stops one rank at a time, with its data loaders, and kills it after 30 s, so ranks cannot save."""
+        program = running_program(self.argv(pid))
+        return program is not None and program.program == "deepspeed.launcher.launch"
+
     def without_filters(self, pids: Iterable[int]) -> list[int]:
         return [pid for pid in pids if self._processes[pid].program not in _FILTERS]
 
@@ -74,5 +89,5 @@ def send(pids: Iterable[int], number: int = signal.SIGKILL) -> None:
 def _read_process(pid: int) -> _Process:
     with open(f"/proc/{pid}/stat", "rb") as stat, open(f"/proc/{pid}/cmdline", "rb") as cmdline:
         fields = stat.read().rpartition(b")")[2].split()
-        program = os.path.basename(os.fsdecode(cmdline.read(4096).partition(b"\0")[0]))
-    return _Process(parent=int(fields[1]), program=program, handled=int(fields[30]) | int(fields[31]))
+        argv = tuple(os.fsdecode(cmdline.read().rstrip(b"\0")).split("\0"))
+    return _Process(parent=int(fields[1]), argv=argv, handled=int(fields[30]) | int(fields[31]))

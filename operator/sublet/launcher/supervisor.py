@@ -47,7 +47,8 @@ class Supervisor:
         """Return when nothing of training is left, with its first failure in the report."""
         try:
             for process in processes:
-                self._start(command, process, prefix=f"[rank {process.rank}] " if len(processes) > 1 else "")
+                prefix = f"[rank {process.rank}] " if len(processes) > 1 else ""
+                self._start(process.command or command, process, prefix)
             while self._alive() and time.monotonic() < self._kill_at:
                 self._pass_on(self._loop.turn())
                 self._notice_failure()

@@ -17,9 +17,8 @@ def mount(tmp_path_factory):
     directory = tmp_path_factory.mktemp("config-map")
     mount_config_map(directory)
     # Only to start faster. The tests of delivery use a mount without bytecode.
-    subprocess.run(
-        [PYTHON, "-m", "compileall", "-q", directory, directory / "gpus", directory / "frameworks"], check=True
-    )
+    packages = [entry for entry in directory.glob("[a-z]*") if entry.is_dir()]
+    subprocess.run([PYTHON, "-m", "compileall", "-q", directory, *packages], check=True)
     return directory
 
 

@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Mapping, Sequence
 
+from .. import user_launchers
 from ..gang import Gang
 from ..waiting import Waiter
 
@@ -16,6 +17,7 @@ class Process:
 
     rank: int | None  # None for a launcher of the user's, which has ranks of its own
     environment: dict[str, str]
+    command: Sequence[str] | None = None  # the user's command with flags added, if it needs any
 
 
 class Framework(ABC):
@@ -29,8 +31,19 @@ class Framework(ABC):
         """The libraries that the GPU check asks, among those that `gpus.probe` knows. The best answer counts."""
         return ()
 
-    def check(self, command: Sequence[str]) -> None:  # noqa: B027
-        """Raise LaunchError for a command that cannot work."""
+    def check(self, gang: Gang, command: Sequence[str], environment: Mapping[str, str], *, in_worker: bool) -> None:
+        """Raise InvalidCommand for a command that cannot work. It reads no file unless it runs `in_worker`."""
+        environment = {**self.worker_environment(gang), **environment}
+        launchers = user_launchers.find(command, gang, environment, in_worker=in_worker)
+        user_launchers.check(launchers, copies=1, watched=gang.framework != "plain")
+
+    def needs_gpu_count(self, gang: Gang, command: Sequence[str]) -> bool:
+        """Whether the command must wait for the GPU check, and be given `without_gpus` if that finds none."""
+        return False
+
+    def without_gpus(self) -> dict[str, str]:
+        """The variables that keep the processes together if they have no GPU to use."""
+        return {}
 
     def meet(self, gang: Gang, environment: Mapping[str, str], waiter: Waiter) -> None:
         """Return once the processes would find their peers."""

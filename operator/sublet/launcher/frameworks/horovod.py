@@ -6,11 +6,14 @@ import re
 import socket
 from typing import Mapping, Sequence
 
-from ..commands import python_source, starts
-from ..errors import LaunchError
+from .. import user_launchers
+from ..commands import invocations, python_source
+from ..errors import InvalidCommand, LaunchError
 from ..gang import Gang
+from ..membership import Members, new_credential
 from ..network import interface_towards
 from ..rendezvous import Store, attend
+from ..rendezvous_proxy import PROXY_ADDRESS, serve_proxy
 from ..waiting import Waiter
 from .base import Framework, Process, thread_limit
 
@@ -26,6 +29,7 @@ class Horovod(Framework):
     def __init__(self) -> None:
         self._store: Store | None = None
         self._attendance: socket.socket | None = None
+        self._proxy_port = 0
 
     def worker_environment(self, gang: Gang) -> dict[str, str]:
         raise ValueError("a horovod job needs a command, because its ranks meet at a store that the launcher hosts")
@@ -34,19 +38,23 @@ class Horovod(Framework):
         source = python_source(command)
         return [library for library, binding in _BINDINGS.items() if re.search(binding, source)] or list(_BINDINGS)
 
-    def check(self, command: Sequence[str]) -> None:
-        if launcher := starts(command, _LAUNCHERS):
-            raise LaunchError(
-                f"Remove {launcher} from the command: Sublet starts Horovod's ranks itself, one for each GPU. "
-                "Give only the training command, such as [python, train.py].",
-                exit_code=2,
-            )
+    def check(self, gang: Gang, command: Sequence[str], environment: Mapping[str, str], *, in_worker: bool) -> None:
+        for found in invocations(command, read_files=in_worker):
+            if found.program in _LAUNCHERS:
+                raise InvalidCommand(
+                    f"Remove {found.program} from the command: Sublet starts Horovod's ranks itself, one for each GPU. "
+                    "Give only the training command, such as [python, train.py]."
+                )
+        launchers = user_launchers.find(command, gang, environment, in_worker=in_worker)
+        user_launchers.check(launchers, copies=gang.ranks_per_worker, watched=True)
 
     def meet(self, gang: Gang, environment: Mapping[str, str], waiter: Waiter) -> None:
         host, port = _store_address(gang, environment)
+        credential = new_credential(gang, port)
         if gang.worker == 0:
             store = self._store = Store(gang.workers, gang.ranks_per_worker)
-            store.serve(port)
+            store.serve(port, Members(gang, port, credential))
+            port = store.port
             waiter.until_resolved([host])
             waiter.until(
                 lambda: not store.absent_workers(),
@@ -55,21 +63,22 @@ class Horovod(Framework):
         else:
             waiter.until_resolved([host])
             self._attendance = waiter.until(
-                lambda: attend(host, port, gang.worker), lambda: f"the rendezvous store at {host}:{port}"
+                lambda: attend(host, port, credential, gang.worker), lambda: f"the rendezvous store at {host}:{port}"
             )
+        self._proxy_port = serve_proxy(host, port, credential, gang)
 
     def processes(self, gang: Gang, command: Sequence[str], environment: Mapping[str, str]) -> list[Process]:
-        host, port = _store_address(gang, environment)
+        host, _ = _store_address(gang, environment)
         size = gang.ranks_per_worker
         shared = {
             "HOROVOD_CONTROLLER": "gloo",
             "HOROVOD_CPU_OPERATIONS": "gloo",
             "HOROVOD_GLOO_IFACE": environment.get("HOROVOD_GLOO_IFACE") or _interface(host),
-            "HOROVOD_GLOO_RENDEZVOUS_ADDR": host,
             "HOROVOD_GLOO_TIMEOUT_SECONDS": str(max(gang.wait_seconds, _MIN_TIMEOUT_SECONDS)),
             **thread_limit(size),
             **environment,
-            "HOROVOD_GLOO_RENDEZVOUS_PORT": str(self._store.port if self._store else port),
+            "HOROVOD_GLOO_RENDEZVOUS_ADDR": PROXY_ADDRESS,
+            "HOROVOD_GLOO_RENDEZVOUS_PORT": str(self._proxy_port),
             "HOROVOD_HOSTNAME": gang.host(gang.worker),
             "HOROVOD_SIZE": str(gang.workers * size),
             "HOROVOD_LOCAL_SIZE": str(size),

@@ -1,15 +1,22 @@
-"""PyTorch: one process for each GPU with torchrun's variables, or the user's own torchrun."""
+"""PyTorch: one process for each GPU with torchrun's variables, or a launcher of the user's own."""
 
 from __future__ import annotations
 
+import os
+import re
+import tempfile
 from typing import Mapping, Sequence
 
-from ..commands import starts
+from .. import user_launchers
+from ..commands import UNKNOWN, python_source, starts
 from ..gang import Gang
+from ..user_launchers.accelerate import USE_CPU_VARIABLE, Accelerate
+from ..user_launchers.base import UserLauncher
+from ..user_launchers.deepspeed import HOSTFILE_VARIABLE, hostfile
+from ..user_launchers.torchrun import Torchrun
 from .base import Process, thread_limit
 from .plain import Plain
 
-_TORCHRUN = ("torchrun", "torch.distributed.run", "torch.distributed.launch")
 # Libraries such as Lightning look for these to learn that their processes have been started for them.
 _AS_TORCHRUN = {
     "ROLE_NAME": "default",
@@ -28,6 +35,7 @@ class PyTorch(Plain):
         plain = super().worker_environment(gang)
         return {
             **plain,
+            **(self.without_gpus() if gang.workers > 1 and not gang.gpus_per_worker else {}),
             **_rank_variables(gang, local_rank=0, local_size=1),
             "PET_NNODES": str(gang.workers),
             "PET_NODE_RANK": str(gang.worker),
@@ -38,19 +46,70 @@ class PyTorch(Plain):
             "PET_SHUTDOWN_TIMEOUT": str(gang.grace_seconds),
         }
 
+    def check(self, gang: Gang, command: Sequence[str], environment: Mapping[str, str], *, in_worker: bool) -> None:
+        launchers = _launchers(gang, command, {**self._defaults(gang, environment), **environment}, in_worker)
+        # A launcher that starts ranks is run only once, unless it is in a branch, where it is judged if it starts.
+        user_launchers.check(launchers, copies=1, watched=True)
+
+    def needs_gpu_count(self, gang: Gang, command: Sequence[str]) -> bool:
+        return gang.workers * gang.gpus_per_worker > 1 and starts(command, Accelerate.programs) is not None
+
+    def without_gpus(self) -> dict[str, str]:
+        return {USE_CPU_VARIABLE: "true"}
+
     def processes(self, gang: Gang, command: Sequence[str], environment: Mapping[str, str]) -> list[Process]:
-        defaults = self.worker_environment(gang)
-        for name in ("MASTER_ADDR", "MASTER_PORT"):
-            defaults[f"PET_{name}"] = environment.get(name, defaults[name])
-        if starts(command, _TORCHRUN):
-            return [Process(None, {**defaults, **environment})]
+        defaults = self._defaults(gang, environment)
+        if gang.workers > 1:
+            defaults.update(self._write_hostfile(gang, environment))
+        launchers = _launchers(gang, command, {**defaults, **environment}, in_worker=True)
+        completed = next((launcher.completed(command) for launcher in launchers if launcher.added), None)
+        if any(map(_runs_once, launchers)):
+            return [Process(None, {**defaults, **environment}, completed)]
 
         size = gang.ranks_per_worker
         shared = {**defaults, **_AS_TORCHRUN, **thread_limit(size), **environment}
-        return [
-            Process(gang.worker * size + local_rank, {**shared, **_rank_variables(gang, local_rank, size)})
-            for local_rank in range(size)
-        ]
+        ranks = [{**shared, **_rank_variables(gang, local_rank, size)} for local_rank in range(size)]
+        if gang.workers == size == 1 and gang.gpus_per_worker > 1 and _confined_by_local_rank(command):
+            del ranks[0]["LOCAL_RANK"]
+        return [Process(int(variables["RANK"]), variables, completed) for variables in ranks]
+
+    def _defaults(self, gang: Gang, environment: Mapping[str, str]) -> dict[str, str]:
+        defaults = self.worker_environment(gang)
+        for name in ("MASTER_ADDR", "MASTER_PORT"):
+            defaults[f"PET_{name}"] = environment.get(name, defaults[name])
+        return defaults
+
+    def _write_hostfile(self, gang: Gang, environment: Mapping[str, str]) -> dict[str, str]:
+        try:
+            # The folder is deleted when the launcher ends.
+            self._scratch = tempfile.TemporaryDirectory(prefix="sublet-", dir=environment.get("TMPDIR"))
+            path = os.path.join(self._scratch.name, "hostfile")
+            with open(path, "w") as file:
+                file.write(hostfile(gang))
+        except OSError:  # Only DeepSpeed needs it, and that is refused if it starts without one.
+            return {}
+        return {HOSTFILE_VARIABLE: path}
+
+
+def _launchers(
+    gang: Gang, command: Sequence[str], environment: Mapping[str, str], in_worker: bool
+) -> list[UserLauncher]:
+    # Before the worker writes the hostfile, it is enough to know that there will be one.
+    launchers = user_launchers.find(command, gang, {HOSTFILE_VARIABLE: UNKNOWN, **environment}, in_worker=in_worker)
+    for launcher in launchers:
+        launcher.complete()
+    return launchers
+
+
+def _runs_once(launcher: UserLauncher) -> bool:
+    """Beside a branch with Accelerate or DeepSpeed there is often one with plain python, which needs every rank."""
+    return launcher.starts_ranks() and (isinstance(launcher, Torchrun) or not launcher.invocation.conditional)
+
+
+def _confined_by_local_rank(command: Sequence[str]) -> bool:
+    """Accelerate and Transformers take LOCAL_RANK to mean that a process has one GPU, and leave the others idle."""
+    source = python_source(command)
+    return re.search(r"\b(accelerate|transformers)\b", source) is not None and "LOCAL_RANK" not in source
 
 
 def _rank_variables(gang: Gang, local_rank: int, local_size: int) -> dict[str, str]:

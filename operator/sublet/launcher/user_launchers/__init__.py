@@ -1,0 +1,46 @@
+"""The launchers that a user's command may start: torchrun, `accelerate launch` and `deepspeed`.
+
+Left to their defaults or to flags meant for one machine, they would train in each worker alone. Sublet gives them the
+gang's settings where it can, and otherwise refuses the command and says what to change.
+"""
+
+from __future__ import annotations
+
+from typing import Mapping, Sequence
+
+from ..commands import Invocation, invocations
+from ..errors import InvalidCommand
+from ..gang import Gang
+from .accelerate import Accelerate
+from .base import UserLauncher
+from .deepspeed import DeepSpeed
+from .torchrun import Torchrun
+
+_BY_PROGRAM = {program: kind for kind in (Torchrun, Accelerate, DeepSpeed) for program in kind.programs}
+
+
+def recognise(
+    invocation: Invocation, gang: Gang, environment: Mapping[str, str], directory: str | None
+) -> UserLauncher | None:
+    """`directory` is where the program starts, or None if the worker's files are out of reach."""
+    kind = _BY_PROGRAM.get(invocation.program)
+    launcher = kind(invocation, gang, environment, directory) if kind else None
+    return launcher if launcher and launcher.launches() else None
+
+
+def find(command: Sequence[str], gang: Gang, environment: Mapping[str, str], *, in_worker: bool) -> list[UserLauncher]:
+    """The launchers that `command` starts. Only in the worker can its scripts and configuration be read."""
+    found = invocations(command, read_files=in_worker)
+    return list(filter(None, (recognise(each, gang, environment, "." if in_worker else None) for each in found)))
+
+
+def check(launchers: Sequence[UserLauncher], copies: int, *, watched: bool) -> None:
+    """Raise InvalidCommand unless the gang stays whole when a worker runs `copies` of a command with these launchers.
+
+    A script may choose among several launchers. If it will be `watched`, the one that it starts is judged then.
+    Otherwise it is refused only if none of them would do.
+    """
+    refusals = [launcher.refusal(copies) for launcher in launchers]
+    for launcher, refusal in zip(launchers, refusals):
+        if refusal and (not launcher.invocation.conditional or (not watched and all(refusals))):
+            raise InvalidCommand(refusal)

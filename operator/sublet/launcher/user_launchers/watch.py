@@ -1,0 +1,76 @@
+"""Catching a launcher that no reading of the command shows, such as one in a Makefile or in a Python program.
+
+A launcher takes a second or more to import PyTorch, so a look at the worker's processes several times a second finds
+it, with its flags filled in, before it starts training. A launcher that is used as a library has no command line of
+its own, and is known by the variables that it gives to the processes that it starts.
+"""
+
+from __future__ import annotations
+
+import os
+import time
+from contextlib import suppress
+from dataclasses import replace
+from typing import Mapping, Sequence
+
+from ..commands import running_program
+from ..container import process_environment
+from ..errors import InvalidCommand
+from ..gang import Gang
+from ..signalling import ProcessTree
+from . import recognise
+from .base import too_many_launchers
+
+_INTERVAL_SECONDS = 0.2
+
+
+class LauncherWatch:
+    def __init__(self, gang: Gang, copies: int) -> None:
+        """`copies` is how many times this worker runs the command."""
+        self._gang = gang
+        self._copies = copies
+        self._judged: set[tuple[int, Sequence[str]]] = set()
+        self._next_look = 0.0
+
+    def look(self) -> None:
+        """Raise InvalidCommand, once, if a process of this worker would split the gang."""
+        if time.monotonic() < self._next_look:
+            return
+        self._next_look = time.monotonic() + _INTERVAL_SECONDS
+        tree = ProcessTree()
+        # A process keeps its id when it starts another program, so the command line is part of its identity.
+        running = {(pid, tree.argv(pid)) for pid in tree.descendants(tree.children(os.getpid()))}
+        self._judged &= running
+        for pid, argv in sorted(running - self._judged):
+            with suppress(OSError):  # It ended meanwhile.
+                # The variables are unreadable for an instant while a program starts.
+                if environment := process_environment(pid):
+                    self._judged.add((pid, argv))
+                    if refusal := self._launcher_refusal(pid, argv, environment) or self._rank_refusal(environment):
+                        self._next_look = float("inf")
+                        raise InvalidCommand(refusal)
+
+    def _launcher_refusal(self, pid: int, argv: Sequence[str], environment: Mapping[str, str]) -> str | None:
+        if not (program := running_program(argv)):
+            return None
+        directory = os.readlink(f"/proc/{pid}/cwd")
+        # It is too late to add flags, so the cure is the one for a shell.
+        launcher = recognise(replace(program, in_shell=True), self._gang, environment, directory)
+        return launcher.refusal(self._copies) if launcher else None
+
+    def _rank_refusal(self, environment: Mapping[str, str]) -> str | None:
+        if "CROSS_SIZE" in environment:
+            name, machines = "deepspeed", environment["CROSS_SIZE"]
+        elif "TORCHELASTIC_USE_AGENT_STORE" in environment and "GROUP_WORLD_SIZE" in environment:
+            name, machines = "torchrun", environment["GROUP_WORLD_SIZE"]
+        else:
+            return None
+        if self._copies > 1:
+            return too_many_launchers(name, self._gang, self._copies)
+        if machines == str(self._gang.workers):
+            return None
+        return (
+            f"The command used {name} to train on {machines[:20]} of the job's {self._gang.workers} workers. With "
+            "framework: pytorch, give it the number of machines from $GROUP_WORLD_SIZE, this machine's rank from "
+            "$NODE_RANK, and the address from $MASTER_ADDR and $MASTER_PORT. Or set workers: 1."
+        )
