@@ -42,6 +42,10 @@ class Node(Resource):
         return None if ready is None or ready.status == "True" else ready.last_transition_time or EPOCH
 
 
+class Namespace(Resource):
+    API_VERSION, KIND, PLURAL = "v1", "Namespace", "namespaces"
+
+
 class ClaimSpec(Model):
     access_modes: tuple[str, ...] = ()
     storage_class_name: str | None = None
