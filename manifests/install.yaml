@@ -306,7 +306,7 @@ spec:
                 required:
                 - claimName
                 type: object
-                description: A volume that is mounted in every worker at $SUBLET_CHECKPOINT_DIR.
+                description: A folder of a volume that is mounted in every worker at $SUBLET_CHECKPOINT_DIR.
               priorityClassName:
                 maxLength: 253
                 minLength: 1
@@ -644,6 +644,46 @@ spec:
                 format: date-time
                 type: string
                 description: When a worker of the current gang failed and the others were told to stop.
+              finishedWorkers:
+                properties:
+                  indexes:
+                    description: The workers whose trainers have exited 0.
+                    items:
+                      type: integer
+                    type: array
+                  result:
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                    description: Worker 0's result.
+                  problem:
+                    description: What is wrong with that result.
+                    type: string
+                type: object
+                description: The workers of the current gang that have finished ahead of the rest. Their pods may
+                  be deleted.
+              priority:
+                properties:
+                  className:
+                    type: string
+                    description: The PriorityClass that the job names. Absent for the cluster's default.
+                  value:
+                    description: That class's value.
+                    type: integer
+                  preempts:
+                    description: 'False if that class has preemptionPolicy: Never.'
+                    type: boolean
+                required:
+                - value
+                type: object
+                description: Its priority, which it keeps if the PriorityClass is deleted. A running job's never
+                  falls with the class's.
+              neverStarted:
+                type: boolean
+                description: True if the latest gang was released before all its workers had started. Those get
+                  5 s to stop.
+              startProblem:
+                type: string
+                description: Why its gangs have failed to start. For a while it then takes only free GPUs.
               completionTime:
                 format: date-time
                 type: string
@@ -659,7 +699,7 @@ spec:
                 type: string
                 description: When the back-off ends.
               avoidNodes:
-                description: Nodes that refused a worker. Others are tried first.
+                description: Nodes on which a worker failed, did not start or was refused. Others are tried first.
                 items:
                   type: string
                 type: array
@@ -1391,6 +1431,8 @@ rules:
   verbs:
   - list
   - watch
+  - get
+  - create
 - apiGroups:
   - policy
   resources:
@@ -1428,6 +1470,7 @@ rules:
   resources:
   - gputrainingjobs
   verbs:
+  - patch
   - delete
 - apiGroups:
   - sublet.dev
@@ -1468,6 +1511,12 @@ rules:
   - events
   verbs:
   - create
+- apiGroups:
+  - ''
+  resources:
+  - configmaps
+  verbs:
+  - get
 - apiGroups:
   - apps
   resources:
@@ -1927,24 +1976,39 @@ spec:
       - statefulsets/scale
       operations:
       - UPDATE
+    - apiGroups:
+      - scheduling.k8s.io
+      apiVersions:
+      - v1
+      resources:
+      - priorityclasses
+      operations:
+      - CREATE
   matchConditions:
   - name: by-the-operator
     expression: request.userInfo.username == 'system:serviceaccount:sublet-system:sublet'
   - name: not-its-own-objects
-    expression: '!(request.namespace == ''sublet-system'' && (request.resource.resource + ''/'' + (has(request.name)
-      ? request.name : '''')) in [''configmaps/sublet-policy-usage'', ''deployments/sublet''])'
+    expression: '!(has(request.namespace) && request.namespace == ''sublet-system'' && (request.resource.resource
+      + ''/'' + (has(request.name) ? request.name : '''')) in [''configmaps/sublet-policy-usage'', ''deployments/sublet''])'
   - name: not-a-notebook-trial
     expression: '!(request.operation == ''CREATE'' && request.resource.resource == ''pods'' && has(request.dryRun)
       && request.dryRun && has(object.metadata.annotations) && ''sublet.dev/trial-grant'' in object.metadata.annotations)'
   variables:
   - name: pod
     expression: request.resource.resource == 'pods'
+  - name: priorityClass
+    expression: request.resource.resource == 'priorityclasses'
   validations:
-  - expression: '!(request.namespace in ["kube-system","kube-public","kube-node-lease","sublet-system"])'
+  - expression: '!variables.priorityClass || (object.metadata.name.startsWith(''sublet-worker-'') && dyn(object).preemptionPolicy
+      == ''Never'' && !(has(dyn(object).globalDefault) && dyn(object).globalDefault))'
+    message: Sublet creates only PriorityClasses for its workers, which never preempt
+    reason: Forbidden
+  - expression: variables.priorityClass || !(request.namespace in ["kube-system","kube-public","kube-node-lease","sublet-system"])
     message: Sublet does nothing in a system namespace
     reason: Forbidden
-  - expression: request.operation != 'CREATE' || (has(object.metadata.ownerReferences) && object.metadata.ownerReferences.exists(o,
-      o.kind == 'GpuTrainingJob' && o.apiVersion.startsWith('sublet.dev/') && has(o.controller) && o.controller))
+  - expression: variables.priorityClass || request.operation != 'CREATE' || (has(object.metadata.ownerReferences)
+      && object.metadata.ownerReferences.exists(o, o.kind == 'GpuTrainingJob' && o.apiVersion.startsWith('sublet.dev/')
+      && has(o.controller) && o.controller))
     message: Sublet creates only what a GpuTrainingJob owns
     reason: Forbidden
   - expression: '!variables.pod || request.operation != ''CREATE'' || !has(dyn(object).spec.nodeName)'

@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from tests.api.gangs import bound, nodes_of, running
 from tests.objects import condition, events, job, live, until_job, workers
 
@@ -63,20 +65,23 @@ def test_a_dead_node_is_not_blamed_on_the_worker_that_noticed_it(kubectl, kubele
     kubelet.add_node("spare")
     kubelet.exit(pods[0], 1, message="Connection closed by peer")
     until_job(kubectl, reason="Stopping")
-    kubelet.lose_node(dead, seconds_ago=25)
+    kubelet.lose_node(dead)
+    until_job(kubectl, phase="Queued")
+    kubelet.request("DELETE", f"nodes/{dead}")
     assert dead not in nodes_of(running(kubectl, kubelet, 2, attempt=2))
     status = kubectl.status("gtj", "train")
     assert (status["restarts"], status["failures"], status.get("failure")) == (1, 0, None)
     assert workers(kubectl, attempt=1) == []
 
 
+@pytest.mark.slow
 def test_a_pod_left_terminating_on_a_dead_node_is_given_up(kubectl, kubelet):
     kubectl.apply(job())
     (pod,) = running(kubectl, kubelet, 1)
     kubelet.dead_nodes.add(pod["spec"]["nodeName"])
     kubectl("delete", "pod", name(pod), "--wait=false")
     until_job(kubectl, phase="Queued", says="previous attempt are still stopping")
-    kubelet.lose_node(pod["spec"]["nodeName"], seconds_ago=28)
+    kubelet.lose_node(pod["spec"]["nodeName"])
     assert nodes_of(bound(kubectl, 1, attempt=2)) != nodes_of([pod])
 
 

@@ -17,12 +17,16 @@ spec:
         apiVersions: [v1]
         resources: [deployments/scale, statefulsets/scale]
         operations: [UPDATE]
+      - apiGroups: [scheduling.k8s.io]
+        apiVersions: [v1]
+        resources: [priorityclasses]
+        operations: [CREATE]
   matchConditions:
     - name: by-the-operator
       expression: request.userInfo.username == 'system:serviceaccount:{{ .Release.Namespace }}:{{ .Release.Name }}'
     - name: not-its-own-objects
       expression: >-
-        !(request.namespace == '{{ .Release.Namespace }}'
+        !(has(request.namespace) && request.namespace == '{{ .Release.Namespace }}'
         && (request.resource.resource + '/' + (has(request.name) ? request.name : '')) in
         ['configmaps/{{ .Release.Name }}-policy-usage', 'deployments/{{ .Release.Name }}'])
     # Before it restarts a notebook, the operator sends its next pod as a dry run, which creates nothing.
@@ -32,12 +36,19 @@ spec:
         && has(object.metadata.annotations) && 'sublet.dev/trial-grant' in object.metadata.annotations)
   variables:
     - {name: pod, expression: "request.resource.resource == 'pods'"}
+    - {name: priorityClass, expression: "request.resource.resource == 'priorityclasses'"}
   validations:
-    - expression: {{ printf "!(request.namespace in %s)" (include "sublet.systemNamespaces" .) | quote }}
+    - expression: >-
+        !variables.priorityClass || (object.metadata.name.startsWith('sublet-worker-')
+        && dyn(object).preemptionPolicy == 'Never' && !(has(dyn(object).globalDefault) && dyn(object).globalDefault))
+      message: Sublet creates only PriorityClasses for its workers, which never preempt
+      reason: Forbidden
+    - expression: {{ printf "variables.priorityClass || !(request.namespace in %s)" (include "sublet.systemNamespaces" .) | quote }}
       message: Sublet does nothing in a system namespace
       reason: Forbidden
     - expression: >-
-        request.operation != 'CREATE' || (has(object.metadata.ownerReferences) && object.metadata.ownerReferences.exists(o,
+        variables.priorityClass || request.operation != 'CREATE'
+        || (has(object.metadata.ownerReferences) && object.metadata.ownerReferences.exists(o,
         o.kind == 'GpuTrainingJob' && o.apiVersion.startsWith('sublet.dev/') && has(o.controller) && o.controller))
       message: Sublet creates only what a GpuTrainingJob owns
       reason: Forbidden

@@ -250,7 +250,7 @@ spec:
                 required:
                 - claimName
                 type: object
-                description: A volume that is mounted in every worker at $SUBLET_CHECKPOINT_DIR.
+                description: A folder of a volume that is mounted in every worker at $SUBLET_CHECKPOINT_DIR.
               priorityClassName:
                 maxLength: 253
                 minLength: 1
@@ -588,6 +588,46 @@ spec:
                 format: date-time
                 type: string
                 description: When a worker of the current gang failed and the others were told to stop.
+              finishedWorkers:
+                properties:
+                  indexes:
+                    description: The workers whose trainers have exited 0.
+                    items:
+                      type: integer
+                    type: array
+                  result:
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                    description: Worker 0's result.
+                  problem:
+                    description: What is wrong with that result.
+                    type: string
+                type: object
+                description: The workers of the current gang that have finished ahead of the rest. Their pods may
+                  be deleted.
+              priority:
+                properties:
+                  className:
+                    type: string
+                    description: The PriorityClass that the job names. Absent for the cluster's default.
+                  value:
+                    description: That class's value.
+                    type: integer
+                  preempts:
+                    description: 'False if that class has preemptionPolicy: Never.'
+                    type: boolean
+                required:
+                - value
+                type: object
+                description: Its priority, which it keeps if the PriorityClass is deleted. A running job's never
+                  falls with the class's.
+              neverStarted:
+                type: boolean
+                description: True if the latest gang was released before all its workers had started. Those get
+                  5 s to stop.
+              startProblem:
+                type: string
+                description: Why its gangs have failed to start. For a while it then takes only free GPUs.
               completionTime:
                 format: date-time
                 type: string
@@ -603,7 +643,7 @@ spec:
                 type: string
                 description: When the back-off ends.
               avoidNodes:
-                description: Nodes that refused a worker. Others are tried first.
+                description: Nodes on which a worker failed, did not start or was refused. Others are tried first.
                 items:
                   type: string
                 type: array

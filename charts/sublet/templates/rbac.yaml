@@ -23,7 +23,7 @@ rules:
     verbs: [list, watch]
   - apiGroups: [scheduling.k8s.io]
     resources: [priorityclasses]
-    verbs: [list, watch]
+    verbs: [list, watch, get, create] # it makes copies of the default class that never preempt
   - apiGroups: [policy]
     resources: [poddisruptionbudgets]
     verbs: [list, watch]
@@ -44,7 +44,7 @@ metadata:
 rules:
   - apiGroups: [sublet.dev]
     resources: [gputrainingjobs]
-    verbs: [delete]
+    verbs: [patch, delete]
   - apiGroups: [sublet.dev]
     resources: [gpuloans]
     verbs: [create, delete]
@@ -60,6 +60,9 @@ rules:
   - apiGroups: [""]
     resources: [services, configmaps, events]
     verbs: [create]
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [get]
   - apiGroups: [apps]
     resources: [deployments, statefulsets]
     verbs: [get]

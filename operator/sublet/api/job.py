@@ -74,7 +74,7 @@ class JobSpec(Model):
     template: Annotated[Json, WithJsonSchema(TEMPLATE_SCHEMA)] | None = None
     """A pod template to start from. Its container `trainer` is the worker."""
     checkpoint: Checkpoint | None = None
-    """A volume that is mounted in every worker at $SUBLET_CHECKPOINT_DIR."""
+    """A folder of a volume that is mounted in every worker at $SUBLET_CHECKPOINT_DIR."""
     priority_class_name: str | None = Field(None, min_length=1, max_length=253)
     """A PriorityClass. It orders the queue and decides whom the job may preempt, and is not put on the pods."""
     preemptible: bool | None = None
@@ -124,6 +124,24 @@ class Preemption(Model):
     """The most time that the workers get to stop."""
 
 
+class Priority(Model):
+    class_name: str | None = None
+    """The PriorityClass that the job names. Absent for the cluster's default."""
+    value: int
+    """That class's value."""
+    preempts: bool = True
+    """False if that class has preemptionPolicy: Never."""
+
+
+class FinishedWorkers(Model):
+    indexes: list[int] = []
+    """The workers whose trainers have exited 0."""
+    result: Annotated[Json, WithJsonSchema(RESULT_SCHEMA)] | None = None
+    """Worker 0's result."""
+    problem: str = ""
+    """What is wrong with that result."""
+
+
 class JobStatus(Model):
     phase: JobPhase | None = None
     """Where the job stands."""
@@ -167,6 +185,14 @@ class JobStatus(Model):
     """When the current gang was admitted."""
     stopping_since: datetime | None = None
     """When a worker of the current gang failed and the others were told to stop."""
+    finished_workers: FinishedWorkers | None = None
+    """The workers of the current gang that have finished ahead of the rest. Their pods may be deleted."""
+    priority: Priority | None = None
+    """Its priority, which it keeps if the PriorityClass is deleted. A running job's never falls with the class's."""
+    never_started: bool | None = None
+    """True if the latest gang was released before all its workers had started. Those get 5 s to stop."""
+    start_problem: str | None = None
+    """Why its gangs have failed to start. For a while it then takes only free GPUs."""
     completion_time: datetime | None = None
     """When the job ended."""
     active_seconds: int = 0
@@ -176,7 +202,7 @@ class JobStatus(Model):
     retry_time: datetime | None = None
     """When the back-off ends."""
     avoid_nodes: list[str] = []
-    """Nodes that refused a worker. Others are tried first."""
+    """Nodes on which a worker failed, did not start or was refused. Others are tried first."""
     run_as_user: int | None = None
     """The user that Sublet chose, because the namespace forbids root and the image names no other."""
 

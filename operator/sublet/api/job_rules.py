@@ -55,7 +55,7 @@ TEMPLATE_SCHEMA: Json = {
 }
 
 _HAS_CONTAINERS = "has(self.template) && has(self.template.spec) && has(self.template.spec.containers)"
-_FIXED = (
+FIXED_FIELDS = (
     *("framework", "workload", "image", "command", "args", "code", "env", "resources", "template", "checkpoint"),
     *("workers", "gpusPerWorker", "gpuResource", "processes", "gpuCheck", "preemptible"),
 )
@@ -120,7 +120,7 @@ SPEC_RULES = (
             "is immutable; delete the job and create it again",
             field,
         )
-        for field in _FIXED
+        for field in FIXED_FIELDS
     ),
 )
 

@@ -8,6 +8,9 @@ DEFAULT_GPU_RESOURCE = "nvidia.com/gpu"
 # Jobs and notebook pods: whom their GPU-hours are counted for. Nothing vouches for it, and it grants nothing.
 USER_ANNOTATION = f"{GROUP}/user"
 
+# Jobs: the part of their status that must survive a restore from a backup.
+RECORD_ANNOTATION = f"{GROUP}/record"
+
 # The ConfigMap that a job's `spec.code` names.
 CODE_KEY = "code.tar.gz"
 
@@ -17,6 +20,9 @@ WORKER_LABEL = f"{GROUP}/worker"
 ATTEMPT_LABEL = f"{GROUP}/attempt"
 TRAINER_CONTAINER = "trainer"
 SETUP_CONTAINER = "sublet-setup"
+CHECKPOINT_DIR = "/checkpoint"
+# The PriorityClass WORKER_CLASS_PREFIX + "VALUE.NAME" is a copy of the class NAME that never preempts.
+WORKER_CLASS_PREFIX = "sublet-worker-"
 
 # Notebook pods, and their owners: written by users.
 NOTEBOOK_LABEL = f"{GROUP}/notebook"

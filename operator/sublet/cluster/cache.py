@@ -6,8 +6,8 @@ from collections.abc import Container
 from typing import Any
 
 from sublet.api import GpuLoan, GpuTrainingJob, NotebookGpuQuota
-from sublet.api.base import Resource
-from sublet.api.names import SCHEDULING_GATE
+from sublet.api.base import INT32_MAX, Resource
+from sublet.api.names import JOB_LABEL, SCHEDULING_GATE
 from sublet.cluster.kinds import (
     Claim,
     ConfigMap,
@@ -43,6 +43,13 @@ class Cache:
         self._pods_by_job = self.pods.index(lambda pod: [(pod.namespace, uid)] if (uid := pod.job_uid) else [])
         self._pods_by_claim = self.pods.index(lambda pod: [(pod.namespace, name) for name in pod.spec.claims])
         self._pods_by_gate = self.pods.index(lambda pod: [gate.name for gate in pod.spec.scheduling_gates])
+        self._pods_by_priority = self.pods.index(lambda pod: [] if pod.ended else [pod.spec.priority])
+        self._pods_by_folder = self.pods.index(
+            lambda pod: [(pod.namespace, *folder)] if not pod.ended and (folder := pod.checkpoint_folder) else []
+        )
+        self._orphans = self.pods.index(
+            lambda pod: [] if pod.metadata.controller else [(pod.namespace, pod.metadata.labels.get(JOB_LABEL))]
+        )
         self.nodes = self._add(Node)
         self.claims = self._add(Claim)
         self.volumes = self._add(PersistentVolume)
@@ -64,6 +71,19 @@ class Cache:
 
     def pods_of(self, job: GpuTrainingJob) -> list[Pod]:
         return self._pods_by_job[job.namespace, job.uid]
+
+    def orphans_of(self, job: GpuTrainingJob) -> list[Pod]:
+        """The pods that have the job's label and no controller."""
+        return self._orphans[job.namespace, job.name]
+
+    def pods_writing(self, namespace: str, claim: str, folder: str) -> list[Pod]:
+        """The workers that have this checkpoint folder and have not ended."""
+        return self._pods_by_folder[namespace, claim, folder]
+
+    @property
+    def lowest_priority(self) -> int:
+        """Of all the pods that have not ended."""
+        return min((key for key in self._pods_by_priority if isinstance(key, int)), default=INT32_MAX)
 
     def pods_mounting(self, namespace: str, claim: str) -> list[Pod]:
         return self._pods_by_claim[namespace, claim]

@@ -1,11 +1,12 @@
 """A pod, reduced to what Sublet reads. Every pod in the cluster is cached in this form."""
 
+import re
 from datetime import datetime
 from typing import Any
 
 from pydantic import Field, ValidationInfo, ValidatorFunctionWrapHandler, field_validator, model_validator
 
-from sublet.api import GpuTrainingJob
+from sublet.api import GpuTrainingJob, names
 from sublet.api.base import Condition, Json, Metadata, Model, Resource
 from sublet.api.selector import LabelSelector
 from sublet.cluster.sharing import shared
@@ -52,6 +53,7 @@ class Port(Model):
 class Mount(Model):
     name: str
     mount_path: str
+    sub_path: str = ""
     read_only: bool = False
 
 
@@ -149,6 +151,7 @@ class PodSpec(Model):
     host_network: bool = False
     priority: int = 0
     priority_class_name: str = ""
+    preemption_policy: str = "PreemptLowerPriority"
     termination_grace_period_seconds: int = 30
     active_deadline_seconds: int | None = None
 
@@ -168,6 +171,12 @@ class PodSpec(Model):
     @classmethod
     def _shared(cls, raw: Any, parse: ValidatorFunctionWrapHandler, info: ValidationInfo) -> Any:
         return shared((info.field_name, repr(raw)), lambda: parse(raw))
+
+    @field_validator("priority_class_name")
+    @classmethod
+    def _original_class(cls, name: str) -> str:
+        """A worker that has Sublet's copy of a class still counts against the quotas for that class."""
+        return re.sub(rf"^{names.WORKER_CLASS_PREFIX}-?[0-9]+([.]|$)", "", name)
 
     @property
     def claims(self) -> list[str]:
@@ -235,6 +244,18 @@ class Pod(Resource):
         """Of the job that it names as its controller. Anybody can name one."""
         controller = self.metadata.controller
         return controller.uid if controller and controller.kind == GpuTrainingJob.KIND else None
+
+    @property
+    def checkpoint_folder(self) -> tuple[str, str] | None:
+        """For a job's worker, the claim and the folder of it that it writes checkpoints to."""
+        if not self.spec.volumes or names.JOB_LABEL not in self.metadata.labels:
+            return None
+        claims = {v.name: v.persistent_volume_claim.claim_name for v in self.spec.volumes if v.persistent_volume_claim}
+        for container in self.spec.containers:
+            for mount in container.volume_mounts if container.name == names.TRAINER_CONTAINER else ():
+                if mount.mount_path == names.CHECKPOINT_DIR and mount.name in claims:
+                    return claims[mount.name], mount.sub_path or "."
+        return None
 
     @property
     def ended(self) -> bool:

@@ -26,6 +26,9 @@ class Index(Generic[T]):
     def __getitem__(self, key: Hashable) -> list[T]:
         return list(self._groups.get(key, {}).values())
 
+    def __iter__(self) -> Iterator[Hashable]:
+        return iter(self._groups)
+
     def replace(self, old: T | None, new: T | None) -> None:
         kept = set(self._keys_of(new)) if new else set()
         if old:

@@ -65,6 +65,11 @@ class Writer:
             raise
         return self._keep(type(item), answer)
 
+    async def annotate(self, item: T, key: str, value: str) -> T:
+        """A merge patch, because the cache holds only some of an object's annotations."""
+        changes = {"metadata": {"uid": item.uid, "annotations": {key: value}}}
+        return self._keep(type(item), await self.client.merge(type(item), item.namespace, item.name, changes))
+
     async def set_status(self, item: T, status: Model) -> T:
         return await self.patch(item, [{"op": "add", "path": "/status", "value": status.dump()}], "status")
 

@@ -5,14 +5,16 @@ from collections.abc import Awaitable, Iterable
 
 from sublet import clock
 from sublet.api import GpuTrainingJob
+from sublet.api.base import Json
 from sublet.api.job import JobStatus
 from sublet.cluster.client import ApiError
+from sublet.cluster.kinds import PriorityClass
 from sublet.cluster.pod import Pod
 from sublet.cluster.writer import News, Writer
 from sublet.jobs import status as change
-from sublet.jobs.gang import HALT_DEADLINE
 from sublet.jobs.pods import Images, companions, worker_pod
 from sublet.jobs.teardown import Teardown
+from sublet.jobs.worker import HALT_DEADLINE
 from sublet.planner.model import Start
 
 _PODS_AT_ONCE = 16
@@ -29,8 +31,13 @@ async def create_companions(writer: Writer, job: GpuTrainingJob) -> None:
     await _all(writer.ensure(kind, job.namespace, body) for kind, body in companions(job))
 
 
-async def launch(writer: Writer, job: GpuTrainingJob, start: Start, images: Images, restricted: bool) -> None:
-    """Records the admission first: whoever finds it with pods missing, after a crash, releases the rest."""
+async def launch(
+    writer: Writer, job: GpuTrainingJob, start: Start, images: Images, restricted: bool, priority: Json | None
+) -> None:
+    """Records the admission first: whoever finds it with pods missing, after a crash, releases the rest.
+
+    `priority` is a PriorityClass for the workers to name.
+    """
     status = change.current(job, change.admitted(job.status, start, clock.now()))
     started = await writer.set_status(job, status)
     try:
@@ -38,13 +45,17 @@ async def launch(writer: Writer, job: GpuTrainingJob, start: Start, images: Imag
             worker_pod(job, images, attempt=status.attempt, worker=worker, node=node, restricted=restricted)
             for worker, node in enumerate(start.nodes)
         ]
+        if priority:
+            await writer.ensure(PriorityClass, "", priority)
+            for pod in pods:
+                pod["spec"]["priorityClassName"] = priority["metadata"]["name"]
         for first in range(0, len(pods), _PODS_AT_ONCE):
             await _all(writer.ensure(Pod, job.namespace, pod) for pod in pods[first : first + _PODS_AT_ONCE])
             if not first:  # no kubelet needs them sooner
                 await create_companions(writer, job)
     except ApiError as error:
         message = f"the gang was rolled back, because part of it was refused: {error}"
-        await write_status(writer, started, change.set_back(status, "CreationRefused", message, clock.now()))
+        await write_status(writer, started, change.not_started(status, "CreationRefused", message, clock.now()))
     else:
         await _announce(writer, job, status)
 
@@ -52,8 +63,17 @@ async def launch(writer: Writer, job: GpuTrainingJob, start: Start, images: Imag
 async def tear_down(writer: Writer, job: GpuTrainingJob, work: Teardown) -> None:
     if work.expired:
         await writer.delete(job)
-    halt = [{"op": "add", "path": "/spec/activeDeadlineSeconds", "value": HALT_DEADLINE}]
-    await _all([*(writer.patch(pod, halt) for pod in work.halt), *(writer.delete(*each) for each in work.delete)])
+    await _all([*(_halt(writer, pod) for pod in work.halt), *(writer.delete(*each) for each in work.delete)])
+
+
+async def _halt(writer: Writer, pod: Pod) -> None:
+    try:
+        await writer.patch(pod, [{"op": "add", "path": "/spec/activeDeadlineSeconds", "value": HALT_DEADLINE}])
+    except ApiError as error:
+        if error.transient or error.status in (404, 409):
+            raise
+        # A full quota for pods with a deadline refuses this, and so may a policy. The GPUs matter more than the logs.
+        await writer.delete(pod)
 
 
 async def _all(writes: Iterable[Awaitable[object]]) -> None:

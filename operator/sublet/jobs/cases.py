@@ -7,14 +7,18 @@ from datetime import datetime, timedelta
 from sublet.api import GpuTrainingJob
 from sublet.api.base import EPOCH
 from sublet.api.job import JobStatus, Preemption
-from sublet.jobs.gang import Gang, halted
+from sublet.jobs import config_maps
+from sublet.jobs.backups import record_to_write
+from sublet.jobs.gang import Gang, Sightings
 from sublet.jobs.holding import Launch
 from sublet.jobs.reports import Report
 from sublet.jobs.teardown import teardown
 from sublet.jobs.vetting import Vetted
+from sublet.jobs.worker import halted
 from sublet.planner.model import Job, Runner, Wait
 
 CLEARED_FOR = timedelta(seconds=30)
+_CODE_COMES_WITHIN = timedelta(seconds=5)
 # A settled job is looked at again now and then all the same, each at its own time.
 _SETTLED_FOR = timedelta(minutes=5)
 
@@ -39,10 +43,28 @@ class Notes:
     poll_due: datetime = EPOCH
     suspended_at: datetime = EPOCH
     """When it was last seen suspended."""
+    sightings: Sightings = field(default_factory=dict)
+    lookup: config_maps.Lookup | None = None
     settled: "Settled | None" = None
     """Whatever changes these notes must clear it."""
     told: Wait | None = None
     """What the status of a settled job is known to say."""
+
+    def missing(self, now: datetime) -> Wait | None:
+        """A ConfigMap that its workers mount and that does not exist. A new job's code may be on its way still."""
+        return self.lookup.missing if self.lookup and now >= self.job.metadata.created + _CODE_COMES_WITHIN else None
+
+    def checked(self, now: datetime) -> bool:
+        """Whether enough is known to start the job, or to say why it waits."""
+        if self.lookup is None:
+            return self.vetted and not config_maps.due(self.job, None, urgent=False, now=now)
+        return self.vetted and self.lookup.missing is self.missing(now)
+
+    def cleared(self, now: datetime) -> bool:
+        """Whether it has been checked so lately that others may be disturbed for it."""
+        looked_at = self.lookup.time if self.lookup else EPOCH
+        times = [self.cleared_at, looked_at] if config_maps.mounts_any(self.job) else [self.cleared_at]
+        return now < min(times) + CLEARED_FOR
 
     @property
     def may_lack_companions(self) -> bool:
@@ -90,11 +112,11 @@ def settled_until(case: Case, now: datetime) -> datetime | None:
         or status.observed_generation != job.metadata.generation
     ):
         return None
-    if case.status != status or teardown(job, gang, now):
+    if case.status != status or teardown(job, gang, now) or record_to_write(job):
         return None
     until = now + _SETTLED_FOR * random.uniform(0.5, 1)
     if job.admitted:
-        return _admitted_until(job, gang, until, now)
+        return _admitted_until(job, gang, until)
     if any(not pod.ended for pod in gang.pods):
         return None
     if job.finished:
@@ -103,18 +125,22 @@ def settled_until(case: Case, now: datetime) -> datetime | None:
     if not case.queued:
         return until if status.phase == "Suspended" else None
     worker = notes.worker
+    if job.spec.checkpoint or not notes.checked(now):
+        return None
     if case.obstacle or worker is None or worker.refusal or now < notes.cleared_at + CLEARED_FOR:
         return None
     return None if status.retry_time or worker.pod.spec.claims else until
 
 
-def _admitted_until(job: GpuTrainingJob, gang: Gang, until: datetime, now: datetime) -> datetime | None:
+def _admitted_until(job: GpuTrainingJob, gang: Gang, until: datetime) -> datetime | None:
     status, workers = job.status, {pod.uid for pod in gang.workers.values()}
-    if status.stopping_since or status.admission_time is None:
+    if status.stopping_since or status.admission_time is None or gang.sightings:
+        return None
+    if status.phase == "Starting" and config_maps.mounts_any(job):
         return None
     for pod in gang.pods:
         stray = not pod.ended and pod.uid not in workers
-        if stray or not pod.spec.node_name or pod.terminating or halted(pod) or gang.node_down(pod, now, timedelta(0)):
+        if stray or not pod.spec.node_name or pod.terminating or halted(pod):
             return None
     seconds = [job.spec.startup_deadline_seconds] if status.phase == "Starting" else []
     if job.spec.active_deadline_seconds:

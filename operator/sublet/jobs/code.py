@@ -23,7 +23,12 @@ python3 -m venv --without-pip {_PACKAGES}
 python3 -c '{_LINK}' {_PACKAGES}
 TMPDIR={_PACKAGES} {_PACKAGES}/bin/python -m pip install --disable-pip-version-check --no-cache-dir --requirement "$1"
 """
-_SHARED = ("image", "imagePullPolicy", "env", "envFrom", "resources", "securityContext", "volumeMounts")
+_SHARED = ("image", "imagePullPolicy", "env", "envFrom", "resources", "securityContext", "volumeMounts", "workingDir")
+
+
+def like_trainer(trainer: Json) -> Json:
+    """The start of an init container that runs as the trainer would, and sees what it sees."""
+    return copy.deepcopy({field: trainer[field] for field in _SHARED if field in trainer})
 
 
 def add_files(code: Code, spec: Json, trainer: Json) -> None:
@@ -37,7 +42,7 @@ def add_files(code: Code, spec: Json, trainer: Json) -> None:
     if not any(variable["name"] == "PYTHONUNBUFFERED" for variable in trainer["env"]):
         trainer["env"].append({"name": "PYTHONUNBUFFERED", "value": "1"})
 
-    setup = copy.deepcopy({field: trainer[field] for field in _SHARED if field in trainer})
+    setup = like_trainer(trainer)
     script, arguments = (f"{_UNPACK}\n{_INSTALL}", [code.requirements]) if code.requirements else (_UNPACK, [])
     setup |= {
         "name": names.SETUP_CONTAINER,

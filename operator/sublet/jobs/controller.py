@@ -13,7 +13,7 @@ from sublet import clock
 from sublet.api import GpuTrainingJob
 from sublet.api.base import EPOCH
 from sublet.api.job import MAX_NEEDED_NOTEBOOKS, JobStatus, Preemption
-from sublet.api.names import TRAINER_CONTAINER
+from sublet.api.names import JOB_LABEL, RECORD_ANNOTATION, TRAINER_CONTAINER
 from sublet.cluster.backlog import Backlog
 from sublet.cluster.cache import Cache
 from sublet.cluster.client import ApiError
@@ -22,9 +22,9 @@ from sublet.cluster.pod import Pod
 from sublet.cluster.store import Follower
 from sublet.cluster.tasks import Tasks
 from sublet.cluster.writer import Writer
-from sublet.jobs import actions, metrics, queueing
+from sublet.jobs import actions, backups, checkpoints, config_maps, metrics, priority, queueing
 from sublet.jobs import status as change
-from sublet.jobs.cases import CLEARED_FOR, Case, Notes, Settled, only_counts_gpus, settled_until
+from sublet.jobs.cases import Case, Notes, Settled, only_counts_gpus, settled_until
 from sublet.jobs.dry_runs import DryRuns
 from sublet.jobs.gang import Gang
 from sublet.jobs.holding import Launch, count_job
@@ -53,6 +53,7 @@ class JobController:
         self._cases: list[Case] = []
         self._dry_runs, self._news = DryRuns(cache, writer, tasks, images), Backlog(tasks)
         self.launches = Launches()
+        self._folders = checkpoints.Turns(cache)
         self._put_off: set[str] = set()
         self._find_node = partial(cache.nodes.get, "")
         self._rules: object = None
@@ -68,6 +69,7 @@ class JobController:
 
     def survey(self, inventory: Inventory) -> None:
         self._unsettle_what_changed(inventory)
+        self._folders.next_cycle()
         self._cases, now = [], inventory.now
         for notes in self._notes.values():
             if (settled := notes.settled) and now < settled.until:
@@ -101,7 +103,8 @@ class JobController:
         cache, known = self._cache, self._notes
         self._follow_jobs(inventory.now)
         for pod in chain(*self._pods_seen.news(cache.pods)):
-            if notes := known.get(pod.job_uid or ""):
+            namesake = cache.jobs.get(pod.namespace, pod.metadata.labels.get(JOB_LABEL, ""))
+            if notes := known.get(pod.job_uid or (namesake.uid if namesake else "")):
                 notes.settled = None
         while self._put_off and not self.launches.backed_up:
             if notes := known.get(self._put_off.pop()):
@@ -157,19 +160,27 @@ class JobController:
 
     def _survey(self, notes: Notes, inventory: Inventory) -> Case:
         now, job = inventory.now, notes.job
-        gang = Gang.of(job, self._cache.pods_of(job), self._find_node)
+        restored = backups.restored_workers(job, self._cache)
+        gang = Gang.of(job, [*self._cache.pods_of(job), *restored], self._find_node).seen(notes.sightings, now)
+        notes.sightings = gang.sightings
         rights = rights_of(job, self._cache)
         runner = count_job(job, gang, rights, inventory, notes.launching, preempted=notes.preempting is not None)
         if (preemption := notes.preempting or job.status.preemption) and preemption.for_job:
             inventory.borrowers.add(preemption.for_job)
         if notes.launching or notes.preempting:
             return Case(job, gang, notes, job.status, queued=False, runner=runner)
-        status = advance(job, gang, notes.reports, now)
+        if status := backups.restored_status(job):
+            return Case(job, gang, notes, status, queued=False)
+        lookup = notes.lookup
+        status = advance(job, gang, notes.reports, now, lookup.missing if lookup else None)
+        if not job.finished:
+            folder = checkpoints.folder_of(job, lookup.code if lookup else None, restored)
+            status = status.but(priority=rights.record, checkpoint=folder)
         if job.admitted or job.finished or job.spec.suspend or status.phase == "Failed":
             if job.admitted and status.phase == "Queued":
                 self._enqueue(job.but(status=status), gang, rights, notes, inventory)  # it keeps its place meanwhile
             return Case(job, gang, notes, status, queued=False, runner=runner)
-        obstacle = self._enqueue(job, gang, rights, notes, inventory)
+        obstacle = self._enqueue(job.but(status=status), gang, rights, notes, inventory)
         if notes.invalid:
             return Case(job, gang, notes, change.ended(status, False, "InvalidSpec", notes.invalid, now), queued=False)
         return Case(job, gang, notes, status, queued=True, obstacle=obstacle)
@@ -186,7 +197,15 @@ class JobController:
             notes.invalid = str(error)
             return None
         obstacle = queueing.own_obstacle(job, gang, now)
-        ready, cleared = notes.vetted and obstacle is None, now < notes.cleared_at + CLEARED_FOR
+        if any(gang.stuck(pod, now) for pod in gang.pods if not pod.ended):
+            return obstacle  # it may wait for days, so it keeps no room meanwhile
+        if missing := notes.missing(now):
+            return obstacle or missing
+        if folder := job.status.checkpoint:
+            can_start = job.status.reason not in ("DoesNotFit", "UnknownPriorityClass", "PriorityNotAllowed")
+            if turn := self._folders.wait_for(job, folder, can_start=can_start):
+                return obstacle or turn
+        ready, cleared = notes.checked(now) and obstacle is None, notes.cleared(now)
         request = queueing.request(job, notes.worker, rights, inventory, ready=ready, cleared=ready and cleared)
         if isinstance(request, Job):
             notes.request = request
@@ -198,7 +217,7 @@ class JobController:
         job, notes, status = case.job, case.notes, case.status
         key, decision = f"job {job.namespace}/{job.name}", plan.jobs.get(job.ticket)
         if case.queued and isinstance(decision, Start) and notes.request:
-            if self._tasks.start(key, partial(self._launch, job, notes, decision)):
+            if self._start_launch(key, job.but(status=status), notes, decision):
                 workers = (Occupant(job.namespace, notes.request.title, notes.request.shape, n) for n in decision.nodes)
                 notes.launching, notes.settled = Launch(decision, tuple(workers), now), None
             return
@@ -213,10 +232,14 @@ class JobController:
             wait = case.obstacle or (decision if isinstance(decision, Wait) else None)
             rank = plan.positions.get(job.ticket, 0)
             self._dry_runs.offer(notes, bool(wait and wait.borrowing), rank, now)
+            self._look_up_if_due(notes, bool(wait and wait.borrowing), rank, now)
             if not plan.explained:
                 return
-            if wait and notes.vetted:
-                status = change.waiting(status, "Queued", wait.reason, wait.message, now)
+            if wait and notes.checked(now):
+                message = wait.message
+                if not case.obstacle and notes.request and not notes.request.may_disturb:
+                    message += f"; its last gang failed to start: {status.start_problem}"
+                status = change.waiting(status, "Queued", wait.reason, message, now)
                 status = change.in_line(status, plan.positions.get(job.ticket), plan.reserved == job.ticket)
                 status = status.but(needs_notebooks=list(wait.needs[:MAX_NEEDED_NOTEBOOKS]))
             elif status.phase != "Queued":
@@ -224,7 +247,7 @@ class JobController:
             if (status := change.current(job, status)) != job.status:
                 self._news.offer(rank, key, partial(actions.write_status, self._writer, job, status))
                 return
-            notes.told = wait if wait and notes.vetted and not wait.borrowing else None
+            notes.told = wait if wait and notes.checked(now) and not wait.borrowing else None
         status = change.current(job, status)
         if notes.may_lack_companions:
             self._tasks.start(key, partial(self._complete, notes))
@@ -232,16 +255,36 @@ class JobController:
             self._tasks.start(key, partial(actions.write_status, self._writer, job, status))
         elif not notes.launching and (work := teardown(job, case.gang, now)):
             self._tasks.start(key, partial(actions.tear_down, self._writer, job, work))
+        elif record := backups.record_to_write(job):
+            self._news.offer(0, key, partial(self._writer.annotate, job, RECORD_ANNOTATION, record))
+        if job.status.phase == "Starting":
+            self._look_up_if_due(notes, True, 0, now)
         self._poll_if_due(case, now)
+
+    def _look_up_if_due(self, notes: Notes, urgent: bool, rank: int, now: datetime) -> None:
+        if config_maps.due(notes.job, notes.lookup, urgent=urgent, now=now):
+            self._news.offer(rank, f"ConfigMaps of {notes.job.uid}", partial(self._look_up, notes))
+
+    async def _look_up(self, notes: Notes) -> None:
+        notes.lookup, notes.settled = await config_maps.look_up(self._writer.client, notes.job), None
+
+    def _start_launch(self, key: str, job: GpuTrainingJob, notes: Notes, start: Start) -> bool:
+        folder = job.status.checkpoint
+        if self._tasks.busy(key) or (folder and not self._folders.begin_launch(job, folder)):
+            return False
+        return self._tasks.start(key, partial(self._launch, job, notes, start))
 
     async def _launch(self, job: GpuTrainingJob, notes: Notes, start: Start) -> None:
         try:
-            restricted = notes.worker is not None and notes.worker.restricted
+            assert notes.worker
             async with self.launches.turn():
-                await actions.launch(self._writer, job, start, self._images, restricted)
+                priority_class = priority.class_for(notes.worker.pod.spec, self._cache)
+                await actions.launch(self._writer, job, start, self._images, notes.worker.restricted, priority_class)
             notes.has_companions = True
             metrics.QUEUE_WAIT.observe((clock.now() - metrics.queued_since(job, notes.suspended_at)).total_seconds())
         finally:
+            if job.status.checkpoint:
+                self._folders.end_launch(job, job.status.checkpoint)
             notes.launching, notes.reports, notes.poll_due = None, {}, EPOCH
             notes.vetted = False  # a next attempt has a new dry run
 

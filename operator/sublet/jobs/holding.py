@@ -5,9 +5,10 @@ from datetime import datetime, timedelta
 
 from sublet.api import GpuTrainingJob
 from sublet.cluster.inventory import Inventory
-from sublet.jobs.gang import Gang, halted
+from sublet.jobs.gang import Gang
 from sublet.jobs.queueing import charged
 from sublet.jobs.rights import Rights
+from sublet.jobs.worker import halted
 from sublet.planner.model import Occupant, Runner, Start, Stay
 
 
@@ -31,6 +32,8 @@ def count_job(
     for pod in gang.pods:
         stopping = pod.uid not in nodes or halted(pod)
         if occupant := inventory.occupant(pod, f"job {job.name}", node=nodes.get(pod.uid), leaving=stopping):
+            if stopping and gang.stuck(pod, inventory.now):
+                occupant = replace(occupant, stay=Stay.STAYING)
             covering = inventory.budgets.covering(job.namespace, pod)
             occupant = replace(occupant, shape=charged(occupant.shape, job.preemptible and not covering))
             if occupant.stay is Stay.STAYING and not stopping:

@@ -1,16 +1,19 @@
 """What becomes of a job next, given its pods. Pure: the controller carries it out."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from datetime import datetime, timedelta
 
 from sublet.api import GpuTrainingJob
-from sublet.api.job import Failure, JobStatus
+from sublet.api.job import Failure, FinishedWorkers, JobStatus
 from sublet.jobs import status as change
-from sublet.jobs.gang import Disruption, Gang
+from sublet.jobs import worker
+from sublet.jobs.gang import Gang
 from sublet.jobs.gpus import with_gpu_report
 from sublet.jobs.hardening import FALLBACK_USER, lacks_user
 from sublet.jobs.reports import Report, final_report
 from sublet.jobs.results import result_of
+from sublet.jobs.worker import Disruption
+from sublet.planner.model import Wait
 from sublet.text import count
 
 # After a failure the verdict waits for the other workers to stop. If one never does, its node may be dead, and then the
@@ -19,10 +22,17 @@ VERDICT_PATIENCE = timedelta(seconds=75)
 _MAX_AVOIDED_NODES = 32
 # Workers are bound within moments of each other, which is worth one status and not one for each.
 _BOUND_WITHIN = timedelta(seconds=5)
+# A gang that ends this soon after its admission has done no work.
+_JUST_ADMITTED = timedelta(seconds=30)
 
 
-def advance(job: GpuTrainingJob, gang: Gang, reports: Mapping[str, Report], now: datetime) -> JobStatus:
-    """The job's next status. A job that stays in the queue gets its reason from the planner instead."""
+def advance(
+    job: GpuTrainingJob, gang: Gang, reports: Mapping[str, Report], now: datetime, missing: Wait | None = None
+) -> JobStatus:
+    """The job's next status. A job that stays in the queue gets its reason from the planner instead.
+
+    `missing` tells of a ConfigMap that the workers mount and that does not exist.
+    """
     status = job.status
     if job.finished:
         return status
@@ -30,12 +40,12 @@ def advance(job: GpuTrainingJob, gang: Gang, reports: Mapping[str, Report], now:
         binding = any(not pod.spec.node_name for pod in gang.workers.values())
         if not (binding and status.admission_time and now < status.admission_time + _BOUND_WITHIN):
             status = with_gpu_report(job, gang, reports, now)
-        if gang.succeeded and not status.stopping_since:
-            result, complaint = result_of(job, gang.workers[0])
-            message = f"{count(job.spec.workers, 'worker')} finished{complaint}"
-            return change.ended(status.but(result=result), True, "Completed", message, now)
+        status = _with_finished_workers(job, gang, status)
+        if (finished := status.finished_workers) and not gang.unfinished:
+            message = "; ".join(filter(None, (f"{count(job.spec.workers, 'worker')} finished", finished.problem)))
+            return change.ended(status.but(result=finished.result), True, "Completed", message, now)
     if job.spec.suspend:
-        status = change.released(status, now).but(active_seconds=0, retry_time=None)
+        status = change.released(status, now).but(active_seconds=0, retry_time=None, start_problem=None)
         return change.waiting(status, "Suspended", "Suspended", "set spec.suspend to false to resume", now)
     deadline = job.spec.active_deadline_seconds
     if deadline is not None and change.active_seconds(status, now) >= deadline:
@@ -43,64 +53,101 @@ def advance(job: GpuTrainingJob, gang: Gang, reports: Mapping[str, Report], now:
         return change.ended(status, False, "DeadlineExceeded", message, now)
     if not job.admitted:
         return status
-    if status.stopping_since:
-        return _while_stopping(job, gang, status, status.stopping_since, now)
     if disruption := gang.disruption(now):
-        return _disrupted(status, disruption, now)
+        return _disrupted(gang, status.but(failure=None) if status.stopping_since else status, disruption, now)
     if failure := gang.first_failure():
-        status = status.but(failure=failure, stopping_since=now)
-        if gang.stopped:
+        since = status.stopping_since or now
+        if gang.stopped or now >= since + VERDICT_PATIENCE:
             return _failed(job, gang, status, failure, now)
+        if status.stopping_since:
+            return status
+        status = status.but(failure=failure, stopping_since=since)
         return change.moved(status, status.phase or "Running", "Stopping", f"{_headline(failure)}; stopping the others")
     if gang.running:
         message = f"{count(job.spec.workers, 'worker')} running"
-        return change.moved(status.but(setbacks=0, avoid_nodes=[]), "Running", "Running", message)
-    return _while_starting(job, gang, status, now) if status.phase == "Starting" else status
+        return change.moved(status.but(setbacks=0, start_problem=None), "Running", "Running", message)
+    return _while_starting(job, gang, status, missing, now) if status.phase == "Starting" else status
 
 
-def _while_starting(job: GpuTrainingJob, gang: Gang, status: JobStatus, now: datetime) -> JobStatus:
-    hold_up = gang.hold_up()
-    if hold_up and lacks_user(hold_up[1].message) and status.run_as_user is None:
-        message = f"the pod may not run as root and the image names no other numeric user; using {FALLBACK_USER}"
-        return change.set_back(status.but(run_as_user=FALLBACK_USER), "ImageRunsAsRoot", message, now)
-    cause = f"worker {hold_up[0]} cannot start: {hold_up[1].reason}: {hold_up[1].message}" if hold_up else None
+def _with_finished_workers(job: GpuTrainingJob, gang: Gang, status: JobStatus) -> JobStatus:
+    """Records them, and worker 0's result, because a drain may delete their pods before the others have finished."""
+    if not gang.finished:
+        return status
+    finished = status.finished_workers or FinishedWorkers()
+    if 0 in gang.finished and 0 not in finished.indexes:
+        result, problem = result_of(job, gang.workers[0])
+        finished = finished.but(result=result, problem=problem)
+    return status.but(finished_workers=finished.but(indexes=sorted(gang.finished)))
+
+
+def _while_starting(
+    job: GpuTrainingJob, gang: Gang, status: JobStatus, missing: Wait | None, now: datetime
+) -> JobStatus:
+    if missing:
+        return change.not_started(status, missing.reason, missing.message, now)
+    cause = lacking = None
+    if hold_up := gang.hold_up():
+        index, waiting = hold_up
+        if lacks_user(waiting.message) and status.run_as_user is None:
+            message = f"the pod may not run as root and the image names no other numeric user; using {FALLBACK_USER}"
+            return change.not_started(status.but(run_as_user=FALLBACK_USER), "ImageRunsAsRoot", message, now)
+        cause, lacking = f"worker {index} cannot start: {waiting.reason}: {waiting.message}", worker.missing(waiting)
+        status = change.moved(status, "Starting", waiting.reason, cause)
+
     limit = job.spec.startup_deadline_seconds
-    if status.admission_time and now >= status.admission_time + timedelta(seconds=limit):
+    if lacking and cause and gang.lacks_for_long(now):
+        reason, message = lacking, cause
+    elif status.admission_time and now >= status.admission_time + timedelta(seconds=limit):
         cause = cause or f"not every worker started; see `kubectl describe pods -l sublet.dev/job={job.name}`"
+        reason = "StartupDeadlineExceeded"
         message = f"the gang was not running within spec.startupDeadlineSeconds ({limit} s): {cause}"
-        status = status.but(restarts=status.restarts + 1, setbacks=max(status.setbacks, 3))
-        return change.set_back(status, "StartupDeadlineExceeded", message, now)
-    return change.moved(status, "Starting", hold_up[1].reason, cause) if hold_up and cause else status
+    else:
+        return status
+    slow = (pod.spec.node_name for pod in gang.workers.values() if not worker.started(pod))
+    status = _avoiding(status, slow).but(restarts=status.restarts + 1)
+    return change.not_started(status, reason, message, now, certain=bool(lacking), least_doublings=3)
 
 
-def _while_stopping(job: GpuTrainingJob, gang: Gang, status: JobStatus, since: datetime, now: datetime) -> JobStatus:
-    if disruption := gang.disruption(now, node_patience=timedelta(0)):
-        return _disrupted(status.but(failure=None), disruption, now)
-    failure = gang.first_failure() or status.failure
-    if failure and (gang.stopped or now >= since + VERDICT_PATIENCE):
-        return _failed(job, gang, status, failure, now)
-    return status
-
-
-def _disrupted(status: JobStatus, disruption: Disruption, now: datetime) -> JobStatus:
-    if disruption.node:
-        others = [node for node in status.avoid_nodes if node != disruption.node]
-        status = status.but(avoid_nodes=[*others, disruption.node][-_MAX_AVOIDED_NODES:])
-    return change.set_back(status.but(restarts=status.restarts + 1), disruption.reason, disruption.message, now)
+def _disrupted(gang: Gang, status: JobStatus, disruption: Disruption, now: datetime) -> JobStatus:
+    status = _avoiding(status, [disruption.node]).but(restarts=status.restarts + 1)
+    # The phase alone does not tell, because a gang may have run while the operator was down.
+    pending = any(pod.status.phase == "Pending" for pod in gang.workers.values())
+    never_ran = status.phase == "Starting" and not gang.running and (pending or _just_admitted(status, now))
+    if never_ran and disruption.reason in ("Unschedulable", "NodeRefused"):
+        return change.not_started(status, disruption.reason, disruption.message, now)
+    return change.set_back(status, disruption.reason, disruption.message, now)
 
 
 def _failed(job: GpuTrainingJob, gang: Gang, status: JobStatus, failure: Failure, now: datetime) -> JobStatus:
     status = status.but(failure=failure, failures=status.failures + 1)
     for index, pod in sorted(gang.workers.items()):
-        if job.spec.gpu_check == "Fail" and (report := final_report(pod)) and report.refused and report.problem:
+        report = final_report(pod)
+        if report and report.invalid and report.failure:
+            return change.ended(status, False, "InvalidSpec", f"spec.command: {report.failure.output}", now)
+        if job.spec.gpu_check == "Fail" and report and report.refused and report.problem:
             message = f"spec.gpuCheck is Fail, and worker {index} cannot use its GPUs: {report.problem.message}"
             return change.ended(status, False, "GpusUnusable", message, now)
     if status.failures > job.spec.backoff_limit:
         output = f"; its last output:\n{failure.output}" if failure.output else ""
         message = f"{_headline(failure)}, and spec.backoffLimit ({job.spec.backoff_limit}) is used up{output}"
         return change.ended(status, False, "BackoffLimitExceeded", message, now)
-    status = status.but(restarts=status.restarts + 1)
+    if status.failures > 1 and _just_admitted(status, status.stopping_since or now):
+        status = status.but(start_problem=_headline(failure))
+    status = _avoiding(status, status.nodes[failure.worker : failure.worker + 1]).but(restarts=status.restarts + 1)
     return change.requeued(status, "WorkerFailed", _headline(failure), now, doublings=status.failures)
+
+
+def _just_admitted(status: JobStatus, now: datetime) -> bool:
+    return status.admission_time is not None and now < status.admission_time + _JUST_ADMITTED
+
+
+def _avoiding(status: JobStatus, nodes: Iterable[str | None]) -> JobStatus:
+    """If it was on these nodes for want of others, the list starts afresh, so that the rest get another turn."""
+    bad = sorted(set(filter(None, nodes)))
+    if not bad:
+        return status
+    others = [] if set(bad) <= set(status.avoid_nodes) else [node for node in status.avoid_nodes if node not in bad]
+    return status.but(avoid_nodes=[*others, *bad][-_MAX_AVOIDED_NODES:])
 
 
 def _headline(failure: Failure) -> str:

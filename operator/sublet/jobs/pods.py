@@ -10,12 +10,12 @@ from sublet.api.workloads import FRAMEWORK_IMAGES, WORKLOADS
 from sublet.cluster.kinds import ConfigMap, Service
 from sublet.cluster.pinning import pinned
 from sublet.jobs import code, naming
+from sublet.jobs.checkpoint_volume import mount_checkpoint
 from sublet.jobs.hardening import harden
 from sublet.jobs.template import InvalidJob, checked_template
 from sublet.launcher import delivery
 from sublet.launcher.gang import Gang
 
-CHECKPOINT_DIR = "/checkpoint"
 _DEFAULT_GRACE_SECONDS = 30
 
 
@@ -49,8 +49,11 @@ def worker_pod(
     _add_gang(job, spec, trainer, attempt, worker)
     if job.spec.code and job.spec.code.requirements:
         trainer["command"] = code.with_packages(trainer["command"])
+    _add_shared_memory(spec, trainer)
+    if job.spec.checkpoint:
+        mount_checkpoint(job, spec, trainer)
+        _default_env(trainer, [{"name": "SUBLET_CHECKPOINT_DIR", "value": names.CHECKPOINT_DIR}])
     _add_gpus(job, spec, trainer)
-    _add_volumes(job, spec, trainer)
     _add_result_file(trainer)
     spec["restartPolicy"] = "Never"
     if not spec.get("serviceAccountName"):
@@ -158,21 +161,9 @@ def _add_gpus(job: GpuTrainingJob, spec: Json, trainer: Json) -> None:
             _default_env(container, [{"name": "NVIDIA_VISIBLE_DEVICES", "value": "void"}])
 
 
-def _add_volumes(job: GpuTrainingJob, spec: Json, trainer: Json) -> None:
+def _add_shared_memory(spec: Json, trainer: Json) -> None:
     if not any(mount["mountPath"].rstrip("/") == "/dev/shm" for mount in trainer.get("volumeMounts", ())):
         _mount(spec, trainer, "sublet-shm", "/dev/shm", emptyDir={"medium": "Memory"})
-    if not job.spec.checkpoint:
-        return
-    claim = job.spec.checkpoint.claim_name
-    # A pod that lists one claim twice never starts with some volume drivers.
-    listed = (
-        v["name"] for v in spec.get("volumes", ()) if v.get("persistentVolumeClaim", {}).get("claimName") == claim
-    )
-    if name := next(listed, None):
-        trainer["volumeMounts"].append({"name": name, "mountPath": CHECKPOINT_DIR})
-    else:
-        _mount(spec, trainer, "sublet-checkpoint", CHECKPOINT_DIR, persistentVolumeClaim={"claimName": claim})
-    _default_env(trainer, [{"name": "SUBLET_CHECKPOINT_DIR", "value": CHECKPOINT_DIR}])
 
 
 def _add_result_file(trainer: Json) -> None:

@@ -15,18 +15,42 @@ from sublet.planner.model import Job, Layout, Wait
 
 # A job that restarts within this time keeps its room, so that a notebook is not given GPUs and robbed of them again.
 _KEEPS_ITS_PLACE = timedelta(seconds=6)
-_AVOIDS_NODES_FOR = timedelta(minutes=10)
+# After its gangs have failed to start, a job disturbs nobody for this long. The time doubles with each further failure.
+_HARMLESS_FOR, _HARMLESS_AT_MOST = timedelta(minutes=30), timedelta(hours=24)
 
 
 def own_obstacle(job: GpuTrainingJob, gang: Gang, now: datetime) -> Wait | None:
     """What the job waits for whatever room there is."""
     if job.status.retry_time and now < job.status.retry_time:
         return Wait(job.status.reason, job.status.message)
-    if any(not pod.ended for pod in gang.pods):  # two gangs must never write one checkpoint
+    live = [pod for pod in gang.pods if not pod.ended]
+    if stuck := next((pod for pod in live if gang.stuck(pod, now)), None):
+        return _awaiting_stuck(stuck, cut_off=gang.cut_off(stuck, now))
+    if live:  # two gangs must never write one checkpoint
         if job.status.reason == "Preempted" and job.status.preemption:
             return Wait(job.status.reason, job.status.message)
         return Wait("WaitingForPodsToStop", "the workers of its previous attempt are still stopping")
     return None
+
+
+def _awaiting_stuck(pod: Pod, *, cut_off: bool) -> Wait:
+    node = pod.spec.node_name
+    if not cut_off:
+        message = f"{node} cannot stop {pod.name}, a worker of its previous attempt; an admin must repair that node"
+        return Wait("WaitingForPodsToStop", message)
+    message = (
+        f"{node} does not answer, and its worker {pod.name} may be writing still; it starts again once that node is"
+        " back, is deleted, or has the taint node.kubernetes.io/out-of-service"
+    )
+    return Wait("WaitingForLostNode", message)
+
+
+def may_disturb(job: GpuTrainingJob, now: datetime) -> bool:
+    status = job.status
+    if not (status.start_problem and status.retry_time):
+        return True
+    pause = _HARMLESS_FOR * 2 ** min(max(status.setbacks - 1, 0), 8)
+    return now >= status.retry_time + min(pause, _HARMLESS_AT_MOST)
 
 
 def request(
@@ -43,7 +67,6 @@ def request(
     limits = inventory.volumes.limits(job.namespace, vetted.pod.spec, job.spec.workers)
     if limits.problem:
         return Wait("WaitingForVolume", limits.problem)
-    avoiding = retry_time is not None and now < retry_time + _AVOIDS_NODES_FOR
     preemptible = job.preemptible and not inventory.budgets.covering(job.namespace, vetted.pod)
     return Job(
         key=job.ticket,
@@ -55,11 +78,12 @@ def request(
         gpu_resource=job.spec.gpu_resource,
         layout=_layout(vetted.pod),
         confined_by=limits.single_node,
-        avoid=frozenset(job.status.avoid_nodes if avoiding else ()),
+        avoid=frozenset(job.status.avoid_nodes),
         ready=ready,
         cleared=cleared,
         priority=rights.priority,
         preempts=rights.preempts,
+        may_disturb=may_disturb(job, now),
         preemptible=preemptible,
         time_limit=_time_limit(job, vetted.pod),
         reserved=bool(job.status.reserved),

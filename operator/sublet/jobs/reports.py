@@ -30,6 +30,8 @@ class Report(Model):
     problem: Problem | None = None
     refused: bool = False
     """`gpuCheck: Fail` stopped the worker before its command ran."""
+    invalid: bool = False
+    """The command would have split the gang, so the launcher stopped it. The failure's output has the cure."""
     failure: ProcessFailure | None = None
 
 

@@ -23,7 +23,7 @@ def result_of(job: GpuTrainingJob, pod: Pod) -> tuple[Json | None, str]:
     try:
         return _parse(text), ""
     except ValueError as error:
-        return None, f"; status.result is not set, because what worker 0 wrote to $SUBLET_RESULT_FILE {error}"
+        return None, f"status.result is not set, because what worker 0 wrote to $SUBLET_RESULT_FILE {error}"
 
 
 def _parse(text: str) -> Json | None:

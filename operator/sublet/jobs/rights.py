@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from sublet.api import GpuTrainingJob
+from sublet.api.job import Priority
 from sublet.cluster.cache import Cache
 from sublet.planner.model import Wait
 from sublet.text import some
@@ -14,22 +15,33 @@ class Rights:
     preempts: bool = True
     refusal: Wait | None = None
     """Why it cannot queue with the PriorityClass that it names."""
+    record: Priority | None = None
+    """What its status must say, so that it keeps its priority if the class is deleted."""
 
 
 def rights_of(job: GpuTrainingJob, cache: Cache) -> Rights:
     name, share = job.spec.priority_class_name, cache.policy.of(job.namespace)
+    recorded = job.status.priority if job.status.priority and job.status.priority.class_name == name else None
     if name and not share.allows(name):
         allowed = sorted(share.allowed_priorities or ())
         cure = f"use {some(allowed, 8, ', ')}" if allowed else "remove it"
         message = f"spec.priorityClassName: the admin's policy does not allow {name} in this namespace; {cure}"
-        return Rights(refusal=Wait("PriorityNotAllowed", message))
-    if name:
-        found = cache.priority_classes.get("", name)
-    else:
-        found = min(
-            (each for each in cache.priority_classes if each.global_default), key=lambda c: c.value, default=None
-        )
-    if found:
-        return Rights(found.value, found.preemption_policy != "Never")
-    missing = Wait("UnknownPriorityClass", f"spec.priorityClassName: there is no PriorityClass {name}")
-    return Rights(refusal=missing if name else None)
+        return Rights(refusal=Wait("PriorityNotAllowed", message), record=recorded)
+    current = _current(name, cache)
+    if recorded and (current is None or (job.admitted and recorded.value > current.value)):
+        current = recorded
+    if current is None:
+        return Rights(refusal=Wait("UnknownPriorityClass", f"spec.priorityClassName: there is no PriorityClass {name}"))
+    if job.admitted and not (name or recorded) and current.value < 0 and job.status.phase == "Running":
+        return Rights()  # the default class was made after it started
+    # A queued job needs no record of the default class, and a new default then rewrites no statuses.
+    worth_recording = name or (job.admitted and current.value)
+    return Rights(current.value, current.preempts, record=current if worth_recording else None)
+
+
+def _current(name: str | None, cache: Cache) -> Priority | None:
+    defaults = (each for each in cache.priority_classes if each.global_default)
+    found = cache.priority_classes.get("", name) if name else min(defaults, key=lambda each: each.value, default=None)
+    if found is None:
+        return None if name else Priority(value=0)
+    return Priority(class_name=name, value=found.value, preempts=found.preemption_policy != "Never")

@@ -65,6 +65,7 @@ def admitted(status: JobStatus, start: Start, now: datetime) -> JobStatus:
         preemption=None,
         admission_time=now,
         retry_time=None,
+        never_started=None,
         conditions=[condition for condition in status.conditions if condition.type != "GpusUsable"],
     )
     return with_condition(moved(status, "Starting", "Admitted", message), "Admitted", True, "Admitted", message, now)
@@ -77,6 +78,7 @@ def released(status: JobStatus, now: datetime) -> JobStatus:
         backfills=[],
         admission_time=None,
         stopping_since=None,
+        finished_workers=None,
         active_seconds=round(active_seconds(status, now)),
         gpus=JobGpus(requested=status.gpus.requested),
     )
@@ -93,9 +95,21 @@ def set_back(status: JobStatus, reason: str, message: str, now: datetime) -> Job
     return requeued(status.but(setbacks=status.setbacks + 1), reason, message, now, doublings=status.setbacks)
 
 
+def not_started(
+    status: JobStatus, reason: str, message: str, now: datetime, *, certain: bool = False, least_doublings: int = 0
+) -> JobStatus:
+    """Back in the queue, without having run.
+
+    The next gang is expected to fail too if that is `certain` from the cause, or if this was not the first setback.
+    """
+    problem = printable(message) if certain or status.setbacks else None
+    after = status.but(setbacks=status.setbacks + 1, never_started=True, start_problem=problem)
+    return requeued(after, reason, message, now, doublings=status.setbacks + least_doublings)
+
+
 def ended(status: JobStatus, succeeded: bool, reason: str, message: str, now: datetime) -> JobStatus:
     status = moved(status, "Succeeded" if succeeded else "Failed", reason, message).but(
-        completion_time=now, stopping_since=None, retry_time=None
+        completion_time=now, stopping_since=None, retry_time=None, finished_workers=None
     )
     return with_condition(status, "Complete" if succeeded else "Failed", True, reason, status.message, now)
 

@@ -5,7 +5,8 @@ from datetime import datetime, timedelta
 
 from sublet.api import GpuTrainingJob
 from sublet.cluster.pod import Pod
-from sublet.jobs.gang import Gang, halted
+from sublet.jobs.gang import Gang
+from sublet.jobs.worker import halted
 
 # A gang that never ran has nothing to checkpoint, and must not sit on GPUs for a long grace period.
 _UNSTARTED_GRACE_SECONDS = 5
@@ -28,26 +29,36 @@ def teardown(job: GpuTrainingJob, gang: Gang, now: datetime) -> Teardown:
     status, ttl = job.status, job.spec.ttl_seconds_after_finished
     if status.completion_time and ttl is not None and now >= status.completion_time + timedelta(seconds=ttl):
         return Teardown(expired=True)
+
     result = Teardown()
     latest = {pod.uid for pod in gang.workers.values()} if status.nodes else set()
-    never_ran = status.reason in ("Unschedulable", "NodeRefused", "CreationRefused", "StartupDeadlineExceeded")
+    # A quota on the number of pods counts the one that is kept for its logs, which must not keep the next gang out.
+    keeps_failure = status.failure and not (status.reason == "QuotaExceeded" and "count/pods" in status.message)
     for pod in gang.pods:
         if pod.uid in latest and job.admitted and not status.stopping_since:
             continue
-        worth_reading = pod.uid in latest or (status.failure is not None and status.failure.pod == pod.name)
-        if not pod.ended and gang.node_down(pod, now):
-            if not status.stopping_since and (not pod.terminating or pod.metadata.deletion_grace_period_seconds):
+        worth_reading = pod.uid in latest or (keeps_failure and status.failure and status.failure.pod == pod.name)
+        cut_off = not pod.ended and gang.cut_off(pod, now)
+        if cut_off and _given_up(gang, pod, now):
+            if not pod.terminating or pod.metadata.deletion_grace_period_seconds:
                 result.delete.append((pod, 0))  # no kubelet is left to confirm that it stopped
         elif pod.terminating:
             continue
-        elif worth_reading and pod.spec.node_name:
+        elif worth_reading and pod.spec.node_name and not cut_off:
             if not pod.ended and not halted(pod):
                 result.halt.append(pod)
-        elif not status.stopping_since:  # until the verdict, a deleted pod would look like a disruption
-            result.delete.append((pod, _UNSTARTED_GRACE_SECONDS if never_ran else _grace(job, pod)))
+        else:
+            result.delete.append((pod, _grace(job, pod) if pod.job_uid else None))
     return result
+
+
+def _given_up(gang: Gang, pod: Pod, now: datetime) -> bool:
+    """Once its pod has gone from the API, the next gang starts, whether or not the old worker is running still."""
+    deadline = pod.metadata.deletion_timestamp
+    return gang.fenced(pod) or (not gang.may_write(pod) and deadline is not None and now >= deadline)
 
 
 def _grace(job: GpuTrainingJob, pod: Pod) -> int | None:
     preemption = job.status.preemption
-    return min(preemption.grace_seconds, pod.spec.termination_grace_period_seconds) if preemption else None
+    limit = _UNSTARTED_GRACE_SECONDS if job.status.never_started else preemption.grace_seconds if preemption else None
+    return limit and min(limit, pod.spec.termination_grace_period_seconds)

@@ -1,39 +1,13 @@
 """Cases that turn on the clock, or on states that a real kubelet shows only for an instant."""
 
-import json
 from datetime import timedelta
 
 import pytest
 
-from sublet.api import GpuTrainingJob
-from sublet.cluster.kinds import Node
-from sublet.cluster.pod import Pod
-from sublet.jobs.gang import Gang
-from sublet.jobs.lifecycle import VERDICT_PATIENCE, advance
-from sublet.jobs.naming import pod_name
+from sublet.jobs.lifecycle import VERDICT_PATIENCE
 from sublet.jobs.reports import Report
-from tests.objects import job
+from tests.pure.jobs.build import RUNNING, after, exited
 from tests.pure.planner.build import at
-
-RUNNING = {"running": {}}
-
-
-def exited(code, when=50, **report):
-    message = json.dumps({"sublet": 1} | report) if report else ""
-    return {"terminated": {"exitCode": code, "finishedAt": at(when), "message": message}}
-
-
-def after(*workers, now=60, status=None, reports=None, **spec):
-    """The next status of a running job. A worker is its trainer's state, or that and more fields of its pod."""
-    admitted = {"phase": "Running", "attempt": 1, "admissionTime": at(0), "nodes": ["node1"] * len(workers)}
-    model = GpuTrainingJob.model_validate(job(workers=len(workers), **spec) | {"status": admitted | (status or {})})
-    pods = []
-    for index, worker in enumerate(workers):
-        state, extra = worker if isinstance(worker, tuple) else (worker, {})
-        metadata = {"name": pod_name(model, 1, index), "uid": str(index)} | extra.get("metadata", {})
-        pod_status = {"containerStatuses": [{"name": "trainer", "state": state}]} | extra.get("status", {})
-        pods.append(Pod.model_validate({"metadata": metadata, "spec": {"nodeName": "node1"}, "status": pod_status}))
-    return advance(model, Gang.of(model, pods, lambda _: Node()), reports or {}, at(now))
 
 
 def usable(status):
@@ -42,8 +16,8 @@ def usable(status):
 
 def test_a_clean_exit_after_being_told_to_stop_is_not_success():
     deleted = {"metadata": {"deletionTimestamp": at(70), "deletionGracePeriodSeconds": 30}}
-    assert after((exited(0, when=45), deleted)).reason == "WorkerDeleted"
-    assert after((exited(0, when=35), deleted)).phase == "Succeeded"
+    for by_the_nodes_clock in (45, -2400):
+        assert after((exited(0, when=by_the_nodes_clock), deleted)).reason == "WorkerDeleted"
     shut_down = {"status": {"conditions": [{"type": "DisruptionTarget", "status": "True"}]}}
     assert after((exited(0), shut_down)).reason == "Evicted"
 

@@ -60,7 +60,7 @@ def test_a_users_own_shared_memory_and_claim_are_not_mounted_twice():
     given = template({"volumeMounts": [{"name": "shm", "mountPath": "/dev/shm/"}]}, volumes=volumes)
     pod = build(template=given, checkpoint={"claimName": "c"})
     assert pod["spec"]["volumes"] == volumes
-    assert {"name": "data", "mountPath": "/checkpoint"} in pod["spec"]["containers"][0]["volumeMounts"]
+    assert [each["name"] for each in pod["spec"]["containers"][0]["volumeMounts"]] == ["shm", "data"]
 
 
 def test_only_the_trainer_sees_gpus():

@@ -1,0 +1,71 @@
+"""Looks for the ConfigMaps that a job's workers mount. The kubelet would wait for a missing one without a word."""
+
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from sublet import clock
+from sublet.api import GpuTrainingJob, names
+from sublet.cluster.client import ApiError, Client
+from sublet.cluster.kinds import ConfigMap
+from sublet.jobs import naming
+from sublet.planner.model import Wait
+
+_FRESH_FOR = timedelta(seconds=10)
+_SOONEST, _LATEST = timedelta(seconds=0.1), timedelta(seconds=30)
+_MOST_LOOKED_FOR = 32
+
+
+@dataclass(frozen=True, slots=True)
+class Lookup:
+    time: datetime
+    code: str | None = None
+    """The digest of the job's archive."""
+    missing: Wait | None = None
+
+
+def mounts_any(job: GpuTrainingJob) -> bool:
+    return bool(job.spec.code or _in_template(job))
+
+
+def due(job: GpuTrainingJob, last: Lookup | None, *, urgent: bool, now: datetime) -> bool:
+    """`urgent` is for when GPUs are held for the job, or somebody is about to be disturbed for it."""
+    if not mounts_any(job):
+        return False
+    if last is None:  # an operator that has just started does not fetch the code of every queued job again
+        return urgent or not job.status.phase or bool(job.spec.checkpoint and not job.status.checkpoint)
+    if last.missing:  # `sublet run` creates the code just after the job, so look again soon at first
+        return now >= last.time + min(max((now - job.metadata.created) / 4, _SOONEST), _LATEST)
+    return urgent and now >= last.time + _FRESH_FOR
+
+
+async def look_up(client: Client, job: GpuTrainingJob) -> Lookup:
+    code = None
+    if job.spec.code:
+        name = job.spec.code.config_map_name
+        found = await _binary_data(client, job.namespace, name)
+        if not found or names.CODE_KEY not in found:
+            cause = "does not exist" if found is None else f'has no binaryData["{names.CODE_KEY}"]'
+            message = f"spec.code.configMapName: the ConfigMap {name} {cause}; create it, or submit the job again"
+            return Lookup(clock.now(), missing=Wait("CodeUnavailable", message))
+        code = naming.digest(found[names.CODE_KEY], length=32)
+    for name in _in_template(job)[:_MOST_LOOKED_FOR]:
+        if await _binary_data(client, job.namespace, name) is None:
+            message = f"spec.template.spec.volumes: the ConfigMap {name} does not exist; create it"
+            return Lookup(clock.now(), code, Wait("ConfigUnavailable", message))
+    return Lookup(clock.now(), code)
+
+
+async def _binary_data(client: Client, namespace: str, name: str) -> dict[str, str] | None:
+    try:
+        return dict((await client.get(ConfigMap, namespace, name)).get("binaryData") or {})
+    except ApiError as error:
+        if error.status in (400, 404):  # the former is for a name that no object can have
+            return None
+        raise
+
+
+def _in_template(job: GpuTrainingJob) -> list[str]:
+    volumes = (job.spec.template or {}).get("spec", {}).get("volumes")
+    sources = [each.get("configMap") for each in volumes if isinstance(each, dict)] if isinstance(volumes, list) else []
+    required = (source for source in sources if isinstance(source, dict) and not source.get("optional"))
+    return [str(source["name"]) for source in required if source.get("name")]
