@@ -11,6 +11,7 @@ from sublet.api.base import Json
 from sublet.api.crds import KINDS, definition
 
 CHART = ROOT / "charts" / "sublet"
+CRDS = ROOT / "crds"
 INSTALL = ROOT / "manifests" / "install.yaml"
 NAMESPACE = "sublet-system"
 _HEADER = "# Written by `make generate`. Do not edit.\n"
@@ -29,7 +30,7 @@ def crd_files() -> dict[Path, str]:
     files, templates = {}, []
     for kind in KINDS:
         crd = definition(kind)
-        files[ROOT / "crds" / f"{kind.PLURAL}.yaml"] = _HEADER + _yaml(crd)
+        files[CRDS / f"{kind.PLURAL}.yaml"] = _HEADER + _yaml(crd)
         # As templates they are upgraded, which Helm never does for a chart's crds/ folder.
         crd["metadata"]["annotations"] = {"helm.sh/resource-policy": "keep"}
         templates.append(_yaml(crd))
@@ -37,6 +38,7 @@ def crd_files() -> dict[Path, str]:
 
 
 def plain_install() -> str:
+    """The chart without its CRDs, so that deleting what this file lists deletes no job and no loan."""
     command = [
         str(BIN / "helm"),
         "template",
@@ -50,7 +52,9 @@ def plain_install() -> str:
     ]
     rendered = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
     namespace = {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": NAMESPACE}}
-    return _HEADER + "---\n".join(map(_yaml, [namespace, *filter(None, yaml.safe_load_all(rendered))]))
+    documents = [each for each in yaml.safe_load_all(rendered) if each and each["kind"] != "CustomResourceDefinition"]
+    usage = "# It needs the CRDs: kubectl apply -f crds/ -f manifests/install.yaml\n"
+    return _HEADER + usage + "---\n".join(map(_yaml, [namespace, *documents]))
 
 
 def main() -> None:

@@ -14,7 +14,7 @@ import yaml
 from dev.console import DevError, tail
 from dev.control_plane import ControlPlane
 from dev.demo.kubectl import Json, Kubectl
-from dev.generate import INSTALL, NAMESPACE
+from dev.generate import CRDS, INSTALL, NAMESPACE
 
 
 def free_port() -> int:
@@ -35,6 +35,7 @@ class Operator:
         self.health_port, self.metrics_port, self.webhook_port = free_port(), free_port(), free_port()
         self.flags: dict[str, object] = {}
         if install:
+            self.kubectl("apply", f"--filename={CRDS}")
             self.install(INSTALL.read_text())
         self.connect_to(plane.server)
 

@@ -6,7 +6,7 @@ import json
 import pytest
 import yaml
 
-from dev.generate import INSTALL
+from dev.generate import CRDS, INSTALL
 from tests.api.notebooks import owner, until_holding, until_listed
 from tests.command import Sublet
 from tests.objects import example, pod, quota
@@ -48,7 +48,7 @@ def test_the_operator_and_its_permissions(sublet, operator, deployment):
 
 def test_an_outdated_crd(sublet, operator):
     field = "/spec/versions/0/schema/openAPIV3Schema/properties/spec/properties/server"
-    crd = INSTALLED["CustomResourceDefinition", "gpuloans.sublet.dev"]
+    crd = yaml.safe_load((CRDS / "gpuloans.yaml").read_text())
     patch = [{"op": "remove", "path": field}]
     try:
         operator.kubectl("patch", "crd", "gpuloans.sublet.dev", "--type=json", "-p", json.dumps(patch))

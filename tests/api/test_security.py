@@ -21,8 +21,11 @@ def owned(document, name="train", uid="1"):
     return document | {"metadata": document["metadata"] | {"ownerReferences": [reference | {"controller": True}]}}
 
 
-def test_no_role_has_a_wildcard_secrets_or_exec():
-    rules = [rule for each in yaml.safe_load_all(INSTALL.read_text()) for rule in each.get("rules", ())]
+def test_no_role_has_a_wildcard_or_exec_and_submitters_alone_create_secrets():
+    roles = [each for each in yaml.safe_load_all(INSTALL.read_text()) if "rules" in each]
+    (submit,) = (role for role in roles if role["metadata"]["name"] == "sublet-submit")
+    submit["rules"].remove({"apiGroups": [""], "resources": ["configmaps", "secrets"], "verbs": ["create"]})
+    rules = [rule for role in roles for rule in role["rules"]]
     words = {word for rule in rules for field in ("apiGroups", "resources", "verbs") for word in rule[field]}
     assert "pods" in words
     assert not words & {

@@ -24,8 +24,15 @@ def test_the_generated_files_are_current():
     assert set((ROOT / "crds").iterdir()) <= set(expected)
 
 
-def test_the_plain_install_holds_the_models_crds_and_keeps_them():
-    crds = [each for each in yaml.safe_load_all(INSTALL.read_text()) if each["kind"] == "CustomResourceDefinition"]
+def test_the_plain_install_lists_no_crd_and_guards_them_all():
+    installed = {(each["kind"], each["metadata"]["name"]): each for each in yaml.safe_load_all(INSTALL.read_text())}
+    assert "CustomResourceDefinition" not in {kind for kind, _ in installed}
+    (rule,) = installed["ValidatingAdmissionPolicy", "sublet-keep-crds"]["spec"]["matchConstraints"]["resourceRules"]
+    assert rule["resourceNames"] == [definition(kind)["metadata"]["name"] for kind in KINDS]
+
+
+def test_the_chart_holds_the_models_crds_and_keeps_them():
+    crds = list(yaml.safe_load_all((CHART / "templates" / "crds.yaml").read_text()))
     assert [crd["spec"] for crd in crds] == [definition(kind)["spec"] for kind in KINDS]
     assert all(crd["metadata"]["annotations"]["helm.sh/resource-policy"] == "keep" for crd in crds)
 

@@ -39,9 +39,9 @@ rules:
   - apiGroups: [""]
     resources: [pods/log, persistentvolumeclaims]
     verbs: [get]
-  # They carry the jobs' code.
+  # They carry the jobs' code, and the values that `sublet run -e NAME` takes from the shell.
   - apiGroups: [""]
-    resources: [configmaps]
+    resources: [configmaps, secrets]
     verbs: [create]
 ---
 # Bind it for the whole cluster, for `sublet top`, `sublet dashboard` and `sublet usage -A`. It can read every pod.
