@@ -25,6 +25,7 @@ class Model(BaseModel):
         alias_generator=to_camel,
         validate_by_name=True,
         frozen=True,
+        hide_input_in_errors=True,  # errors are logged, and a value may be a token or a worker's output
         defer_build=True,  # a command starts sooner if it builds only the models that it reads
     )
 
@@ -168,6 +169,9 @@ class CustomResource(Resource):
     SHORT_NAMES: ClassVar[tuple[str, ...]] = ()
     COLUMNS: ClassVar[tuple[Json, ...]] = ()
     RULES: ClassVar[tuple[Json, ...]] = ()
+
+    excess: str | None = Field(None, exclude=True)
+    """Set only in the operator's cache: why a field of the spec was too large or too deep to keep."""
 
 
 class Condition(Model):

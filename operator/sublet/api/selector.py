@@ -1,6 +1,7 @@
 """Kubernetes label selectors."""
 
 from collections.abc import Mapping
+from functools import cached_property
 from typing import Literal
 
 from pydantic import ConfigDict, Field
@@ -26,16 +27,21 @@ class LabelRequirement(Model):
     values: list[str] | None = None
     """The values for In and NotIn."""
 
+    @cached_property
+    def _value_set(self) -> frozenset[str]:
+        return frozenset(self.values or ())
+
     def matches(self, labels: Mapping[str, str]) -> bool:
         if self.operator in ("In", "NotIn"):
-            return (labels.get(self.key) in (self.values or ())) == (self.operator == "In")
+            return (labels.get(self.key) in self._value_set) == (self.operator == "In")
         return (self.key in labels) == (self.operator == "Exists")
 
 
 class LabelSelector(Model):
     match_labels: dict[str, str] | None = None
     """Labels that must all be present, with these values."""
-    match_expressions: list[LabelRequirement] | None = Field(None, max_length=64)
+    # Only the CRD has the limit. The selectors of pods and PodDisruptionBudgets have none.
+    match_expressions: list[LabelRequirement] | None = Field(None, json_schema_extra={"maxItems": 64})
     """Requirements that must all hold."""
 
     def matches(self, labels: Mapping[str, str]) -> bool:

@@ -1,6 +1,8 @@
 """Requests to the API server, as plain JSON. Typed client models cost ten times the time and memory."""
 
 import json
+import math
+import re
 from collections.abc import AsyncIterator, Callable, Mapping
 from email.utils import parsedate_to_datetime
 from typing import Any
@@ -11,9 +13,12 @@ from prometheus_client import Counter
 
 from sublet import clock
 from sublet.api.base import Json, Resource
+from sublet.cluster.reading import loads
+from sublet.cluster.turns import Turns
 
 _TIMEOUT = aiohttp.ClientTimeout(total=30)
-_PAGE_SIZE = 500
+_PAGE_SIZE, _PAGE_BYTES = 500, 8 * 2**20
+_MAX_NAME = 253
 _WATCH_SECONDS = 240
 
 Kind = type[Resource]
@@ -35,7 +40,7 @@ class ApiError(Exception):
     @classmethod
     def from_answer(cls, status: int, answer: bytes) -> "ApiError":
         try:
-            body = json.loads(answer)
+            body = loads(answer)
             return cls(status, body["message"], body.get("reason", ""))
         except (ValueError, KeyError, TypeError):
             return cls(status, f"HTTP {status}: {answer[:200].decode(errors='replace')}")
@@ -44,12 +49,29 @@ class ApiError(Exception):
     def transient(self) -> bool:
         return self.status in (0, 401, 429) or self.status >= 500
 
+    @property
+    def loggable(self) -> str:
+        """The message, cut off where it could begin to quote what was sent, which may hold a worker's output."""
+        if found := re.match(r".*?(denied (the )?request| is invalid(: [\w.\[\]]+)?)", str(self), re.DOTALL):
+            return found[0]
+        return f"HTTP {self.status} {self.reason}".strip() if self.status in (400, 422) else str(self)
+
+
+class _TooLarge(Exception):
+    pass
+
 
 class Client:
+    """Requests take turns by namespace, method and kind, which is what admission webhooks are registered for.
+
+    Whatever is sent through a Client is therefore held up only by a webhook that applies to it.
+    """
+
     def __init__(
         self, server: str, session: aiohttp.ClientSession, may_write: Callable[[], bool] = lambda: True
     ) -> None:
         self._server, self._session, self._may_write = server, session, may_write
+        self._turns = Turns(at_once=48, each=16)
 
     def fence(self) -> None:
         """Comes before every write, because a process can be frozen at any instant and wake as a former leader."""
@@ -57,69 +79,66 @@ class Client:
             raise ApiError(409, "this replica is no longer the leader")
 
     async def get(self, kind: Kind, namespace: str, name: str) -> Json:
-        return await self._request("GET", self._url(kind, namespace, name))
+        return await self._request("GET", kind, namespace, name)
 
     async def create(self, kind: Kind, namespace: str, body: Json, *, dry_run: bool = False) -> Json:
         params = {"fieldValidation": "Strict"} | ({"dryRun": "All"} if dry_run else {})
         body = {"apiVersion": kind.API_VERSION, "kind": kind.KIND} | body
-        return await self._request("POST", self._url(kind, namespace), body, params)
+        return await self._request("POST", kind, namespace, body=body, params=params)
 
     async def patch(self, kind: Kind, namespace: str, name: str, operations: list[Json], part: str = "") -> Json:
-        url = self._url(kind, namespace, name, part)
-        return await self._request("PATCH", url, operations, content_type="application/json-patch+json")
+        return await self._request("PATCH", kind, namespace, name, part, body=operations, form="json-patch+json")
 
     async def merge(self, kind: Kind, namespace: str, name: str, changes: Json, part: str = "") -> Json:
-        url = self._url(kind, namespace, name, part)
-        return await self._request("PATCH", url, changes, content_type="application/merge-patch+json")
+        return await self._request("PATCH", kind, namespace, name, part, body=changes, form="merge-patch+json")
 
     async def delete(self, kind: Kind, namespace: str, name: str, options: Json) -> Json:
-        return await self._request("DELETE", self._url(kind, namespace, name), options)
+        return await self._request("DELETE", kind, namespace, name, body=options)
 
     async def select(self, kind: Kind, namespace: str, labels: str) -> list[Json]:
-        items: list[Json] = (await self._request("GET", self._url(kind, namespace), params={"labelSelector": labels}))[
-            "items"
-        ]
+        items: list[Json] = (await self._request("GET", kind, namespace, params={"labelSelector": labels}))["items"]
         return items
 
     async def pages(self, kind: Kind, only: tuple[str, str] | None = None) -> AsyncIterator[Json]:
-        url, params = self._collection(kind, only)
-        params["limit"] = str(_PAGE_SIZE)
+        """Pages get shorter where the objects are huge, because 500 of those would not fit in memory."""
+        (namespace, params), size = _selection(only), _PAGE_SIZE
         while True:
-            page = await self._request("GET", url, params=params)
+            params["limit"] = str(size)
+            try:
+                max_bytes = _PAGE_BYTES if size > 1 else math.inf
+                page = await self._request("GET", kind, namespace, params=params, max_bytes=max_bytes)
+            except _TooLarge:
+                size = max(1, size // 8)
+                continue
             yield page
             if not page["metadata"].get("continue"):
                 return
-            params["continue"] = page["metadata"]["continue"]
+            params["continue"], size = page["metadata"]["continue"], min(_PAGE_SIZE, size + size // 4 + 1)
 
     async def watch(
         self, kind: Kind, since: int, only: tuple[str, str] | None = None
     ) -> AsyncIterator[tuple[str, Json]]:
         """Events after a resource version, until the server ends the watch."""
         params = {"watch": "1", "allowWatchBookmarks": "1", "resourceVersion": since, "timeoutSeconds": _WATCH_SECONDS}
-        url, selection = self._collection(kind, only)
-        timeout = aiohttp.ClientTimeout(total=_WATCH_SECONDS + 30, sock_connect=10)
+        namespace, selection = _selection(only)
+        url, timeout = self._url(kind, namespace), aiohttp.ClientTimeout(total=_WATCH_SECONDS + 30, sock_connect=10)
         try:
             async with self._session.get(url, params=_text(params) | selection, timeout=timeout) as response:
                 if response.status != 200:
                     raise _counted(ApiError.from_answer(response.status, await response.read()))
-                rest = b""
                 yield "BOOKMARK", {"metadata": {"resourceVersion": since}}  # it is open
-                async for chunk in response.content.iter_any():
-                    *lines, rest = (rest + chunk).split(b"\n")
-                    for event in map(json.loads, filter(None, lines)):
-                        if event["type"] == "ERROR":
-                            status = event["object"]
-                            raise _counted(ApiError(status.get("code", 500), status.get("message", "")))
-                        yield event["type"], event["object"]
+                async for line in _lines(response.content):
+                    event = _parsed(line)
+                    if event["type"] == "ERROR":
+                        status = event["object"]
+                        raise _counted(ApiError(status.get("code", 500), status.get("message", "")))
+                    yield event["type"], event["object"]
         except (aiohttp.ClientError, TimeoutError) as error:
             raise _unreachable(error) from error
 
-    def _collection(self, kind: Kind, only: tuple[str, str] | None) -> tuple[str, dict[str, str]]:
-        if only is None:
-            return self._url(kind), {}
-        return self._url(kind, only[0]), {"fieldSelector": f"metadata.name={only[1]}"}
-
     def _url(self, kind: Kind, namespace: str = "", name: str = "", part: str = "") -> str:
+        if name in (".", "..") or len(name) > _MAX_NAME:  # users' references to other objects can be any text
+            raise ApiError(400, f"no {kind.KIND} can have that name")
         root = "api" if kind.API_VERSION == "v1" else "apis"
         steps = [*(("namespaces", namespace) if namespace else ()), kind.PLURAL, name, part]
         return "/".join([self._server, root, kind.API_VERSION, *(quote(step, safe="") for step in steps if step)])
@@ -127,30 +146,68 @@ class Client:
     async def _request(
         self,
         method: str,
-        url: str,
+        kind: Kind,
+        namespace: str,
+        name: str = "",
+        part: str = "",
+        *,
         body: Any = None,
         params: Mapping[str, str] | None = None,
-        content_type: str = "application/json",
+        form: str = "json",
+        max_bytes: float = math.inf,
     ) -> Json:
-        if method != "GET":
-            self.fence()
-        data = None if body is None else json.dumps(body)
-        headers = {"Content-Type": content_type}
-        _REQUESTS.labels(method).inc()
-        asked_at = clock.now()
-        try:
-            async with self._session.request(
-                method, url, data=data, params=params, headers=headers, timeout=_TIMEOUT
-            ) as response:
-                if date := response.headers.get("Date"):
-                    clock.adjust(parsedate_to_datetime(date), asked_at)
-                answer = await response.read()
-        except (aiohttp.ClientError, TimeoutError) as error:
-            raise _unreachable(error) from error
+        url, headers = self._url(kind, namespace, name, part), {"Content-Type": f"application/{form}"}
+        async with self._turns.take((namespace, method, kind)):
+            if method != "GET":
+                self.fence()
+            data = None if body is None else json.dumps(body)
+            _REQUESTS.labels(method).inc()
+            asked_at = clock.now()
+            try:
+                async with self._session.request(
+                    method, url, data=data, params=params, headers=headers, timeout=_TIMEOUT
+                ) as response:
+                    if date := response.headers.get("Date"):
+                        clock.adjust(parsedate_to_datetime(date), asked_at)
+                    answer = await _read(response.content, max_bytes)
+            except (aiohttp.ClientError, TimeoutError) as error:
+                raise _unreachable(error) from error
         if response.status >= 300:
             raise _counted(ApiError.from_answer(response.status, answer))
-        result: Json = json.loads(answer)
-        return result
+        return _parsed(answer)
+
+
+def _selection(only: tuple[str, str] | None) -> tuple[str, dict[str, str]]:
+    return (only[0], {"fieldSelector": f"metadata.name={only[1]}"}) if only else ("", {})
+
+
+async def _read(stream: aiohttp.StreamReader, max_bytes: float) -> bytes:
+    content = bytearray()
+    async for chunk in stream.iter_any():
+        content += chunk
+        if len(content) > max_bytes:
+            raise _TooLarge
+    return bytes(content)
+
+
+async def _lines(stream: aiohttp.StreamReader) -> AsyncIterator[bytes]:
+    """aiohttp's own lines have a limit that a large object exceeds."""
+    begun: list[bytes] = []
+    async for chunk in stream.iter_any():
+        *ends, rest = chunk.split(b"\n")
+        for end in ends:
+            line, begun = b"".join([*begun, end]), []
+            if line:
+                yield line
+        begun.append(rest)
+
+
+def _parsed(answer: bytes) -> Json:
+    try:
+        result: Json = loads(answer)
+    except ValueError:
+        raise _counted(ApiError(0, "the API server's answer is not JSON")) from None
+    return result
 
 
 def _text(params: Mapping[str, object]) -> dict[str, str]:

@@ -37,7 +37,7 @@ class Connection:
 
     def session(self) -> aiohttp.ClientSession:
         return aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(ssl=self._tls, limit=64),
+            connector=aiohttp.TCPConnector(ssl=self._tls, limit=0),  # the Client limits requests, and does it fairly
             headers={"User-Agent": f"sublet/{__version__}"},
             middlewares=(self._authorize,),
         )

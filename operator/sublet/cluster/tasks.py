@@ -11,6 +11,7 @@ log = logging.getLogger(__name__)
 
 _MAX_PAUSE_SECONDS = 30
 _FORGET_SECONDS = 600
+_FAILING_AFTER = 4
 
 Work = Callable[[], Awaitable[object]]
 
@@ -26,6 +27,10 @@ class Tasks:
 
     def busy(self, key: str) -> bool:
         return key in self._running or self._failures.get(key, (0, 0.0))[1] > time.monotonic()
+
+    def failing(self, key: str) -> bool:
+        """Whether its work has failed several times in a row, and has not succeeded since."""
+        return self._failures.get(key, (0, 0.0))[0] >= _FAILING_AFTER
 
     def start(self, key: str, work: Work, *, wake: bool = True) -> bool:
         """Without `wake`, what it finds can wait for the next cycle that comes anyway."""
@@ -49,7 +54,7 @@ class Tasks:
             if not isinstance(error, ApiError):
                 log.exception("%s failed", key)
             elif error.status not in (404, 409):  # those only mean that the cache was behind
-                log.warning("%s: %s", key, error)
+                log.warning("%s: %s", key, error.loggable)
         finally:
             del self._running[key]
             if wake:

@@ -30,7 +30,8 @@ async def follow(client: Client, store: Store[Any]) -> NoReturn:
             if error.status == 410 or "Too large resource version" in str(error):
                 version = None
             else:
-                log.warning("Cannot watch %s: %s", store.kind.PLURAL, error)
+                cure = "; install the CRDs with `kubectl apply -f crds/`" if error.status == 404 else ""
+                log.warning("Cannot watch %s: %s%s", store.kind.PLURAL, error, cure)
                 await asyncio.sleep(_RETRY_SECONDS)
 
 

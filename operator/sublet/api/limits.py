@@ -1,0 +1,49 @@
+"""How large and how deep a job's spec may be. A CRD cannot say this of a pod template, so the operator checks it."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from sublet.api.base import Json
+
+MAX_DEPTH = 32
+MAX_VALUES = 20_000
+MAX_CHARACTERS = 2**20
+
+
+@dataclass(frozen=True)
+class _Size:
+    depth: int
+    values: int
+    characters: int
+
+
+def excess(spec: Json) -> tuple[str, str] | None:
+    """The field that most takes a spec past a limit, and a message that names it. None if it is within them all."""
+    sizes = {field: _measure(value) for field, value in spec.items()}
+    for measure, total, limit, words in (
+        ("depth", max, MAX_DEPTH, "is nested more than {} levels deep"),
+        ("values", sum, MAX_VALUES, "takes the spec past {:,} values; put long lists in a file"),
+        ("characters", sum, MAX_CHARACTERS, "takes the spec past {:,} characters; put long texts in a file"),
+    ):
+        amounts: dict[str, int] = {field: getattr(size, measure) for field, size in sizes.items()}
+        if amounts and total(amounts.values()) > limit:
+            field = max(amounts, key=amounts.__getitem__)
+            return field, f"spec.{field}: {words.format(limit)}"
+    return None
+
+
+def _measure(value: Any) -> _Size:
+    """Goes level by level, without recursion, and stops soon after it has passed a limit."""
+    level, depth, values, characters = [value], 0, 1, 0
+    while level and depth <= MAX_DEPTH and values <= MAX_VALUES:
+        below: list[Any] = []
+        for item in level:
+            if isinstance(item, str):
+                characters += len(item)
+            elif isinstance(item, dict):
+                characters += sum(map(len, item))
+                below += item.values()
+            elif isinstance(item, list):
+                below += item
+        level, depth, values = below, depth + bool(below), values + len(below)
+    return _Size(depth, values, characters)

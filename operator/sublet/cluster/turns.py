@@ -1,0 +1,101 @@
+"""Limits how much work is under way at once, in such a way that work which hangs delays only its own group.
+
+A plain semaphore would not do. An admission webhook that does not answer holds each request for 10 to 30 seconds, so
+one namespace's requests would soon have every place.
+"""
+
+import asyncio
+from collections import Counter, deque
+from collections.abc import AsyncIterator, Hashable
+from contextlib import asynccontextmanager
+
+SLOW_AFTER_SECONDS = 2.0
+
+
+class Turns:
+    """Groups, such as namespaces, are served in rotation. Each has at most `each` turns at a time.
+
+    A group is slow once one of its turns has lasted too long, and until one ends in good time. Slow groups share
+    `at_once` places, and the other groups share as many again. A slow group can always have one turn, so it finds out
+    that it has recovered however many others hang.
+    """
+
+    def __init__(self, *, at_once: int, each: int) -> None:
+        self._at_once, self._each = at_once, each
+        self._waiting: dict[Hashable, deque[asyncio.Future[None]]] = {}
+        self._held = Counter[Hashable]()
+        self._held_by_slowness = Counter[bool]()
+        self._overdue = Counter[Hashable]()
+        self._slow: set[Hashable] = set()
+
+    def slow(self, group: Hashable) -> bool:
+        return group in self._slow
+
+    @asynccontextmanager
+    async def take(self, group: Hashable) -> AsyncIterator[None]:
+        await self._wait(group)
+        overdue = False
+
+        def mark_overdue() -> None:
+            nonlocal overdue
+            overdue = True
+            _add(self._overdue, group, 1)
+            self._set_slow(group, True)
+            self._hand_out()
+
+        timer = asyncio.get_running_loop().call_later(SLOW_AFTER_SECONDS, mark_overdue)
+        try:
+            yield
+        finally:
+            timer.cancel()
+            if overdue:
+                _add(self._overdue, group, -1)
+            elif group not in self._overdue:
+                self._set_slow(group, False)
+            self._release(group)
+
+    async def _wait(self, group: Hashable) -> None:
+        granted = asyncio.get_running_loop().create_future()
+        self._waiting.setdefault(group, deque()).append(granted)
+        if self._has_room(group):
+            self._hand_out()
+        try:
+            await granted
+        except asyncio.CancelledError:
+            if not granted.cancelled():  # its turn came just before the cancellation
+                self._release(group)
+            raise
+
+    def _release(self, group: Hashable) -> None:
+        self._count(group, -1)
+        self._hand_out()
+
+    def _hand_out(self) -> None:
+        while (group := next(filter(self._has_room, self._waiting), None)) is not None:
+            queue = self._waiting.pop(group)
+            granted = queue.popleft()
+            if queue:
+                self._waiting[group] = queue  # it now comes last
+            if not granted.cancelled():
+                self._count(group, 1)
+                granted.set_result(None)
+
+    def _has_room(self, group: Hashable) -> bool:
+        held, slow = self._held[group], group in self._slow
+        return held < self._each and (self._held_by_slowness[slow] < self._at_once or (slow and not held))
+
+    def _count(self, group: Hashable, turns: int) -> None:
+        _add(self._held, group, turns)
+        self._held_by_slowness[group in self._slow] += turns
+
+    def _set_slow(self, group: Hashable, slow: bool) -> None:
+        if slow != (group in self._slow):
+            self._slow ^= {group}
+            self._held_by_slowness[slow] += self._held[group]
+            self._held_by_slowness[not slow] -= self._held[group]
+
+
+def _add(counter: Counter[Hashable], group: Hashable, amount: int) -> None:
+    counter[group] += amount
+    if not counter[group]:
+        del counter[group]
