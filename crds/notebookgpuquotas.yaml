@@ -87,9 +87,9 @@ spec:
                       - fieldPath: .values
                         message: In and NotIn need values; Exists and DoesNotExist take none
                         rule: (self.operator in ['In', 'NotIn']) == (has(self.values) && self.values.size() > 0)
-                    maxItems: 64
                     type: array
                     description: Requirements that must all hold.
+                    maxItems: 64
                 type: object
                 description: 'The pods that are notebooks. Absent means Kubeflow and JupyterHub notebooks, and pods
                   labelled sublet.dev/notebook: "true".'
