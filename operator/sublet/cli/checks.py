@@ -10,6 +10,7 @@ import typer
 from sublet.cli import output
 from sublet.cli.errors import BAD_INPUT, FAILED, fail, note
 from sublet.cli.options import AllNamespaces, Context, Format, Kubeconfig, Namespace, Output, connect
+from sublet.files import read_file, read_stream
 from sublet.text import count, harmless
 
 _SUFFIXES = (".yaml", ".yml", ".json")
@@ -21,14 +22,17 @@ def validate(
 ) -> None:
     """Check manifests with the server's rules, without a cluster. Exits with 1 if any is invalid."""
     from sublet.validation import check
+    from sublet.yaml_reader import MAX_BYTES
 
     reports = {}
-    for given in files:
-        for path in sorted(p for p in given.iterdir() if p.suffix in _SUFFIXES) if given.is_dir() else [given]:
-            try:
-                reports[str(path)] = check(sys.stdin.buffer.read() if str(path) == "-" else path.read_bytes())
-            except OSError as error:
-                fail(f"cannot read {path}: {error.strerror}", BAD_INPUT)
+    try:
+        for path in dict.fromkeys(path for given in files for path in _manifests_in(given)):
+            if str(path) != "-":
+                reports[str(path)] = check(read_file(path, MAX_BYTES))
+            elif sys.stdin:
+                reports["-"] = check(read_stream(sys.stdin.buffer, MAX_BYTES, "standard input"))
+    except OSError as error:
+        fail(f"cannot read {error.filename or 'standard input'}: {error.strerror}", BAD_INPUT)
     problems = [{"file": name} | asdict(problem) for name, report in reports.items() for problem in report.problems]
     checked, skipped = (sum(getattr(report, field) for report in reports.values()) for field in ("checked", "skipped"))
     if form != "table":
@@ -43,6 +47,12 @@ def validate(
         raise typer.Exit(FAILED)
     if not (checked or skipped):
         fail("there is no manifest to check", BAD_INPUT)
+
+
+def _manifests_in(given: Path) -> list[Path]:
+    if not given.is_dir():
+        return [given]
+    return sorted(path for path in given.iterdir() if path.suffix.lower() in _SUFFIXES and not path.is_dir())
 
 
 def doctor(

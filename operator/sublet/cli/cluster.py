@@ -4,12 +4,12 @@ import csv
 import sys
 from collections.abc import Callable
 from dataclasses import asdict
-from datetime import UTC, datetime
 from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from sublet import clock
 from sublet.cli import completion, output
 from sublet.cli.errors import fail, note
 from sublet.cli.options import AllNamespaces, Context, Format, Kubeconfig, Namespace, Output, connect, split_kind
@@ -97,7 +97,7 @@ def _explain(client: "Client", kind: str | None, name: str) -> "Explanation":
 
     ways: dict[str, Callable[[], Explanation]] = {
         "job": lambda: about_job(client.job(name).read()),
-        "notebook": lambda: about_notebook(client.notebook(name), datetime.now(UTC)),
+        "notebook": lambda: about_notebook(client.notebook(name), clock.now()),
     }
     found, hints = [], []
     for way in [ways[kind]] if kind else ways.values():

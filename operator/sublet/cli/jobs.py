@@ -42,7 +42,7 @@ def jobs(
     kubeconfig: Kubeconfig = None,
 ) -> None:
     """List training jobs."""
-    from sublet.client.why import position
+    from sublet.client.why import checkpoint_place, position
 
     client = connect(namespace, context, kubeconfig)
     named = [client.job(name_of("job", name)) for name in names or ()]
@@ -58,8 +58,11 @@ def jobs(
     elif form == "name":
         typer.echo("\n".join(f"job/{job.name}" for job in found))
     else:
-        shown = slice(0 if all_namespaces else 1, None if form == "wide" else -1)
-        headings = ("NAMESPACE", "NAME", "PHASE", "WORKERS", "GPUS", "RESTARTS", "POSITION", "REASON", "AGE", "MESSAGE")
+        shown = slice(0 if all_namespaces else 1, None if form == "wide" else -2)
+        headings = (
+            *("NAMESPACE", "NAME", "PHASE", "WORKERS", "GPUS", "RESTARTS", "POSITION", "REASON", "AGE"),
+            *("CHECKPOINT", "MESSAGE"),
+        )
         rows = []
         for job in found:
             spec, status = job.manifest["spec"], job.manifest.get("status", {})
@@ -67,7 +70,8 @@ def jobs(
             row: tuple[object, ...] = (
                 *(job.namespace, job.name, output.State(status.get("phase", "Queued"))),
                 *(spec["workers"], spec["workers"] * spec["gpusPerWorker"], status.get("restarts", 0)),
-                *(position(status.get("position")), status.get("reason"), output.age(created), status.get("message")),
+                *(position(status.get("position")), status.get("reason"), output.age(created)),
+                *(checkpoint_place(status.get("checkpoint")), status.get("message")),
             )
             rows.append(list(row)[shown])
         output.table(headings[shown], rows)
@@ -107,12 +111,16 @@ def print_lines(lines: Iterable["LogLine"], *, timestamps: bool = False) -> bool
 
 def narrator(job: "Job") -> Callable[["JobStatus"], None]:
     """Says what a job waits for and what happens to it, once each."""
+    from sublet.client.why import checkpoint_place
+
     last: list[str] = []
 
     def tell(status: "JobStatus") -> None:
         news = (
             [f"{job.name} is {status.phase}: {status.message}"] if status.phase and not status.completion_time else []
         )
+        if status.checkpoint:
+            news.append(f"its checkpoints are in {checkpoint_place(status.checkpoint.dump())}")
         news += [f"warning: {c.message}" for c in status.conditions if (c.type, c.status) == ("GpusUsable", "False")]
         for message in itertools.filterfalse(last.__contains__, news):
             note(message)

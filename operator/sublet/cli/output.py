@@ -5,16 +5,17 @@ import os
 import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import datetime
 
 import typer
 
+from sublet import clock
 from sublet.text import harmless
 
 _COLOURS = {
     "green": ("Running", "Succeeded", "Active", "training", "in use", "ok"),
     "yellow": ("Queued", "Waiting", "Idle", "idle", "warning"),
-    "cyan": ("Starting", "Saving", "Restoring"),
+    "cyan": ("Starting", "Saving", "Restoring", "starting", "stopping"),
     "magenta": ("Lent", "Stopped", "Suspended", "lent"),
     "red": ("Failed", "Unknown", "unavailable", "fault"),
 }
@@ -69,7 +70,7 @@ def data(output: str, *documents: object) -> None:
 def age(since: datetime | None) -> str:
     if since is None:
         return ""
-    seconds = max(0, int((datetime.now(UTC) - since).total_seconds()))
+    seconds = max(0, int((clock.now() - since).total_seconds()))
     units = (("d", 86400), ("h", 3600), ("m", 60))
     return next((f"{seconds // size}{unit}" for unit, size in units if seconds >= 2 * size), f"{seconds}s")
 

@@ -2,6 +2,8 @@
 
 import json
 import os
+import shlex
+from contextlib import suppress
 from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated, Any, cast
 
@@ -12,13 +14,16 @@ from sublet.cli import completion, output
 from sublet.cli.errors import BAD_INPUT, FAILED, INTERRUPTED, fail, note
 from sublet.cli.jobs import narrator, print_lines
 from sublet.cli.options import Context, Format, Kubeconfig, Namespace, connect, in_panel
-from sublet.text import count
+from sublet.text import count, harmless
 
 if TYPE_CHECKING:
-    from sublet.client import Job
+    from sublet.client import Client, Job
+    from sublet.client.request import Request
+    from sublet.client.shipping import Shipment
 
 _WHAT, _SIZE, _DATA, _HOW = "What to run", "Size", "Data", "How"
 _AFTER_DASHES = "sublet.after_dashes"
+_LISTING_WIDTH = 100
 
 
 class Framework(StrEnum):
@@ -60,9 +65,13 @@ def run(
     memory: Annotated[str | None, in_panel(_SIZE, "For each worker, such as 16Gi.", "SIZE")] = None,
     mount: Annotated[list[str] | None, in_panel(_DATA, "A volume for data or outputs.", "CLAIM:PATH[:ro]")] = None,
     secret: Annotated[list[str] | None, in_panel(_DATA, "A Secret, as variables or as files.", "NAME[:PATH]")] = None,
-    env: Annotated[list[str] | None, in_panel(_DATA, "A variable.", "NAME=VALUE", "--env", "-e")] = None,
+    env: Annotated[
+        list[str] | None,
+        in_panel(_DATA, "A variable. With no value, your shell's travels in a Secret.", "NAME[=VALUE]", "--env", "-e"),
+    ] = None,
     checkpoint: Annotated[
-        str | None, in_panel(_DATA, "A volume at $SUBLET_CHECKPOINT_DIR. The job can then be preempted.", "CLAIM")
+        str | None,
+        in_panel(_DATA, "A volume at $SUBLET_CHECKPOINT_DIR. The job can then be preempted.", "CLAIM[:FOLDER]"),
     ] = None,
     name: Annotated[str | None, in_panel(_HOW, "Instead of a generated one.")] = None,
     priority: Annotated[str | None, in_panel(_HOW, "A PriorityClass.", "CLASS")] = None,
@@ -91,6 +100,7 @@ def run(
 
     rest: list[str] = ctx.meta[_AFTER_DASHES]
     is_command = source is None and workload is None
+    variables = dict(map(_variable, env or ()))
     request = build(
         source,
         framework=cast("Any", framework and framework.value),
@@ -105,7 +115,8 @@ def run(
         gpus=gpus,
         cpu=cpu,
         memory=memory,
-        env=dict(map(_variable, env or ())),
+        env={key: value for key, value in variables.items() if value is not None},
+        secret_env={key: os.environ[key] for key, value in variables.items() if value is None},
         secrets=secret or (),
         mounts=mount or (),
         checkpoint=checkpoint,
@@ -113,16 +124,14 @@ def run(
         retries=retries,
         spec={"gpuResource": gpu_resource} if gpu_resource else {},
     )
+    if request.shipment:
+        _list_files(request.shipment, "it would ship" if dry_run else "shipping")
+    client = connect(namespace, context, kubeconfig)
     if dry_run:
-        placed = {"namespace": namespace} if namespace else {}
-        documents = [each | {"metadata": each["metadata"] | placed} for each in request.documents]
-        as_one = [{"apiVersion": "v1", "kind": "List", "items": documents}] if request.code else documents
-        output.data(form, *(as_one if form == "json" else documents))
-        if request.files:
-            note(f"it would ship {', '.join(request.files)}")
+        _print_manifests(request, client, namespace, form)
         return
-    job = connect(namespace, context, kubeconfig).create(request, lend=lend)
-    note(f"submitted {job.name}" + (f" with {count(len(request.files), 'file')}" if request.files else ""))
+    job = client.create(request, lend=lend)
+    note(f"submitted {job.name}")
     if lend:
         note("this notebook lends its GPUs, and restarts with its variables, once nothing is running in it")
     if not (detach or lend):
@@ -156,8 +165,41 @@ def _attend(job: "Job", form: Format, flags: str) -> None:
         typer.echo(json.dumps(result))
 
 
-def _variable(text: str) -> tuple[str, str]:
+def _list_files(shipment: "Shipment", verb: str) -> None:
+    rest = f", without {shipment.left_out} ignored or hidden" if shipment.left_out else ""
+    note(f"{verb} {count(len(shipment.files), 'file')}{rest}:")
+    lines = [" "]
+    for name in shipment.files:
+        shown = shlex.quote(name) if name.isprintable() else ascii(name)
+        if len(lines[-1]) + len(shown) > _LISTING_WIDTH and lines[-1].strip():
+            lines.append(" ")
+        lines[-1] += f" {harmless(shown)}"
+    typer.echo("\n".join(lines), err=True)
+    for warning in shipment.warnings:
+        note(f"warning: {warning}")
+
+
+def _print_manifests(request: "Request", client: "Client", namespace: str | None, form: Format) -> None:
+    from sublet.client import CannotConnect, secret_env
+
+    target = namespace or "default"
+    if request.secret_env:
+        with suppress(CannotConnect):  # a dry run needs no cluster
+            target = client.namespace
+    job, secret = secret_env.attach(request.job, request.secret_env, target)
+    placed = {"namespace": namespace} if namespace else {}
+    documents = [each | {"metadata": each["metadata"] | placed} for each in (request.code, job) if each]
+    as_one = [{"apiVersion": "v1", "kind": "List", "items": documents}] if request.code else documents
+    output.data(form, *(as_one if form == "json" else documents))
+    if secret:
+        values = " ".join(f'--from-literal={key}="${key}"' for key in secret["data"])
+        command = f"kubectl -n {target} create secret generic {secret['metadata']['name']} {values}"
+        note(f"the job's Secret is not printed. If you apply this yourself, first run: {command}")
+
+
+def _variable(text: str) -> tuple[str, str | None]:
+    """The value is None if it is to come from the shell."""
     name, equals, value = text.partition("=")
     if not name or not (equals or name in os.environ):
         fail("--env: must be NAME=VALUE, or the name of a variable that is set here", BAD_INPUT)
-    return name, value if equals else os.environ[name]
+    return name, value if equals else None

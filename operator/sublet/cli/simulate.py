@@ -13,6 +13,7 @@ import typer
 
 from sublet.cli.errors import fail, note
 from sublet.cli.options import in_panel
+from sublet.files import read_file
 
 if TYPE_CHECKING:
     from sublet.simulation.comparison import Comparison
@@ -67,18 +68,18 @@ def simulate(
     """Replay a trace of jobs through the planner, to see what a policy would save. Needs no cluster."""
     from rich.console import Console
 
-    from sublet.policy import parse_policy
+    from sublet.policy import MAX_POLICY_BYTES, parse_policy
     from sublet.simulation import report
     from sublet.simulation.comparison import compare
     from sublet.simulation.scenario import Costs, Settings, Workload
     from sublet.simulation.sessions import Habits
-    from sublet.simulation.trace import read_trace
+    from sublet.simulation.trace import MAX_TRACE_BYTES, read_trace
 
     if nodes and load is not None:
         raise typer.BadParameter("give either it or --load", param_hint="--nodes")
     names, loads = _schedulers(schedulers), _loads("full" if load is None else load)
     with _plain_errors(policy):
-        rules = parse_policy(policy.read_bytes() if policy else "")
+        rules = parse_policy(read_file(policy, MAX_POLICY_BYTES) if policy else "")
     settings = Settings(
         gpus_per_node=gpus_per_node,
         users=notebooks,
@@ -100,7 +101,9 @@ def simulate(
     )
     draw = _drawer(plot) if plot else None
     with _plain_errors(trace):
-        read = read_trace(trace.read_bytes(), {Decimal.point: ".", Decimal.comma: ",", None: None}[decimal])
+        read = read_trace(
+            read_file(trace, MAX_TRACE_BYTES), {Decimal.point: ".", Decimal.comma: ",", None: None}[decimal]
+        )
     _note("the trace's columns that are not read", read.ignored_columns)
     _note("the policy's namespaces that are not teams", sorted(rules.namespaces.keys() - {j.team for j in read.jobs}))
 
@@ -149,7 +152,7 @@ def _share(text: str, option: str) -> float:
 
 def _fraction(text: str) -> float:
     """Reads 90% or 0.9."""
-    match = re.fullmatch(r"\s*([0-9]*\.?[0-9]+)\s*(%?)\s*", text)
+    match = re.fullmatch(r"\s*+([0-9]++(?:\.[0-9]++)?|\.[0-9]++)\s*+(%?)\s*", text)
     return float(match[1]) / (100 if match[2] else 1) if match else math.nan
 
 

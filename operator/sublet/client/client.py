@@ -1,16 +1,17 @@
 """The way in."""
 
 import difflib
+import logging
 import os
 import re
 from contextlib import suppress
-from datetime import UTC, datetime
 from functools import cached_property
 from typing import Any, Unpack
 
+from sublet import clock
 from sublet.api import GpuTrainingJob, GpuUsage, names
 from sublet.api.base import Json
-from sublet.client import here
+from sublet.client import here, secret_env
 from sublet.client import kubeconfig as configs
 from sublet.client.errors import ApiError, BadInput, Forbidden, NotFound, SubletError
 from sublet.client.job import Job
@@ -19,6 +20,8 @@ from sublet.client.request import File, Options, Request, build
 from sublet.client.transport import Api, path, path_of
 from sublet.client.usage import UsageRow, add_up
 from sublet.text import some
+
+_log = logging.getLogger("sublet")
 
 
 class Client:
@@ -57,37 +60,46 @@ class Client:
         With `lend`, the notebook that this runs in lends its GPUs as soon as the cell ends. It then restarts, with its
         variables and the handle.
         """
-        return self.create(build(source, **options), lend=lend)
+        request = build(source, **options)
+        if request.shipment:
+            _log.info("shipping %s", ", ".join(request.files))
+            for warning in request.shipment.warnings:
+                _log.warning("%s", warning)
+        return self.create(request, lend=lend)
 
     def create(self, request: Request, *, lend: bool = False) -> Job:
-        """If any step fails, no job is left behind."""
+        """If any step fails, neither the job nor its code or Secret is left behind."""
         mailbox = here.mailbox() if lend else None
         self._check_references(request.job["spec"])
-        maps = path("v1", "configmaps", self.namespace)
+        job, secret = secret_env.attach(request.job, request.secret_env, self.namespace)
         if request.code:
-            self.api.create(maps, request.code, dry_run=True)
-        metadata = request.job["metadata"] | {"annotations": self._signature()}
+            self.api.create(path("v1", "configmaps", self.namespace), request.code, dry_run=True)
+        if secret:
+            secret_env.make_room(self.api, self.namespace, secret, job["metadata"]["name"])
+        metadata = job["metadata"] | {"annotations": self._signature()}
         try:
-            manifest = self.api.create(path_of(GpuTrainingJob, self.namespace), request.job | {"metadata": metadata})
+            manifest = self.api.create(path_of(GpuTrainingJob, self.namespace), job | {"metadata": metadata})
         except ApiError as error:
-            if error.status in (400, 422):
+            if error.status in (400, 413, 422):
                 raise BadInput(str(error)) from None
             if error.status == 409:
                 raise ApiError(f"job {metadata['name']} already exists; cancel it, or use another name", 409) from None
             raise
         try:
-            if request.code:  # it comes second, so that it can be deleted with the job
-                owners = [GpuTrainingJob.model_validate(manifest).reference().dump()]
-                self.api.create(
-                    maps, request.code | {"metadata": request.code["metadata"] | {"ownerReferences": owners}}
-                )
+            # These come after the job, so that they never exist without an owner that takes them with it.
+            owners = {"ownerReferences": [GpuTrainingJob.model_validate(manifest).reference().dump()]}
+            for plural, part in (("configmaps", request.code), ("secrets", secret)):
+                if part:
+                    with secret_env.hidden(secret):
+                        owned = part | {"metadata": part["metadata"] | owners}
+                        self.api.create(path("v1", plural, self.namespace), owned)
             if mailbox:
                 here.lend(mailbox)
         except BaseException:
             with suppress(SubletError):
                 Job(self, manifest).cancel()
             raise
-        return Job(self, manifest, lending=lend)
+        return Job(self, manifest, lending=lend, files=request.files)
 
     def job(self, name: str) -> Job:
         if not name:
@@ -121,8 +133,8 @@ class Client:
         """GPU-hours by namespace and user, ever or in one month such as "2030-01"."""
         if month is not None and not re.fullmatch(r"\d{4}-(0[1-9]|1[0-2])", month):
             raise BadInput(f"month: {month!r} is not a month such as 2030-01")
-        pages = self.api.items(path_of(GpuUsage, None if all_namespaces else self.namespace))
-        return add_up(map(GpuUsage.model_validate, pages), datetime.now(UTC), month)
+        pages = list(self.api.items(path_of(GpuUsage, None if all_namespaces else self.namespace)))
+        return add_up(map(GpuUsage.model_validate, pages), clock.now(), month)
 
     def _missing(self, what: str, name: str, others: list[str]) -> NotFound:
         close = [each for each in others if name in each] or difflib.get_close_matches(name, others)

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 
+from sublet import clock
 from sublet.client.errors import CannotConnect
 from sublet.client.kubeconfig import Section, Target
 
@@ -23,7 +24,7 @@ class Credentials:
 
     @property
     def expired(self) -> bool:
-        return self.expires is not None and datetime.now(UTC) >= self.expires
+        return self.expires is not None and clock.now() >= self.expires
 
 
 def obtain(target: Target) -> Credentials:
@@ -38,7 +39,7 @@ def obtain(target: Target) -> Credentials:
             [*_authorization(user, issued.get("token")), *_impersonation(user)],
             datetime.fromisoformat(expires).astimezone(UTC) if expires else None,
         )
-    except (OSError, ValueError, TypeError, KeyError, AttributeError) as error:
+    except (OSError, ValueError, TypeError, KeyError, AttributeError, OverflowError) as error:
         raise CannotConnect(f"the credentials of the context {target.context!r} cannot be used: {error}") from None
 
 

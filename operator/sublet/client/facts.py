@@ -40,7 +40,7 @@ class JobFacts:
     created: str
     gpu_resource: str
     gpus: int
-    queued: bool
+    phase: str
     position: int | None
     reason: str
     message: str
@@ -89,7 +89,7 @@ def job_facts(raw: Json) -> JobFacts:
         created=metadata["creationTimestamp"],
         gpu_resource=spec["gpuResource"],
         gpus=spec["workers"] * spec["gpusPerWorker"],
-        queued=status.get("phase", "Queued") == "Queued",
+        phase=status.get("phase", "Queued"),
         position=status.get("position"),
         reason=status.get("reason", ""),
         message=status.get("message", "the operator has not seen it yet"),

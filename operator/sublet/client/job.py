@@ -23,8 +23,11 @@ OnChange = Callable[[JobStatus], None]
 class Job:
     """It holds no connection and no credential, so it can be pickled, and survives its notebook's restart."""
 
-    def __init__(self, client: "Client", manifest: Json, *, lending: bool = False) -> None:
-        self._client, self._lending = client, lending
+    files: tuple[str, ...] = ()
+    """What was shipped. Only the handle that `submit` returns knows it."""
+
+    def __init__(self, client: "Client", manifest: Json, *, lending: bool = False, files: tuple[str, ...] = ()) -> None:
+        self._client, self._lending, self.files = client, lending, files
         self.manifest = manifest
         """The GpuTrainingJob as it was last read."""
         self.name: str = manifest["metadata"]["name"]

@@ -3,8 +3,9 @@
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 
+from sublet import clock
 from sublet.api import GpuLoan, NotebookGpuQuota, names
 from sublet.api.base import parse_duration
 from sublet.api.quota import NotebookStatus
@@ -58,11 +59,11 @@ class Notebook:
         self._annotate_pod({names.LEND_ANNOTATION: _now(), names.CLAIM_ANNOTATION: None})
 
     def keep(self, duration: timedelta) -> datetime:
-        """Keeps it from lending until the time returned. Zero ends that."""
+        """Keeps it from lending until the time returned, which is by the cluster's clock. Zero ends that."""
         limit = self.quota.spec.max_keep
         if duration > parse_duration(limit):
             raise BadInput(f"the quota {self.quota.name} lets a notebook keep its GPUs for at most {limit} a day")
-        until = (datetime.now(UTC) + duration).replace(microsecond=0)
+        until = (clock.now() + max(duration, timedelta(0))).replace(microsecond=0)
         request = {names.KEEP_ANNOTATION: f"{until:%Y-%m-%dT%H:%M:%SZ}" if duration > timedelta(0) else None}
         with suppress(Forbidden, NotFound):
             if owner := self._sole_owner():  # there it outlives the pod, which a claim replaces
@@ -101,4 +102,4 @@ def list_notebooks(api: Api, namespace: str | None) -> Iterator[Notebook]:
 
 def _now() -> str:
     """On an owner each value counts once."""
-    return datetime.now(UTC).isoformat()
+    return clock.now().isoformat()

@@ -4,15 +4,15 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Literal, get_args
 
 from sublet.api import GpuLoan, GpuUsage, NotebookGpuQuota
 from sublet.api.quota import NotebookStatus
 from sublet.client.facts import JobFacts, NodeFacts, PodFacts
 from sublet.gpus import is_gpu
 
-State = Literal["training", "lent", "in use", "idle", "other", "free", "unavailable", "hidden"]
-STATES: tuple[State, ...] = ("training", "lent", "in use", "idle", "other", "free", "unavailable", "hidden")
+State = Literal["training", "starting", "stopping", "lent", "in use", "idle", "other", "free", "unavailable", "hidden"]
+STATES: tuple[State, ...] = get_args(State)
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,7 @@ def totals(nodes: Sequence[NodeUse]) -> dict[State, int]:
 
 
 def queue(facts: Facts) -> list[JobFacts]:
-    waiting = (job for job in facts.jobs if job.queued)
+    waiting = (job for job in facts.jobs if job.phase == "Queued")
     return sorted(waiting, key=lambda job: (job.position is None, job.position or 0, job.created, job.name))
 
 
@@ -103,7 +103,11 @@ def _held(facts: Facts) -> dict[tuple[str, str], list[Share]]:
 
 def _share_of(pod: PodFacts, job: JobFacts | None, notebook: NotebookStatus | None) -> Share:
     if job and job.namespace == pod.namespace:
-        return Share("training", 0, pod.namespace, f"job/{job.name}", "is not using its GPUs" if job.unused else "")
+        holder = f"job/{job.name}"
+        if job.phase == "Running":
+            return Share("training", 0, pod.namespace, holder, "is not using its GPUs" if job.unused else "")
+        note = f"is {job.phase}: {job.message}"
+        return Share("starting" if job.phase == "Starting" else "stopping", 0, pod.namespace, holder, note)
     if notebook:
         state: State = "idle" if notebook.phase == "Idle" else "in use"
         return Share(state, 0, pod.namespace, f"notebook/{pod.name}", notebook.message)
@@ -136,7 +140,7 @@ def _lent(facts: Facts) -> dict[tuple[str, str], list[_Lent]]:
 
 def _marked(shares: list[Share], loan: _Lent) -> list[Share]:
     """A node's GPUs are alike. The lent ones are taken to be the borrower's, then free ones, then anybody's."""
-    order: tuple[State, ...] = ("free", "unavailable", "hidden", "training", "other", "in use", "idle", "lent")
+    order = ("free", "unavailable", "hidden", "training", "starting", "stopping", "other", "in use", "idle", "lent")
     left, marked = loan.gpus, []
     for share in sorted(shares, key=lambda s: (f"{s.holder} {s.namespace}" != loan.borrower, order.index(s.state))):
         taken = 0 if share.state == "lent" else min(left, share.gpus)

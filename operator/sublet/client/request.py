@@ -1,26 +1,29 @@
 """Turns what a user asks for into a GpuTrainingJob, and the ConfigMap that carries its code. It sends nothing."""
 
 import base64
+import dataclasses
 import os
 import posixpath
 import re
 import secrets
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
-from typing import TypedDict, Unpack, get_args
+from typing import TypedDict, Unpack, cast, get_args
+
+from pydantic import ValidationError
 
 from sublet.api import GpuTrainingJob, names
 from sublet.api.base import Json
 from sublet.api.job import MAX_GPUS_PER_WORKER, MAX_WORKERS
 from sublet.api.workloads import WORKLOADS, Framework
-from sublet.client import shipping
+from sublet.client import secret_env, shipping
 from sublet.client.errors import BadInput
+from sublet.launcher.delivery import check_command
 
 File = str | os.PathLike[str]
 
 _NAME = re.compile(r"[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*")
-_QUANTITY = re.compile(r"(\d+\.?\d*|\.\d+)([KMGTPE]i|[mkMGTPE]|[eE]\d+)?")
+_QUANTITY = re.compile(r"(\d++\.?\d*+|\.\d++)([KMGTPE]i|[mkMGTPE]|[eE]\d++)?", re.ASCII)
 
 
 class Options(TypedDict, total=False):
@@ -41,31 +44,40 @@ class Options(TypedDict, total=False):
     cpu: str | float | None
     memory: str | None
     env: Mapping[str, object]
+    """Variables that are written in the job's spec."""
+    secret_env: Mapping[str, object]
+    """Variables that travel in a Secret, which is deleted with the job."""
     secrets: Sequence[str]
     """NAME sets a variable for each key of a Secret, and NAME:PATH mounts it."""
     mounts: Sequence[str]
     """CLAIM:PATH, or CLAIM:PATH:ro."""
     checkpoint: str | None
-    """A claim."""
+    """CLAIM, or CLAIM:FOLDER to choose the folder."""
     priority: str | None
     retries: int
     spec: Mapping[str, object]
     """Any other fields of the job's spec, as in YAML."""
 
 
-@dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True)
 class Request:
     job: Json
     code: Json | None
-    files: tuple[str, ...] = ()
+    shipment: shipping.Shipment | None = dataclasses.field(default=None, repr=False)
+    secret_env: Mapping[str, str] = dataclasses.field(default_factory=dict, repr=False)
+    """These join the job once its namespace is known."""
 
     @property
-    def documents(self) -> list[Json]:
-        return [*filter(None, [self.code]), self.job]
+    def files(self) -> tuple[str, ...]:
+        return self.shipment.files if self.shipment else ()
 
 
 def build(source: File | None = None, **options: Unpack[Options]) -> Request:
+    options = cast("Options", {name: value for name, value in options.items() if value is not None})
     _check(source, options)
+    hidden = secret_env.checked(options.get("secret_env", {}))
+    if both := sorted(hidden.keys() & options.get("env", {}).keys()):
+        raise BadInput(f"env: {both[0]} is also in secret_env")
     workload, workers = options.get("workload"), options.get("workers", 1)
     name = options.get("name") or _name_for(source, workload, options.get("image"))
     spec: Json = {
@@ -79,28 +91,29 @@ def build(source: File | None = None, **options: Unpack[Options]) -> Request:
         "gpusPerWorker": options.get("gpus", 1),
         "resources": _resources(options),
         "template": _template(options.get("mounts", ()), options.get("secrets", ())),
-        "checkpoint": {"claimName": claim} if (claim := options.get("checkpoint")) else None,
+        "checkpoint": _checkpoint(place) if (place := options.get("checkpoint")) else None,
         "priorityClassName": options.get("priority"),
         "backoffLimit": options.get("retries", 0),
     }
-    code, files = None, tuple[str, ...]()
+    code, shipment = None, None
     if source is not None:
         listed = options.get("requirements")
         shipment = shipping.pack(
-            Path(source).expanduser(),
+            Path(os.path.expanduser(source)),
             entry=options.get("entry"),
-            requirements=Path(listed).expanduser() if listed else None,
+            requirements=Path(os.path.expanduser(listed)) if listed else None,
             needs_entry=not (spec["command"] or workload),
         )
-        code, files = _config_map(f"{name}-code-{secrets.token_hex(3)}", shipment.archive), shipment.files
+        code = _config_map(f"{name}-code-{secrets.token_hex(3)}", shipment.archive)
         spec["code"] = _present({"configMapName": code["metadata"]["name"], "requirements": shipment.requirements})
         spec["command"] = spec["command"] or (shipping.command_for(shipment.entry) if shipment.entry else [])
     spec["command"] = [_literal(word) for word in spec["command"]]
     if spec["template"] and "template" in options.get("spec", {}):
         raise BadInput("spec: its template would replace the mounts and secrets; put them in it")
     spec = _present(spec) | dict(options.get("spec", {}))
+    _check_launcher(spec)
     job = {"apiVersion": names.API_VERSION, "kind": GpuTrainingJob.KIND, "metadata": {"name": name}, "spec": spec}
-    return Request(job, code, files)
+    return Request(job, code, shipment, hidden)
 
 
 def _check(source: File | None, options: Options) -> None:
@@ -116,8 +129,10 @@ def _check(source: File | None, options: Options) -> None:
     for field, choices in (("framework", get_args(Framework)), ("workload", tuple(WORKLOADS))):
         if given.get(field) not in (None, *choices):
             raise BadInput(f"{field}: there is no {given[field]!r}; choose from {', '.join(choices)}")
-    if (name := options.get("name")) and not (_NAME.fullmatch(name) and len(name) <= 63):
+    if (name := options.get("name")) and not (len(name) <= 63 and _NAME.fullmatch(name)):
         raise BadInput(f"name: {name!r} must be at most 63 lower-case letters, digits, dashes and dots")
+    if source == "":  # as from a shell variable that is not set; it would mean the current folder
+        raise BadInput("the name of the script or folder is empty")
     if source is None and not (options.get("workload") or options.get("image")):
         raise BadInput("there is nothing to run: give a script, a folder, a workload or an image")
     for field in ("requirements", "entry"):
@@ -125,6 +140,26 @@ def _check(source: File | None, options: Options) -> None:
             raise BadInput(f"{field}: needs a script or a folder to ship")
     if options.get("workers", 1) > 1 and not (options.get("framework") or options.get("workload")):
         raise BadInput(f"framework: several workers need one, to find each other: {', '.join(get_args(Framework))}")
+
+
+def _check_launcher(spec: Json) -> None:
+    """Refuses a command such as `torchrun --standalone` now, which the operator would refuse after submission."""
+    try:
+        job = GpuTrainingJob.model_validate({"spec": spec})
+    except ValidationError:  # the API server names the field
+        return
+    try:
+        check_command(
+            job.spec.command or [],
+            job.spec.args or [],
+            job.spec.env or [],
+            framework=job.framework,
+            workers=job.spec.workers,
+            gpus_per_worker=job.spec.gpus_per_worker,
+            processes=job.spec.processes,
+        )
+    except ValueError as error:
+        raise BadInput(f"command: {error}") from None
 
 
 def _name_for(source: File | None, workload: str | None, image: str | None) -> str:
@@ -141,6 +176,18 @@ def _literal(value: object) -> str:
 
 def _present(fields: Json) -> Json:
     return {name: value for name, value in fields.items() if value not in (None, [], {})}
+
+
+def _checkpoint(text: str) -> Json:
+    claim, colon, folder = text.partition(":")
+    if not (len(claim) <= 253 and _NAME.fullmatch(claim)) or (colon and not folder):
+        raise BadInput(f"checkpoint: {text!r} is not CLAIM or CLAIM:FOLDER, such as runs or runs:resnet")
+    if folder.startswith("/") or ".." in folder.split("/") or len(folder) > 255 or not folder.isprintable():
+        raise BadInput(
+            f"checkpoint: {folder!r} must be a folder inside the claim, such as runs:resnet, with no leading /, no .."
+            " and at most 255 characters. The job finds it at $SUBLET_CHECKPOINT_DIR"
+        )
+    return _present({"claimName": claim, "subPath": posixpath.normpath(folder) if folder else None})
 
 
 def _resources(options: Options) -> Json:

@@ -5,12 +5,14 @@ import os
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from datetime import UTC, datetime
+from email.utils import parsedate_to_datetime
 from typing import Any
 from urllib.parse import quote, unquote, urlencode
 
 import urllib3
 
-from sublet import __version__
+from sublet import __version__, clock
 from sublet.api import names
 from sublet.api.base import Json, Resource
 from sublet.client.credentials import Credentials, obtain
@@ -118,12 +120,13 @@ class Api:
     def _send(
         self, method: str, where: str, params: Params | None, body: Json | None = None, patience: float | None = None
     ) -> urllib3.BaseHTTPResponse:
-        url = self.server + where + (f"?{urlencode(params)}" if params else "")
+        url = self.server + where + (f"?{urlencode(params, errors='replace')}" if params else "")
         for renew in (False, True):  # tokens rotate
             try:
                 credentials, pool = self._connect(renew)
                 headers = urllib3.HTTPHeaderDict([("User-Agent", f"sublet/{__version__}"), *credentials.headers])
                 headers["Content-Type"] = "application/merge-patch+json" if method == "PATCH" else "application/json"
+                asked_at = clock.now()
                 response = pool.request(
                     method,
                     url,
@@ -134,10 +137,11 @@ class Api:
                     redirect=False,
                     preload_content=patience is None,
                 )
+                _read_clock(response, asked_at)
                 if response.status < 300:
                     return response
                 answer = response.data
-            except urllib3.exceptions.HTTPError as error:
+            except (urllib3.exceptions.HTTPError, ValueError) as error:  # the latter is for a malformed kubeconfig
                 raise CannotConnect(f"cannot reach the cluster at {self.server}: {_cause(error)}") from None
             if response.status != 401:
                 raise _refusal(response.status, answer, where)
@@ -161,6 +165,12 @@ class Api:
             return dict(json.loads(response.data))
         except (ValueError, TypeError):
             raise CannotConnect(f"what answers at {self.server} is not a Kubernetes API server") from None
+
+
+def _read_clock(response: urllib3.BaseHTTPResponse, asked_at: datetime) -> None:
+    """Times are compared with the cluster's, and written for it, so `clock.now()` follows the API server's answers."""
+    with suppress(ValueError, OverflowError):
+        clock.adjust(parsedate_to_datetime(response.headers.get("Date", "")).replace(tzinfo=UTC), asked_at)
 
 
 def _ambient_proxy(server: str) -> str | None:

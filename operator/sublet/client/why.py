@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from sublet.api import GpuTrainingJob
-from sublet.api.base import parse_duration
+from sublet.api.base import Json, parse_duration
 from sublet.api.job import EXACT_POSITIONS
 from sublet.client.notebook import Notebook
 
@@ -20,7 +20,15 @@ _CURES = {
         _MORE_ROOM,
         _PRIORITY,
     ),
-    "WaitingForResources": ("It starts when other pods end.", "Submit it with less CPU or memory."),
+    "WaitingForResources": (
+        "It starts when other pods end.",
+        "Submit it with less of what the message names, such as CPU, memory or a host port.",
+    ),
+    "WaitingForPlacement": (
+        "It starts when the pods that this rule selects come or go.",
+        "If the rule is its own, submit it with a looser one in spec.template.",
+    ),
+    "PolicyUnreadable": ("An admin must correct the Helm value `policy`. The operator's log says what is wrong.",),
     "WaitingForTurn": (
         "It starts after the job that the room is kept for.",
         "It can run in the gap if it has a checkpoint, or an activeDeadlineSeconds that ends in time.",
@@ -29,6 +37,23 @@ _CURES = {
     "WaitingForLoan": (_BY_ITSELF,),
     "WaitingForPreemption": (_BY_ITSELF,),
     "WaitingForPodsToStop": (_BY_ITSELF,),
+    "WaitingForCheckpoint": (
+        "It starts once the other job has stopped writing that folder.",
+        "To run both at once, submit it with a folder of its own: --checkpoint CLAIM:FOLDER, or checkpoint.subPath.",
+    ),
+    "WaitingForLostNode": (
+        "It starts once that node answers again.",
+        "If the machine is off, an admin can delete its Node, or taint it node.kubernetes.io/out-of-service.",
+    ),
+    "ImageUnavailable": (
+        "If the image's name is wrong, run `sublet cancel {name}`, and submit it again with the right one.",
+        "Otherwise push the image, or give the namespace a pull secret for its registry. Sublet keeps trying.",
+    ),
+    "CodeUnavailable": ("Create that ConfigMap, or run `sublet cancel {name}` and submit it again with its code.",),
+    "ConfigUnavailable": (
+        "Create the Secret or ConfigMap that the message names, or add the key that it lacks. Sublet keeps trying.",
+        "If the job itself is wrong, run `sublet cancel {name}`, and submit it again.",
+    ),
     "WaitingForVolume": ("Create the claim or free it, and the job goes on. `kubectl get pvc` lists the claims.",),
     "DoesNotFit": (
         "Waiting will not help unless nodes are added. Submit one that fits: `sublet top` shows the nodes.",
@@ -44,7 +69,8 @@ _CURES = {
     "DeadlineExceeded": ("Submit it again with a longer activeDeadlineSeconds.",),
     "GpusUnusable": ("Cure what the message names, and submit it again.",),
     "InvalidSpec": ("Correct the field that is named, and submit it again. `sublet validate` checks a file first.",),
-    **dict.fromkeys(("Evicted", "WorkerDeleted", "NodeLost", "NodeRefused", "Unschedulable"), (_RETRIED,)),
+    **dict.fromkeys(("Evicted", "WorkerDeleted", "NodeLost", "NodeRestarted"), (_RETRIED,)),
+    **dict.fromkeys(("NodeRefused", "Unschedulable"), (_RETRIED,)),
 }
 _BY_PHASE = {
     "Suspended": ("`sublet resume {name}` puts it back in the queue.",),
@@ -71,6 +97,11 @@ def position(number: int | None) -> str:
     return "" if number is None else str(number) if number <= EXACT_POSITIONS else f"<={number}"
 
 
+def checkpoint_place(checkpoint: Json | None) -> str:
+    """As `--checkpoint` takes it."""
+    return f"{checkpoint['claimName']}:{checkpoint.get('subPath', '.')}" if checkpoint else ""
+
+
 def about_job(job: GpuTrainingJob) -> Explanation:
     status = job.status
     if status.phase is None:
@@ -79,6 +110,10 @@ def about_job(job: GpuTrainingJob) -> Explanation:
     details, cures = [], list(_CURES.get(status.reason) or _BY_PHASE.get(status.phase, (_RETRIED,)))
     if status.position:
         details.append(f"Its place in the queue is {position(status.position).replace('<=', 'at most ')}.")
+    if status.checkpoint:
+        details.append(f"Its checkpoints are in {checkpoint_place(status.checkpoint.dump())}.")
+    if status.start_problem and not job.finished and status.start_problem not in status.message:
+        details.append(f"It has failed to start before: {status.start_problem}")
     details += [f"Its GPUs: {c.message}" for c in status.conditions if (c.type, c.status) == ("GpusUsable", "False")]
     if status.failure and status.phase != "Succeeded" and status.failure.output not in status.message:
         details.append(f"Worker {status.failure.worker} last failed with:\n{status.failure.output}")

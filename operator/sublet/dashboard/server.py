@@ -6,12 +6,12 @@ import secrets
 import threading
 import time
 from contextlib import suppress
-from datetime import UTC, datetime
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from importlib.resources import files
 from socketserver import TCPServer
 
+from sublet import clock
 from sublet.api.base import Json
 from sublet.client import Client
 from sublet.client.survey import LiveSurvey
@@ -63,7 +63,7 @@ class Dashboard(ThreadingHTTPServer):
             ):
                 survey.changed.clear()
                 state: Json = {"cluster": self._cluster, "error": str(survey.error or "")}
-                state["view"] = view(survey.facts(), datetime.now(UTC)) if survey.synced else None
+                state["view"] = view(survey.facts(), clock.now()) if survey.synced else None
                 self._state, self._built_at = json.dumps(state).encode(), time.monotonic()
             return self._state
 
@@ -94,6 +94,10 @@ class _Handler(BaseHTTPRequestHandler):
                 self.send_header(name, value)
             self.end_headers()
             self.wfile.write(body)
+
+    def date_time_string(self, timestamp: float | None = None) -> str:
+        """The Date of each answer is the cluster's time, from which the page works out ages."""
+        return super().date_time_string(clock.now().timestamp())
 
     def log_message(self, format: str, *args: object) -> None:
         pass

@@ -12,6 +12,7 @@ from sublet.doctor.patient import UPGRADE, Patient, Results, named
 from sublet.text import count, some
 
 _OLDEST = (1, 30)
+_UPGRADE_CRDS = f"{UPGRADE}; without Helm, run `kubectl apply -f crds/`"
 
 
 def version(patient: Patient) -> Results:
@@ -30,7 +31,7 @@ def crds(patient: Patient) -> Results:
             raise
         served = set()
     if missing := [kind.KIND for kind in KINDS if kind.PLURAL not in served]:
-        yield "fault", f"missing: {', '.join(missing)}", UPGRADE
+        yield "fault", f"missing: {', '.join(missing)}", _UPGRADE_CRDS
         return
     lacking = []
     try:
@@ -41,7 +42,7 @@ def crds(patient: Patient) -> Results:
         yield "ok", "all are served; comparing their fields needs an admin's rights", ""
         return
     if lacking:
-        yield "fault", f"they are older than this command, and lack {some(lacking, 3, ', ')}", UPGRADE
+        yield "fault", f"they are older than this command, and lack {some(lacking, 3, ', ')}", _UPGRADE_CRDS
     else:
         yield "ok", f"all {len(KINDS)} are served, with every field", ""
 

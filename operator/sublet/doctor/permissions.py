@@ -12,7 +12,7 @@ OPERATOR_NEEDS = {
     "list watch": (
         "gputrainingjobs.sublet.dev notebookgpuquotas.sublet.dev gpuloans.sublet.dev pods nodes persistentvolumes"
         " persistentvolumeclaims resourcequotas priorityclasses.scheduling.k8s.io poddisruptionbudgets.policy"
-        " storageclasses.storage.k8s.io"
+        " storageclasses.storage.k8s.io limitranges serviceaccounts namespaces runtimeclasses.node.k8s.io"
     ),
     "create": "pods services configmaps events gpuloans.sublet.dev gpuusages.sublet.dev",
     "delete": "pods gputrainingjobs.sublet.dev gpuloans.sublet.dev",
@@ -25,7 +25,7 @@ OPERATOR_NEEDS = {
 }
 _CALLER_NEEDS = {
     "create get list delete": "gputrainingjobs.sublet.dev",
-    "create": "configmaps",
+    "create": "configmaps secrets",
     "list watch": "pods",
     "get": "pods/log",
     "list": "notebookgpuquotas.sublet.dev",

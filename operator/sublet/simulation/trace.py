@@ -5,9 +5,11 @@ import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from sublet.files import MIB
 from sublet.simulation.spreadsheet import BadTrace, Numbers, Row, read_sheet
 from sublet.text import printable
 
+MAX_TRACE_BYTES = 64 * MIB
 MAX_GPUS = 100_000
 MAX_MINUTES = 3 * 365 * 24 * 60
 

@@ -4,8 +4,8 @@ from sublet.client.overview import Facts, nodes_in_use
 from tests.objects import GPU, pod
 
 
-def training(name):
-    return JobFacts(name, "team", name, "", GPU, 2, False, None, "Running", "", False)
+def training(name, phase="Running"):
+    return JobFacts(name, "team", name, "", GPU, 2, phase, None, "Running", "", False)
 
 
 def shares(facts):
@@ -51,3 +51,10 @@ def test_a_pod_holds_what_kubernetes_counts():
     assert held(init(3)) == {GPU: 3}
     assert held(init(2, restartPolicy="Always"), init(4)) == {GPU: 6}
     assert held(nodeName=None) is None
+
+
+def test_only_a_running_job_is_training():
+    phases = {"Running": "training", "Starting": "starting", "Queued": "stopping", "Failed": "stopping"}
+    pods = [PodFacts("team", phase, phase, {GPU: 2}, phase) for phase in phases]
+    found = shares(Facts(None, [], pods, [training(phase, phase) for phase in phases]))
+    assert {node: state for node, [(state, _, _)] in found.items()} == phases

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from sublet.client import BadInput, Client, Job
+from sublet.client import BadInput, Client, Job, secret_env
 from sublet.client.request import build
 from sublet.validation import check
 
@@ -59,6 +59,13 @@ def test_every_option_together_makes_a_valid_job(script):
         ({"memory": "16GB"}, "memory: '16GB' is not a quantity"),
         ({"memory": "16"}, "memory: '16' would be a few bytes"),
         ({"requirements": "absent.txt"}, "requirements: there is no file"),
+        ({"checkpoint": "runs:/checkpoint"}, "checkpoint: '/checkpoint' must be a folder inside the claim"),
+        ({"checkpoint": "runs:a/../.."}, "must be a folder inside the claim"),
+        ({"checkpoint": "runs:"}, "is not CLAIM or CLAIM:FOLDER"),
+        ({"secret_env": {"A": None}}, "env: A has no value"),
+        ({"secret_env": {"A": "\udcff"}}, "env: the value of A is not text"),
+        ({"secret_env": {"A": 1}, "env": {"A": 2}}, "A is also in secret_env"),
+        ({"framework": "pytorch", "workers": 2, "command": ["torchrun", "--standalone", "a.py"]}, "--standalone"),
         ({"gpus_per_worker": 2}, "gpus_per_worker: there is no such option"),
         ({"mounts": ["a:/a"], "spec": {"template": {}}}, "would replace the mounts"),
     ],
@@ -91,3 +98,24 @@ def test_a_pickled_handle_keeps_its_cluster_and_no_credential(tmp_path):
     file.write_text(json.dumps(config | {"current-context": "b"}))
     assert b"hunter2" not in saved
     assert pickle.loads(saved)._client.api.server == "https://a.invalid"
+
+
+@pytest.mark.parametrize(
+    ("given", "folder"), [("runs", {}), ("runs:.", {"subPath": "."}), ("runs:./a//b/", {"subPath": "a/b"})]
+)
+def test_a_checkpoint_can_name_its_folder(given, folder):
+    job = build(image="a", checkpoint=given).job
+    assert job["spec"]["checkpoint"] == {"claimName": "runs"} | folder
+    assert check(json.dumps(job).encode()).problems == []
+
+
+def test_secret_variables_are_the_same_in_the_spec_only_for_the_same_values_and_job():
+    def variables(namespace="team", name="train", **values):
+        request = build(image="a", name=name, secret_env=values)
+        job, _ = secret_env.attach(request.job, request.secret_env, namespace)
+        assert "hunter" not in f"{job} {request}"
+        return job["spec"]["env"]
+
+    first = variables(A="hunter2", B="")
+    assert variables(B="", A="hunter2") == first
+    assert first not in (variables(A="hunter3", B=""), variables("other", A="hunter2", B=""))

@@ -1,4 +1,5 @@
 import io
+import os
 import random
 import tarfile
 
@@ -6,17 +7,6 @@ import pytest
 
 from sublet.client import BadInput
 from sublet.client.shipping import command_for, pack
-
-
-@pytest.fixture
-def write(tmp_path):
-    def write(**files):
-        for name, content in files.items():
-            (path := tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-            path.write_bytes(content.encode() if isinstance(content, str) else content)
-        return tmp_path
-
-    return write
 
 
 def packed(source, entry=None, requirements=None):
@@ -44,7 +34,7 @@ def test_a_folder_leaves_out_what_is_hidden_generated_or_ignored(write):
     folder = write(**dict.fromkeys(kept + left, "x"), **{".gitignore": "\ufeffruns/\r\n*.log\r\n!keep.log\r\n"})
     assert list(packed(folder).files) == kept
     write(**{".subletignore": "conf\n"})
-    assert packed(folder).files == ("b.log", "keep.log", "main.py", "runs/a")
+    assert packed(folder).files == ("keep.log", "main.py")
 
 
 def test_the_archive_keeps_bytes_and_modes_and_follows_no_link(write, tmp_path_factory):
@@ -80,7 +70,7 @@ def test_requirements_travel_from_inside_or_outside_the_folder(write):
         ("absent.py", None, "no such script or folder"),
         (".", None, r"name the script with --entry \(fit.py\)"),
         (".", "../fit.py", "is not in"),
-        (".", ".hidden.py", "is ignored"),
+        (".", ".hidden.py", "is hidden.*add the line !.hidden.py to"),
         ("fit.py", "fit.py", "only a folder has one"),
         ("a.ipynb", None, "nbconvert"),
     ],
@@ -96,3 +86,36 @@ def test_an_entry_is_never_taken_for_a_flag():
         ["bash", "a.sh"],
         ["./go"],
     ]
+
+
+def test_a_package_ships_with_its_data_and_a_folder_that_only_shares_a_name_does_not(write):
+    shipped = ["net/__init__.py", "net/conf/defaults.json", "space/part.py", "space/words.txt", "train.py", "util.py"]
+    folder = write(**dict.fromkeys([*shipped, "net/.env", "net/key.pem", "datasets/rows.csv", "local.py"], ""))
+    write(**{"train.py": "import net, datasets, local\nfrom space import part", "space/part.py": "import util"})
+    write(**{".gitignore": "*.pem\nlocal.py\n"})
+    shipment = packed(folder / "train.py")
+    assert list(shipment.files) == shipped
+    assert shipment.warnings == (
+        f"the module local is imported but not shipped, because it is ignored by line 2 of {folder}/.gitignore",
+        "the package net ships without 2 of its files, as ignored or hidden",
+    )
+
+
+@pytest.mark.parametrize(
+    "rest", ["this is newer syntax", "x = " + "-" * 100_000 + "1", "x = 1" + "+1" * 100_000, "\0"], ids=len
+)
+def test_imports_are_found_in_a_script_that_this_python_cannot_parse(write, rest):
+    folder = write(**{"train.py": f"import a as b\nfrom c import (\n d)\n{rest}", "a.py": "", "c.py": ""})
+    assert packed(folder / "train.py").files == ("a.py", "c.py", "train.py")
+
+
+def test_the_same_files_give_the_same_bytes(write, monkeypatch):
+    names = ["train.py", "b/ü.txt", "a" * 150]
+    folder = write(**{f"one/{name}": name for name in names}, **{f"two/{name}": name for name in reversed(names)})
+    first = packed(folder / "one").archive
+    os.utime(folder / "two/train.py", (5, 5))
+    (folder / "two/train.py").chmod(0o600)
+    monkeypatch.setattr("time.time", lambda: 2e9)
+    assert packed(folder / "two").archive == first
+    write(**{"two/train.py": "edited"})
+    assert packed(folder / "two").archive != first

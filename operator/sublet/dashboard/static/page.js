@@ -2,6 +2,8 @@
 
 const STATES = {
   training: ["T", "training"],
+  starting: ["↑", "job starting"],
+  stopping: ["↓", "job stopping"],
   lent: ["L", "lent by a notebook"],
   "in use": ["N", "notebook in use"],
   idle: ["Z", "notebook idle"],
@@ -22,6 +24,7 @@ const quiet = (text) => make("span.quiet", text);
 
 let view = null;
 let tag = "";
+let clusterTime = 0; // this machine's clock may differ
 
 function make(spec, ...children) {
   const [name, className] = spec.split(".");
@@ -69,7 +72,7 @@ function nodeCard(node) {
     const title = [STATES[share.state][1], holder, share.note].filter(Boolean).join(": ");
     const shown = node.gpus > MAX_CELLS ? Math.ceil((share.gpus * MAX_CELLS) / node.gpus) : share.gpus;
     for (let index = 0; index < shown; index++) cells.append(cell(share.state, title));
-    const note = share.state === "training" || share.state === "lent" ? share.note : "";
+    const note = ["training", "starting", "stopping", "lent"].includes(share.state) ? share.note : "";
     holders.append(make("li", `${share.gpus} ${share.state}${holder && `: ${holder}`}`, make("div.quiet", note)));
   }
   const kind = node.resource === "nvidia.com/gpu" ? "" : node.resource;
@@ -78,7 +81,7 @@ function nodeCard(node) {
 }
 
 function age(since) {
-  const minutes = Math.max(0, Math.floor((Date.now() - Date.parse(since)) / 60000));
+  const minutes = Math.max(0, Math.floor((clusterTime - Date.parse(since)) / 60000));
   if (minutes < 120) return minutes ? `${minutes} min` : "<1 min";
   return minutes < 2880 ? `${Math.floor(minutes / 60)} h` : `${Math.floor(minutes / 1440)} d`;
 }
@@ -146,7 +149,7 @@ function draw() {
   const legend = Object.keys(STATES).map((state) => [state, view.totals[state]]);
   sync(
     find("#legend"),
-    legend.filter(([state, gpus]) => gpus || !["unavailable", "hidden"].includes(state)),
+    legend.filter(([state, gpus]) => gpus || !["starting", "stopping", "unavailable", "hidden"].includes(state)),
     ([state, gpus]) => make("li", cell(state), `${number(gpus)} ${STATES[state][1]}`),
   );
   drawList("#map", "#nodes", view.nodes, nodeCard, {
@@ -181,6 +184,7 @@ async function refresh() {
     return report("“sublet dashboard” has stopped. Start it again, and open its new link.");
   }
   if (answer.status === 403) return report("This link is incomplete or old. Open the one that “sublet dashboard” printed.");
+  clusterTime = Date.parse(answer.headers.get("Date"));
   if (answer.status === 304) return;
   const state = await answer.json();
   tag = answer.headers.get("ETag");
