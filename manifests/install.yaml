@@ -91,6 +91,22 @@ rules:
   - list
   - watch
 - apiGroups:
+  - ''
+  resources:
+  - limitranges
+  - serviceaccounts
+  - namespaces
+  verbs:
+  - list
+  - watch
+- apiGroups:
+  - node.k8s.io
+  resources:
+  - runtimeclasses
+  verbs:
+  - list
+  - watch
+- apiGroups:
   - scheduling.k8s.io
   resources:
   - priorityclasses
@@ -180,6 +196,7 @@ rules:
 - apiGroups:
   - ''
   resources:
+  - services
   - configmaps
   verbs:
   - get

@@ -187,3 +187,28 @@ def test_a_restored_backup_runs_nothing_twice(kubectl, kubelet, new_namespace):
     kubelet.dead_nodes.clear()
     until_job(restored, phase="Starting", failures=0)
     assert not set(map(name, bound(restored, 2))) & set(map(name, old))
+
+
+@pytest.mark.parametrize(
+    ("mishap", "cause"),
+    [
+        (("delete", "pvc", "runs", "--wait=false"), "PersistentVolumeClaim runs is being deleted"),
+        (("delete", "configmap", "code"), "ConfigMap code does not exist"),
+        (("delete", "serviceaccount", "trainer"), 'serviceaccount "trainer" not found'),
+    ],
+)
+def test_a_job_that_could_not_come_back_is_passed_over_for_one_that_could(
+    kubectl, kubelet, runs, classes, set_policy, mishap, cause
+):
+    set_policy({"minRunTime": "0s"})
+    classes("middle", 10), classes("pressing", 100)
+    kubectl("create", "serviceaccount", "trainer")
+    needs = {"checkpoint": runs, "code": {"configMapName": "code"}, "template": template(serviceAccountName="trainer")}
+    kubectl.apply(code(b"one"), job(gpusPerWorker=2, **needs))
+    kubectl.apply(job("other", gpusPerWorker=2, preemptible=True, priorityClassName="middle"))
+    running(kubectl, kubelet, 1), running(kubectl, kubelet, 1, "other")
+    kubectl(*mishap)
+    kubectl.apply(job("urgent", gpusPerWorker=2, priorityClassName="pressing"))
+    bound(kubectl, 1, "urgent")
+    assert until_job(kubectl, phase="Running", says=cause)["restarts"] == 0
+    assert kubectl.status("gtj", "other")["restarts"] == 1

@@ -21,6 +21,13 @@ rules:
   - apiGroups: [""]
     resources: [pods, nodes, persistentvolumes, persistentvolumeclaims, resourcequotas]
     verbs: [list, watch]
+  # A change to one of these can change what admission makes of a pod.
+  - apiGroups: [""]
+    resources: [limitranges, serviceaccounts, namespaces]
+    verbs: [list, watch]
+  - apiGroups: [node.k8s.io]
+    resources: [runtimeclasses]
+    verbs: [list, watch]
   - apiGroups: [scheduling.k8s.io]
     resources: [priorityclasses]
     verbs: [list, watch, get, create] # it makes copies of the default class that never preempt
@@ -61,7 +68,7 @@ rules:
     resources: [services, configmaps, events]
     verbs: [create]
   - apiGroups: [""]
-    resources: [configmaps]
+    resources: [services, configmaps]
     verbs: [get]
   - apiGroups: [apps]
     resources: [deployments, statefulsets]

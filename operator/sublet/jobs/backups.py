@@ -2,11 +2,13 @@
 
 import json
 import re
+from datetime import timedelta
 
 from pydantic import ValidationError
 
+from sublet import clock
 from sublet.api import GpuTrainingJob, names
-from sublet.api.base import Model
+from sublet.api.base import EPOCH, INT32_MAX, Model
 from sublet.api.job import JobStatus
 from sublet.api.job_rules import FIXED_FIELDS
 from sublet.cluster.cache import Cache
@@ -16,6 +18,8 @@ from sublet.jobs.checkpoints import ROOT
 
 _OUTCOME = {"phase", "reason", "message", "result", "completion_time", "conditions", "gpus", "restarts", "failures"}
 _MAX_RECORD = 32 * 1024
+# A record may come from another cluster, whose clock was ahead.
+_CLOCKS_DIFFER_BY = timedelta(days=365)
 
 
 class _Record(Model):
@@ -64,7 +68,19 @@ def _read(job: GpuTrainingJob) -> _Record | None:
         record = _Record.model_validate_json(text)
     except ValidationError:
         return None
-    return record if record.job == _digest(job) else None
+    return record if record.job == _digest(job) and _plausible(record.status) else None
+
+
+def _plausible(status: JobStatus) -> bool:
+    """Whether Sublet could have written it. The API server would refuse anything else as a status."""
+    gpus, latest = status.gpus, clock.now() + _CLOCKS_DIFFER_BY
+    counts = (status.restarts, status.failures, gpus.requested, gpus.allocated, gpus.visible or 0, gpus.used or 0)
+    times = filter(None, (status.completion_time, *(each.last_transition_time for each in status.conditions)))
+    return (
+        all(0 <= count <= INT32_MAX for count in counts)
+        and all(time.tzinfo and EPOCH <= time <= latest for time in times)
+        and len({each.type for each in status.conditions}) == len(status.conditions)
+    )
 
 
 def _digest(job: GpuTrainingJob) -> str:

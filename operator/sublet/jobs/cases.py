@@ -14,6 +14,7 @@ from sublet.jobs.holding import Launch
 from sublet.jobs.reports import Report
 from sublet.jobs.teardown import teardown
 from sublet.jobs.vetting import Vetted
+from sublet.jobs.victims import Clearance
 from sublet.jobs.worker import halted
 from sublet.planner.model import Job, Runner, Wait
 
@@ -38,6 +39,8 @@ class Notes:
     request: Job | None = None
     launching: Launch | None = None
     has_companions: bool = False
+    clearance: Clearance | None = None
+    """Only for a job that the planner has chosen to preempt. One with an obstacle is renewed until that has gone."""
     preempting: Preemption | None = None
     reports: dict[str, Report] = field(default_factory=dict)
     poll_due: datetime = EPOCH
@@ -107,6 +110,7 @@ def settled_until(case: Case, now: datetime) -> datetime | None:
     if (
         notes.launching
         or notes.preempting
+        or notes.clearance
         or notes.may_lack_companions
         or status.preemption
         or status.observed_generation != job.metadata.generation

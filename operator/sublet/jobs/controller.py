@@ -22,7 +22,7 @@ from sublet.cluster.pod import Pod
 from sublet.cluster.store import Follower
 from sublet.cluster.tasks import Tasks
 from sublet.cluster.writer import Writer
-from sublet.jobs import actions, backups, checkpoints, config_maps, metrics, priority, queueing
+from sublet.jobs import actions, backups, checkpoints, config_maps, metrics, priority, queueing, victims
 from sublet.jobs import status as change
 from sublet.jobs.cases import Case, Notes, Settled, only_counts_gpus, settled_until
 from sublet.jobs.dry_runs import DryRuns
@@ -146,7 +146,10 @@ class JobController:
         if notes.settled is None:
             return False
         if not case.queued:
-            return case.runner is None or (now < notes.poll_due and case.job.uid not in plan.victims)
+            uid = case.job.uid
+            return not case.runner or (
+                now < notes.poll_due and not (uid in plan.victims or uid in plan.victims_to_clear)
+            )
         if not plan.explained:  # all that can have happened is that it has been given room
             return notes.request is not None and notes.request.key not in plan.jobs
         if notes.request is None or notes.told is None or notes.told != plan.jobs.get(ticket := notes.request.key):
@@ -164,7 +167,11 @@ class JobController:
         gang = Gang.of(job, [*self._cache.pods_of(job), *restored], self._find_node).seen(notes.sightings, now)
         notes.sightings = gang.sightings
         rights = rights_of(job, self._cache)
-        runner = count_job(job, gang, rights, inventory, notes.launching, preempted=notes.preempting is not None)
+        no_return = self._obstacle_to_return(notes, gang, rights, now)
+        can_return = None if notes.clearance is None else not no_return
+        runner = count_job(
+            job, gang, rights, inventory, notes.launching, preempted=bool(notes.preempting), can_return=can_return
+        )
         if (preemption := notes.preempting or job.status.preemption) and preemption.for_job:
             inventory.borrowers.add(preemption.for_job)
         if notes.launching or notes.preempting:
@@ -173,6 +180,8 @@ class JobController:
             return Case(job, gang, notes, status, queued=False)
         lookup = notes.lookup
         status = advance(job, gang, notes.reports, now, lookup.missing if lookup else None)
+        if no_return and status.reason == "Running":
+            status = change.unable_to_return(status, no_return)
         if not job.finished:
             folder = checkpoints.folder_of(job, lookup.code if lookup else None, restored)
             status = status.but(priority=rights.record, checkpoint=folder)
@@ -184,6 +193,16 @@ class JobController:
         if notes.invalid:
             return Case(job, gang, notes, change.ended(status, False, "InvalidSpec", notes.invalid, now), queued=False)
         return Case(job, gang, notes, status, queued=True, obstacle=obstacle)
+
+    def _obstacle_to_return(self, notes: Notes, gang: Gang, rights: Rights, now: datetime) -> str | None:
+        """Also forgets a clearance that is too old to preempt the job on."""
+        if not (notes.clearance and notes.job.admitted):
+            notes.clearance = None
+            return None
+        found = victims.obstacle(gang, rights, notes.clearance, self._cache)
+        if not (found or notes.clearance.fresh(now)):
+            notes.clearance = None
+        return found
 
     def _enqueue(
         self, job: GpuTrainingJob, gang: Gang, rights: Rights, notes: Notes, inventory: Inventory
@@ -228,6 +247,8 @@ class JobController:
             if self._tasks.start(key, partial(self._preempt, job, notes, change.current(job, status))):
                 notes.preempting, notes.settled = preemption, None
             return
+        if job.uid in plan.victims_to_clear or (notes.clearance and not notes.clearance.fresh(now)):
+            self._tasks.start(f"dry run of {job.uid}", partial(self._clear, notes))
         if case.queued:
             wait = case.obstacle or (decision if isinstance(decision, Wait) else None)
             rank = plan.positions.get(job.ticket, 0)
@@ -296,6 +317,13 @@ class JobController:
                 raise
             log.warning("Cannot create what job %s/%s needs: %s", notes.job.namespace, notes.job.name, error)
         notes.has_companions = True
+
+    async def _clear(self, notes: Notes) -> None:
+        try:
+            notes.clearance = await victims.clear(self._writer.client, self._cache, notes.job, self._images)
+        except ApiError as error:
+            notes.clearance = victims.Clearance(clock.now(), f"its next pods could not be checked: {error}")
+        notes.settled = None
 
     async def _preempt(self, job: GpuTrainingJob, notes: Notes, status: JobStatus) -> None:
         """Only the status is written. The pods of a job that is not admitted are then torn down like any others."""

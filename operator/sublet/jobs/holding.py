@@ -22,9 +22,20 @@ class Launch:
 
 
 def count_job(
-    job: GpuTrainingJob, gang: Gang, rights: Rights, inventory: Inventory, launch: Launch | None, preempted: bool
+    job: GpuTrainingJob,
+    gang: Gang,
+    rights: Rights,
+    inventory: Inventory,
+    launch: Launch | None,
+    *,
+    preempted: bool,
+    can_return: bool | None,
 ) -> Runner | None:
-    """Counts each worker on its node from the moment of admission, before it has a pod and before that is bound."""
+    """Counts each worker on its node from the moment of admission, before it has a pod and before that is bound.
+
+    `can_return` says whether the job could start again after a preemption. It is None if that was not checked lately.
+    """
+    preemptible = job.preemptible and can_return is not False
     status, workers = job.status, gang.workers if job.admitted and not preempted else {}
     staying = [worker for index, worker in enumerate(launch.workers if launch else ()) if index not in workers]
     budgets: list[str] = []
@@ -35,7 +46,7 @@ def count_job(
             if stopping and gang.stuck(pod, inventory.now):
                 occupant = replace(occupant, stay=Stay.STAYING)
             covering = inventory.budgets.covering(job.namespace, pod)
-            occupant = replace(occupant, shape=charged(occupant.shape, job.preemptible and not covering))
+            occupant = replace(occupant, shape=charged(occupant.shape, preemptible and not covering))
             if occupant.stay is Stay.STAYING and not stopping:
                 staying.append(occupant)
                 budgets += covering
@@ -52,7 +63,8 @@ def count_job(
         pods=tuple(staying),
         started=started,
         priority=rights.priority,
-        preemptible=job.preemptible and not status.stopping_since,
+        preemptible=preemptible and not status.stopping_since,
+        cleared=bool(can_return),
         ends_by=None if deadline is None else started + timedelta(seconds=deadline - status.active_seconds),
         backfills=launch.start.backfills if launch else tuple(status.backfills),
         budgets=tuple(budgets),

@@ -44,6 +44,7 @@ def worker_pod(
     template = checked_template(job)
     spec = template.get("spec", {})
     trainer = _trainer(job, images, spec)
+    _default_env(trainer, [{"name": "SUBLET_JOB_NAME", "value": job.name}])
     if job.spec.code:
         code.add_files(job.spec.code, spec, trainer)
     _add_gang(job, spec, trainer, attempt, worker)
@@ -128,10 +129,20 @@ def _add_gang(job: GpuTrainingJob, spec: Json, trainer: Json, attempt: int, work
         gpu_resource=job.spec.gpu_resource,
         processes=job.spec.processes,
         gpu_check=job.spec.gpu_check,
+        host_network=bool(spec.get("hostNetwork")),
         grace_seconds=spec.get("terminationGracePeriodSeconds", _DEFAULT_GRACE_SECONDS),
         wait_seconds=job.spec.startup_deadline_seconds + 60,  # longer, so that a late peer is never this worker's fault
     )
     try:
+        delivery.check_command(
+            trainer.get("command") or [],
+            trainer.get("args") or [],
+            trainer["env"],
+            framework=gang.framework,
+            workers=gang.workers,
+            gpus_per_worker=gang.gpus_per_worker,
+            processes=gang.processes,
+        )
         variables = delivery.environment(gang, launched=has_launcher(job))
     except ValueError as error:
         raise InvalidJob(f"spec.command: {error}") from error

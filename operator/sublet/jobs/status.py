@@ -55,6 +55,11 @@ def preempted(status: JobStatus, by: str, preemption: Preemption, now: datetime)
     return waiting(status, "Queued", "Preempted", f"stopping to make room for {by}; it resumes in its turn", now)
 
 
+def unable_to_return(status: JobStatus, obstacle: str) -> JobStatus:
+    message = f"{status.message}; it is not being preempted, because it could not start again: {obstacle}"
+    return moved(status, "Running", status.reason, message)
+
+
 def admitted(status: JobStatus, start: Start, now: datetime) -> JobStatus:
     nodes = start.nodes
     message = f"placed {count(len(nodes), 'worker')} on {some(sorted(set(nodes)), 5, ', ')}"

@@ -1,5 +1,6 @@
 """Which folder a job gets, and what of a job survives a backup."""
 
+import json
 import os
 import subprocess
 import sys
@@ -105,3 +106,12 @@ def test_a_job_at_the_root_comes_back_from_a_backup_to_the_root():
 @pytest.mark.parametrize("text", ["", "null", "[" * 9000, '{"job": 1}'])
 def test_an_unreadable_record_is_ignored(text):
     assert backups.restored_status(model(annotations={RECORD_ANNOTATION: text})) is None
+
+
+@pytest.mark.parametrize(
+    "edit", [{"completionTime": "9999-12-31T23:59:59Z"}, {"completionTime": "2020-01-01T00:00:00"}, {"restarts": 2**40}]
+)
+def test_a_record_that_was_edited_into_an_impossible_status_is_ignored(edit):
+    record = json.loads(backups.record_to_write(model(status={"phase": "Succeeded"})))
+    record["status"] |= edit
+    assert backups.restored_status(model(annotations={RECORD_ANNOTATION: json.dumps(record)})) is None
