@@ -12,6 +12,7 @@ from dev.paths import BIN
 # For each alert, series that must raise it after 90 minutes, and series that must not. There is a sample a minute.
 CASES = {
     "SubletNotPlanning": ("sublet_last_cycle_timestamp_seconds", "0+60x60", "0+60x90"),
+    "SubletPolicyUnreadable": ("sublet_policy_readable", "0x90", "1x90"),
     "SubletApiErrors": ('sublet_api_errors_total{code="5xx"}', "0+60x90", "0+1x90"),
     "SubletSlowCycles": ('sublet_cycle_seconds_bucket{le="5"}', "0+5x90", "0+10x90"),
     "SubletSavesFailing": ('sublet_failed_saves_total{reason="NoSpace"}', "0x60 4x30", "0x60 1x30"),

@@ -8,6 +8,13 @@ groups:
         annotations:
           summary: Sublet is down, stalled or not scraped. No job starts, and no notebook lends or is capped.
           description: Run `sublet doctor`.
+      - alert: SubletPolicyUnreadable
+        expr: sublet_policy_readable == 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: Sublet cannot read its policy. It keeps the last one until it restarts, and then starts nothing new.
+          description: The operator's log names the setting.
       - alert: SubletApiErrors
         # 404, 409, 410 and refusals of users' pods are part of normal work.
         expr: sum(rate(sublet_api_errors_total{code=~"0|401|429|5xx"}[5m])) > 0.1

@@ -8,10 +8,12 @@ from typing import Any
 from sublet.api import GpuLoan, GpuTrainingJob, NotebookGpuQuota
 from sublet.api.base import INT32_MAX, Resource
 from sublet.api.names import JOB_LABEL, SCHEDULING_GATE
+from sublet.cluster.admission_kinds import LimitRange, RuntimeClass, ServiceAccount
 from sublet.cluster.kinds import (
     Claim,
     ConfigMap,
     DisruptionBudget,
+    Namespace,
     Node,
     PersistentVolume,
     PriorityClass,
@@ -27,6 +29,7 @@ log = logging.getLogger(__name__)
 
 POLICY_KEY = "policy.yaml"
 _BLIND_FOR_SECONDS = 5
+_UNKNOWN_POLICY = Policy(paused=True)
 
 
 class Cache:
@@ -57,13 +60,22 @@ class Cache:
         self.resource_quotas = self._add(ResourceQuota)
         self.priority_classes = self._add(PriorityClass)
         self.budgets = self._add(DisruptionBudget)
-        self.policy_source = self._add(ConfigMap, policy_map) if policy_map else None
-        # Until a policy has been read, nobody knows whom it would spare.
-        self._policy = Policy(paused=True)
-        self._policy_text: str | None = None
+        self.namespace_objects = self._add(Namespace)
+        self.limit_ranges = self._add(LimitRange)
+        self.service_accounts = self._add(ServiceAccount)
+        self.runtime_classes = self._add(RuntimeClass)
+        self.limit_ranges.namespaces = self.service_accounts.namespaces = namespaces
+        self.limit_ranges_in = self.limit_ranges.index(lambda each: [each.namespace])
+        self.resource_quotas_in = self.resource_quotas.index(lambda each: [each.namespace])
+        self.policy_source = Store(ConfigMap, self._read_policy, policy_map) if policy_map else None
+        if self.policy_source:
+            self.stores[ConfigMap] = self.policy_source
+        self._policy = None if policy_map else Policy()
+        self.policy_problem: str | None = None
+        """What is wrong with the policy as it is written now. It may name any namespace or user."""
 
-    def _add(self, kind: type[T], only: tuple[str, str] | None = None) -> Store[T]:
-        self.stores[kind] = store = Store(kind, self.changed.set, only)
+    def _add(self, kind: type[T]) -> Store[T]:
+        self.stores[kind] = store = Store(kind, self.changed.set)
         return store
 
     def pods_in(self, namespace: str, *, workers: bool = True) -> list[Pod]:
@@ -108,11 +120,31 @@ class Cache:
     @property
     def policy(self) -> Policy:
         """The latest one that could be read."""
-        text = "".join(each.data.get(POLICY_KEY, "") for each in self.policy_source or ())
-        if text != self._policy_text:
-            self._policy_text = text
-            try:
-                self._policy = parse_policy(text)
-            except BadPolicy as error:
-                log.error("Ignoring the new policy: %s", error)
-        return self._policy
+        return self._policy or _UNKNOWN_POLICY
+
+    @property
+    def has_policy(self) -> bool:
+        """False until a policy has been read. Nobody knows the caps until then, so nothing new may start."""
+        return self.policy is not _UNKNOWN_POLICY
+
+    def _read_policy(self) -> None:
+        """At each change, so that a replica which is standing by also has the last one that could be read."""
+        assert self.policy_source
+        self.changed.set()
+        try:
+            self._policy, self.policy_problem = parse_policy(_policy_text(self.policy_source)), None
+        except BadPolicy as error:
+            if str(error) != self.policy_problem:
+                effect = "Ignoring the new policy" if self._policy else "Nothing starts until the policy can be read"
+                log.error("%s: %s", effect, error)
+            self.policy_problem = str(error)
+
+
+def _policy_text(source: Store[ConfigMap]) -> str:
+    """A ConfigMap that is missing, or a misspelt key, is no reason to lift every cap."""
+    config_map, name = next(iter(source), None), "/".join(source.only or ())
+    if config_map is None:
+        raise BadPolicy(f"the ConfigMap {name} does not exist")
+    if POLICY_KEY not in config_map.data:
+        raise BadPolicy(f"the ConfigMap {name} has no key {POLICY_KEY}")
+    return config_map.data[POLICY_KEY]

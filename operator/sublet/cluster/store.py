@@ -9,6 +9,7 @@ from typing import Generic, TypeVar
 from pydantic import ValidationError
 
 from sublet.api.base import Json, Resource
+from sublet.cluster.reading import read
 
 log = logging.getLogger(__name__)
 T = TypeVar("T", bound=Resource)
@@ -80,7 +81,7 @@ class Store(Generic[T]):
         if self.namespaces is not None and raw["metadata"].get("namespace") not in self.namespaces:
             return None
         try:
-            return self.kind.model_validate(raw)
+            return read(self.kind, raw)
         except ValidationError as error:
             fields = ", ".join(".".join(map(str, problem["loc"])) for problem in error.errors())
             where = "/".join(raw["metadata"].get(key, "") for key in ("namespace", "name"))

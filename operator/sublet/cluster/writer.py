@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,12 +11,15 @@ from sublet.api.base import Json, Model, OwnerReference, Resource
 from sublet.cluster.cache import Cache
 from sublet.cluster.client import ApiError, Client
 from sublet.cluster.kinds import Event
+from sublet.cluster.reading import read
 from sublet.cluster.store import Store, T
 from sublet.text import printable
 
 log = logging.getLogger(__name__)
 
 _RETRY_PAUSES = (0.1, 0.2, 0.5, 1, 2)
+# Shorter than a hung webhook takes to fail. A gang that waited for that several times would sit on its GPUs meanwhile.
+_RETRY_FOR_SECONDS = 8
 
 
 @dataclass(frozen=True)
@@ -36,12 +40,13 @@ class Writer:
 
     async def ensure(self, kind: type[Resource], namespace: str, body: Json) -> None:
         """Creates an object whose name settles its content, unless it is there. That makes it safe to try again."""
+        deadline = time.monotonic() + _RETRY_FOR_SECONDS
         for pause in (*_RETRY_PAUSES, None):
             try:
                 await self._create_or_find(kind, namespace, body)
                 return
             except ApiError as error:
-                if pause is None or not (error.transient or error.status == 409):
+                if pause is None or time.monotonic() > deadline or not (error.transient or error.status == 409):
                     raise
             await asyncio.sleep(pause)
 
@@ -49,10 +54,22 @@ class Writer:
         try:
             await self.create(kind, namespace, body)
         except ApiError as error:
-            if error.reason != "AlreadyExists":
+            name = body["metadata"]["name"]
+            if error.reason == "AlreadyExists":
+                if self._store_of(kind):  # an answer was lost, and the watch may not have brought it yet
+                    self._keep(kind, await self.client.get(kind, namespace, name))
+            # A quota is checked before the name is, and this very object may be what fills it.
+            elif "exceeded quota" not in str(error) or not await self._find(kind, namespace, name):
                 raise
-            if self._store_of(kind):  # an answer was lost, and the watch may not have brought it yet
-                self._keep(kind, await self.client.get(kind, namespace, body["metadata"]["name"]))
+
+    async def _find(self, kind: type[Resource], namespace: str, name: str) -> bool:
+        try:
+            self._keep(kind, await self.client.get(kind, namespace, name))
+        except ApiError as error:
+            if error.transient:
+                raise
+            return False
+        return True
 
     async def patch(self, item: T, operations: list[Json], part: str = "") -> T:
         """Fails with 409 if the object has changed since it was cached."""
@@ -92,7 +109,8 @@ class Writer:
 
     async def record(self, namespace: str, subject: OwnerReference, news: News) -> None:
         fields = {"kind": subject.kind, "namespace": namespace, "name": subject.name, "reason": news.reason}
-        log.info("%s %s/%s: %s: %r", *fields.values(), news.message, extra={"fields": fields})
+        # The message can quote a worker's or a notebook's output, which is for its own namespace only.
+        log.info("%s %s/%s: %s", *fields.values(), extra={"fields": fields})
         now = clock.now().strftime("%Y-%m-%dT%H:%M:%SZ")
         body = {
             "metadata": {"generateName": f"{subject.name[:50].rstrip('.-')}-"},
@@ -108,10 +126,10 @@ class Writer:
         try:
             await self.client.create(Event, namespace, body)
         except ApiError as error:  # an Event is never worth repeating the step that it reports
-            log.warning("Cannot record an event in %s: %s", namespace, error)
+            log.warning("Cannot record an event in %s: %s", namespace, error.loggable)
 
     def _keep(self, kind: type[T], raw: Json) -> T:
-        item = kind.model_validate(raw)
+        item = read(kind, raw)
         if store := self._store_of(kind):
             store.put(item)
         return item
@@ -122,5 +140,5 @@ class Writer:
         return store if store and store.only is None else None
 
     def _forget(self, item: Resource) -> None:
-        if store := self._cache.stores.get(type(item)):
+        if store := self._store_of(type(item)):
             store.forget(item.namespace, item.name, item.uid)

@@ -5,6 +5,7 @@ import logging
 from collections.abc import Container
 from contextlib import suppress
 from datetime import datetime
+from functools import partial
 from typing import NoReturn
 
 from pydantic import ValidationError
@@ -12,6 +13,9 @@ from pydantic import ValidationError
 from sublet.api import GpuUsage
 from sublet.api.usage import UsageStatus
 from sublet.cluster.client import ApiError, Client
+from sublet.cluster.reading import read
+from sublet.cluster.tasks import Tasks
+from sublet.cluster.turns import Turns
 from sublet.runtime.books import Books, Page
 from sublet.runtime.holdings import Holdings
 
@@ -22,8 +26,9 @@ _RETRY_SECONDS = 30
 
 
 class Accountant:
-    def __init__(self, client: Client, namespaces: Container[str] | None = None) -> None:
-        self._client, self._namespaces = client, namespaces
+    def __init__(self, client: Client, tasks: Tasks, namespaces: Container[str] | None = None) -> None:
+        self._client, self._tasks, self._namespaces = client, tasks, namespaces
+        self._turns = Turns(at_once=4, each=1)
         self._books: Books | None = None
 
     def observe(self, held: Holdings, now: datetime) -> None:
@@ -37,7 +42,7 @@ class Accountant:
                 self._books = books = self._books or Books(await self._load())
                 await asyncio.sleep(_SAVE_EVERY_SECONDS)
                 for page in sorted(books.unsaved):
-                    await self._save(books, page)
+                    self._tasks.start(f"GpuUsage {'/'.join(page)}", partial(self._save, books, page), wake=False)
             except ApiError as error:
                 log.warning("Cannot keep count of GPU-hours for now: %s", error)
                 await asyncio.sleep(_SAVE_EVERY_SECONDS if error.transient else _RETRY_SECONDS)
@@ -47,7 +52,7 @@ class Accountant:
         async for page in self._client.pages(GpuUsage):
             for raw in page["items"]:
                 with suppress(ValidationError):
-                    usage = GpuUsage.model_validate(raw)
+                    usage = read(GpuUsage, raw)
                     if usage.name == usage.spec.month and (
                         self._namespaces is None or usage.namespace in self._namespaces
                     ):
@@ -55,9 +60,10 @@ class Accountant:
         return stored
 
     async def _save(self, books: Books, page: Page) -> None:
-        status = books.pages[page]
         try:
-            await self._write(*page, status)
+            async with self._turns.take(page[0]):
+                status = books.pages[page]
+                await self._write(*page, status)
         except ApiError as error:
             if error.transient:
                 raise

@@ -17,6 +17,7 @@ from sublet.planner import plan
 from sublet.runtime import metrics
 from sublet.runtime.accounting import Accountant
 from sublet.runtime.holdings import holdings
+from sublet.runtime.standstill import standstill
 from sublet.runtime.usage import UsageKeeper
 
 _TICK_SECONDS = 1.0  # deadlines pass without any event
@@ -76,7 +77,8 @@ class Loop:
         # Telling a long queue why it waits takes longer than deciding what starts.
         explain, began = len(snapshot.jobs) <= _SHORT_QUEUE or self._explaining.due, time.monotonic()
         with metrics.PLAN.time():
-            decisions = plan(replace(snapshot, usage=self._usage.observe(snapshot)), explain_queue=explain)
+            snapshot = replace(snapshot, usage=self._usage.observe(snapshot))
+            decisions = plan(snapshot, explain_queue=explain) if self._cache.has_policy else standstill(snapshot)
         self._jobs.act(decisions, now)
         if explain:
             self._explaining.took(time.monotonic() - began)

@@ -99,7 +99,7 @@ class _Terms:
                     cache, writer, tasks, http, Images(settings.workload_registry, settings.workload_tag)
                 )
                 notebooks = NotebookController(cache, settings.integrations.context(writer, http), tasks)
-                usage, books = UsageKeeper(client, cache), Accountant(client, settings.namespaces)
+                usage, books = UsageKeeper(client, cache), Accountant(client, tasks, settings.namespaces)
                 self._loop = Loop(cache, jobs, notebooks, usage, books)
                 parts: list[Part] = [self._loop.run(leads), books.run()]
                 parts += [usage.run(*settings.policy)] if settings.policy else []

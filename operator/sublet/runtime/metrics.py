@@ -69,6 +69,7 @@ class State(Collector):
                 sum(job.spec.workers * job.spec.gpus_per_worker for job in queued),
             ),
             GaugeMetricFamily("sublet_queue_longest_wait_seconds", "Of the jobs queued now.", longest_wait),
+            GaugeMetricFamily("sublet_policy_readable", "Whether the policy is valid.", not cache.policy_problem),
             GaugeMetricFamily("sublet_last_cycle_timestamp_seconds", "When it last planned.", snapshot.now.timestamp()),
         ]
 
