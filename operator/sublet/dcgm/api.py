@@ -4,14 +4,16 @@ import asyncio
 import json
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from contextlib import asynccontextmanager
-from typing import Literal
+from typing import Annotated, Generic, Literal, TypeVar
 
 import aiohttp
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, Field, ValidationError
 
 SECONDS = 10
 MAX_BYTES = 16 << 20
 _CONNECTIONS = 8
+
+T = TypeVar("T")
 
 _CHECK_URL = "check prometheus.url in Sublet's Helm values"
 _CHECK_TOKEN = "check prometheus.tokenSecret in Sublet's Helm values"
@@ -27,14 +29,17 @@ class Series(BaseModel):
     """Seconds since the epoch, and the value then."""
 
 
-class _Data(BaseModel):
-    result: list[Series]
+class _Data(BaseModel, Generic[T]):
+    result: T
 
 
-class _Answer(BaseModel):
+class _Answer(BaseModel, Generic[T]):
     status: Literal["success"]
-    data: _Data
+    data: _Data[T]
     warnings: list[str] = []
+
+
+_Scalar = tuple[float, Annotated[float, Field(ge=0, le=1e10)]]
 
 
 def range_query(metrics: Iterable[str], labels: Mapping[str, str], seconds: int) -> str:
@@ -63,6 +68,14 @@ class Api:
             raise Unanswered(f"Prometheus cannot be reached; {_CHECK_URL}") from None
 
     async def query(self, http: aiohttp.ClientSession, query: str) -> list[Series]:
+        return await self._ask(_Answer[list[Series]], http, query)
+
+    async def time(self, http: aiohttp.ClientSession) -> float:
+        """The present by Prometheus's clock, which dates its samples, in seconds since the epoch."""
+        _, seconds = await self._ask(_Answer[_Scalar], http, "time()")
+        return seconds
+
+    async def _ask(self, kind: type[_Answer[T]], http: aiohttp.ClientSession, query: str) -> T:
         async with http.get(self._url, params={"query": query}, allow_redirects=False) as response:
             if response.status in (401, 403):
                 raise Unanswered(f"Prometheus refuses Sublet (HTTP {response.status}); {_CHECK_TOKEN}")
@@ -75,7 +88,7 @@ class Api:
                 if len(body) > MAX_BYTES:
                     raise Unanswered("Prometheus sends too many samples; shorten idleAfter or gpuQuietLimit")
         try:
-            answer = _Answer.model_validate_json(body)
+            answer = kind.model_validate_json(body)
         except ValidationError:
             raise Unanswered(f"what answers is not Prometheus; {_CHECK_URL}") from None
         if answer.warnings:

@@ -1,4 +1,4 @@
-"""What dcgm-exporter's samples prove about one pod. Pure. Times are seconds since the epoch."""
+"""What dcgm-exporter's samples prove about one pod. Pure. Times are seconds since the epoch, all by one clock."""
 
 import math
 from collections import defaultdict
@@ -26,7 +26,6 @@ _PARTIAL = f"Prometheus has metrics for only some of its GPUs; check dcgm-export
 STALE = "its GPU metrics are stale; check that dcgm-exporter runs on its node and is scraped at least once a minute"
 _FROZEN = "its GPU metrics are frozen; restart dcgm-exporter on its node"
 _UNMEASURED = f"its GPU metrics do not measure work; export {_UTILISATION}, or {_ENGINE} for MIG"
-_FUTURE = "its GPU metrics are dated in the future; synchronise the clocks of Prometheus and Sublet"
 _NO_PULSE = f"a quiet GPU cannot be told from a frozen exporter; export {' or '.join(_PULSES)}"
 
 
@@ -84,8 +83,6 @@ def _error(seen: list[_Gpu], current: list[_Gpu], gpus: int, now: float, max_gap
         return _UNMEASURED
     if len(current) < gpus:
         return _PARTIAL if current else STALE
-    if any(max(gpu.measured) > now + max_gap for gpu in current):
-        return _FUTURE
     return _FROZEN if any(_frozen(gpu, now, max_gap) for gpu in current) else None
 
 

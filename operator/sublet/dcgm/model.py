@@ -6,6 +6,8 @@ from datetime import datetime
 
 @dataclass(frozen=True)
 class GpuUse:
+    """Its times are by the operator's clock."""
+
     last_busy: datetime | None
     """The latest sample in the window that shows work on any of the pod's GPUs."""
     quiet_since: datetime | None

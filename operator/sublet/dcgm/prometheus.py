@@ -4,14 +4,19 @@ import math
 from collections import OrderedDict
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 
+import aiohttp
+
+from sublet import clock
 from sublet.dcgm.api import Api, Series, Unanswered, range_query
 from sublet.dcgm.judging import METRICS, MISSING, STALE, judge
 from sublet.dcgm.model import GpuUse
 
 _MAX_HISTORY = timedelta(days=1)
 _FORGET_AFTER = timedelta(hours=1)
+_CLOCK_PRECISION = 0.5  # seconds
+_SET_BACK = "Prometheus's clock has been set back, so its newest samples are old ones; wait until it has caught up"
 
 # Prometheus renames a scraped label that the target has too. The plain one then names the exporter's own pod.
 _SPELLINGS = (("exported_namespace", "exported_pod"), ("namespace", "pod"), ("exported_namespace", "pod"))
@@ -32,6 +37,8 @@ class Prometheus:
         self._max_gap = max_gap
         self._spelling = _SPELLINGS[0]
         self._readings: OrderedDict[tuple[object, ...], _Reading] = OrderedDict()
+        self._ahead = 0.0  # the seconds by which Prometheus's clock is ahead of the operator's
+        self._latest = 0.0  # the latest time that it has shown
 
     async def problem(self) -> str:
         """What is wrong with it whatever the pod, if anything. Never raises."""
@@ -49,7 +56,7 @@ class Prometheus:
         """
         if gpus < 1:
             return GpuUse(None, None, None)
-        key, now = (namespace, pod, gpus, since, window), datetime.now(UTC)
+        key, now = (namespace, pod, gpus, since, window), clock.now()
         earlier = self._readings.get(key)
         # The margin is long enough to see that an exporter is frozen, and to overlap the earlier reading.
         span = min(now - earlier.time if earlier else window, _MAX_HISTORY) + 3 * self._max_gap
@@ -69,14 +76,31 @@ class Prometheus:
         async with self._api.connect() as http:
             for spelling in sorted(_SPELLINGS, key=lambda each: each != self._spelling):
                 labels = {"exported_namespace": "", "exported_pod": "", spelling[0]: namespace, spelling[1]: pod}
-                seconds = math.ceil((datetime.now(UTC) - start).total_seconds())
-                series += await self._api.query(http, range_query(METRICS, labels, max(seconds, 1)))
-                now, max_gap = datetime.now(UTC).timestamp(), self._max_gap.total_seconds()
+                seconds = math.ceil((clock.now() - start).total_seconds())
+                if found := await self._api.query(http, range_query(METRICS, labels, max(seconds, 1))):
+                    series += await self._by_our_clock(http, found)
+                now, max_gap = clock.now().timestamp(), self._max_gap.total_seconds()
                 use = judge(series, gpus=gpus, since=since.timestamp(), now=now, max_gap=max_gap)
                 if not use.error:
                     self._spelling = spelling
                     break
         return use
+
+    async def _by_our_clock(self, http: aiohttp.ClientSession, found: list[Series]) -> list[Series]:
+        """Date the samples by the operator's clock, each at the age that it has by Prometheus's."""
+        asked = clock.now().timestamp()
+        theirs = await self._api.time(http)
+        answered = clock.now().timestamp()
+        if theirs < self._latest - self._max_gap.total_seconds():
+            raise Unanswered(_SET_BACK)
+        self._latest = max(self._latest, theirs)
+        # The difference is kept while it fits, so that a sample has the same time in every reading.
+        if not asked - _CLOCK_PRECISION <= theirs - self._ahead <= answered + _CLOCK_PRECISION:
+            self._ahead = theirs - answered
+        return [
+            each.model_copy(update={"values": [(time - self._ahead, value) for time, value in each.values]})
+            for each in found
+        ]
 
     def _joined(self, earlier: _Reading, use: GpuUse) -> GpuUse:
         before, quiet_since = earlier.use, use.quiet_since

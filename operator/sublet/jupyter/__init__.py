@@ -18,7 +18,7 @@ from sublet.jupyter.model import (
 )
 from sublet.jupyter.restoring import restore
 from sublet.jupyter.revival import revival_environment
-from sublet.jupyter.saving import discard, save
+from sublet.jupyter.saving import discard, find_save, save
 
 __all__ = [
     "Activity",
@@ -34,6 +34,7 @@ __all__ = [
     "Server",
     "discard",
     "exchange",
+    "find_save",
     "look_inside",
     "read_activity",
     "restore",

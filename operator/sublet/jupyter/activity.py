@@ -4,10 +4,9 @@ import asyncio
 import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import datetime
 from types import MappingProxyType
 
-from sublet import clock
 from sublet.jupyter.api import READ_SECONDS, Api, Kernel, Session, Terminal, connect, plain_errors
 from sublet.jupyter.marks import AFTER_SAVE, RUNNING_TERMINALS, last_edit, last_use
 from sublet.jupyter.model import Activity, Marks, Server
@@ -52,8 +51,12 @@ class Snapshot:
         with plain_errors():
             async with asyncio.timeout(READ_SECONDS):
                 times = {path: await api.modified(path) for path in paths[:_MAX_DOCUMENTS]}
-        soon = clock.now() + timedelta(minutes=1)  # a date in the future would count as use until then
-        return {path: time for path, time in times.items() if time and time < soon}
+        return {path: time for path, time in times.items() if time}
+
+    def uses(self, marks: Marks) -> set[datetime]:
+        """When the user last used each kernel and terminal, by the server's clock."""
+        kernels = filter(None, (last_use(kernel, marks) for kernel in self.kernels))
+        return {*kernels, *(terminal.last_activity for terminal in self.terminals)}
 
     def fingerprint(self, marks: Marks, edits: Mapping[str, datetime]) -> str:
         """A digest of all that the user can change. A kernel that stays busy does not change it."""
@@ -80,9 +83,8 @@ async def read_activity(server: Server, marks: Marks = MappingProxyType({})) -> 
     async with connect(server) as api:
         now = await Snapshot.take(api)
         edits = await now.edits(api)
-    uses = [last_use(kernel, marks) for kernel in now.kernels] + [terminal.last_activity for terminal in now.terminals]
-    uses += [*edits.values(), last_edit(marks)]
-    return Activity(now.busy, max(filter(None, uses), default=None), len(now.kernels))
+    uses = frozenset(filter(None, [*now.uses(marks), *edits.values(), last_edit(marks)]))
+    return Activity(now.busy, max(uses, default=None), len(now.kernels), uses)
 
 
 async def unchanged(server: Server, marks: Marks) -> bool:

@@ -5,6 +5,7 @@ import secrets
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from datetime import UTC, datetime
+from email.utils import parsedate_to_datetime
 from typing import Annotated, Any, Literal, TypeVar
 from urllib.parse import quote
 
@@ -124,6 +125,12 @@ class Api:
     def __init__(self, server: Server, http: aiohttp.ClientSession) -> None:
         self._server = server
         self._http = http
+        self._date = ""
+
+    def server_time(self) -> datetime:
+        """What the server's clock said when it last answered, to the second."""
+        with plain_errors():
+            return instant(parsedate_to_datetime(self._date).isoformat())
 
     def _url(self, path: str, **query: str) -> URL:
         # A base URL arrives already escaped, as JupyterHub's does for a user name with an "@".
@@ -137,6 +144,7 @@ class Api:
                 asyncio.timeout(READ_SECONDS if method == "GET" else CHANGE_SECONDS),
                 self._http.request(method, self._url(path, **query), json=body) as response,
             ):
+                self._date = response.headers.get("Date", "")
                 answer = bytearray()
                 async for chunk in response.content.iter_any():
                     answer += chunk

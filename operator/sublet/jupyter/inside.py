@@ -1,13 +1,15 @@
-"""Look for the use that Jupyter's API does not report: processes, threads, and documents with no kernel."""
+"""Look for what Jupyter's API does not report: processes, threads, documents with no kernel, and the time of day."""
 
 import asyncio
-from typing import Literal
+import time
+from datetime import datetime, timedelta
+from typing import Annotated, Literal
 
 from pydantic import BaseModel, Field
 
+from sublet.jupyter.activity import Snapshot
 from sublet.jupyter.api import CHANGE_SECONDS, Instant, connect, plain_errors
-from sublet.jupyter.channel import Channel
-from sublet.jupyter.marks import EDITED, last_edit
+from sublet.jupyter.marks import EDITED
 from sublet.jupyter.model import Inside, Marks, Server
 from sublet.jupyter.scratch import scratch_kernel
 
@@ -30,19 +32,37 @@ class Work(BaseModel):
         return _CLAUSES["kernel"] if self.kind == "kernel" else f"is running {self.command} {where}"
 
 
-class _Edit(BaseModel):
+class Edit(BaseModel):
     time: Instant | None
+    now: Instant
+    """By the file system's clock, which on a network volume is not the server's."""
+
+    @property
+    def mark(self) -> str:
+        return self.time.isoformat() if self.time else "never"
 
 
-async def look_inside(server: Server, marks: Marks) -> Inside:
+class _Uptime(BaseModel):
+    seconds: Annotated[float, Field(ge=0, le=1e9)]
+
+
+async def look_inside(server: Server, marks: Marks, *, find_work: bool = True) -> Inside:
     """Takes a few seconds. An edited document goes into the marks, and so into the next `read_activity`."""
     with plain_errors():
         async with asyncio.timeout(CHANGE_SECONDS), connect(server) as api, scratch_kernel(api) as scratch:
-            work = await scratch.call(Work, "processes.find_work")
-            return Inside(_CLAUSES.get(work.kind), await with_edits(scratch, marks))
-
-
-async def with_edits(scratch: Channel, marks: Marks) -> dict[str, str]:
-    edit = await scratch.call(_Edit, "documents.last_edit")
-    latest = max(filter(None, (edit.time, last_edit(marks))), default=None)
-    return {**marks, EDITED: latest.isoformat() if latest else "never"}
+            busy = _CLAUSES.get((await scratch.call(Work, "processes.find_work")).kind) if find_work else None
+            edit = await scratch.call(Edit, "documents.last_edit")
+            uptime = timedelta(seconds=(await scratch.call(_Uptime, "processes.server_uptime")).seconds)
+            # The call that has just ended was stamped by the very clock that stamps the user's kernels and terminals.
+            server_time, read_at = await scratch.own_activity(), time.monotonic()
+            started, snapshot = await api.started(), await Snapshot.take(api)
+            edits = [*(await snapshot.edits(api)).values(), *filter(None, [edit.time])]
+    ages: dict[datetime, timedelta] = {}
+    if server_time:
+        # The uptime is counted by a clock that cannot be set. If more time than that seems to have passed, the server's
+        # clock has been put forward, and any use may be more recent than it looks.
+        step = max(server_time - started - uptime, timedelta(0))
+        correction = timedelta(seconds=time.monotonic() - read_at) - step
+        ages = {use: edit.now - use for use in edits} | {use: server_time - use for use in snapshot.uses(marks)}
+        ages = {use: max(age + correction, timedelta(0)) for use, age in ages.items()}
+    return Inside(busy, {**marks, EDITED: edit.mark}, uptime, ages)

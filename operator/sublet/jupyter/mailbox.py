@@ -5,20 +5,21 @@ Sublet's letter also records which kernels still lack the magic, which keeps tha
 
 import asyncio
 import re
-import time
 from contextlib import suppress
-from datetime import UTC, datetime, timedelta
+from datetime import timedelta
 from types import NoneType
-from typing import Annotated, Literal
+from typing import Literal
 
-from pydantic import BaseModel, Field, ValidationError, ValidatorFunctionWrapHandler, field_validator
+from pydantic import BaseModel, Field
 
+from sublet import clock
 from sublet.jupyter.activity import Snapshot
 from sublet.jupyter.api import CHANGE_SECONDS, READ_SECONDS, Api, Kernel, KernelId, Refusal, connect, plain_errors
 from sublet.jupyter.channel import KernelFailure, open_channel
 from sublet.jupyter.delivery import version
 from sublet.jupyter.marks import MAILBOX, MAX_KERNELS, NOTICE, last_use, mark, without_gone
-from sublet.jupyter.model import Exchanged, JupyterError, Marks, Requests, Server
+from sublet.jupyter.model import Exchanged, JupyterError, Marks, Server
+from sublet.jupyter.requests import Forgiving, Kind, Receipt, Seconds, Typed, receive, standing
 from sublet.jupyter.scratch import scratch_kernel
 from sublet.jupyter.text import one_line
 
@@ -26,8 +27,6 @@ RENEW_SECONDS = 300  # so that `%sublet status` can tell when Sublet has gone
 _RETRY_SECONDS = 600
 _VISITS = 3  # kernels in one exchange
 _SECTION = r"^sublet_[0-9a-f]{12}$"
-
-_Seconds = Annotated[float, Field(ge=0, le=1e11)]
 
 
 class _Installed(BaseModel):
@@ -37,60 +36,38 @@ class _Installed(BaseModel):
 
 class _Notice(BaseModel):
     text: str
-    time: _Seconds
+    time: Seconds
 
 
 class _Letter(BaseModel):
     version: str
     status: str = ""
     max_keep: float = 0
-    written: _Seconds = 0
+    written: Seconds = 0
+    """By the notebook's clock, with which the magic compares it."""
+    receipts: dict[Kind, Receipt] = {}
     notice: _Notice | None = None
     lacking: list[KernelId] | None = Field(None, max_length=MAX_KERNELS)
     """The kernels that started before the startup file was there. None if it could not be written."""
     visited: list[KernelId] = Field([], max_length=MAX_KERNELS)
 
 
-class _Forgiving(BaseModel):
-    """The user can edit these files. A part that makes no sense is absent, and spoils nothing else."""
-
-    @field_validator("*", mode="wrap")
-    @classmethod
-    def _or_absent(cls, value: object, validate: ValidatorFunctionWrapHandler) -> object:
-        try:
-            return validate(value)
-        except ValidationError:
-            return None
-
-
-class _Asked(_Forgiving):
-    claim: _Seconds | None = None
-    lend: _Seconds | None = None
-    keep_until: _Seconds | None = None
-
-
-class _Mailbox(_Forgiving):
+class _Mailbox(Forgiving):
     letter: _Letter | None = None
-    requests: _Asked | None = None
+    requests: Typed | None = None
 
 
-async def exchange(server: Server, marks: Marks, *, status: str, max_keep: timedelta) -> Exchanged:
+async def exchange(server: Server, marks: Marks, *, status: str, max_keep: timedelta, run: str = "") -> Exchanged:
     """Publish `status`, install the magic where it is missing, and return the user's standing requests.
 
+    `run` names this run of the server. Claims and offers that were seen in another run have been answered.
     When nothing has changed this is one GET. A server that cannot hold a mailbox has no requests.
     """
     updated = dict(marks)
     with plain_errors():
         async with connect(server) as api:
-            asked = await _exchange(api, updated, one_line(status, 1000), max_keep.total_seconds()) or _Asked()
-    now = time.time()
-
-    def moment(seconds: float | None, latest: float) -> datetime | None:
-        # Clamping would give a time that moves on every probe: a request that never ends.
-        return datetime.fromtimestamp(seconds, UTC) if seconds and seconds <= latest + 300 else None
-
-    keep_until = moment(asked.keep_until, now + max(max_keep, timedelta(days=1)).total_seconds())
-    return Exchanged(Requests(moment(asked.claim, now), moment(asked.lend, now), keep_until), updated)
+            receipts = await _exchange(api, updated, one_line(status, 1000), max_keep.total_seconds(), run)
+    return Exchanged(standing(receipts, run, max_keep), updated)
 
 
 async def leave_notice(server: Server, notice: str) -> Marks:
@@ -98,43 +75,49 @@ async def leave_notice(server: Server, notice: str) -> Marks:
     marks = {NOTICE: one_line(notice, 1000)}
     with suppress(JupyterError), plain_errors():
         async with connect(server) as api:
-            await _exchange(api, marks, "", timedelta(days=1).total_seconds())
+            await _exchange(api, marks, "", timedelta(days=1).total_seconds(), run=None)
     return marks
 
 
-async def _exchange(api: Api, marks: dict[str, str], status: str, max_keep: float) -> _Asked | None:
-    section = marks.get(MAILBOX, "")
-    if section.isdecimal() and time.time() < int(section):
-        return None
+async def _exchange(
+    api: Api, marks: dict[str, str], status: str, max_keep: float, run: str | None
+) -> dict[Kind, Receipt]:
+    """With no `run`, new requests are left for the next exchange."""
+    section, now = marks.get(MAILBOX, ""), clock.now().timestamp()
+    if section.isdecimal() and now < int(section):
+        return {}
     try:
         found = await api.config(_Mailbox, section) if re.fullmatch(_SECTION, section) else _Mailbox()
         letter = found.letter
         if letter is None or letter.version != version():
             section, letter = await _install(api)
             found = await api.config(_Mailbox, section)
-        letter = letter.model_copy(update={"status": status, "max_keep": max_keep})
+        receipts = found.letter.receipts if found.letter else None
+        if run is not None or receipts is None:
+            receipts = await receive(api, found.requests or Typed(), receipts, run)
+        letter = letter.model_copy(update={"status": status, "max_keep": max_keep, "receipts": receipts})
         if NOTICE in marks:
-            letter.notice = _Notice(text=marks[NOTICE], time=time.time())
-        if letter != found.letter or abs(time.time() - letter.written) > RENEW_SECONDS:
+            letter.notice = _Notice(text=marks[NOTICE], time=now)
+        if letter != found.letter or abs(api.server_time().timestamp() - letter.written) > RENEW_SECONDS:
             await _post(api, section, letter, found)
     except (KernelFailure, Refusal) as error:
         if isinstance(error, Refusal) and error.status not in (403, 404, 405, 500):
             raise
         await api.kernels()  # it is the mailbox that is at fault, unless this fails too
-        marks[MAILBOX] = str(int(time.time()) + _RETRY_SECONDS)
-        return None
+        marks[MAILBOX] = str(int(now) + _RETRY_SECONDS)
+        return {}
     marks[MAILBOX] = section
     marks.pop(NOTICE, None)
     if letter.lacking != []:
         with suppress(JupyterError):  # the marks of the visits so far must reach the caller
             if (after := await _visit_some(api, letter, marks)) != letter:
                 await _post(api, section, after, found)
-    return found.requests
+    return letter.receipts
 
 
 async def _post(api: Api, section: str, letter: _Letter, found: _Mailbox) -> None:
     """A full volume must not hide the requests that were read, nor the user from the next probe."""
-    letter.written = time.time()
+    letter.written = api.server_time().timestamp()
     try:
         await api.set_config(section, {"letter": letter.model_dump(exclude_none=True)})
     except Refusal:

@@ -10,7 +10,7 @@ from contextlib import suppress
 from datetime import datetime
 
 from sublet.jupyter.api import Kernel, instant
-from sublet.jupyter.model import Marks
+from sublet.jupyter.model import USES, Marks
 
 MAX_KERNELS = 100  # each has a mark, and marks are stored in a Kubernetes object
 
@@ -27,7 +27,7 @@ NOTICE = "notice"
 
 
 def without_gone(marks: Marks, kernels: Iterable[Kernel]) -> dict[str, str]:
-    keys = {AFTER_SAVE, RUNNING_TERMINALS, EDITED, MAILBOX, NOTICE} | {kernel.id for kernel in kernels}
+    keys = {AFTER_SAVE, RUNNING_TERMINALS, EDITED, MAILBOX, NOTICE, USES} | {kernel.id for kernel in kernels}
     return {key: value for key, value in marks.items() if key in keys}
 
 

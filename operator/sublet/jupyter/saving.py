@@ -13,7 +13,7 @@ from pydantic import BaseModel, Field
 from sublet.jupyter.activity import Snapshot, tag
 from sublet.jupyter.api import CHANGE_SECONDS, Api, Kernel, Session, connect, plain_errors
 from sublet.jupyter.channel import Channel, KernelFailure, open_channel
-from sublet.jupyter.inside import Work, with_edits
+from sublet.jupyter.inside import Edit, Work
 from sublet.jupyter.marks import (
     AFTER_SAVE,
     EDITED,
@@ -96,12 +96,25 @@ async def save(
             raise attempt.refusal("Unreachable", str(error)) from None
 
 
+async def find_save(server: Server, *, save_id: str, volumes: Sequence[str]) -> str:
+    """The path of that save, if an earlier run of the server finished it and it has not been restored. Else ""."""
+    with plain_errors():
+        async with asyncio.timeout(CHANGE_SECONDS), connect(server) as api, scratch_kernel(api) as scratch:
+            search = {"volumes": list(volumes), "name": _folder_name(save_id)}
+            started = (await api.started()).isoformat()
+            return (await scratch.call(_Outcome, "store.find_earlier", server_started=started, **search)).path
+
+
 async def discard(server: Server, path: str, marks: Marks) -> Marks:
-    """Remove a save whose loan was cancelled. This works while the user's kernels are busy."""
+    """Remove a save whose loan was cancelled, unless the server has restarted since and the save is the only copy.
+
+    This works while the user's kernels are busy.
+    """
     if path:
         with plain_errors():
             async with asyncio.timeout(CHANGE_SECONDS), connect(server) as api, scratch_kernel(api) as scratch:
-                await scratch.call(NoneType, "store.remove", path=path)
+                started = (await api.started()).isoformat()
+                await scratch.call(NoneType, "store.discard", path=path, server_started=started)
     return without_save(marks)
 
 
@@ -148,7 +161,7 @@ class _Save:
         if work.kind:
             raise self.refusal("InUse", f"it {work.detail}")
         if known := self._marks.get(EDITED):
-            self._marks = await with_edits(scratch, self._marks)
+            self._marks[EDITED] = (await scratch.call(Edit, "documents.last_edit")).mark
             if self._marks[EDITED] != known:
                 raise self.refusal("InUse", "its user is editing a document")
         return {}

@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import contextlib
 import os
+import tempfile
 import time
 from datetime import datetime, timezone
 
@@ -22,7 +23,21 @@ def _is_document(folder: str, name: str) -> bool:
     return suffix.lower() in _SOURCE
 
 
+def _file_system_time() -> float:
+    """A network volume dates files by its server's clock, and only a new file shows what that clock says."""
+    try:
+        with tempfile.TemporaryFile(prefix=".sublet-", dir=".") as file:
+            return os.fstat(file.fileno()).st_mtime
+    except OSError:  # it is full or read-only
+        return time.time()
+
+
+def _text(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, timezone.utc).isoformat()
+
+
 def last_edit() -> dict[str, str | None]:
+    now = _file_system_time()
     latest, left, folders = 0.0, _MAX_ENTRIES, collections.deque(["."])
     while folders and left > 0:
         folder = folders.popleft()
@@ -35,6 +50,6 @@ def last_edit() -> dict[str, str | None]:
                     folders.append(entry.path)
                 elif _is_document(folder, entry.name):
                     changed = entry.stat(follow_symlinks=False).st_mtime
-                    if changed < time.time() + 60:  # a date in the future would count as use until then
+                    if changed < now + 60:  # a date in the future would hide every edit until then
                         latest = max(latest, changed)
-    return {"time": datetime.fromtimestamp(latest, timezone.utc).isoformat() if latest else None}
+    return {"time": _text(latest) if latest else None, "now": _text(now)}

@@ -14,6 +14,7 @@ import re
 import socket
 import sys
 import time
+import uuid
 from typing import Any
 
 _USAGE = "use %sublet status, %sublet claim, %sublet lend, %sublet keep 2h or %sublet keep off"
@@ -136,26 +137,27 @@ class Mailbox:
                 print(notice["text"])
 
 
-def _request(requests: dict[str, float], command: str, seconds: float, max_keep: float) -> str:
-    now = time.time()
+def _request(requests: dict[str, Any], command: str, seconds: float, max_keep: float) -> str:
+    request = {"id": uuid.uuid4().hex}  # Sublet dates it, because this machine's clock may be wrong
     if command == "claim":
         requests.pop("lend", None)
-        requests["claim"] = now
+        requests["claim"] = request
         return "Asked for this notebook's GPUs. If any are lent, it restarts with them and its variables."
     if command == "lend":
         requests.clear()
-        requests["lend"] = now
+        requests["lend"] = request
         return "Asked to lend this notebook's GPUs. It restarts with its variables once nothing is running."
+    requests.pop("keep_until", None)  # as the first version of this magic wrote it
     if not seconds:
-        requests.pop("keep_until", None)
+        requests.pop("keep", None)
         return "This notebook's GPUs can be lent again when it is idle."
     if not max_keep:
         raise Refused("this notebook's quota does not allow keeping GPUs")
     if seconds > max_keep:
         raise Refused(f"this notebook's quota allows at most %sublet keep {_span(max_keep)}")
     requests.pop("lend", None)
-    requests["keep_until"] = now + seconds
-    return f"Asked to keep this notebook's GPUs until {_moment(now + seconds)}."
+    requests["keep"] = {**request, "seconds": seconds}
+    return f"Asked to keep this notebook's GPUs until {_moment(time.time() + seconds)}."
 
 
 def register() -> None:

@@ -27,6 +27,12 @@ def server_pid() -> int:
     return int(os.environ.get("JPY_PARENT_PID") or os.getppid())
 
 
+def server_uptime() -> dict[str, float]:
+    """How long the server has run, by a clock that cannot be set."""
+    started = int(_read(server_pid(), "stat").rpartition(b")")[2].split()[19]) / os.sysconf("SC_CLK_TCK")
+    return {"seconds": max(0.0, time.clock_gettime(time.CLOCK_BOOTTIME) - started)}
+
+
 def find_work() -> dict[str, Any]:
     """Return the kind of work that is running, or "" if none is; its command; and which terminals run something."""
     server = server_pid()

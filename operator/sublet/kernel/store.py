@@ -164,6 +164,14 @@ def remove(path: str) -> None:
         shutil.rmtree(path)
 
 
+def discard(path: str, server_started: str) -> None:
+    """Remove a save, unless an earlier run of the server made it: the kernels that held its state are then gone."""
+    with contextlib.suppress(FileNotFoundError):
+        if reader.read_manifest(path)["server_started"] != server_started:
+            return
+    remove(path)
+
+
 def inspect_save(path: str) -> dict[str, Any]:
     """Return the manifest; or, for a save that is already restored, what `retire` recorded."""
     if os.path.exists(os.path.join(path, _RESTORED)):

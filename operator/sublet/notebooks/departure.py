@@ -74,11 +74,8 @@ class Departure:
             server = await self._owner.server(self._pod)
             # The evidence that started this is some seconds old, and the saver's own activity would hide newer use.
             activity = await jupyter.read_activity(server, journal.record.marks)
-            known = journal.record.last_used
-            if not move.forced and (
-                activity.busy or (activity.last_used and (not known or activity.last_used > known))
-            ):
-                await journal.rest(last_used=activity.last_used or clock.now())
+            if not move.forced and activity.used_since(journal.record.marks):
+                await journal.rest(last_used=clock.now())
                 return
             saved = await jupyter.save(
                 server,

@@ -1,4 +1,7 @@
-"""What is known about a notebook's use, and how old that knowledge may be."""
+"""What is known about a notebook's use, and how old that knowledge may be.
+
+Times are by the operator's clock. The exceptions, `started` and `uses`, are only ever tested for a change.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -21,7 +24,11 @@ class Evidence:
     last_used: datetime | None = None
     """By its user, in this pod."""
     started: datetime | None = None
-    """When the server that was probed had started. None if none was running."""
+    """When the server that was probed had started, by its node's clock. None if none was running."""
+    running_since: datetime | None = None
+    """When it had started, or when Sublet first saw it running if that is all that is known."""
+    uses: frozenset[datetime] | None = None
+    """The times that the notebook reported for its last uses. None until those of this server have been dated."""
     busy: str | None = None
     in_cell: bool = False
     error: str | None = None
@@ -41,10 +48,12 @@ class Evidence:
     marks: Marks = field(default_factory=dict)
     recorded_marks: Marks = field(default_factory=dict)
     """What the loan's record held when this was gathered. If that has changed, it is the newer."""
+    monotonic: float | None = None
+    """`time` by the monotonic clock, which shows whether the operator's own clock has been set since."""
 
     def quiet_since(self, pod: Pod) -> datetime:
         """A restarted server starts the clock anew, whatever times it reports."""
-        return max(filter(None, (self.last_used, running_since(pod), self.crashing_since)), default=self.time)
+        return max(filter(None, (self.last_used, self.running_since, self.crashing_since, pod.metadata.created)))
 
 
 def interval(notebook: Notebook) -> timedelta:
@@ -59,7 +68,7 @@ def usable(evidence: Evidence | None, notebook: Notebook, now: datetime) -> Evid
     subject = (pod.uid, running_since(pod)) if pod else ("", None)
     if evidence is None or (evidence.pod_uid, evidence.started) != subject:
         return None
-    if now < evidence.time + interval(notebook) + _GRACE:
+    if abs(now - evidence.time) < interval(notebook) + _GRACE:
         return evidence
     # Hundreds of hung notebooks take minutes to probe. Their reasons stand meanwhile, or statuses would never rest.
     failure = Evidence(evidence.pod_uid, evidence.time, started=evidence.started, error=evidence.error)

@@ -1,12 +1,18 @@
-"""Gathers evidence. Each signal is one function that adds to it; any sign of work vetoes a loan."""
+"""Gathers evidence. Each signal is one function that adds to it; any sign of work vetoes a loan.
 
+A node's or a notebook's clock may be wrong, and may be set at any moment, so its times are never compared with the
+operator's. A time that has changed since the last probe counts as something that happened now. For what happened while
+Sublet was not watching, the notebook measures the age on its own clock, and Sublet subtracts that from the present.
+"""
+
+import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
 from sublet import clock, jupyter
-from sublet.api.base import parse_duration
+from sublet.api.base import EPOCH, parse_duration
 from sublet.cluster.client import ApiError
 from sublet.cluster.pod import Pod
 from sublet.notebooks.access import running_since
@@ -17,6 +23,7 @@ from sublet.notebooks.owners import OWNERS
 
 # A server that has stayed up this long is no longer in a crash loop.
 _RECOVERED_AFTER = timedelta(minutes=2)
+_CLOCK_PRECISION = timedelta(seconds=2)
 _MIN_BETWEEN_INSPECTIONS = timedelta(seconds=5)
 _MAX_BETWEEN_INSPECTIONS = timedelta(minutes=30)
 
@@ -28,6 +35,14 @@ class _Probe:
     pod: Pod
     server: jupyter.Server
     status: str
+    previous: datetime | None
+    """When it was last probed. None if Sublet has not seen it before, so that its server may have run for long."""
+
+    @property
+    def follows_step(self) -> bool:
+        """Whether a loan's step, during which there are no probes, has ended since the last probe."""
+        since = self.notebook.record.since
+        return bool(since and self.previous and since > self.previous)
 
     @property
     def may_run_code(self) -> bool:
@@ -42,35 +57,63 @@ async def gather(context: Context, notebook: Notebook, earlier: Evidence | None,
     if pod is None:
         return evidence
     started = running_since(pod)
-    evidence = replace(evidence, started=started)
+    if started != evidence.started:
+        evidence = replace(evidence, started=started, running_since=now if started else None, uses=None, typed=None)
     if started is None:
         return replace(evidence, crashing_since=(evidence.crashing_since or now) if notebook.crashing(pod) else None)
     try:
-        probe = _Probe(context, notebook, pod, await notebook.server(context, pod), status)
+        probe = _Probe(
+            context, notebook, pod, await notebook.server(context, pod), status, earlier.time if earlier else None
+        )
         for signal in _SIGNALS:
             evidence = await signal(probe, evidence)
     except jupyter.JupyterError as error:
         evidence = replace(evidence, error=str(error))
-    if not evidence.error or now > started + _RECOVERED_AFTER:
+    if not evidence.error or now > (evidence.running_since or now) + _RECOVERED_AFTER:
         evidence = replace(evidence, crashing_since=None)
-    return replace(evidence, time=clock.now())
+    return _as_of(evidence, clock.now())
 
 
 def _carried_over(notebook: Notebook, earlier: Evidence | None, now: datetime) -> Evidence:
     record, uid = notebook.record, notebook.pod.uid if notebook.pod else ""
-    evidence = earlier if earlier and earlier.pod_uid == uid else Evidence(uid, now)
-    evidence = replace(evidence, time=now, busy=None, in_cell=False, error=None, gpu_quiet_since=None, gpu_error=None)
+    evidence = _as_of(earlier if earlier and earlier.pod_uid == uid else Evidence(uid, now), now)
+    evidence = replace(evidence, busy=None, in_cell=False, error=None, gpu_quiet_since=None, gpu_error=None)
     if record.pod_uid != uid:
-        return evidence
+        return replace(evidence, recorded_marks={})
     if record.marks != evidence.recorded_marks:
         evidence = replace(evidence, marks=record.marks, recorded_marks=record.marks)
-    return _used(evidence, record.last_used)
+    # No use on record is later than the record itself, although one that was dated by the notebook's clock can say so.
+    return _used(evidence, record.last_used and min(record.last_used, record.since or now))
+
+
+def _as_of(evidence: Evidence, now: datetime) -> Evidence:
+    """If the operator's own clock has been set since the evidence was gathered, its times move with the clock."""
+    monotonic = time.monotonic()
+    if evidence.monotonic is not None:
+        step = now - evidence.time - timedelta(seconds=monotonic - evidence.monotonic)
+        if abs(step) > _CLOCK_PRECISION:
+            evidence = replace(
+                evidence,
+                last_used=evidence.last_used and evidence.last_used + step,
+                running_since=evidence.running_since and evidence.running_since + step,
+                inspected_at=evidence.inspected_at and evidence.inspected_at + step,
+                crashing_since=evidence.crashing_since and evidence.crashing_since + step,
+            )
+    return replace(evidence, time=now, monotonic=monotonic)
 
 
 def _used(evidence: Evidence, when: datetime | None) -> Evidence:
     """Never backwards, because Jupyter forgets a kernel's last use with the kernel. Never ahead of our own clock."""
     uses = filter(None, (evidence.last_used, when and min(when, clock.now())))
     return replace(evidence, last_used=max(uses, default=None))
+
+
+def _dated(evidence: Evidence, inside: jupyter.Inside, not_before: datetime | None) -> Evidence:
+    """Counts the uses that no probe has seen yet, each at the time that its age gives."""
+    known, now = evidence.uses or frozenset(), clock.now()
+    if ages := [age for use, age in inside.ages.items() if use not in known]:
+        evidence = _used(evidence, now - min(*ages, now - (not_before or EPOCH)))
+    return replace(evidence, uses=known.union(inside.ages), marks=inside.marks)
 
 
 async def _owner(context: Context, notebook: Notebook, evidence: Evidence) -> Evidence:
@@ -84,14 +127,35 @@ async def _magic(probe: _Probe, evidence: Evidence) -> Evidence:
     if not probe.may_run_code:
         return evidence
     max_keep = parse_duration(probe.notebook.policy.max_keep)
-    exchanged = await jupyter.exchange(probe.server, evidence.marks, status=probe.status, max_keep=max_keep)
+    run = f"{evidence.pod_uid} {evidence.started}"
+    exchanged = await jupyter.exchange(probe.server, evidence.marks, status=probe.status, max_keep=max_keep, run=run)
     return replace(evidence, typed=exchanged.requests, marks=exchanged.marks)
 
 
 async def _kernels_and_terminals(probe: _Probe, evidence: Evidence) -> Evidence:
     activity = await jupyter.read_activity(probe.server, evidence.marks)
-    evidence = replace(evidence, busy=activity.busy, in_cell=bool(activity.busy), kernels=activity.kernels)
-    return _used(evidence, clock.now() if activity.busy else activity.last_used)
+    unwatched = evidence.uses is None or (probe.follows_step and activity.uses - evidence.uses)
+    # A busy notebook is in use now. Its past matters only to gpuQuietLimit, which needs to know when it started.
+    if unwatched and (not activity.busy or probe.notebook.policy.gpu_quiet_limit):
+        evidence = await _earlier_use(probe, evidence)
+        activity = await jupyter.read_activity(probe.server, evidence.marks)
+    if activity.busy or activity.uses - (evidence.uses or frozenset()):
+        evidence = _used(evidence, clock.now())
+    if evidence.uses is not None:
+        evidence = replace(evidence, uses=activity.uses)
+    marks = activity.noted_in(evidence.marks)
+    return replace(evidence, busy=activity.busy, in_cell=bool(activity.busy), kernels=activity.kernels, marks=marks)
+
+
+async def _earlier_use(probe: _Probe, evidence: Evidence) -> Evidence:
+    """Dates what happened while Sublet was not watching. Whatever cannot be dated counts as just now."""
+    try:
+        inside = await jupyter.look_inside(probe.server, evidence.marks, find_work=False)
+    except jupyter.JupyterError:
+        return replace(evidence, uses=evidence.uses or frozenset())
+    if probe.previous is None:
+        evidence = replace(evidence, running_since=max(clock.now() - inside.uptime, probe.pod.metadata.created))
+    return _dated(evidence, inside, probe.previous if evidence.uses is not None else None)
 
 
 async def _gpus(probe: _Probe, evidence: Evidence) -> Evidence:
@@ -99,7 +163,7 @@ async def _gpus(probe: _Probe, evidence: Evidence) -> Evidence:
     if prometheus is None or not notebook.gpus(pod):
         return evidence
     window = max(notebook.idle_after, parse_duration(notebook.policy.gpu_quiet_limit or "0s")) + timedelta(minutes=2)
-    since = running_since(pod) or evidence.time
+    since = evidence.running_since or evidence.time
     use = await prometheus.gpu_use(pod.namespace, pod.name, gpus=notebook.gpus(pod), since=since, window=window)
     evidence = replace(evidence, gpu_quiet_since=use.quiet_since, gpu_error=use.error, gpu_doubt=use.doubt)
     if use.last_busy and not use.quiet_since and not use.error and not use.doubt:
@@ -116,7 +180,9 @@ async def _processes(probe: _Probe, evidence: Evidence) -> Evidence:
         inside = await jupyter.look_inside(probe.server, evidence.marks)
         if evidence.hidden_work:  # it may have run until a moment ago
             evidence = _used(evidence, now)
-        evidence = replace(evidence, inspected_at=clock.now(), hidden_work=inside.busy, marks=inside.marks)
+        evidence = _dated(evidence, inside, evidence.inspected_at)
+        evidence = await _kernels_and_terminals(probe, evidence)  # so that its record of the uses includes the edits
+        evidence = replace(evidence, inspected_at=clock.now(), hidden_work=None if evidence.busy else inside.busy)
     return _used(replace(evidence, busy=evidence.hidden_work), now) if evidence.hidden_work else evidence
 
 

@@ -9,7 +9,6 @@ from sublet.api import names
 from sublet.api.base import parse_duration
 from sublet.api.loan import Pin
 from sublet.jupyter import Requests
-from sublet.notebooks.access import running_since
 from sublet.notebooks.evidence import Evidence
 from sublet.notebooks.notebook import Notebook
 
@@ -36,7 +35,6 @@ def wishes_of(notebook: Notebook, evidence: Evidence | None, now: datetime) -> W
     all_read = evidence is not None and owner is not None and evidence.typed is not None
     pod, record = notebook.pod, notebook.record
     on_pod = pod.metadata.annotations if pod else {}
-    started = running_since(pod) if pod else None
 
     def standing(annotation: str) -> str | None:
         value = (owner or {}).get(annotation, "false")
@@ -47,7 +45,7 @@ def wishes_of(notebook: Notebook, evidence: Evidence | None, now: datetime) -> W
         return (
             on_pod.get(annotation, "false").lower() != "false"
             or (on_owner is not None and on_owner not in record.handled)
-            or bool(typed_at and started and typed_at >= started)  # an earlier one was answered by the restart
+            or typed_at is not None
         )
 
     texts = [source[names.KEEP_ANNOTATION] for source in (on_pod, owner or {}) if names.KEEP_ANNOTATION in source]

@@ -72,7 +72,3 @@ def test_any_metric_can_show_work(metric, value):
 
 def test_the_profiling_metric_need_not_be_exactly_zero():
     assert verdict([*gpu(), series(ENGINE, 0.00002)]) == (None, 30, None)
-
-
-def test_samples_from_the_future_are_not_trusted():
-    assert "clocks" in verdict(gpu(times=range(0, NOW + 600, 30)))[2]

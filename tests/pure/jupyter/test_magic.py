@@ -128,3 +128,19 @@ async def test_a_restart_with_nothing_to_restore_still_tells_the_user_once(lab):
     await lab.exchange(restored.marks)
     assert await lab.run("print(1)") == "Sublet lent your GPUs.\n1"
     assert await lab.run("print(2)") == "2"
+
+
+async def test_the_first_magics_requests_are_read_and_a_lost_letter_revives_no_offer(lab):
+    marks = (await lab.exchange()).marks
+    path, start = letter_file(lab), datetime.now(UTC)
+    path.with_suffix(".d").mkdir()
+    written = {"lend": 5, "claim": time.time(), "keep_until": time.time() + 3600}
+    (path.with_suffix(".d") / "requests.json").write_text(json.dumps({"requests": written}))
+    requests = (await lab.exchange(marks)).requests
+    assert (requests.lend, requests.claim >= start) == (None, True)
+    assert timedelta(minutes=59) < requests.keep_until - start < timedelta(minutes=61)
+
+    await lab.run("%sublet lend")
+    assert (await lab.exchange(marks)).requests.lend
+    path.unlink()
+    assert (await lab.exchange(marks)).requests == Requests()

@@ -7,7 +7,7 @@ from pathlib import Path
 import cloudpickle
 import pytest
 
-from sublet.jupyter import JupyterError, read_activity, unchanged
+from sublet.jupyter import JupyterError, discard, find_save, read_activity, unchanged
 from tests.pure.jupyter.lab import Lab
 
 ODD_PATH = "my \"odd\" 'résumé' {x}.ipynb"
@@ -164,7 +164,11 @@ async def test_a_server_with_no_token_or_terminals_through_a_real_restart(tmp_pa
         await lab.run("x = 41")
         saved = await lab.save()
         assert await unchanged(lab.server, saved.marks)
+        search = {"save_id": "loan-1", "volumes": [str(lab.home)]}
+        assert await find_save(lab.server, **search) == ""
         await lab.restart()
+        await discard(lab.server, saved.path, {})  # it is now the only copy
+        assert await find_save(lab.server, **search) == saved.path
         # An operator that died after the restart may save again, when there is nothing left to save.
         assert (await lab.save()).path == saved.path
         await lab.run("y = 1")

@@ -26,7 +26,7 @@ def test_a_notebook_lends_only_after_a_whole_quiet_period():
 
 
 def test_a_restarted_notebook_starts_its_clock_anew():
-    assert standing(notebook(raw_pod(started=HOUR - 60)), used=0).phase == "Active"
+    assert standing(notebook(raw_pod()), used=0, running_since=at(HOUR - 60)).phase == "Active"
 
 
 @pytest.mark.parametrize(
@@ -104,7 +104,7 @@ def test_a_notebook_is_not_idle_until_sublet_has_looked_for_hidden_work():
 
 
 def test_a_notebook_that_predates_its_quota_gets_its_warning_first():
-    subject = notebook(raw_pod(started=-10 * HOUR))
+    subject = notebook(raw_pod(metadata={"creationTimestamp": at(-10 * HOUR)}))
     assert (standing(subject, now=299).phase, standing(subject, now=300).phase) == ("Active", "Idle")
 
 

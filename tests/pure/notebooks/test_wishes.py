@@ -55,6 +55,5 @@ def test_each_value_on_an_owner_counts_once():
     assert not wishes(on_owner={"sublet.dev/claim": "false"}).claim
 
 
-def test_what_was_typed_before_a_restart_has_been_answered():
-    assert wishes(typed=Requests(lend=at(30))).lend
-    assert not wishes(typed=Requests(lend=at(30)), started=40).lend
+def test_what_was_typed_counts_whatever_the_nodes_clock_says():
+    assert wishes(typed=Requests(lend=at(30)), started=HOUR).lend
