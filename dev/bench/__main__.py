@@ -14,7 +14,7 @@ from dev.console import DevError
 _BENCHMARKS: dict[str, Callable[[argparse.Namespace], None]] = {
     "speed": lambda options: asyncio.run(speed.report(options.rounds)),
     "scale": lambda options: asyncio.run(scale.report()),
-    "soak": lambda options: asyncio.run(soak.report(options.seed)),
+    "soak": lambda options: soak.report(options.seeds, options.seconds),
     "scheduler": lambda options: scheduler.report(options.trace),
     "state": lambda options: asyncio.run(state.report()),
     "commands": lambda options: commands.report(),
@@ -26,7 +26,8 @@ if __name__ == "__main__":
     parser.add_argument("--only", choices=list(_BENCHMARKS))
     parser.add_argument("--trace", type=Path, help="CSV for the scheduler to replay. Default: a synthetic trace.")
     parser.add_argument("--rounds", type=int, default=3, help="Of the speed benchmark.")
-    parser.add_argument("--seed", type=int, default=0, help="Of the soak.")
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0], help="The soak runs once with each.")
+    parser.add_argument("--seconds", type=int, default=soak.SECONDS, help="For how long the soak adds work and faults.")
     options = parser.parse_args()
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     print(f"{os.cpu_count()} {platform.machine()} cores, {memory / 1e9:.0f} GB, load {os.getloadavg()[0]:.1f}")

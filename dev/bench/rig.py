@@ -100,36 +100,40 @@ class Rig:
             await asyncio.sleep(seconds)
         return before
 
-    async def follow_pods(self) -> None:
+    def see_pod(self, event: str, pod: Json) -> None:
+        if pod["spec"].get("nodeName"):
+            self.bound.add(pod["metadata"]["uid"])
+        for observer in self.on_pod:
+            observer(event, pod)
+        self._news.set()
+
+    async def follow(self, kind: type[Resource], observer: Callable[[str, Json], None]) -> None:
+        """Passes on every event of a watch, for ever. When the watch expires, it makes up events from a new list."""
         version, known = 0, dict[str, Json]()
 
-        def see(event: str, pod: Json) -> None:
-            known[uid := pod["metadata"]["uid"]] = pod
+        def see(event: str, item: Json) -> None:
+            known[uid := item["metadata"]["uid"]] = item
             if event == "DELETED":
                 del known[uid]
-            if pod["spec"].get("nodeName"):
-                self.bound.add(uid)
-            for observer in self.on_pod:
-                observer(event, pod)
-            self._news.set()
+            observer(event, item)
 
         while True:
             try:
                 if not version:  # what has ended meanwhile comes first, as it did
-                    pages = [page async for page in self.client.pages(Pod)]
-                    listed = {pod["metadata"]["uid"]: pod for page in pages for pod in page["items"]}
+                    pages = [page async for page in self.client.pages(kind)]
+                    listed = {item["metadata"]["uid"]: item for page in pages for item in page["items"]}
                     for uid in known.keys() - listed.keys():
                         see("DELETED", known[uid])
-                    for pod in sorted(listed.values(), key=lambda pod: int(pod["metadata"]["resourceVersion"])):
-                        see("MODIFIED", pod)
+                    for item in sorted(listed.values(), key=lambda item: int(item["metadata"]["resourceVersion"])):
+                        see("MODIFIED", item)
                     version = int(pages[0]["metadata"]["resourceVersion"])
-                async for event, pod in self.client.watch(Pod, version):
-                    version = int(pod["metadata"]["resourceVersion"])
+                async for event, item in self.client.watch(kind, version):
+                    version = int(item["metadata"]["resourceVersion"])
                     if event != "BOOKMARK":
-                        see(event, pod)
+                        see(event, item)
             except ApiError as error:
                 version = 0 if error.status == 410 else version
-                await asyncio.sleep(0.5)
+                await asyncio.sleep(0.2)
 
     def close(self) -> None:
         for task in self._background.copy():
@@ -145,7 +149,7 @@ async def fresh(nodes: int) -> AsyncIterator[Rig]:
             rig = Rig(plane, Path(folder), session)
             try:
                 await rig.add_nodes(nodes)
-                rig.start(rig.follow_pods())
+                rig.start(rig.follow(Pod, rig.see_pod))
                 yield rig
             finally:
                 rig.close()
