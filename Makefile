@@ -12,8 +12,10 @@ export override KUBECONFIG := $(CURDIR)/.local/kubeconfig
 export PATH := $(CURDIR)/.local/bin:$(PATH)
 
 .DEFAULT_GOAL := help
+ifndef SIDE_BY_SIDE
 .NOTPARALLEL:
-.PHONY: help setup up down demo bench images push generate lock lint types test-pure test-api test-cluster test test-full
+endif
+.PHONY: help setup up down demo bench images push generate lock lint types test-pure test-api test-cluster test-offline test test-full
 
 help: ## List these commands
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-13s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -81,7 +83,15 @@ test-api: setup ## Run the tests against a real API server; needs no root once C
 test-cluster: setup ## Run the tests on the local cluster
 	$(PY) -m pytest tests/cluster -m '$(MARKERS)' $(ARGS)
 
-test: lint types test-pure test-api test-cluster ## Run lint, types and all three test tiers
+# All that `make test` can do with no API server, which includes building the images for the cluster's tests.
+test-offline:
+	@$(MAKE) --no-print-directory SIDE_BY_SIDE= types test-pure
+	@nice $(PY) -m dev images operator notebook pytorch
+
+# The API tests spend most of their time waiting, so the rest of the work runs beside them.
+test: lint ## Run lint, types and all three test tiers
+	@$(MAKE) --no-print-directory --jobs=2 --output-sync=target SIDE_BY_SIDE=yes test-api test-offline
+	@$(MAKE) --no-print-directory test-cluster
 
 test-full: ## The same, with the slow scenarios too
 	@$(MAKE) --no-print-directory test MARKERS=

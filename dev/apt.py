@@ -5,7 +5,12 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from dev.console import DevError, step
+from dev.locking import locked
+from dev.paths import CACHE
 from dev.shell import run, succeeds, which
+
+# apt cannot wait for another process that is updating its lists.
+_LOCK = CACHE / "locks/apt"
 
 
 def require(packages_by_need: Mapping[str, str]) -> None:
@@ -18,7 +23,7 @@ def require(packages_by_need: Mapping[str, str]) -> None:
         raise DevError(f"There is no apt on this machine. Install your system's equivalent of: {names}")
     if os.geteuid() != 0:
         raise DevError(f"Some system packages are missing. Run: sudo apt-get install {names}")
-    with step(f"Installing system packages with apt: {names}"):
+    with locked(_LOCK, "system packages"), step(f"Installing system packages with apt: {names}"):
         _update()
         install = ["apt-get", "install", "--yes", "--no-install-recommends", "-o", "DPkg::Lock::Timeout=300"]
         run(*install, *missing, env={"DEBIAN_FRONTEND": "noninteractive"})
@@ -29,11 +34,12 @@ def unpack(package: str, directory: Path) -> None:
     if not which("apt-get"):
         raise DevError(f"The local cluster takes {package} from apt, which this machine lacks. Use Debian or Ubuntu.")
     download = ("apt-get", "download", package)
-    try:
-        run(*download, cwd=directory)
-    except DevError:
-        _update()
-        run(*download, cwd=directory)
+    with locked(_LOCK, "system packages"):
+        try:
+            run(*download, cwd=directory)
+        except DevError:
+            _update()
+            run(*download, cwd=directory)
     for archive in directory.glob("*.deb"):
         run("dpkg", "--extract", archive, directory)
         archive.unlink()
