@@ -106,11 +106,12 @@ def test_workers_that_refuse_each_others_company_are_spread(kubectl, kubelet):
 
 
 def test_a_rule_that_the_planner_does_not_know_releases_the_gang_and_tries_elsewhere(kubectl, kubelet):
+    """Two pods on one node cannot both write to one iSCSI disk."""
     kubelet.add_node("node3")
-    term = {"topologyKey": "kubernetes.io/hostname", "labelSelector": {"matchLabels": {"sublet.dev/job": "train"}}}
-    affinity = {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}
-    kubectl.apply(pod("loner", nodeName="node1", affinity=affinity))
-    kubectl.apply(job(workers=2, gpusPerWorker=2))
+    disk = {"name": "disk", "iscsi": {"targetPortal": "127.0.0.1", "iqn": "iqn.2030-01.dev.sublet:disk", "lun": 0}}
+    mounted = template({"volumeMounts": [{"name": "disk", "mountPath": "/disk"}]}, volumes=[disk])
+    kubectl.apply(pod("writer", nodeName="node1", volumes=[disk]))
+    kubectl.apply(job(workers=2, gpusPerWorker=2, template=mounted))
     assert sorted(nodes_of(bound(kubectl, 2, attempt=2))) == ["node2", "node3"]
     assert workers(kubectl, attempt=1) == []
     assert kubectl.status("gtj", "train")["failures"] == 0
@@ -128,10 +129,22 @@ def test_a_resource_quota_holds_the_whole_gang_back(kubectl, kubelet):
 
 
 def test_a_refused_worker_rolls_the_gang_back_and_is_quoted(kubectl, kubelet):
-    kubectl.apply(resource_quota("scoped", {"pods": "3"}, scopes=["NotTerminating"]))
-    kubectl.wait("the quota to be counted", lambda: kubectl.status("quota", "scoped"))
+    rule = f"object.metadata.namespace != '{kubectl.namespace}' || !object.metadata.name.startsWith('train-3-')"
+    pods = {"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["pods"]}
+    common = {"apiVersion": "admissionregistration.k8s.io/v1", "metadata": {"name": kubectl.namespace}}
+    policy = {
+        "matchConstraints": {"resourceRules": [pods]},
+        "validations": [{"expression": rule, "message": "no fourth"}],
+    }
+    binding = {"policyName": kubectl.namespace, "validationActions": ["Deny"]}
+    kubectl.apply(common | {"kind": "ValidatingAdmissionPolicy", "spec": policy})
+    kubectl.apply(common | {"kind": "ValidatingAdmissionPolicyBinding", "spec": binding})
+    trial = f"namespaces/{kubectl.namespace}/pods?dryRun=All"
+    kubectl.wait(
+        "the policy", lambda: kubelet.request("POST", trial, pod("train-3-x"), tolerate=[422])["kind"] != "Pod"
+    )
     kubectl.apply(job(workers=4))
-    until_job(kubectl, phase="Queued", reason="CreationRefused", says="exceeded quota: scoped")
+    until_job(kubectl, phase="Queued", reason="CreationRefused", says="no fourth")
     kubectl.wait("the rollback", lambda: not workers(kubectl, attempt=1))
 
 

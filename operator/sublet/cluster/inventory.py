@@ -1,18 +1,22 @@
 """Gathers the planner's snapshot. Jobs and notebooks add what they manage; every other pod is counted as it is."""
 
-from collections.abc import Iterable, Set
+from collections.abc import Set
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 
-from sublet.cluster import kinds
+from sublet.api import names
+from sublet.cluster.affinity import Namespaces, with_pod_rules
 from sublet.cluster.budgets import Budgets
 from sublet.cluster.bystanders import Bystanders
 from sublet.cluster.cache import Cache
+from sublet.cluster.nodes import Nodes
+from sublet.cluster.pinning import unpinned
 from sublet.cluster.pod import Pod
-from sublet.cluster.shapes import amounts, one_of_a_kind, shape_of
+from sublet.cluster.resource_quotas import quota_of
+from sublet.cluster.shapes import one_of_a_kind, shape_of, with_launcher_ports
 from sublet.cluster.store import Follower, Store
 from sublet.cluster.volumes import Volumes
-from sublet.planner.constraints import HELD, Node, Shape, Taint
+from sublet.planner.constraints import HELD, NodeRule, Shape
 from sublet.planner.model import Creditor, Entrant, Job, Lender, Occupant, Quota, Rival, Runner, Snapshot, Stay
 
 # A pod that has outlived its grace period by this much is stuck, and nobody should wait for its room.
@@ -25,29 +29,47 @@ class Shapes:
     """Remembers each pod and node in the planner's terms, for as long as it is unchanged."""
 
     def __init__(self) -> None:
+        self.nodes, self._namespaces = Nodes(), Namespaces()
+        self._forget_pods()
+
+    def _forget_pods(self) -> None:
         self._shapes: dict[str, tuple[Pod, Shape]] = {}
-        self._nodes: dict[str, tuple[kinds.Node, Node]] = {}
-        self._follower, self._bystanders = Follower[Pod](), Bystanders()
+        self._follower, self.bystanders = Follower[Pod](), Bystanders(self._namespaces)
+
+    def follow(self, cache: Cache, now: datetime) -> None:
+        """Call at the start of each cycle."""
+        self.nodes.follow(cache, now)
+        if self._namespaces.follow(cache.namespace_objects):
+            self._forget_pods()
 
     def of(self, pod: Pod) -> Shape:
+        """Every pod that has a node counts against its namespace's share. A bound worker's pin no longer matters."""
         known = self._shapes.get(pod.uid)
         if known is None or known[0] is not pod:
-            known = self._shapes[pod.uid] = pod, _shape(pod)
+            shape = shape_of(pod.spec)
+            if node := pod.spec.node_name:
+                shape = (unpinned(shape, node) if pod.job_uid else shape).charged(HELD)
+            known = self._shapes[pod.uid] = pod, self.complete(one_of_a_kind(shape), pod, pod.namespace)
         return known[1]
 
-    def nodes(self, cached: Iterable[kinds.Node]) -> tuple[Node, ...]:
-        old = ((raw, self._nodes.get(raw.name)) for raw in cached)
-        self._nodes = {raw.name: was if was and was[0] is raw else (raw, _node(raw)) for raw, was in old}
-        return tuple(node for _, node in self._nodes.values())
+    def of_next(self, pod: Pod) -> Shape:
+        """A notebook's pod as its owner would make it again, without Sublet's pin."""
+        shape, node = shape_of(pod.spec), pod.metadata.annotations.get(names.PINNED_ANNOTATION)
+        return self.complete(unpinned(shape, node) if node else shape, pod, pod.namespace)
 
-    def unmanaged(self, pods: Store[Pod], managed: Set[str]) -> tuple[Iterable[Occupant], list[Pod]]:
-        """The pods whose uids are not in `managed`: sums of the plain ones, and the rest. Ask once in each cycle."""
+    def complete(self, shape: Shape, pod: Pod, namespace: str) -> Shape:
+        """Adds to the shape of a pod's spec what depends on its labels and its namespace."""
+        if pod.spec.host_network and names.JOB_LABEL in pod.metadata.labels:
+            shape = one_of_a_kind(with_launcher_ports(shape))
+        return with_pod_rules(shape, pod, namespace, self._namespaces)
+
+    def unmanaged(self, pods: Store[Pod], managed: Set[str]) -> list[Pod]:
+        """The pods that are neither among the uids in `managed` nor in `bystanders`. Ask once in each cycle."""
         came, went = self._follower.news(pods)
         for pod in went:
             if (known := self._shapes.get(pod.uid)) and known[0] is pod:
                 del self._shapes[pod.uid]
-        rest = self._bystanders.update(came, went, managed)
-        return self._bystanders.sums, rest
+        return self.bystanders.update(came, went, managed)
 
 
 @dataclass
@@ -65,6 +87,7 @@ class Inventory:
     borrowers: set[str] = field(default_factory=set)
 
     def __post_init__(self) -> None:
+        self.shapes.follow(self.cache, self.now)
         self.volumes = Volumes(self.cache)
         self.budgets = Budgets(self.cache)
         self.policy = self.cache.policy
@@ -81,12 +104,26 @@ class Inventory:
         if deadline := pod.metadata.deletion_timestamp:
             leaving = self.now < deadline + _STUCK_AFTER
         stay = Stay.LEAVING if leaving else Stay.STAYING
-        return Occupant(pod.namespace, title, self.shapes.of(pod), pod.spec.node_name or node, stay)
+        shape = self.shapes.of(pod)
+        if pod.job_uid and pod.spec.has_claims and not leaving:
+            shape = self._with_volumes(pod, shape)
+        return Occupant(pod.namespace, title, shape, pod.spec.node_name or node, stay)
+
+    def _with_volumes(self, worker: Pod, shape: Shape) -> Shape:
+        """An unbound worker has yet to take its volumes. Those of a bound one say where its job could start again."""
+        if not worker.spec.node_name:
+            return self.volumes.limits(worker.namespace, worker.spec, 1).narrow(shape)
+        limits = self.volumes.limits(worker.namespace, worker.spec, 1, replacing=worker.job_uid)
+        nowhere = [NodeRule("its volumes", ())] if limits.problem else []
+        return replace(
+            shape, rules=(*shape.rules, *limits.rules, *nowhere), pod_rules=(*shape.pod_rules, *limits.pod_rules)
+        )
 
     def count(
         self, pod: Pod, title: str, *, leaving: bool = False, doing: str = "", detail: str = "", may_lend: int = 0
     ) -> None:
         if occupant := self.occupant(pod, title, leaving=leaving):
+            may_lend = 0 if pod.terminating else may_lend  # no reservation may wait for a pod that cannot be killed
             self.occupants.append(
                 replace(occupant, doing=doing, detail=detail, may_lend=may_lend) if doing else occupant
             )
@@ -96,8 +133,8 @@ class Inventory:
         self._counted.update(uids)
 
     def snapshot(self) -> Snapshot:
-        sums, pods = self.shapes.unmanaged(self.cache.pods, self._counted)
-        self.occupants += sums
+        pods, bystanders = self.shapes.unmanaged(self.cache.pods, self._counted), self.shapes.bystanders
+        self.occupants += bystanders.sums
         rivals = []
         for pod in pods:
             self.count(pod, f"pod {pod.name}")
@@ -108,10 +145,10 @@ class Inventory:
         givers: list[Runner | Lender] = [*self.runners, *self.lenders]
         return Snapshot(
             now=self.now,
-            nodes=self.shapes.nodes(self.cache.nodes),
+            nodes=self.shapes.nodes.current,
             occupants=tuple(self.occupants),
             rivals=tuple(rivals),
-            quotas=(*self.caps, *(_quota(quota) for quota in self.cache.resource_quotas if not quota.scoped)),
+            quotas=(*self.caps, *(quota_of(quota, self.cache) for quota in self.cache.resource_quotas)),
             jobs=tuple(self.jobs),
             lenders=tuple(self.lenders),
             creditors=tuple(self.creditors),
@@ -120,20 +157,7 @@ class Inventory:
             runners=tuple(self.runners),
             policy=self.policy,
             budgets=self.budgets.spare({uid for giver in givers for uid in giver.budgets}, self._leaving),
+            bystanders=bystanders.neighbors,
+            bystander_rules=bystanders.repels,
+            usual_nodes=self.shapes.nodes.usual,
         )
-
-
-def _shape(pod: Pod) -> Shape:
-    """Every pod that has a node counts against its namespace's share."""
-    shape = shape_of(pod.spec)
-    return one_of_a_kind(shape.charged(HELD) if pod.spec.node_name else shape)
-
-
-def _node(node: kinds.Node) -> Node:
-    closed = "is not ready" if node.down_since else "is cordoned" if node.spec.unschedulable else None
-    taints = tuple(Taint(taint.key, taint.value, taint.effect) for taint in node.spec.taints)
-    return Node(node.name, amounts(node.status.allocatable), node.metadata.labels, taints, closed)
-
-
-def _quota(quota: kinds.ResourceQuota) -> Quota:
-    return Quota(quota.namespace, quota.name, amounts(quota.spec.hard), amounts(quota.status.used))

@@ -1,12 +1,15 @@
 """The other built-in kinds, reduced to what Sublet reads."""
 
 from datetime import datetime
+from typing import Any
 
-from pydantic import field_validator
+from pydantic import field_validator, model_validator
 
 from sublet.api.base import EPOCH, Condition, Model, Resource
 from sublet.api.selector import LabelSelector
-from sublet.cluster.pod import NodeSelector, Quantities
+from sublet.cluster.pod import ClaimSpec, NodeRequirement, NodeSelector, NodeTerm, Quantities
+
+HOSTNAME = "kubernetes.io/hostname"
 
 
 class Taint(Model):
@@ -46,45 +49,128 @@ class Namespace(Resource):
     API_VERSION, KIND, PLURAL = "v1", "Namespace", "namespaces"
 
 
-class ClaimSpec(Model):
-    access_modes: tuple[str, ...] = ()
-    storage_class_name: str | None = None
-    volume_name: str | None = None
+def _with_annotation(raw: Any, annotation: str, field: str) -> Any:
+    """Copies an annotation to a field, because cached objects drop the annotations that are not Sublet's."""
+    annotations = raw.get("metadata", {}).get("annotations") or {}
+    return raw | {field: annotations[annotation]} if annotation in annotations else raw
+
+
+class VolumeStatus(Model):
+    phase: str = ""
 
 
 class Claim(Resource):
     API_VERSION, KIND, PLURAL = "v1", "PersistentVolumeClaim", "persistentvolumeclaims"
 
     spec: ClaimSpec = ClaimSpec()
+    status: VolumeStatus = VolumeStatus()
+    selected_node: str = ""
+    """The node for which kube-scheduler has asked that its volume be provisioned."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _read_annotation(cls, raw: Any) -> Any:
+        return _with_annotation(raw, "volume.kubernetes.io/selected-node", "selectedNode")
 
 
 class VolumeAffinity(Model):
     required: NodeSelector | None = None
 
 
+class ClaimReference(Model):
+    namespace: str = ""
+    name: str = ""
+    uid: str = ""
+
+
 class PersistentVolumeSpec(Model):
     node_affinity: VolumeAffinity = VolumeAffinity()
+    storage_class_name: str = ""
+    access_modes: tuple[str, ...] = ()
+    volume_mode: str = "Filesystem"
+    capacity: Quantities = {}
+    claim_ref: ClaimReference | None = None
 
 
 class PersistentVolume(Resource):
     API_VERSION, KIND, PLURAL = "v1", "PersistentVolume", "persistentvolumes"
 
     spec: PersistentVolumeSpec = PersistentVolumeSpec()
+    status: VolumeStatus = VolumeStatus()
+
+    @property
+    def free(self) -> bool:
+        return self.status.phase == "Available" and not (self.spec.claim_ref or self.metadata.deletion_timestamp)
+
+    @property
+    def hostname(self) -> str | None:
+        """Of its node, if it is a local volume."""
+        required = self.spec.node_affinity.required
+        match required.node_selector_terms if required else ():
+            case [NodeTerm(match_expressions=[NodeRequirement(key=key, operator="In", values=[value])])]:
+                return value if key == HOSTNAME else None
+        return None
+
+    def is_kept_for(self, claim: Claim) -> bool:
+        kept = self.spec.claim_ref
+        named = kept is not None and (kept.namespace, kept.name) == (claim.namespace, claim.name)
+        return kept is not None and named and kept.uid in ("", claim.uid)
+
+
+class TopologyRequirement(Model):
+    key: str
+    values: tuple[str, ...] = ()
+
+
+class TopologyTerm(Model):
+    match_label_expressions: tuple[TopologyRequirement, ...] = ()
 
 
 class StorageClass(Resource):
     API_VERSION, KIND, PLURAL = "storage.k8s.io/v1", "StorageClass", "storageclasses"
 
+    provisioner: str = ""
     volume_binding_mode: str = "Immediate"
+    allowed_topologies: tuple[TopologyTerm, ...] = ()
+    default_mark: str = ""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _read_annotation(cls, raw: Any) -> Any:
+        raw = _with_annotation(raw, "storageclass.beta.kubernetes.io/is-default-class", "defaultMark")
+        return _with_annotation(raw, "storageclass.kubernetes.io/is-default-class", "defaultMark")
+
+    @property
+    def is_default(self) -> bool:
+        return self.default_mark == "true"
+
+    @property
+    def provisions(self) -> bool:
+        return self.provisioner != "kubernetes.io/no-provisioner"
+
+    @property
+    def waits_for_a_pod(self) -> bool:
+        return self.volume_binding_mode == "WaitForFirstConsumer"
+
+
+class ScopeRequirement(Model):
+    scope_name: str
+    operator: str
+    values: tuple[str, ...] = ()
+
+
+class ScopeSelector(Model):
+    match_expressions: tuple[ScopeRequirement, ...] = ()
 
 
 class ResourceQuotaSpec(Model):
     hard: Quantities = {}
     scopes: tuple[str, ...] = ()
-    scope_selector: dict[str, object] | None = None
+    scope_selector: ScopeSelector = ScopeSelector()
 
 
 class ResourceQuotaStatus(Model):
+    hard: Quantities = {}
     used: Quantities = {}
 
 
@@ -97,7 +183,7 @@ class ResourceQuota(Resource):
     @property
     def scoped(self) -> bool:
         """It counts only some of its namespace's pods."""
-        return bool(self.spec.scopes or self.spec.scope_selector)
+        return bool(self.spec.scopes or self.spec.scope_selector.match_expressions)
 
 
 class PriorityClass(Resource):

@@ -19,11 +19,23 @@ def pinned(affinity: Json | None, node: str) -> Json:
     return affinity
 
 
+def pin(spec: Json, node: str) -> None:
+    """Narrows the spec of a pod that is yet to be created to one node.
+
+    kube-scheduler then sees that node as the only domain of a spread constraint, and with `minDomains` it would refuse
+    all but `maxSkew` pods there. The planner has applied `minDomains` to the real domains.
+    """
+    spec["affinity"] = pinned(spec.get("affinity"), node)
+    for constraint in spec.get("topologySpreadConstraints") or ():
+        if constraint.get("nodeAffinityPolicy") != "Ignore":
+            constraint.pop("minDomains", None)
+
+
 def unpinned(shape: Shape, node: str) -> Shape:
     """The shape that a pinned pod had before."""
-    pin = Requirement(NODE_NAME, "In", (node,))
+    added = Requirement(NODE_NAME, "In", (node,))
     rules = (
-        replace(rule, terms=tuple(term[:-1] if term[-1:] == (pin,) else term for term in rule.terms))
+        replace(rule, terms=tuple(term[:-1] if term[-1:] == (added,) else term for term in rule.terms))
         for rule in shape.rules
     )
     return replace(shape, rules=tuple(rules))

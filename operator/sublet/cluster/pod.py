@@ -1,6 +1,5 @@
 """A pod, reduced to what Sublet reads. Every pod in the cluster is cached in this form."""
 
-import re
 from datetime import datetime
 from typing import Any
 
@@ -48,6 +47,8 @@ class EnvFrom(Model):
 class Port(Model):
     container_port: int
     host_port: int = 0
+    host_ip: str = Field("", alias="hostIP")
+    protocol: str = "TCP"
 
 
 class Mount(Model):
@@ -100,18 +101,45 @@ class NodeAffinity(Model):
 
 
 class PodTerm(Model):
-    """A term of pod anti-affinity, or a topology spread constraint."""
+    """A term of pod affinity or anti-affinity."""
 
     label_selector: LabelSelector | None = None
+    match_label_keys: tuple[str, ...] = ()
+    mismatch_label_keys: tuple[str, ...] = ()
+    namespaces: tuple[str, ...] = ()
+    namespace_selector: LabelSelector | None = None
+    topology_key: str = ""
 
 
-class PodAntiAffinity(Model):
+class SpreadConstraint(PodTerm):
+    max_skew: int = 1
+    min_domains: int = 1
+    when_unsatisfiable: str = "DoNotSchedule"
+    node_affinity_policy: str = "Honor"
+    node_taints_policy: str = "Ignore"
+
+
+class PreferredTerm(Model):
+    pod_affinity_term: PodTerm = PodTerm()
+
+
+class PodAffinity(Model):
     required: tuple[PodTerm, ...] = Field((), alias="requiredDuringSchedulingIgnoredDuringExecution")
+    preferred: tuple[PreferredTerm, ...] = Field((), alias="preferredDuringSchedulingIgnoredDuringExecution")
 
 
 class Affinity(Model):
     node_affinity: NodeAffinity = NodeAffinity()
-    pod_anti_affinity: PodAntiAffinity = PodAntiAffinity()
+    pod_affinity: PodAffinity = PodAffinity()
+    pod_anti_affinity: PodAffinity = PodAffinity()
+
+    @property
+    def crosses_namespaces(self) -> bool:
+        return any(
+            term.namespaces or term.namespace_selector is not None
+            for each in (self.pod_affinity, self.pod_anti_affinity)
+            for term in (*each.required, *(preferred.pod_affinity_term for preferred in each.preferred))
+        )
 
 
 class Toleration(Model):
@@ -126,9 +154,32 @@ class ClaimSource(Model):
     read_only: bool = False
 
 
+class ClaimSpec(Model):
+    access_modes: tuple[str, ...] = ()
+    storage_class_name: str | None = None
+    volume_attributes_class_name: str | None = None
+    volume_name: str | None = None
+    volume_mode: str = "Filesystem"
+    resources: Requirements = Requirements()
+    selector: LabelSelector | None = None
+
+    @property
+    def single_node(self) -> bool:
+        return "ReadWriteMany" not in self.access_modes and "ReadOnlyMany" not in self.access_modes
+
+
+class ClaimTemplate(Model):
+    spec: ClaimSpec = ClaimSpec()
+
+
+class EphemeralSource(Model):
+    volume_claim_template: ClaimTemplate = ClaimTemplate()
+
+
 class Volume(Model):
     name: str
     persistent_volume_claim: ClaimSource | None = None
+    ephemeral: EphemeralSource | None = None
     nfs: dict[str, object] | None = None
 
 
@@ -144,7 +195,7 @@ class PodSpec(Model):
     overhead: Quantities = {}
     node_selector: dict[str, str] = {}
     affinity: Affinity = Affinity()
-    topology_spread_constraints: tuple[PodTerm, ...] = ()
+    topology_spread_constraints: tuple[SpreadConstraint, ...] = ()
     tolerations: tuple[Toleration, ...] = ()
     volumes: tuple[Volume, ...] = ()
     scheduling_gates: tuple[Gate, ...] = ()
@@ -162,25 +213,27 @@ class PodSpec(Model):
         try:
             volumes = [each for each in raw.get("volumes") or () if "persistentVolumeClaim" in each or "nfs" in each]
             lasting = {volume["name"] for volume in volumes}
+            volumes += [each for each in raw.get("volumes") or () if "ephemeral" in each]
             kinds = (kind for kind in ("containers", "initContainers") if kind in raw)
             return raw | {"volumes": volumes} | {kind: [_reduced(c, lasting) for c in raw[kind]] for kind in kinds}
         except (AttributeError, KeyError, TypeError):  # validation names what is wrong with it
             return raw
 
-    @field_validator("containers", "init_containers", "tolerations", "affinity", mode="wrap")
+    @field_validator(
+        "containers", "init_containers", "tolerations", "affinity", "topology_spread_constraints", mode="wrap"
+    )
     @classmethod
     def _shared(cls, raw: Any, parse: ValidatorFunctionWrapHandler, info: ValidationInfo) -> Any:
         return shared((info.field_name, repr(raw)), lambda: parse(raw))
 
-    @field_validator("priority_class_name")
-    @classmethod
-    def _original_class(cls, name: str) -> str:
-        """A worker that has Sublet's copy of a class still counts against the quotas for that class."""
-        return re.sub(rf"^{names.WORKER_CLASS_PREFIX}-?[0-9]+([.]|$)", "", name)
-
     @property
     def claims(self) -> list[str]:
         return [v.persistent_volume_claim.claim_name for v in self.volumes if v.persistent_volume_claim]
+
+    @property
+    def has_claims(self) -> bool:
+        """Those of its ephemeral volumes count too."""
+        return any(volume.persistent_volume_claim or volume.ephemeral for volume in self.volumes)
 
 
 class Waiting(Model):

@@ -4,14 +4,21 @@ import math
 import re
 from collections import Counter
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from decimal import Decimal
 from functools import lru_cache
 
 from kubernetes.utils.quantity import parse_quantity
 
+from sublet.api import names
 from sublet.cluster.pod import NodeSelector, PodSpec, Quantities, Requirements
 from sublet.cluster.sharing import shared
-from sublet.planner.constraints import NodeRule, Requirement, Shape, Toleration
+from sublet.launcher import delivery
+from sublet.planner.constraints import PORT_PREFIX, WHOLE_PORT, NodeRule, Requirement, Scopes, Shape, Toleration
+
+ALL_PODS = "count/pods"
+"""A ResourceQuota's key. Unlike `pods`, it counts those that have ended too."""
+PRIORITY_SCOPE = "PriorityClass"
 
 # Kubernetes accepts any exponent, and one pod's absurd request must not stall or crash the planner.
 _MOST = 2**63
@@ -55,11 +62,12 @@ def _total(spec: PodSpec, pick: Callable[[Requirements], Quantities]) -> Counter
 
 def shape_of(spec: PodSpec) -> Shape:
     requests = _total(spec, requested)
-    charge = {"pods": 1} | {f"limits.{n}": a for n, a in _total(spec, lambda resources: resources.limits).items()}
-    for name, amount in requests.items():
-        charge[f"requests.{name}"] = amount
+    charge = {"pods": 1, ALL_PODS: 1}
+    charge |= {f"limits.{n}": a for n, a in _total(spec, lambda resources: resources.limits).items()}
+    for name, number in requests.items():
+        charge[f"requests.{name}"] = number
         if "/" not in name:
-            charge[name] = amount
+            charge[name] = number
     rules = []
     if spec.node_selector:
         term = tuple(Requirement(key, "In", (value,)) for key, value in spec.node_selector.items())
@@ -69,7 +77,45 @@ def shape_of(spec: PodSpec) -> Shape:
     tolerations = tuple(
         Toleration(t.key, None if t.operator == "Exists" else t.value, t.effect) for t in spec.tolerations
     )
-    return Shape({**requests, "pods": 1}, charge, tuple(rules), tolerations)
+    return Shape({**requests, **_host_ports(spec), "pods": 1}, charge, tuple(rules), tolerations, scopes_of(spec))
+
+
+def _host_ports(spec: PodSpec) -> dict[str, int]:
+    """A port on one address takes all of that port there, and a sliver of the port on all addresses."""
+    taken: dict[str, int] = {}
+    sidecars = (each for each in spec.init_containers if each.restart_policy == "Always")
+    for port in (port for container in (*spec.containers, *sidecars) for port in container.ports):
+        if number := port.container_port if spec.host_network else port.host_port:
+            name = f"{PORT_PREFIX}{port.protocol}:{number}"
+            if port.host_ip not in ("", "0.0.0.0"):
+                taken.setdefault(name, 1)
+                name += f" on {port.host_ip}"
+            taken[name] = WHOLE_PORT
+    return taken
+
+
+def with_launcher_ports(shape: Shape) -> Shape:
+    """A worker on the host's network listens on these without declaring them."""
+    ports = {f"{PORT_PREFIX}TCP:{number}": WHOLE_PORT for number in delivery.PORTS}
+    return replace(shape, requests={**shape.requests, **ports})
+
+
+def scopes_of(spec: PodSpec) -> Scopes:
+    sizes = (spec.resources, *(each.resources for each in (*spec.containers, *spec.init_containers)))
+    asked = (amounts(side) for size in sizes for side in (size.requests, size.limits) if side)
+    scopes: list[tuple[str, str | None]] = [
+        ("NotBestEffort" if any(each["cpu"] or each["memory"] for each in asked) else "BestEffort", ""),
+        ("NotTerminating" if spec.active_deadline_seconds is None else "Terminating", ""),
+    ]
+    if spec.affinity.crosses_namespaces:
+        scopes.append(("CrossNamespacePodAffinity", ""))
+    return (*scopes, *priority_scopes(spec.priority_class_name))
+
+
+def priority_scopes(name: str) -> Scopes:
+    """A worker may name Sublet's copy of a class. The API server goes by that name, and Sublet by the original too."""
+    original = re.sub(rf"^{names.WORKER_CLASS_PREFIX}-?[0-9]+([.]|$)", "", name)
+    return tuple((PRIORITY_SCOPE, each or None) for each in dict.fromkeys((name, original)) if name)
 
 
 def one_of_a_kind(shape: Shape) -> Shape:

@@ -7,11 +7,16 @@ from typing import Any, TypeVar
 T = TypeVar("T")
 
 _REMEMBERED = 4096
+# What is remembered outlives its objects, so huge parts are not.
+_MAX_KEY_LENGTH = 16_384
 _parts: OrderedDict[Hashable, Any] = OrderedDict()
 
 
 def shared(key: Hashable, make: Callable[[], T]) -> T:
     """What was made for this key before, if that was recent. It must never be changed."""
+    texts = key if isinstance(key, tuple) else (key,)
+    if any(isinstance(text, str) and len(text) > _MAX_KEY_LENGTH for text in texts):
+        return make()
     if key in _parts:
         _parts.move_to_end(key)
     else:

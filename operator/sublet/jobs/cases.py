@@ -133,7 +133,7 @@ def settled_until(case: Case, now: datetime) -> datetime | None:
         return None
     if case.obstacle or worker is None or worker.refusal or now < notes.cleared_at + CLEARED_FOR:
         return None
-    return None if status.retry_time or worker.pod.spec.claims else until
+    return None if status.retry_time or worker.pod.spec.has_claims else until
 
 
 def _admitted_until(job: GpuTrainingJob, gang: Gang, until: datetime) -> datetime | None:

@@ -8,7 +8,7 @@ from sublet.api import GpuTrainingJob, names
 from sublet.api.base import Json, Resource
 from sublet.api.workloads import FRAMEWORK_IMAGES, WORKLOADS
 from sublet.cluster.kinds import ConfigMap, Service
-from sublet.cluster.pinning import pinned
+from sublet.cluster.pinning import pin
 from sublet.jobs import code, naming
 from sublet.jobs.checkpoint_volume import mount_checkpoint
 from sublet.jobs.hardening import harden
@@ -60,7 +60,7 @@ def worker_pod(
     if not spec.get("serviceAccountName"):
         spec.setdefault("automountServiceAccountToken", False)
     if node:
-        spec["affinity"] = pinned(spec.get("affinity"), node)
+        pin(spec, node)
     if restricted:
         harden(spec, job.status.run_as_user)
     given = template.get("metadata", {})

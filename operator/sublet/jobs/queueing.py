@@ -1,12 +1,15 @@
 """Puts a queued job in the planner's terms, or says why it cannot be planned yet."""
 
+from dataclasses import replace
 from datetime import datetime, timedelta
 
 from sublet.api import GpuTrainingJob
 from sublet.api.base import INT32_MAX
 from sublet.cluster.inventory import Inventory
-from sublet.cluster.pod import Pod, PodTerm
+from sublet.cluster.pod import Pod
+from sublet.cluster.shapes import PRIORITY_SCOPE, priority_scopes
 from sublet.cluster.sharing import shared
+from sublet.jobs import priority
 from sublet.jobs.gang import Gang
 from sublet.jobs.rights import Rights
 from sublet.jobs.vetting import Vetted
@@ -74,11 +77,13 @@ def request(
         name=job.name,
         created=job.metadata.created,
         workers=job.spec.workers,
-        shape=charged(limits.narrow(vetted.shape), preemptible),
+        shape=charged(limits.narrow(_shape(job, vetted, inventory)), preemptible),
         gpu_resource=job.spec.gpu_resource,
         layout=_layout(vetted.pod),
         confined_by=limits.single_node,
-        avoid=frozenset(job.status.avoid_nodes),
+        avoid=tuple(job.status.avoid_nodes),
+        # A worker that ran and then failed is more often wrong itself than its node is.
+        disturbs_to_avoid=bool(job.status.never_started),
         ready=ready,
         cleared=cleared,
         priority=rights.priority,
@@ -90,9 +95,21 @@ def request(
     )
 
 
+def _shape(job: GpuTrainingJob, vetted: Vetted, inventory: Inventory) -> Shape:
+    shape = vetted.shape
+    if copy := priority.class_for(vetted.pod.spec, inventory.cache):  # its dry run did not name that class
+        shape = shared((shape.likeness, name := copy["metadata"]["name"]), lambda: _in_class(vetted.shape, name))
+    return inventory.shapes.complete(shape, vetted.pod, job.namespace)
+
+
+def _in_class(shape: Shape, name: str) -> Shape:
+    others = (scope for scope in shape.scopes if scope[0] != PRIORITY_SCOPE)
+    return replace(shape, scopes=(*others, *priority_scopes(name)))
+
+
 def charged(shape: Shape, preemptible: bool) -> Shape:
     keys = (HELD,) if preemptible else (HELD, FIRM)
-    return shared((shape.likeness, keys), lambda: shape.charged(*keys))
+    return shared((shape.likeness, keys), lambda: shape.known_as(None).charged(*keys)).known_as(shape.identity)
 
 
 def _time_limit(job: GpuTrainingJob, pod: Pod) -> timedelta | None:
@@ -103,13 +120,11 @@ def _time_limit(job: GpuTrainingJob, pod: Pod) -> timedelta | None:
 
 
 def _layout(pod: Pod) -> Layout:
-    """Packing workers that refuse each other's company would only have kube-scheduler turn them away."""
-
-    def selects_itself(terms: tuple[PodTerm, ...]) -> bool:
-        return any(term.label_selector and term.label_selector.matches(pod.metadata.labels) for term in terms)
-
+    """Hard spread constraints and anti-affinity are in the job's shape, and need no layout."""
     spec = pod.spec
-    host_ports = spec.host_network or any(port.host_port for c in spec.containers for port in c.ports)
-    if host_ports or selects_itself(spec.affinity.pod_anti_affinity.required):
+    if spec.host_network or any(port.host_port for c in spec.containers for port in c.ports):
         return Layout.ONE_PER_NODE
-    return Layout.SPREAD if selects_itself(spec.topology_spread_constraints) else Layout.PACKED
+    soft = (
+        each.label_selector for each in spec.topology_spread_constraints if each.when_unsatisfiable != "DoNotSchedule"
+    )
+    return Layout.SPREAD if any(each and each.matches(pod.metadata.labels) for each in soft) else Layout.PACKED

@@ -7,9 +7,7 @@ from datetime import timedelta
 from sublet.api import NotebookGpuQuota, names
 from sublet.api.base import Json
 from sublet.cluster.inventory import Inventory
-from sublet.cluster.pinning import unpinned
 from sublet.cluster.pod import Pod
-from sublet.cluster.shapes import shape_of
 from sublet.notebooks.notebook import Notebook, gated
 from sublet.notebooks.owners import OWNERS
 from sublet.notebooks.standing import Standing
@@ -27,12 +25,14 @@ def cap_of(quota: NotebookGpuQuota) -> Quota | None:
 
 def sketch(pod: Pod) -> Json:
     """What planning needs to know of a pod once it is gone. Its variables, which hold tokens, are left out."""
-    kept: dict[str, object] = {"containers": {"__all__": {"name", "resources"}}}
-    kept["init_containers"] = {"__all__": {"name", "resources", "restart_policy"}}
+    kept: dict[str, object] = {"containers": {"__all__": {"name", "resources", "ports"}}}
+    kept["init_containers"] = {"__all__": {"name", "resources", "restart_policy", "ports"}}
     kept |= dict.fromkeys(("resources", "overhead", "node_selector", "affinity", "tolerations", "volumes"), True)
+    kept |= dict.fromkeys(("host_network", "topology_spread_constraints"), True)
+    kept |= dict.fromkeys(("priority_class_name", "active_deadline_seconds"), True)
     spec = pod.spec.model_dump(mode="json", by_alias=True, exclude_defaults=True, include=kept)  # type: ignore[arg-type]
     pin = {key: value for key, value in pod.metadata.annotations.items() if key == names.PINNED_ANNOTATION}
-    return {"metadata": {"namespace": pod.namespace, "annotations": pin}, "spec": spec}
+    return {"metadata": {"namespace": pod.namespace, "labels": pod.metadata.labels, "annotations": pin}, "spec": spec}
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,7 @@ class Offer:
             if not gated(each) or each.uid in let_in:
                 self._charge_cap(each, Stay.LEAVING if each.terminating else Stay.STAYING)
             if seat := gated(each) and let_in.get(each.uid):
-                room = Shape(inventory.shapes.of(each).requests, {})
+                room = replace(inventory.shapes.of(each), charge={})
                 inventory.occupants.append(Occupant(each.namespace, f"notebook {each.name}", room, seat, Stay.ARRIVING))
         if pod and pod.uid not in let_in and record.step != "Stopped" and (gated(pod) or self._lacks_room(pod)):
             self._ask_to_enter(pod)
@@ -149,7 +149,8 @@ class Offer:
             self._charge_cap(pod, Stay.LEAVING if leaving or pod.terminating else Stay.STAYING)
             arrived |= not (leaving or pod.terminating or pod.ended)
         if record.move and not arrived and (notebook.pod or not overdue):
-            room = Shape(record.move.requests, record.move.charge)
+            sketched = inventory.shapes.of_next(Pod.model_validate(record.move.pod)) if record.move.pod else _NOTHING
+            room = replace(sketched, requests=record.move.requests, charge=record.move.charge)
             inventory.occupants.append(Occupant(notebook.namespace, title, room, record.move.node, Stay.ARRIVING))
 
     def _charge_cap(self, pod: Pod, stay: Stay) -> None:
@@ -170,7 +171,5 @@ class Offer:
         return self._capped(shape.with_gpus(self._notebook.resource, gpus), gpus)
 
     def _as_its_owner_makes_it(self, pod: Pod) -> Shape:
-        shape = shape_of(pod.spec)
-        if node := pod.metadata.annotations.get(names.PINNED_ANNOTATION):
-            shape = unpinned(shape, node)
+        shape = self._inventory.shapes.of_next(pod)
         return self._inventory.volumes.limits(pod.namespace, pod.spec, 1, replacing=pod.uid).narrow(shape)

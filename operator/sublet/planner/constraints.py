@@ -1,13 +1,20 @@
 """Which nodes a pod may run on, by the rules of kube-scheduler."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from sublet.gpus import is_gpu
 
+if TYPE_CHECKING:
+    from sublet.planner.pod_rules import Identity, PodRule
+
 Resources = Mapping[str, int]
 """Amounts by resource name. CPU is in thousandths, everything else in whole units."""
+
+Scopes = tuple[tuple[str, str | None], ...]
+"""The ResourceQuota scopes that a pod is in, each with its value: ("PriorityClass", "high"), ("BestEffort", "")."""
 
 _PLENTY = 2**63
 
@@ -16,6 +23,10 @@ CAP_PREFIX = "notebooks:"
 """With a NotebookGpuQuota's name, the key under which its maxGpus is counted like a ResourceQuota."""
 HELD, FIRM, USER_PREFIX = "policy:gpus", "policy:nonPreemptibleGpus", "policy:user:"
 """The keys under which the admin's caps are counted in the same way."""
+PORT_PREFIX, WHOLE_PORT = "port:", 2**20
+"""A host port is a resource of which every node has this much, without saying so in its `allocatable`."""
+VOLUME_PREFIX, WHOLE_VOLUME = "volume:", 2**20
+"""A node has this much of a StorageClass for each free local volume. Workers that share a claim each take a part."""
 
 
 def is_cap(key: str) -> bool:
@@ -64,7 +75,9 @@ class Requirement:
     values: tuple[str, ...] = ()
 
     def matches(self, node: Node) -> bool:
-        value = node.name if self.key == NODE_NAME else node.labels.get(self.key)
+        return self.accepts(node.name if self.key == NODE_NAME else node.labels.get(self.key))
+
+    def accepts(self, value: str | None) -> bool:
         match self.operator:
             case "In" | "NotIn":
                 return (value in self.values) == (self.operator == "In")
@@ -99,11 +112,36 @@ class Shape:
     """What it takes from its namespace's ResourceQuotas, by their keys."""
     rules: tuple[NodeRule, ...] = ()
     tolerations: tuple[Toleration, ...] = ()
+    scopes: Scopes = ()
+    pod_rules: "tuple[PodRule, ...]" = ()
+    identity: "Identity | None" = field(default=None, repr=False, compare=False)
 
     @cached_property
     def likeness(self) -> str:
-        """The same for pods that fit in the same places."""
+        """The same for pods that fit in the same places. Labels matter only to the pod rules that select them."""
+        identity = self.identity
+        return self._text + "".join("+" if identity and identity.matches(r.selector) else "-" for r in self.pod_rules)
+
+    @cached_property
+    def _text(self) -> str:
         return repr(self)
+
+    @cached_property
+    def node_filter(self) -> str:
+        """The same for pods that are barred from the same nodes."""
+        return repr((self.rules, self.tolerations))
+
+    def known_as(self, identity: "Identity | None") -> "Shape":
+        """The same shape for one particular pod. It shares all else with the original, even what that has cached."""
+        twin = object.__new__(Shape)
+        vars(twin).update(vars(self), identity=identity, _text=self._text, node_filter=self.node_filter)
+        vars(twin).pop("likeness", None)
+        return twin
+
+    def barred(self, source: str, nodes: Iterable[str]) -> "Shape":
+        """The same pod, kept off some nodes."""
+        rule = NodeRule(source, ((Requirement(NODE_NAME, "NotIn", tuple(sorted(nodes))),),))
+        return replace(self, rules=(*self.rules, rule))
 
     def charged(self, *keys: str) -> "Shape":
         """The same pod, with its GPUs counted under these keys too."""
@@ -123,10 +161,20 @@ class Shape:
         for rule in self.rules:
             if not rule.matches(node):
                 return f"does not match {rule.source}"
-        for taint in node.taints:
-            if taint.effect != "PreferNoSchedule" and not any(t.tolerates(taint) for t in self.tolerations):
-                return f"has the taint {taint.key}, which it does not tolerate"
+        if node.taints and (taint := untolerated(node, self.tolerations)):
+            return f"has the taint {taint.key}, which it does not tolerate"
         return None
+
+
+def untolerated(node: Node, tolerations: tuple[Toleration, ...]) -> Taint | None:
+    for taint in node.taints:
+        if taint.effect != "PreferNoSchedule" and not any(each.tolerates(taint) for each in tolerations):
+            return taint
+    return None
+
+
+def available(room: Resources, name: str) -> int:
+    return room.get(name, 0) + (WHOLE_PORT if name.startswith(PORT_PREFIX) else 0)
 
 
 def copies(need: Resources, room: Resources) -> int:
@@ -134,9 +182,10 @@ def copies(need: Resources, room: Resources) -> int:
     fewest = _PLENTY
     for name, amount in need.items():  # this is the planner's innermost loop
         if amount > 0 and (times := room.get(name, 0) // amount) < fewest:
-            if times <= 0:
+            if times <= 0 and (PORT_PREFIX not in name or (times := available(room, name) // amount) <= 0):
                 return 0
-            fewest = times
+            if times < fewest:
+                fewest = times
     return fewest
 
 

@@ -2,9 +2,12 @@
 
 from collections.abc import Hashable
 
-from sublet.planner import reasons
 from sublet.planner.admission import Admission
+from sublet.planner.capacity import Capacity
+from sublet.planner.explainer import Explainer
+from sublet.planner.ledger import Ledger
 from sublet.planner.model import Job, Plan, Snapshot, Start, Wait
+from sublet.planner.neighbors import with_reverse_anti_affinity
 from sublet.planner.notebooks import Notebooks
 from sublet.planner.ordering import Order, by_age
 
@@ -18,7 +21,7 @@ def plan(snapshot: Snapshot, *, explain: bool = True, explain_queue: bool = True
 
     Without `explain_queue`, blocked jobs get no answer. Without `explain`, waiting notebooks get a vague one too.
     """
-    result = Plan()
+    snapshot, result = with_reverse_anti_affinity(snapshot), Plan()
     admission = Admission(snapshot, result)
     notebooks, order = Notebooks(admission, result, explain), Order(snapshot, admission.ledger)
     creditors = sorted(snapshot.creditors, key=lambda creditor: (creditor.lent_since, creditor.key))
@@ -65,12 +68,20 @@ def plan(snapshot: Snapshot, *, explain: bool = True, explain_queue: bool = True
     return result
 
 
+def _usual(snapshot: Snapshot) -> Capacity | None:
+    if snapshot.usual_nodes is None:
+        return None
+    empty = Snapshot(snapshot.now, snapshot.usual_nodes, quotas=snapshot.quotas, policy=snapshot.policy)
+    return Capacity(Ledger(empty))
+
+
 def _explain(snapshot: Snapshot, admission: Admission, order: Order, result: Plan) -> None:
-    explainer = reasons.Explainer(admission.ledger, admission.sources, admission.reservations)
+    explainer = Explainer(admission.ledger, admission.sources, admission.reservations, _usual(snapshot))
     blocked = [job for job in snapshot.jobs if job.key not in result.jobs]
     examples = {job.likeness: job for job in blocked}
+    # A job that lacks only a node that has just gone out of service keeps its place, because that node may be flapping.
     hopeless: dict[Hashable, Wait] = {
-        like: wait for like, job in examples.items() if (wait := explainer.why_never(job))
+        like: wait for like, job in examples.items() if (wait := explainer.why_hopeless(job))
     }
     # Those that only wait for their room to be cleared are at the very front.
     clearing = [key for key, decision in result.jobs.items() if not isinstance(decision, Start)]
@@ -79,11 +90,9 @@ def _explain(snapshot: Snapshot, admission: Admission, order: Order, result: Pla
     told: set[str] = set()
     detailed = 0
     for job in sorted(blocked, key=lambda job: result.positions[job.key]):
-        if job.likeness in hopeless:
-            result.jobs[job.key] = hopeless[job.likeness]
-        elif detailed < DETAILED_HEAD or (job.namespace not in told and detailed < DETAILED_AT_MOST):
+        if detailed < DETAILED_HEAD or (job.namespace not in told and detailed < DETAILED_AT_MOST):
             result.jobs[job.key] = explainer.why_blocked(job)
             told.add(job.namespace)
             detailed += 1
         else:
-            result.jobs[job.key] = explainer.why_behind(job)
+            result.jobs[job.key] = hopeless.get(job.likeness) or explainer.why_behind(job)

@@ -1,44 +1,16 @@
-"""The room left on each node and in each quota, now and once the moves under way have ended."""
+"""The room left on each node, now and once the moves under way have ended. Each move is booked in the quotas too."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
-from enum import Enum, auto
+from dataclasses import replace
 from functools import cached_property
 
-from sublet.planner.constraints import FIRM, HELD, Node, Resources, Shape, copies, plus
-from sublet.planner.model import Lender, Occupant, Quota, Rival, Runner, Snapshot, Stay
-
-
-class When(Enum):
-    NOW = auto()
-    """Free now, and not promised to anyone."""
-    SOON = auto()
-    """Free once leaving pods have gone and promised ones have come."""
-    EVER = auto()
-    """Free if nothing else ran."""
-
-
-@dataclass(slots=True)
-class _Limit:
-    """One key of one quota."""
-
-    quota: Quota
-    hard: int
-    now: int
-    soon: int
-
-    def room(self, when: When) -> int:
-        return min(self.now, self.soon) if when is When.NOW else self.soon if when is When.SOON else self.hard
-
-
-@dataclass(frozen=True)
-class Shortfall:
-    quota: Quota
-    key: str
-    needed: int
-    left: int
+from sublet.planner.constraints import NODE_NAME, Node, Resources, Shape, copies, plus
+from sublet.planner.model import Lender, Occupant, Rival, Runner, Snapshot, Stay, When
+from sublet.planner.neighbors import Neighbors
+from sublet.planner.pod_rules import Spread
+from sublet.planner.quotas import Quotas
 
 
 class Ledger:
@@ -47,47 +19,37 @@ class Ledger:
         self.nodes = {node.name: node for node in sorted(snapshot.nodes, key=lambda node: node.name)}
         self.occupants: dict[str | None, list[Occupant]] = defaultdict(list)
         self.runners = {runner.key: runner for runner in snapshot.runners}
-        self.held: dict[str, int] = defaultdict(int)
-        """Each namespace's GPUs, once the moves under way have ended."""
+        self.quotas = Quotas(snapshot)
+        self.neighbors = Neighbors(snapshot)
         self._soon = {node.name: dict(node.allocatable) for node in snapshot.nodes}
         # What `soon` counts as free and is still taken. Few nodes have any.
         self._lingering: dict[str, Counter[str]] = defaultdict(Counter)
+        self._promised: dict[str, Resources] = {}
+        self._spread_domains: dict[Spread, frozenset[str]] = {}
         self._with_room: dict[tuple[str, int], dict[str, Node]] = {}
         self._free: dict[str, dict[str, int]] = {}
         self._open: dict[str, dict[str, Node]] = {}
-        self._limits: dict[str, dict[str, list[_Limit]]] = {}
-        for quota in snapshot.quotas:
-            self._add_quota(quota)
         self._count(snapshot)
-        for quota in snapshot.quotas:
-            for key, used in quota.used.items():  # the API server admits pods by its own record
-                for limit in self._limits_of(quota.namespace).get(key, ()):
-                    if limit.quota is quota:
-                        limit.now = min(limit.now, limit.hard - used)
         self.rivals = [rival for rival in snapshot.rivals if rival.refused or not self._seat(rival)]
 
     def _count(self, snapshot: Snapshot) -> None:
         """Nearly every pod stays, and booking those one by one would take most of a cycle."""
         taken: list[tuple[str | None, Resources]] = []
-        charged: dict[str, list[Resources]] = defaultdict(list)
+        moving = []
         for runner in snapshot.runners:
             taken += runner.frees.items()
-            charged[runner.namespace].append(runner.refunds)
         for occupant in snapshot.occupants:
+            self.occupants[occupant.node].append(occupant)
             if occupant.stay is Stay.STAYING:
-                self.occupants[occupant.node].append(occupant)
                 taken.append((occupant.node, occupant.shape.requests))
-                charged[occupant.namespace].append(occupant.shape.charge)
-            else:
-                self.add(occupant)
-        self._secure_arrivals([each for each in snapshot.occupants if each.stay is not Stay.STAYING])
+            elif occupant.node:
+                moving.append(occupant)
+                self._book_on_node(occupant.node, occupant.shape, occupant.stay, 1)
+        self._secure_arrivals(moving)
         for node, amounts in taken:
             if node and (soon := self._soon.get(node)) is not None:
                 for name in amounts:
                     soon[name] = soon.get(name, 0) - amounts[name]
-        for namespace, charges in charged.items():
-            keys = {HELD, *self._limits_of(namespace)}
-            self._charge(namespace, {key: sum([each.get(key, 0) for each in charges]) for key in keys}, Stay.STAYING, 1)
 
     def _secure_arrivals(self, moving: Sequence[Occupant]) -> None:
         leaving = {(o.namespace, o.title, o.node): o.shape for o in moving if o.stay is Stay.LEAVING}
@@ -95,24 +57,11 @@ class Ledger:
             if each.stay is Stay.ARRIVING and each.node:
                 self.secure(each.node, each.shape, leaving.get((each.namespace, each.title, each.node)))
 
-    def _add_quota(self, quota: Quota) -> None:
-        limits = self._limits_of(quota.namespace)
-        for key, hard in quota.hard.items():
-            limits.setdefault(key, []).append(_Limit(quota, hard, hard, hard))
-
-    def _limits_of(self, namespace: str) -> dict[str, list[_Limit]]:
-        if namespace not in self._limits:
-            self._limits[namespace] = {}
-            share = self.policy.of(namespace)
-            caps = {HELD: share.cap, FIRM: share.max_non_preemptible_gpus}
-            self._add_quota(Quota(namespace, "", {key: cap for key, cap in caps.items() if cap is not None}, {}))
-        return self._limits[namespace]
-
     def _seat(self, rival: Rival) -> bool:
         """Sets aside the room that kube-scheduler is about to give to a new pod."""
         for node in self.open_to(rival.shape).values():
             if self.slots(node, rival.shape, When.NOW):
-                self.add(Occupant(rival.namespace, f"pod {rival.name}", Shape(rival.shape.requests, {}), node.name))
+                self.add(Occupant(rival.namespace, f"pod {rival.name}", replace(rival.shape, charge={}), node.name))
                 return True
         return False
 
@@ -153,13 +102,20 @@ class Ledger:
 
     def _book(self, namespace: str, node: str | None, shape: Shape, stay: Stay, sign: int) -> None:
         if node:
-            self._take(node, shape.requests, stay, sign)
-        self._charge(namespace, shape.charge, stay, sign)
+            self._book_on_node(node, shape, stay, sign)
+        self.quotas.book(namespace, self.quotas.charge_of_pod(namespace, shape), stay, sign)
+
+    def _book_on_node(self, node: str, shape: Shape, stay: Stay, sign: int) -> None:
+        self._take(node, shape.requests, stay, sign)
+        if shape.identity:
+            self.neighbors.book(shape.identity, node, stay, sign)
 
     def _book_runner(self, runner: Runner, stay: Stay, sign: int) -> None:
         for node, amounts in runner.frees.items():
             self._take(node, amounts, stay, sign)
-        self._charge(runner.namespace, runner.refunds, stay, sign)
+        for pod in runner.neighbors:
+            self.neighbors.book(pod.identity, pod.node, stay, sign)
+        self.quotas.book(runner.namespace, self.quotas.refunds_of(runner), stay, sign)
 
     def _take(self, node: str, amounts: Resources, stay: Stay, sign: int) -> None:
         if (soon := self._soon.get(node)) is None:
@@ -176,16 +132,10 @@ class Ledger:
                     nodes.pop(node, None)
         if stay is not Stay.STAYING:
             for name, amount in amounts.items():
+                soon.setdefault(name, 0)
                 self._lingering[node][name] += sign * amount if stay is Stay.LEAVING else -sign * amount
-
-    def _charge(self, namespace: str, amounts: Resources, stay: Stay, sign: int) -> None:
-        if stay is not Stay.LEAVING:
-            self.held[namespace] += sign * amounts.get(HELD, 0)
-        if limits := self._limits_of(namespace):
-            for key, amount in amounts.items():
-                for limit in limits.get(key, ()):
-                    limit.now -= 0 if stay is Stay.ARRIVING else sign * amount
-                    limit.soon -= 0 if stay is Stay.LEAVING else sign * amount
+        if stay is Stay.ARRIVING and sign > 0:
+            self._promised[node] = plus(self.promised(node), amounts)
 
     @cached_property
     def one_domain(self) -> bool:
@@ -195,10 +145,21 @@ class Ledger:
 
     def open_to(self, shape: Shape) -> dict[str, Node]:
         """The nodes that a pod could run on if they had room."""
-        key = shape.likeness if shape.rules or shape.tolerations else ""
+        key = shape.node_filter
         if key not in self._open:
             self._open[key] = {name: node for name, node in self.nodes.items() if not shape.barred_from(node)}
         return self._open[key]
+
+    def spread_domains(self, rule: Spread) -> frozenset[str]:
+        if rule not in self._spread_domains:
+            nodes = (node for node in self.nodes.values() if rule.includes(node))
+            values = (node.name if rule.key == NODE_NAME else node.labels.get(rule.key) for node in nodes)
+            self._spread_domains[rule] = frozenset(value for value in values if value is not None)
+        return self._spread_domains[rule]
+
+    def promised(self, node: str) -> Resources:
+        """What is kept on a node for pods that are not there yet."""
+        return self._promised.get(node, {})
 
     def free(self, resource: str) -> Mapping[str, int]:
         """How much of it each node has free soon."""
@@ -223,24 +184,3 @@ class Ledger:
 
     def slots(self, node: Node, shape: Shape, when: When) -> int:
         return copies(shape.requests, self.room(node, when))
-
-    def is_limited(self, namespace: str) -> bool:
-        return bool(self._limits_of(namespace))
-
-    def headroom(self, namespace: str, shape: Shape, when: When) -> dict[str, int]:
-        """What the tightest quota leaves, under each limited key that a pod is charged to."""
-        limits = self._limits_of(namespace)
-        return {
-            key: min(limit.room(when) for limit in limits[key])
-            for key, amount in shape.charge.items()
-            if amount and key in limits
-        }
-
-    def shortfall(self, namespace: str, shape: Shape, pods: int, when: When) -> Shortfall | None:
-        """The first quota that has no room for this many pods."""
-        if limits := self._limits_of(namespace):
-            for key, amount in shape.charge.items():
-                for limit in limits.get(key, ()):
-                    if amount and amount * pods > limit.room(when):
-                        return Shortfall(limit.quota, key, amount * pods, max(0, limit.room(when)))
-        return None

@@ -1,14 +1,25 @@
 """What the planner is told, and what it answers."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Collection, Hashable, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from enum import Enum, auto
 from functools import cached_property
 from sys import intern
+from typing import NamedTuple
 
-from sublet.planner.constraints import HELD, Node, Resources, Shape, plus
+from sublet.planner.constraints import HELD, Node, Requirement, Resources, Scopes, Shape, plus
+from sublet.planner.pod_rules import Apart, Identity
 from sublet.planner.policy import Policy
+
+
+class When(Enum):
+    NOW = auto()
+    """Free now, and not promised to anyone."""
+    SOON = auto()
+    """Free once leaving pods have gone and promised ones have come."""
+    EVER = auto()
+    """Free if nothing else ran."""
 
 
 class Stay(Enum):
@@ -38,6 +49,17 @@ class Occupant:
     """For a notebook in use, the GPUs that it could lend once it is idle."""
 
 
+class Neighbor(NamedTuple):
+    """A pod on a node, as other pods' rules see it."""
+
+    identity: Identity
+    node: str
+    now: int = 1
+    """What it adds to the count of pods that are there now."""
+    soon: int = 1
+    """What it adds to that count once the moves under way have ended."""
+
+
 @dataclass(frozen=True, slots=True)
 class Rival:
     """A Pending pod that Sublet does not manage. kube-scheduler would give it any room that came free."""
@@ -58,6 +80,17 @@ class Quota:
     hard: Resources
     used: Resources
     """As the API server has recorded it, which can lag behind the pods."""
+    others: Resources = field(default_factory=dict)
+    """What is used by objects that are not in the snapshot, such as claims and pods that have ended."""
+    scopes: tuple[Requirement, ...] = ()
+    """It counts only the pods that meet all of these. Their keys are the names of ResourceQuota scopes."""
+
+    def covers(self, scopes: Scopes) -> bool:
+        """A pod can have several values for one scope, and any of them will do."""
+        return all(
+            any(map(each.accepts, [value for name, value in scopes if name == each.key] or [None]))
+            for each in self.scopes
+        )
 
 
 class Layout(Enum):
@@ -80,7 +113,10 @@ class Job:
     layout: Layout = Layout.PACKED
     confined_by: str | None = None
     """The ReadWriteOnce claim that keeps all its workers on one node."""
-    avoid: frozenset[str] = frozenset()
+    avoid: Collection[str] = ()
+    """Nodes on which it has failed, in that order. They are its last resort."""
+    disturbs_to_avoid: bool = True
+    """If not, it takes free room on such a node before anybody is disturbed for it elsewhere."""
     ready: bool = True
     """False holds its place for a moment without starting it."""
     cleared: bool = True
@@ -97,16 +133,29 @@ class Job:
     """It held the reservation in the last cycle."""
     notebook: bool = False
     """It stands for a notebook that waits for GPUs."""
+    home: str | None = None
+    """The node that such a notebook is on now."""
 
     @cached_property
     def gpus(self) -> int:
         return self.shape.charge.get(HELD, 0) * self.workers
 
     @cached_property
+    def charge(self) -> Resources:
+        """What the whole gang takes from its namespace's quotas."""
+        return plus({}, self.shape.charge, self.workers)
+
+    @cached_property
+    def elsewhere(self) -> "Job":
+        """The same job, kept off the nodes that it avoids."""
+        return replace(self, shape=self.shape.barred("the nodes on which it has not failed", self.avoid), avoid=())
+
+    @cached_property
     def likeness(self) -> Hashable:
         """The same for jobs that get the same answer, as long as nothing starts in between."""
         rights = self.priority, self.preempts, self.preemptible, self.time_limit, self.reserved, self.ready
-        return intern(repr((self.namespace, self.footprint, sorted(self.avoid), self.may_disturb, *rights)))
+        avoidance = tuple(self.avoid), self.disturbs_to_avoid, self.may_disturb
+        return intern(repr((self.namespace, self.footprint, *avoidance, *rights)))
 
     @cached_property
     def footprint(self) -> str:
@@ -164,6 +213,14 @@ class Runner:
     def gpus(self) -> int:
         return self.refunds.get(HELD, 0)
 
+    @cached_property
+    def neighbors(self) -> tuple[Neighbor, ...]:
+        return tuple(Neighbor(pod.shape.identity, pod.node) for pod in self.pods if pod.node and pod.shape.identity)
+
+    @cached_property
+    def repels(self) -> frozenset[Apart]:
+        return frozenset(rule for pod in self.pods if pod.shape.identity for rule in pod.shape.identity.repels)
+
 
 @dataclass(frozen=True, slots=True)
 class Lender:
@@ -197,9 +254,18 @@ class Lender:
     def refunds(self) -> Resources:
         return plus(self.shape.charge, self.shrunk.charge, -1)
 
+    @property
+    def stops(self) -> bool:
+        return not self.shrunk.requests
+
+    @property
+    def neighbors(self) -> tuple[Neighbor, ...]:
+        """The pods that are gone for as long as it lends."""
+        return (Neighbor(self.shape.identity, self.node),) if self.stops and self.shape.identity else ()
+
     def lending(self, gpus: int) -> "Lender":
         """The same notebook, giving up no more than it must to free this many."""
-        if not self.shrunk.requests or gpus >= self.gpus:
+        if self.stops or gpus >= self.gpus:
             return self
         kept = self.shape.requests[self.gpu_resource] - gpus
         return replace(self, shrunk=self.shrunk.with_gpus(self.gpu_resource, kept))
@@ -263,6 +329,12 @@ class Snapshot:
     """The GPUs that each namespace has held, as a decaying average."""
     budgets: Mapping[str, int] = field(default_factory=dict)
     """How many more pods each PodDisruptionBudget can spare."""
+    bystanders: Mapping[str, Collection[Neighbor]] = field(default_factory=dict)
+    """By namespace, the pods that are among the occupants only as sums."""
+    bystander_rules: Collection[Apart] = ()
+    """Their required anti-affinity."""
+    usual_nodes: tuple[Node, ...] | None = None
+    """Each node at its recent best, if any is worse than that now."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,14 +1,16 @@
 """The planner's decisions about notebooks: claims, new pods, caps and give-backs."""
 
+from bisect import bisect_left
 from collections.abc import Hashable, Iterable
 from dataclasses import replace
 
 from sublet.planner import reasons
 from sublet.planner.admission import Admission
-from sublet.planner.constraints import Shape, is_cap
-from sublet.planner.ledger import When
-from sublet.planner.model import Creditor, Entrant, Job, Lender, Occupant, Plan, Resize, Stay, Wait
-from sublet.planner.placement import free_slots, within
+from sublet.planner.constraints import Shape, is_cap, plus
+from sublet.planner.explainer import Explainer
+from sublet.planner.model import Creditor, Entrant, Job, Lender, Occupant, Plan, Resize, Rival, Stay, Wait, When
+from sublet.planner.placement import allowed_slots, free_slots, within
+from sublet.planner.rivals import usurper, wants_claim_of
 
 
 class Notebooks:
@@ -19,19 +21,21 @@ class Notebooks:
 
     def claim(self, creditor: Creditor) -> None:
         """Its variables are saved before anybody is disturbed for it, and it restarts only once its room is free."""
-        admission, job = self._admission, _as_job(creditor)
         if self.give_back(creditor) or creditor.passive:
             return
+        admission, rival = self._admission, self._usurper(creditor)
+        job = self._as_job(creditor, rival)
         with self._ledger.without(creditor.namespace, creditor.node, creditor.shape):
             way = admission.find_way(job)
             if way is None:
                 if creditor.preempts:
                     admission.reservations.offer(job)
-                self._plan.waiting[creditor.key] = self._why_blocked(job)
+                wait = reasons.would_lose_its_place(job, rival) if rival else self._why_blocked(job)
+                self._plan.waiting[creditor.key] = wait
                 return
-        admission.make_room(job, way)
+            wait = admission.make_room(job, way) or reasons.awaiting_exits()
         self._expect(creditor, way.room.nodes[0])
-        self._plan.waiting[creditor.key] = admission.wait_for(job, way)
+        self._plan.waiting[creditor.key] = wait
         if creditor.node:  # a stopped one has nothing to save
             self._plan.notebooks[creditor.key] = Resize(creditor.whole, way.room.nodes[0], restart=False)
 
@@ -39,7 +43,7 @@ class Notebooks:
         """One that finds no room answers for all those like it, but for the room on their own nodes."""
         refused: set[Hashable] = set()
         for creditor in creditors:
-            quotas = self._ledger.is_limited(creditor.namespace) and creditor.namespace
+            quotas = self._ledger.quotas.is_limited(creditor.namespace) and creditor.namespace
             like = quotas, creditor.gpu_resource, creditor.shape.likeness, creditor.whole.likeness
             at_home = self._could_grow_in_place(creditor)
             if (at_home or like not in refused) and not self.give_back(creditor):
@@ -52,15 +56,23 @@ class Notebooks:
         lacks = creditor.whole.requests.get(resource, 0) - creditor.shape.requests.get(resource, 0)
         return lacks <= 0 or creditor.node in self._ledger.with_room(resource, lacks)
 
+    def _usurper(self, creditor: Creditor) -> Rival | None:
+        """A Pending pod that would take its place, if it were restarted on the node where it is."""
+        ledger = self._ledger
+        if not ledger.rivals or (node := ledger.nodes.get(creditor.node or "")) is None:
+            return None
+        room = plus(ledger.room(node, When.SOON), creditor.shape.requests)
+        return usurper(ledger, node, room, [creditor.shape], [creditor.whole])
+
     def give_back(self, creditor: Creditor) -> bool:
-        ledger, job = self._ledger, _as_job(creditor)
         if creditor.key in self._plan.notebooks:
             return True
+        ledger, job = self._ledger, self._as_job(creditor, self._usurper(creditor))
         holds = self._admission.reservations.against(creditor.namespace)
         with ledger.without(creditor.namespace, creditor.node, creditor.shape):
-            if ledger.shortfall(creditor.namespace, creditor.whole, 1, When.NOW) or not within(job, holds):
+            if ledger.quotas.shortfall_of(job, When.NOW) or not within(ledger, job, holds):
                 return False
-            homes = free_slots(ledger, job, When.NOW, holds)
+            homes = allowed_slots(ledger, job, When.NOW, free_slots(ledger, job, When.NOW, holds))
         if not homes:
             return False
         free = {name: ledger.room(ledger.nodes[name], When.NOW).get(creditor.gpu_resource, 0) for name in homes}
@@ -78,19 +90,22 @@ class Notebooks:
         self._admission.sources.withdraw(creditor.key)
 
     def trim(self, lender: Lender) -> None:
-        headroom = self._ledger.headroom(lender.namespace, lender.shape, When.SOON)
+        headroom = self._ledger.quotas.headroom(lender.namespace, lender.shape.charge, When.SOON)
         gpus = max([lender.surrenders, *(-room for key, room in headroom.items() if is_cap(key))])
-        if gpus > 0 and self._admission.sources.can_lend(lender):
-            lender = lender.lending(gpus)
-            self._admission.sources.take(lender)
-            self._plan.notebooks[lender.key] = Resize(lender.shrunk, lender.node, restart=lender.saved)
+        sources = self._admission.sources
+        if gpus > 0 and sources.can_lend(lender):
+            # It gives up more than that if a pod that kept the rest would not be placed.
+            gpus += bisect_left(range(gpus, lender.gpus), True, key=lambda n: not sources.hindrance(lender.lending(n)))
+            trimmed = lender.lending(gpus)
+            sources.take(trimmed)
+            self._plan.notebooks[lender.key] = Resize(trimmed.shrunk, lender.node, restart=lender.saved)
 
     def let_in(self, entrant: Entrant) -> None:
         """A pod that has no room goes to kube-scheduler all the same, so that an autoscaler can see it."""
         caps = Shape({}, {key: gpus for key, gpus in entrant.shape.charge.items() if is_cap(key)})
         if not entrant.gated:
             self._seat(entrant, Shape({}, {}))
-        elif short := self._ledger.shortfall(entrant.namespace, caps, 1, When.NOW):
+        elif short := self._ledger.quotas.shortfall(entrant.namespace, caps.charge, When.NOW):
             self._plan.entrants[entrant.key] = reasons.at_cap(short)
         elif entrant.patient and self._could_take_promised_gpus(entrant):
             self._seat(entrant, caps)
@@ -106,18 +121,23 @@ class Notebooks:
         where = entrant.key, entrant.namespace, entrant.name, entrant.created
         job = Job(*where, 1, shape, entrant.gpu_resource, preempts=entrant.guaranteed, notebook=True)
         rivals = ledger.rivals
-        ledger.rivals = [rival for rival in rivals if (rival.namespace, rival.name) != (job.namespace, job.name)]
+        self._set_rivals([rival for rival in rivals if (rival.namespace, rival.name) != (job.namespace, job.name)])
         if (way := admission.find_way(job)) is None:
             self._plan.waiting[entrant.key] = self._why_blocked(job)
-            ledger.rivals = rivals
+            self._set_rivals(rivals)
             return
-        admission.make_room(job, way)
+        wait = admission.make_room(job, way)
         ledger.add(Occupant(entrant.namespace, job.title, shape, way.room.nodes[0], Stay.ARRIVING))
-        if way.free_now:
+        if wait:
+            self._plan.waiting[entrant.key] = wait
+        else:
             ledger.secure(way.room.nodes[0], shape)
             self._plan.seats[entrant.key] = way.room.nodes[0]
-        else:
-            self._plan.waiting[entrant.key] = admission.wait_for(job, way)
+
+    def _set_rivals(self, rivals: list[Rival]) -> None:
+        if len(rivals) != len(self._ledger.rivals):
+            self._ledger.rivals = rivals
+            self._admission.sources.reconsider()
 
     def _could_take_promised_gpus(self, entrant: Entrant) -> bool:
         """kube-scheduler knows nothing of promises, and could put it anywhere."""
@@ -133,17 +153,22 @@ class Notebooks:
         admission = self._admission
         if not self._explain:
             return reasons.behind_others(job)
-        return reasons.Explainer(self._ledger, admission.sources, admission.reservations).why_blocked(job)
+        return Explainer(self._ledger, admission.sources, admission.reservations).why_blocked(job)
 
-
-def _as_job(creditor: Creditor) -> Job:
-    where = creditor.key, creditor.namespace, creditor.name, creditor.lent_since
-    return Job(
-        *where,
-        1,
-        creditor.whole,
-        creditor.gpu_resource,
-        cleared=creditor.saved,
-        preempts=creditor.preempts,
-        notebook=True,
-    )
+    def _as_job(self, creditor: Creditor, rival: Rival | None) -> Job:
+        """`rival` would take its place during a restart, so it must move. If that pod wants its claim, it cannot."""
+        shape = creditor.whole
+        if rival and creditor.node:
+            unsafe = self._ledger.nodes if wants_claim_of(rival, creditor.shape) else [creditor.node]
+            shape = shape.barred("the nodes that are safe from Pending pods", unsafe)
+        where = creditor.key, creditor.namespace, creditor.name, creditor.lent_since
+        return Job(
+            *where,
+            1,
+            shape,
+            creditor.gpu_resource,
+            cleared=creditor.saved,
+            preempts=creditor.preempts,
+            notebook=True,
+            home=creditor.node,
+        )

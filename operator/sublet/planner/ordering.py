@@ -39,7 +39,7 @@ class Order:
 
     def passed_by_guarantees(self, jobs: Iterable[Job]) -> list[Job]:
         """Jobs too large for their namespace's guarantee, whose quota its smaller jobs would otherwise keep taking."""
-        policy, held = self._ledger.policy, self._ledger.held
+        policy, held = self._ledger.policy, self._ledger.quotas.held
         left = {namespace: share.guarantee - held[namespace] for namespace, share in policy.namespaces.items()}
         if not policy.defaults.guarantee and all(gpus <= 0 for gpus in left.values()):
             return []
@@ -62,7 +62,7 @@ class Order:
         return {key: position for position, (*_, key) in enumerate(sorted(ranks), 1)}
 
     def _rank(self, job: Job, ahead: int = 0) -> _Rank:
-        share, held = self._ledger.policy.of(job.namespace), self._ledger.held[job.namespace] + ahead
+        share, held = self._ledger.policy.of(job.namespace), self._ledger.quotas.held[job.namespace] + ahead
         guaranteed = job.gpus > 0 and held + job.gpus <= share.guarantee
         if (holder := self._holder) and holder is not job and holder.namespace == job.namespace:
             guaranteed &= job.priority > holder.priority  # a guarantee is no way past one's own large job

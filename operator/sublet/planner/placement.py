@@ -1,15 +1,13 @@
 """Chooses nodes for a gang."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from sublet.planner.constraints import Resources, copies
-from sublet.planner.ledger import Ledger, When
-from sublet.planner.model import Job, Layout
-
-Slots = Mapping[str, int]
-"""How many of a job's workers each node could take."""
+from sublet.planner.ledger import Ledger
+from sublet.planner.model import Job, Layout, When
+from sublet.planner.topology import Slots, Topology
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,31 +45,37 @@ def free_slots(ledger: Ledger, job: Job, when: When, holds: Sequence[Hold] = ())
     }
 
 
-def within(job: Job, holds: Sequence[Hold]) -> bool:
+def within(ledger: Ledger, job: Job, holds: Sequence[Hold]) -> bool:
     """Whether the holds leave it enough of its namespace's quotas."""
     for hold in holds:
         for key, spare in hold.quota.items():
-            if job.shape.charge.get(key, 0) * job.workers > max(0, spare):
+            if ledger.quotas.charge_of(job).get(key, 0) > max(0, spare):
                 return False
     return True
 
 
 def place(ledger: Ledger, job: Job, when: When, holds: Sequence[Hold] = ()) -> tuple[str, ...] | None:
-    """A node for each worker, or None if the gang does not fit. Nodes that refused it before are the last resort."""
-    if ledger.shortfall(job.namespace, job.shape, job.workers, when) or not within(job, holds):
+    """A node for each worker, or None if the gang does not fit."""
+    if ledger.quotas.shortfall_of(job, when) or not within(ledger, job, holds):
         return None
     if not holds and when is not When.EVER and (node := _fullest_that_takes_all(ledger, job, when)):
         return (node,) * job.workers
     if not (slots := free_slots(ledger, job, when, holds)):
         return None
-    trusted = {name: number for name, number in slots.items() if name not in job.avoid} if job.avoid else None
-    return (trusted and arrange(ledger, job, trusted)) or arrange(ledger, job, slots)
+    return arrange(ledger, job, allowed_slots(ledger, job, when, slots))
+
+
+def allowed_slots(ledger: Ledger, job: Job, when: When, slots: Slots) -> Slots:
+    """Those that its pod rules leave it."""
+    return Topology(ledger, job, when).narrow(slots) if job.shape.pod_rules and slots else slots
 
 
 def _fullest_that_takes_all(ledger: Ledger, job: Job, when: When) -> str | None:
     """The usual case. It is what `arrange` would choose, found without a look at every node."""
     gpus = job.shape.requests.get(job.gpu_resource, 0) * job.workers
-    if gpus <= 0 or job.avoid or job.layout is not Layout.PACKED or not (job.workers == 1 or ledger.one_domain):
+    if gpus <= 0 or job.shape.pod_rules or job.layout is not Layout.PACKED:
+        return None
+    if job.workers > 1 and not ledger.one_domain:
         return None
     allowed, free = ledger.open_to(job.shape), ledger.free(job.gpu_resource)
     for name in sorted(sorted(ledger.with_room(job.gpu_resource, gpus)), key=free.__getitem__):

@@ -1,6 +1,6 @@
 """Keeps room for a blocked job, so that smaller ones cannot pass it for ever, and says who may use the gap."""
 
-from bisect import insort
+from bisect import bisect_left, insort
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -8,10 +8,12 @@ from math import inf
 from operator import itemgetter
 
 from sublet.planner.constraints import Resources, plus
-from sublet.planner.ledger import Ledger, When
-from sublet.planner.model import Job, Runner, Snapshot, Stay
-from sublet.planner.placement import Hold, slots_in, within
+from sublet.planner.ledger import Ledger
+from sublet.planner.model import Job, Runner, Snapshot, Stay, When
+from sublet.planner.placement import Hold, allowed_slots, arrange, free_slots, slots_in, usable, within
+from sublet.planner.pod_rules import Together
 from sublet.planner.sources import Sources
+from sublet.planner.topology import Slots, Topology
 
 _Release = tuple[float, float, str, Resources]
 """When something ends at the latest, its turn among those that end at an unknown time, its key, and what it frees."""
@@ -38,7 +40,9 @@ class Reservations:
     def binding(self, job: Job) -> list[Hold]:
         """The holds that a job might still be in the way of when they fall due."""
         ends = self._now + job.time_limit.total_seconds() if job.time_limit else inf
-        return [hold for hold in self.against(job.namespace) if hold.job is not job and not ends <= hold.until < inf]
+        return [
+            hold for hold in self.against(job.namespace) if hold.job.key != job.key and not ends <= hold.until < inf
+        ]
 
     def can_backfill(self, job: Job, hold: Hold) -> bool:
         return job.preemptible and not self._policy.paused and self._now + self._min_run <= hold.until
@@ -50,17 +54,16 @@ class Reservations:
                 if name in hold.nodes:
                     hold.nodes[name] = plus(hold.nodes[name], job.shape.requests, -1)
             for key in hold.quota:
-                hold.quota[key] -= job.shape.charge.get(key, 0) * job.workers
+                hold.quota[key] -= self._ledger.quotas.charge_of(job).get(key, 0)
 
     def offer(self, job: Job, *, nodes: bool = True) -> None:
         """Reserves for a job, unless it would be blocked even after all that can end or lend has done so."""
         if not job.may_disturb:
             return
-        headroom = self._ledger.headroom(job.namespace, job.shape, When.SOON)
-        if (self.on_nodes and not headroom) or job.footprint in self._hopeless:
+        spare = self._ledger.quotas.spare(job, When.SOON)
+        if (self.on_nodes and not spare) or job.footprint in self._hopeless:
             return
-        spare = {key: room - job.shape.charge[key] * job.workers for key, room in headroom.items()}
-        wants_nodes = nodes and self.on_nodes is None and within(job, self.binding(job))
+        wants_nodes = nodes and self.on_nodes is None and within(self._ledger, job, self.binding(job))
         wants_quota = bool(spare) and job.namespace not in self._in_quotas
         if not (wants_nodes or wants_quota) or not (quota := self._in_quota(job, spare, self._now)):
             return
@@ -82,16 +85,57 @@ class Reservations:
     def _in_quota(self, job: Job, spare: dict[str, int], until: float) -> Hold | None:
         own = [runner for runner in self._ledger.runners.values() if runner.namespace == job.namespace] if spare else []
         for runner in sorted(own, key=lambda runner: (self._end(job, runner, True), runner.started, runner.key)):
-            end = self._end(job, runner, True)
-            if end <= until < inf or any(spare[key] < 0 < runner.refunds.get(key, 0) for key in spare):
-                spare = {key: amount + runner.refunds.get(key, 0) for key, amount in spare.items()}
+            end, refunds = self._end(job, runner, True), self._ledger.quotas.refunds_of(runner)
+            if end <= until < inf or any(spare[key] < 0 < refunds.get(key, 0) for key in spare):
+                spare = {key: amount + refunds.get(key, 0) for key, amount in spare.items()}
                 until = max(until, end)
         return Hold(job, until, {}, spare) if all(amount >= 0 for amount in spare.values()) else None
 
     def _on_nodes(self, job: Job, hopeful: bool) -> Hold | None:
+        find = self._soonest if all(rule.claim for rule in job.shape.pod_rules) else self._by_pod_rules
+        hold = find(job.elsewhere, hopeful) if job.avoid else None
+        return replace(hold, job=job) if hold else find(job, hopeful)
+
+    def _by_pod_rules(self, job: Job, hopeful: bool) -> Hold | None:
+        """Waits for as few releases as will do, in the order in which they are expected.
+
+        Pods that it must be near, or that use its claims, are taken to stay, so no GPUs idle while it waits for those.
+        """
+        ledger, nodes = self._ledger, self._ledger.open_to(job.shape)
+        topology, by_node = Topology(ledger, job, When.SOON), self._releases(job, hopeful)
+        order = sorted({release[:3] for releases in by_node.values() for release in releases})
+        lasting = [rule.selector for rule in job.shape.pod_rules if rule.claim or isinstance(rule, Together)]
+
+        def after(number: int) -> tuple[dict[str, Resources], Slots]:
+            keys = {key for _, _, key in order[:number]}
+            rooms = {name: ledger.room(node, When.SOON) for name, node in nodes.items()}
+            for name in by_node.keys() & rooms.keys():
+                for _, _, key, amounts in by_node[name]:
+                    rooms[name] = plus(rooms[name], amounts) if key in keys else rooms[name]
+            ended = [pod for key in keys & ledger.runners.keys() for pod in ledger.runners[key].neighbors]
+            gone = [pod for pod in ended if not any(map(pod.identity.matches, lasting))]
+            slots = {name: number for name, room in rooms.items() if (number := slots_in(job, name, room))}
+            return rooms, topology.narrow(slots, gone)
+
+        def fits(number: int) -> bool:
+            return usable(job, after(number)[1]) >= job.workers
+
+        if not fits(len(order)):
+            return None
+        rooms, slots = after(needed := bisect_left(range(len(order)), True, key=fits))
+        taken = Counter(arrange(ledger, job, slots))
+        left: dict[str, Resources] = {
+            name: plus(rooms[name], job.shape.requests, -number) for name, number in taken.items()
+        }
+        return Hold(job, order[needed - 1][0] if needed else self._now, left, {})
+
+    def _soonest(self, job: Job, hopeful: bool) -> Hold | None:
         """Waits for the places that come free first. Where that is not known, for those behind the fewest GPUs."""
         ledger, releases = self._ledger, self._releases(job, hopeful)
         nodes = ledger.open_to(job.shape)
+        if job.shape.pod_rules:  # the other users of its claims are taken to stay
+            allowed = allowed_slots(ledger, job, When.SOON, free_slots(ledger, job, When.EVER))
+            nodes = {name: node for name, node in nodes.items() if name in allowed}
         places, needed = list[tuple[_Wait, str, int]](), 1 if job.confined_by else job.workers
         for name in nodes:  # in the order that breaks ties
             if len(places) < needed or self._least_wait(job, name, releases[name]) < places[-1][0]:

@@ -1,14 +1,17 @@
 """Finds the cheapest notebooks and jobs whose room would let a job start, disturbing none in vain."""
 
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from sublet.planner.constraints import Node, Resources, copies, plus
-from sublet.planner.ledger import Ledger, When
-from sublet.planner.model import Job, Lender, Rival, Runner
+from sublet.planner.constraints import Resources, plus
+from sublet.planner.ledger import Ledger
+from sublet.planner.model import Job, Lender, Runner, When
 from sublet.planner.placement import Hold, arrange, free_slots, slots_in, usable, within
+from sublet.planner.rivals import rivals_for, usurper
 from sublet.planner.sources import Source, Sources
+from sublet.planner.topology import Slots, Topology
 
 # Up to this many candidates, every combination that could be cheaper is tried.
 EXACT_UP_TO = 10
@@ -24,14 +27,16 @@ class Room:
 def find_room(
     ledger: Ledger, sources: Sources, job: Job, candidates: Sequence[Source], holds: Sequence[Hold]
 ) -> Room | None:
-    if not candidates or not within(job, holds) or not _enough_gpus(ledger, job, candidates, holds):
+    if not candidates or not within(ledger, job, holds) or not _enough_gpus(ledger, job, candidates, holds):
         return None
     search = _Search(ledger, sources, job, holds)
-    candidates = [source for source in candidates if search.could_help(source)]
+    candidates = [source for source in candidates if search.could_help(source) and sources.can_return(source.giver)]
     if not search.conceivable(candidates):
         return None
     candidates.sort(key=lambda source: (source.cost, source.giver.key))
     chosen = search.greedy(candidates)
+    if not chosen and job.shape.pod_rules:  # it may gain nothing until several pods on different nodes have gone
+        chosen = search.all_that_are_needed(candidates)
     if len(candidates) <= EXACT_UP_TO:
         chosen = search.exact(candidates, chosen)
     if not chosen:
@@ -62,18 +67,6 @@ def _enough_gpus(ledger: Ledger, job: Job, candidates: Sequence[Source], holds: 
     return sum([number // each for number in gpus.values() if number >= each]) >= job.workers
 
 
-def rivals_for(ledger: Ledger, node: Node, room: Resources) -> list[Rival]:
-    """The Pending pods that kube-scheduler would put on a node if it had this much room."""
-    winners = []
-    for rival in ledger.rivals:
-        # One that fits already, and is still Pending, is held back by something that more room would not change.
-        blocked = not rival.shape.barred_from(node) and not ledger.slots(node, rival.shape, When.NOW)
-        if blocked and copies(rival.shape.requests, room):
-            room = plus(room, rival.shape.requests, -1)
-            winners.append(rival)
-    return winners
-
-
 def _cost(chosen: Iterable[Source]) -> int:
     return sum(source.cost for source in chosen)
 
@@ -82,32 +75,55 @@ class _Search:
     def __init__(self, ledger: Ledger, sources: Sources, job: Job, holds: Sequence[Hold]) -> None:
         self._ledger, self._sources, self._job, self._holds = ledger, sources, job, holds
         self._open = ledger.open_to(job.shape)
-        self._free = {n: slots for n, slots in free_slots(ledger, job, When.SOON, holds).items() if n not in job.avoid}
-        self._owed = {
-            key: owed
-            for key, room in ledger.headroom(job.namespace, job.shape, When.SOON).items()
-            if (owed := job.shape.charge[key] * job.workers - room) > 0
-        }
+        self._free = free_slots(ledger, job, When.SOON, holds)
+        self._topology = Topology(ledger, job, When.SOON) if job.shape.pod_rules else None
+        self._owed = {key: -spare for key, spare in ledger.quotas.spare(job, When.SOON).items() if spare < 0}
 
     def could_help(self, source: Source) -> bool:
-        return not self._open.keys().isdisjoint(source.frees) or self._refunds_us(source)
+        if self._topology and self._topology.depends_on(source.giver.neighbors):
+            return False
+        if not self._open.keys().isdisjoint(source.frees) or self._refunds_us(source):
+            return True
+        return self._topology is not None and self._topology.selects_any(source.giver.neighbors)
 
     def conceivable(self, candidates: Sequence[Source]) -> bool:
         return self._unpaid(candidates) == 0 and usable(self._job, self.slots(candidates, False)) >= self._job.workers
 
-    def slots(self, chosen: Iterable[Source], mind_rivals: bool = True) -> dict[str, int]:
+    def slots(self, chosen: Sequence[Source], mind_rivals: bool = True) -> Slots:
         ledger, job = self._ledger, self._job
         rooms: dict[str, Resources] = {}
         for source in chosen:
             for name, amounts in source.frees.items():
-                if name in self._open and name not in job.avoid:
+                if name in self._open:
                     rooms[name] = plus(rooms.get(name) or ledger.room(self._open[name], When.SOON), amounts)
+        # A lender's next pod can need more of something than its last, and those of several must fit together.
+        grown: dict[str, list[str]] = {}
+        for source in (source for source in chosen if isinstance(source.giver, Lender)):
+            for name, amounts in source.frees.items():
+                grown.setdefault(name, []).extend(resource for resource in amounts if amounts[resource] < 0)
         slots = dict(self._free)
         for name, room in rooms.items():
-            for rival in rivals_for(ledger, self._open[name], room) if mind_rivals and ledger.rivals else ():
-                room = plus(room, rival.shape.requests, -1)
+            if any(room[resource] < 0 for resource in grown.get(name, ())):
+                room = {}
+            elif mind_rivals and ledger.rivals:
+                room = self._left_by_rivals(name, room, chosen)
             slots[name] = slots_in(job, name, room, self._holds)
+        if self._topology:
+            return self._topology.narrow(slots, [pod for source in chosen for pod in source.giver.neighbors])
         return slots
+
+    def _left_by_rivals(self, name: str, room: Resources, chosen: Sequence[Source]) -> Resources:
+        """A lender's own room is free too while it restarts, which can let in a pod that needs more."""
+        ledger, node, widest = self._ledger, self._ledger.nodes[name], room
+        lenders = [each.giver for each in chosen if isinstance(each.giver, Lender) and each.giver.node == name]
+        restarting = [lender for lender in lenders if not lender.stops]
+        for lender in restarting:
+            widest = plus(widest, lender.shrunk.requests)
+        if restarting and usurper(ledger, node, widest, [], [lender.shrunk for lender in restarting]):
+            return {}
+        for rival in rivals_for(ledger, node, widest):
+            room = plus(room, rival.shape.requests, -1)
+        return room
 
     def greedy(self, candidates: Sequence[Source]) -> list[Source] | None:
         """Buys workers' places at the best price, then room in the quotas, then spares whoever is not needed."""
@@ -122,8 +138,17 @@ class _Search:
             helps = source not in chosen and self._unpaid(more) < self._unpaid(chosen)
             if helps and self._sources.allowed(more) and self._placed(more) == self._job.workers:
                 chosen = more
-        if self._unpaid(chosen):
-            return None
+        return None if self._unpaid(chosen) else self._without_the_needless(chosen)
+
+    def all_that_are_needed(self, candidates: Sequence[Source]) -> list[Source] | None:
+        chosen: list[Source] = []
+        for source in candidates:
+            chosen += [source] if self._sources.allowed([*chosen, source]) else []
+            if self._enough(chosen):
+                return self._without_the_needless(chosen)
+        return None
+
+    def _without_the_needless(self, chosen: list[Source]) -> list[Source]:
         for source in sorted(chosen, key=lambda source: -source.cost):
             if self._enough(others := [other for other in chosen if other is not source]):
                 chosen = others
@@ -171,15 +196,18 @@ class _Search:
         return best
 
     def lend_no_more_than_needed(self, chosen: list[Source]) -> list[Source]:
-        for index, lender in enumerate(source.giver for source in tuple(chosen)):
-            if not isinstance(lender, Lender):
-                continue
-            for gpus in range(max(1, lender.surrenders), lender.gpus):
-                smaller = [*chosen[:index], Source.of(lender.lending(gpus)), *chosen[index + 1 :]]
-                if self._enough(smaller):
-                    chosen = smaller
-                    break
+        for index, source in enumerate(tuple(chosen)):
+            if isinstance(lender := source.giver, Lender):
+                chosen[index] = self._least_loan(lender, chosen[:index] + chosen[index + 1 :])
         return chosen
+
+    def _least_loan(self, lender: Lender, others: list[Source]) -> Source:
+        def will_do(gpus: int) -> bool:
+            less = lender.lending(gpus)
+            return self._enough([*others, Source.of(less)]) and not self._sources.hindrance(less)
+
+        least = max(1, lender.surrenders)
+        return Source.of(lender.lending(least + bisect_left(range(least, lender.gpus), True, key=will_do)))
 
     def _enough(self, chosen: Sequence[Source]) -> bool:
         return not self._unpaid(chosen) and self._placed(chosen) == self._job.workers
@@ -195,5 +223,5 @@ class _Search:
         """By how much the job would still exceed its quotas."""
         if not self._owed:
             return 0
-        refunds = [source.giver.refunds for source in chosen if self._refunds_us(source)]
+        refunds = [self._ledger.quotas.refunds_of(source.giver) for source in chosen if self._refunds_us(source)]
         return sum(max(0, owed - sum(each.get(key, 0) for each in refunds)) for key, owed in self._owed.items())

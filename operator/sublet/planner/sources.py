@@ -8,6 +8,7 @@ from functools import cached_property
 from sublet.planner.constraints import Resources, gpus_in
 from sublet.planner.ledger import Ledger
 from sublet.planner.model import Job, Lender, Runner, Snapshot
+from sublet.planner.restarts import Hindrance, can_return, hindrance
 from sublet.planner.shares import fair_shares
 
 # Costs add up, and each of these outweighs any sum of those below it.
@@ -44,17 +45,38 @@ class Sources:
         self._snapshot, self._ledger, self._policy = snapshot, ledger, snapshot.policy
         self._budgets = Counter(snapshot.budgets)
         lenders = () if self._policy.paused else snapshot.lenders
-        self._lenders = {lender.key: Source.of(lender) for lender in lenders if self._can_return(lender)}
+        self._lenders = {lender.key: Source.of(lender) for lender in lenders}
+        self._hindrances: dict[str, Hindrance | None] = {}
+        self._returns: dict[str, bool] = {}
         self._lenders_of: dict[str, list[Source]] = {}
         self._victims: dict[tuple[str, float], Source] = {}
 
-    def _can_return(self, lender: Lender) -> bool:
-        """Its replacement goes back to the same node, which must therefore be open to it."""
-        node = self._ledger.nodes.get(lender.node)
-        return node is not None and not lender.shrunk.barred_from(node)
+    def hindrance(self, lender: Lender) -> Hindrance | None:
+        """Why its next pod might not be placed."""
+        return hindrance(self._ledger, lender)
 
     def can_lend(self, lender: Lender) -> bool:
-        return lender.key in self._lenders and self._affordable(lender.budgets)
+        if lender.key not in self._lenders or not self._affordable(lender.budgets):
+            return False
+        if lender.key not in self._hindrances:
+            self._hindrances[lender.key] = self.hindrance(lender)
+        return not self._hindrances[lender.key]
+
+    def can_return(self, giver: Lender | Runner) -> bool:
+        """Lenders that could not are never offered. Jobs are many, so each is looked into only when it is wanted."""
+        if isinstance(giver, Runner) and giver.key not in self._returns:
+            self._returns[giver.key] = can_return(self._ledger, giver)
+        return self._returns.get(giver.key, True)
+
+    def hindered(self, node: str) -> list[tuple[Lender, Hindrance]]:
+        """The idle notebooks on a node that cannot be restarted, each with the reason."""
+        lenders = (each for each in self._snapshot.lenders if each.node == node and each.key in self._lenders)
+        return [(lender, why) for lender in lenders if (why := self.hindrance(lender))]
+
+    def reconsider(self) -> None:
+        """Forgets which lenders can be restarted, because the Pending pods that count have changed."""
+        self._lenders_of.clear()
+        self._hindrances.clear()
 
     def lenders_for(self, job: Job) -> list[Source]:
         if job.gpu_resource not in self._lenders_of:
@@ -62,7 +84,7 @@ class Sources:
                 source
                 for source in self._lenders.values()
                 if isinstance(lender := source.giver, Lender)
-                if lender.gpu_resource == job.gpu_resource and self._affordable(lender.budgets)
+                if lender.gpu_resource == job.gpu_resource and self.can_lend(lender)
             ]
         sources, own = self._lenders_of[job.gpu_resource], self._lenders.get(job.key)
         return [source for source in sources if source is not own] if own else list(sources)
@@ -95,7 +117,7 @@ class Sources:
             return False
         if job.notebook or job.priority > self._priorities[0]:
             return True
-        wants = self._ledger.held[job.namespace] + job.gpus
+        wants = self._ledger.quotas.held[job.namespace] + job.gpus
         return wants <= self._policy.of(job.namespace).guarantee or wants <= self._shares.get(job.namespace, 0)
 
     def protection(self, job: Job, runner: Runner) -> str:
@@ -106,6 +128,8 @@ class Sources:
             return "is protected by a PodDisruptionBudget"
         if not runner.preemptible:
             return "is not preemptible"
+        if not self.can_return(runner):
+            return "could not start again if it were preempted"
         return "is within its minimum run time" if self._is_new(runner) else ""
 
     def allowed(self, chosen: Sequence[Source]) -> bool:
@@ -114,7 +138,7 @@ class Sources:
             return False
         for namespace, floor in {(s.giver.namespace, s.floor) for s in chosen if s.floor > 0}:
             taken = [s.giver.gpus for s in chosen if s.giver.namespace == namespace and s.floor >= floor]
-            if self._ledger.held[namespace] - (sum(taken) - max(taken)) <= floor:
+            if self._ledger.quotas.held[namespace] - (sum(taken) - max(taken)) <= floor:
                 return False
         return True
 
@@ -139,7 +163,7 @@ class Sources:
             return None
         if namespace == job.namespace:
             return _NO_FLOOR if outranks else None
-        held, guarantee = self._ledger.held, self._policy.of(namespace).guarantee
+        held, guarantee = self._ledger.quotas.held, self._policy.of(namespace).guarantee
         wants = held[job.namespace] + job.gpus
         floor: float
         if outranks or (job.gpus and wants <= self._policy.of(job.namespace).guarantee):
@@ -189,7 +213,7 @@ class Sources:
 
     @cached_property
     def _shares(self) -> dict[str, float]:
-        demand = defaultdict(int, self._ledger.held)
+        demand = defaultdict(int, self._ledger.quotas.held)
         for job in self._snapshot.jobs:
             if job.key not in self._ledger.runners:
                 demand[job.namespace] += job.gpus

@@ -33,6 +33,7 @@ def test_a_limit_is_also_a_request_and_both_are_charged():
     charge = shape(containers=[{"name": "c", "resources": {"limits": {"cpu": 1, "amd.com/gpu": 2}}}]).charge
     assert charge == {
         "pods": 1,
+        "count/pods": 1,
         "cpu": 1000,
         "requests.cpu": 1000,
         "limits.cpu": 1000,

@@ -2,8 +2,8 @@ import random
 
 import pytest
 
-from sublet.planner.ledger import Ledger, When
-from sublet.planner.model import Stay
+from sublet.planner.ledger import Ledger
+from sublet.planner.model import Stay, When
 from sublet.planner.placement import arrange, free_slots, place
 from tests.pure.planner.build import job, node, pod, snapshot
 

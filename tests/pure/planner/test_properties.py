@@ -93,6 +93,9 @@ def test_a_loan_is_enough_and_no_lender_is_needless(cases):
         if lenders:
             checked += 1
             assert starts_after(alone, alone.jobs[0], lenders)
+            held = sum(each.shape.requests[GPU] for each in alone.occupants if each.namespace == "team")
+            if held > alone.quotas[0].hard[f"requests.{GPU}"]:
+                continue  # the quota would refuse a lender's next pod if that kept any GPUs
             for name, shrunk in lenders.items():  # nor is any one GPU that it lends
                 one_more = shrunk.with_gpus(GPU, shrunk.requests[GPU] + 1)
                 assert not starts_after(alone, alone.jobs[0], lenders | {name: one_more})

@@ -1,0 +1,125 @@
+"""Finds the pods that a rule selects. Most cycles never ask, so nothing is indexed until one does."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from functools import cached_property
+from itertools import chain
+
+from sublet.planner.constraints import Shape
+from sublet.planner.model import Neighbor, Snapshot, Stay
+from sublet.planner.pod_rules import Apart, Identity, Selector, lookup_of, namespaces_of
+
+
+class Neighbors:
+    """Good for one cycle."""
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._snapshot = snapshot
+        self._booked: dict[str, list[Neighbor]] = defaultdict(list)
+        self._indexes: dict[str, dict[str, dict[str, list[Neighbor]]]] = defaultdict(dict)
+        """By namespace, key and value."""
+
+    def book(self, identity: Identity, node: str, stay: Stay, sign: int) -> None:
+        """Counts a pod in, or with a negative sign out. The snapshot's staying pods are counted already."""
+        neighbor = Neighbor(identity, node, sign * (stay is not Stay.ARRIVING), sign * (stay is not Stay.LEAVING))
+        self._booked[identity.namespace].append(neighbor)
+        for key, index in self._indexes[identity.namespace].items():
+            _file(index, key, [neighbor])
+
+    def selected_by(self, selector: Selector) -> Iterator[Neighbor]:
+        namespaces: Iterable[str] | None = namespaces_of(selector)
+        if namespaces is None:
+            namespaces = {*self._staying, *self._booked, *self._snapshot.bystanders}
+        lookup = lookup_of(selector)
+        for namespace in set(namespaces):
+            if lookup:
+                index = self._index(namespace, lookup.key)
+                found: Iterable[Neighbor] = {
+                    id(each): each for value in lookup.values for each in index.get(value, ())
+                }.values()
+            else:
+                found = self._in(namespace)
+            yield from (each for each in found if each.identity.matches(selector))
+
+    def _in(self, namespace: str) -> Iterable[Neighbor]:
+        bystanders = self._snapshot.bystanders.get(namespace, ())
+        return chain(self._staying.get(namespace, ()), self._booked.get(namespace, ()), bystanders)
+
+    def _index(self, namespace: str, key: str) -> dict[str, list[Neighbor]]:
+        indexes = self._indexes[namespace]
+        if key not in indexes:
+            indexes[key] = {}
+            _file(indexes[key], key, self._in(namespace))
+        return indexes[key]
+
+    @cached_property
+    def _staying(self) -> dict[str, list[Neighbor]]:
+        by_namespace: dict[str, list[Neighbor]] = defaultdict(list)
+        for runner in self._snapshot.runners:
+            by_namespace[runner.namespace] += runner.neighbors
+        for each in self._snapshot.occupants:
+            if each.stay is Stay.STAYING and each.node and each.shape.identity:
+                by_namespace[each.namespace].append(Neighbor(each.shape.identity, each.node))
+        return by_namespace
+
+
+def _file(index: dict[str, list[Neighbor]], key: str, neighbors: Iterable[Neighbor]) -> None:
+    for neighbor in neighbors:
+        for value in neighbor.identity.values(key):
+            index.setdefault(value, []).append(neighbor)
+
+
+def with_reverse_anti_affinity(snapshot: Snapshot) -> Snapshot:
+    """Gives each pod that is to be placed the rules that other pods' anti-affinity lays on it.
+
+    After this, a pod whose shape has no pod rules can be placed without a look at any other pod.
+    """
+    shapes = chain(
+        (each.shape for each in snapshot.jobs),
+        (each.shape for each in snapshot.occupants),
+        (each.shape for each in snapshot.rivals),
+        (each.shrunk for each in snapshot.lenders),
+        (each.whole for each in snapshot.creditors),
+        (each.shape for each in snapshot.entrants),
+    )
+    rules = {rule for shape in shapes if shape.identity for rule in shape.identity.repels}
+    rules.update(snapshot.bystander_rules, *(runner.repels for runner in snapshot.runners))
+    if not rules:
+        return snapshot
+    repelled = _AntiAffinities(rules).applied_to
+    return replace(
+        snapshot,
+        jobs=tuple(x if (new := repelled(x.shape)) is x.shape else replace(x, shape=new) for x in snapshot.jobs),
+        rivals=tuple(replace(each, shape=repelled(each.shape)) for each in snapshot.rivals),
+        lenders=tuple(replace(each, shrunk=repelled(each.shrunk)) for each in snapshot.lenders),
+        creditors=tuple(replace(each, whole=repelled(each.whole)) for each in snapshot.creditors),
+        entrants=tuple(replace(each, shape=repelled(each.shape)) for each in snapshot.entrants),
+    )
+
+
+class _AntiAffinities:
+    """Filed by namespace, key and value, so that each pod is compared with few of them. None stands for any."""
+
+    def __init__(self, rules: Iterable[Apart]) -> None:
+        self._rules: dict[str | None, dict[str | None, dict[str, list[Apart]]]] = {}
+        for rule in rules:
+            lookup = lookup_of(rule.selector)
+            for namespace in namespaces_of(rule.selector) or (None,):
+                by_value = self._rules.setdefault(namespace, {}).setdefault(lookup.key if lookup else None, {})
+                for value in lookup.values if lookup else ("",):
+                    by_value.setdefault(value, []).append(rule)
+
+    def applied_to(self, shape: Shape) -> Shape:
+        identity = shape.identity
+        if identity is None or not (identity.namespace in self._rules or None in self._rules):
+            return shape
+        found = {
+            rule.reverse
+            for namespace in (identity.namespace, None)
+            for key, by_value in self._rules.get(namespace, {}).items()
+            for value in (identity.values(key) if key else ("",))
+            for rule in by_value.get(value, ())
+            if identity.matches(rule.selector)
+        }.difference(shape.pod_rules)
+        return replace(shape, pod_rules=(*shape.pod_rules, *sorted(found, key=repr))) if found else shape

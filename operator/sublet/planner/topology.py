@@ -1,0 +1,202 @@
+"""Narrows a gang's slots to those that its pod rules allow, as kube-scheduler would if its pods were not pinned."""
+
+import heapq
+from collections import Counter, defaultdict, deque
+from collections.abc import Collection, Iterable, Mapping, Sequence
+
+from sublet.planner.constraints import NODE_NAME
+from sublet.planner.ledger import Ledger
+from sublet.planner.model import Job, Layout, Neighbor, When
+from sublet.planner.pod_rules import CLUSTER, Apart, PodRule, Spread, Together
+
+Slots = Mapping[str, int]
+"""How many of a job's workers each node could take."""
+_Counts = Counter[str]
+"""Selected pods, by domain."""
+
+
+class Topology:
+    """One job's pod rules, and the pods that they select. Good for as long as the ledger does not change."""
+
+    def __init__(self, ledger: Ledger, job: Job, when: When, rules: Sequence[PodRule] | None = None) -> None:
+        self._ledger, self._job, self._when = ledger, job, when
+        self._rules = [rule for rule in (job.shape.pod_rules if rules is None else rules) if self._binds(rule)]
+        self._selected = [
+            [] if when is When.EVER else list(ledger.neighbors.selected_by(rule.selector)) for rule in self._rules
+        ]
+
+    def selects_any(self, pods: Iterable[Neighbor]) -> bool:
+        return any(pod.identity.matches(rule.selector) for pod in pods for rule in self._rules)
+
+    def depends_on(self, pods: Iterable[Neighbor]) -> bool:
+        """Whether the job's affinity asks for one of these pods, and the job could not do without such a pod."""
+        rules = [rule for rule in self._rules if isinstance(rule, Together) and not self._selects_itself(rule)]
+        return any(pod.identity.matches(rule.selector) for pod in pods for rule in rules)
+
+    def narrow(self, slots: Slots, gone: Collection[Neighbor] = ()) -> Slots:
+        """The slots in which any arrangement keeps the rules, once the pods in `gone` have left."""
+        gang, shared_keys, limits = self._job.workers > 1, [], list[_Limit]()
+        for rule, selected in zip(self._rules, self._selected, strict=True):
+            soon = self._count(rule, ((pod.node, pod.soon) for pod in selected))
+            soon -= self._count(rule, ((pod.node, 1) for pod in gone if pod.identity.matches(rule.selector)))
+            views = [soon]
+            if self._when is When.NOW:  # a pod that is leaving is still there, and one that is arriving is not yet
+                views.append(self._count(rule, ((pod.node, pod.now) for pod in selected)))
+            selects_itself = self._selects_itself(rule)
+            if isinstance(rule, Spread):  # kube-scheduler does not count pods that are leaving
+                domains = self._ledger.spread_domains(rule)
+                limit = _Limit(rule.key, soon, rule.max_skew, domains if len(domains) >= rule.min_domains else ())
+                if selects_itself and gang:
+                    limits.append(limit)
+                else:
+                    home = None if rule.binds_pinned else self._job.home  # a restart in place changes no count
+                    slots = {
+                        name: number
+                        for name, number in slots.items()
+                        if name == home or limit.has_room(self._domain(rule.key, name), selects_itself)
+                    }
+            elif isinstance(rule, Together):
+                for counts in views:
+                    if counts or not (selects_itself or self._when is When.EVER):
+                        slots = {n: k for n, k in slots.items() if self._domain(rule.key, n) in counts}
+                shared_keys += [rule.key] if selects_itself and not soon else []
+            else:
+                slots = {n: k for n, k in slots.items() if not any(self._domain(rule.key, n) in v for v in views)}
+                limits += [_Limit(rule.key, Counter(), 1, ())] if selects_itself and gang else []
+        # `arrange` keeps a confined gang on one node, and so in one domain.
+        if not (limits or (gang and shared_keys and not self._job.confined_by)):
+            return slots
+        return self._best_group(slots, shared_keys + [NODE_NAME] * bool(self._job.confined_by), limits)
+
+    def _binds(self, rule: PodRule) -> bool:
+        if not (isinstance(rule, Together) and rule.optional):
+            return True
+        ledger, job, capacity = self._ledger, self._job, Counter[str | None]()
+        most = 1 if job.layout is Layout.ONE_PER_NODE else job.workers
+        for name, node in ledger.open_to(job.shape).items():
+            capacity[self._domain(rule.key, name)] += min(most, ledger.slots(node, job.shape, When.EVER))
+        return max(capacity.values(), default=0) >= job.workers
+
+    def _selects_itself(self, rule: PodRule) -> bool:
+        identity = self._job.shape.identity
+        return bool(rule.claim or (identity and identity.matches(rule.selector)))
+
+    def _domain(self, key: str, name: str) -> str | None:
+        return domain_of(self._ledger, key, name)
+
+    def _count(self, rule: PodRule, pods: Iterable[tuple[str, int]]) -> _Counts:
+        counts, nodes = Counter[str](), self._ledger.nodes
+        for name, number in pods:
+            included = not isinstance(rule, Spread) or (name in nodes and rule.includes(nodes[name]))
+            if included and (domain := self._domain(rule.key, name)) is not None:
+                counts[domain] += number
+        return +counts
+
+    def _best_group(self, slots: Slots, shared_keys: Sequence[str], limits: Sequence["_Limit"]) -> Slots:
+        """Keeps to one domain of each shared key, and if it can to one type of GPU."""
+        workers, free = self._job.workers, self._ledger.free(self._job.gpu_resource)
+        best: Slots = {}
+        for keys in ([*shared_keys, self._ledger.policy.gpu_type_label], shared_keys):
+            groups = (
+                self._one_by_one(slots, names, [limit.copy() for limit in limits])
+                if limits
+                else {name: slots[name] for name in names}
+                for _, names in sorted(self._by_domains(slots, keys).items(), key=lambda item: min(item[1]))
+            )
+            best = min(groups, key=lambda g: (-min(workers, sum(g.values())), sum(free[n] for n in g)), default={})
+            if sum(best.values()) >= workers:
+                break
+        return best
+
+    def _by_domains(self, names: Iterable[str], keys: Sequence[str]) -> dict[tuple[str | None, ...], deque[str]]:
+        groups: dict[tuple[str | None, ...], deque[str]] = defaultdict(deque)
+        for name in names:
+            groups[tuple(self._domain(key, name) for key in keys)].append(name)
+        return groups
+
+    def _one_by_one(self, slots: Slots, names: Iterable[str], limits: Sequence["_Limit"]) -> Slots:
+        """Puts each worker in the emptiest domains, and there on the fullest node, until all are placed or none can."""
+        job, free = self._job, self._ledger.free(self._job.gpu_resource)
+        fullest_first = sorted((name for name in names if slots[name] > 0), key=lambda name: (free[name], name))
+        cells = list(self._by_domains(fullest_first, [limit.key for limit in limits]).items())
+
+        def load(number: int) -> int:
+            return sum(limit.counts[domain] for limit, domain in zip(limits, cells[number][0], strict=True) if domain)
+
+        heap, full = sorted((load(number), number) for number in range(len(cells))), list[int]()
+        chosen, missing = Counter[str](), job.workers
+        while heap and missing:
+            old_load, number = heapq.heappop(heap)
+            domains, nodes = cells[number]
+            if not all(limit.has_room(domain, 1) for limit, domain in zip(limits, domains, strict=True)):
+                full.append(number)
+                continue
+            if old_load == load(number):
+                chosen[nodes[0]] += 1
+                missing -= 1
+                if chosen[nodes[0]] == slots[nodes[0]]:
+                    nodes.popleft()
+                elif job.layout is Layout.SPREAD:
+                    nodes.rotate(-1)
+                if sum(limit.add(domain) for limit, domain in zip(limits, domains, strict=True)):
+                    while full:
+                        heapq.heappush(heap, (load(full[-1]), full.pop()))
+            if nodes:
+                heapq.heappush(heap, (load(number), number))
+        return chosen
+
+
+def rule_in_the_way(ledger: Ledger, job: Job, when: When, slots: Slots) -> PodRule:
+    """For slots that would take the gang but for its pod rules: the first rule after which too few are left."""
+    rules = job.shape.pod_rules
+    for number, rule in enumerate(rules, 1):
+        left = Topology(ledger, job, when, rules[:number]).narrow(slots).values()
+        if (max(left, default=0) if job.confined_by else sum(left)) < job.workers:
+            return rule
+    return rules[-1]
+
+
+def domain_of(ledger: Ledger, key: str, name: str) -> str | None:
+    """None if the node lacks the label."""
+    if key in (NODE_NAME, CLUSTER):
+        return key and name
+    node = ledger.nodes.get(name)
+    return node.labels.get(key) if node else None
+
+
+def keeps_out(ledger: Ledger, rules: Iterable[PodRule], pod: Neighbor, name: str) -> bool:
+    """Whether this one pod keeps another, which has these rules, off the named node."""
+    return any(
+        isinstance(rule, Apart)
+        and pod.identity.matches(rule.selector)
+        and domain_of(ledger, rule.key, name) == domain_of(ledger, rule.key, pod.node) is not None
+        for rule in rules
+    )
+
+
+class _Limit:
+    """Caps each domain at `skew` pods above the emptiest of `domains`, or above zero if those are not given."""
+
+    def __init__(self, key: str, counts: _Counts, skew: int, domains: Collection[str]) -> None:
+        self.key, self.counts, self._skew, self._domains = key, counts, skew, domains
+        self._levels = Counter(counts[domain] for domain in domains)
+        self._fewest = min(self._levels, default=0)
+
+    def copy(self) -> "_Limit":
+        return _Limit(self.key, self.counts.copy(), self._skew, self._domains)
+
+    def has_room(self, domain: str | None, pods: int) -> bool:
+        return domain is None or self.counts[domain] + pods - self._fewest <= self._skew
+
+    def add(self, domain: str | None) -> bool:
+        """Counts one more pod, and says whether that gives the other domains more room."""
+        if domain is None:
+            return False
+        self.counts[domain] += 1
+        if domain not in self._domains:
+            return False
+        self._levels[self.counts[domain] - 1] -= 1
+        self._levels[self.counts[domain]] += 1
+        rose = not self._levels[self._fewest]
+        self._fewest += rose
+        return rose
