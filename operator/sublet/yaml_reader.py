@@ -20,6 +20,7 @@ from sublet.files import MIB, too_large
 MAX_BYTES = 16 * MIB
 MAX_VALUES = 1_000_000
 MAX_DEPTH = 100
+MAX_KEY_LENGTH = 1024  # every complaint about what is under a key repeats it
 _MAX_TAG_DIRECTIVES = 100  # the parser compares each with all the others
 
 Path = tuple[str | int, ...]
@@ -206,6 +207,8 @@ class _Builder:
         key = self._aliased(event).value if isinstance(event, yaml.AliasEvent) else getattr(event, "value", None)
         if not isinstance(key, str):
             raise BadYaml(line, "a field's name must be text; is this an unfilled template?")
+        if len(key) > MAX_KEY_LENGTH:
+            raise BadYaml(line, f"a field's name can have at most {MAX_KEY_LENGTH:,} characters")
         if isinstance(event, yaml.ScalarEvent) and event.anchor:
             self._anchors[event.anchor] = _Node(key, line, characters=len(key))
         self._count(line, 0, len(key), 0)

@@ -15,6 +15,7 @@ from pydantic import ValidationError
 from sublet.api import GpuTrainingJob, names
 from sublet.api.base import Json
 from sublet.api.job import MAX_GPUS_PER_WORKER, MAX_WORKERS
+from sublet.api.limits import excess
 from sublet.api.workloads import WORKLOADS, Framework
 from sublet.client import secret_env, shipping
 from sublet.client.errors import BadInput
@@ -111,6 +112,8 @@ def build(source: File | None = None, **options: Unpack[Options]) -> Request:
     if spec["template"] and "template" in options.get("spec", {}):
         raise BadInput("spec: its template would replace the mounts and secrets; put them in it")
     spec = _present(spec) | dict(options.get("spec", {}))
+    if too_much := excess(spec):
+        raise BadInput(too_much[1])
     _check_launcher(spec)
     job = {"apiVersion": names.API_VERSION, "kind": GpuTrainingJob.KIND, "metadata": {"name": name}, "spec": spec}
     return Request(job, code, shipment, hidden)

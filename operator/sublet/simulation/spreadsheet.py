@@ -9,6 +9,8 @@ from dataclasses import dataclass
 
 from sublet.text import printable
 
+MAX_LINES = 1_000_000
+MAX_LINE_LENGTH = 100_000
 _DELIMITERS = ",;\t|"
 _HEADER_WITHIN_ROWS = 50
 _BYTE_ORDER_MARKS = (
@@ -49,6 +51,11 @@ class Sheet:
 def read_sheet(data: bytes, required: Collection[str], optional: Collection[str]) -> Sheet:
     """Titles above the header, empty rows, comments and repeats of the header are left out."""
     text, delimiters = _decode(data), _DELIMITERS
+    if max(text.count("\n"), text.count("\r")) > MAX_LINES:
+        raise BadTrace(f"it has more than {MAX_LINES:,} lines; replay a shorter period")
+    for number, line in enumerate(io.StringIO(text, newline=""), 1):
+        if len(line) > MAX_LINE_LENGTH:
+            raise BadTrace(f"line {number} has more than {MAX_LINE_LENGTH:,} characters; is it a CSV file?")
     if declared := re.match(r'"?sep=(.)"?[,;\t]*(\r\n?|\n)', text, re.IGNORECASE):
         text, delimiters = text[declared.end() :], declared[1]
     delimiter, above, header = _find_header(text, delimiters, required)

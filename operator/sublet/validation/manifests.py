@@ -10,9 +10,10 @@ from typing import Any
 from sublet.api import GpuTrainingJob, names
 from sublet.api.base import Json
 from sublet.api.crds import KINDS, definition
+from sublet.api.limits import excess
 from sublet.text import printable
 from sublet.validation import rules
-from sublet.validation.schema import Walk
+from sublet.validation.schema import MAX_PROBLEMS, Walk
 from sublet.yaml_reader import BadYaml, Document, Path, read_documents
 
 _KINDS = {kind.KIND: kind for kind in KINDS}
@@ -80,9 +81,12 @@ def _add(report: Report, document: Document, value: Any, root: Path, repeated: l
         return
     else:
         report.checked += 1
-        found = [*((path, "is set twice") for path in repeated), *_problems(value)]
-    problems = (Problem(document.line_of((*root, *path)), _dotted(path), message) for path, message in found)
-    report.problems += sorted(dict.fromkeys(problems), key=lambda problem: problem.line)
+        found = list(dict.fromkeys([*((path, "is set twice") for path in repeated), *_problems(value)]))
+    shown = found[: MAX_PROBLEMS - len(report.problems)]
+    problems = [Problem(document.line_of((*root, *path)), _dotted(path), message) for path, message in shown]
+    report.problems += sorted(problems, key=lambda problem: problem.line)
+    if len(report.problems) == MAX_PROBLEMS:
+        raise BadYaml(report.problems[-1].line, f"checking stops here, after {MAX_PROBLEMS} problems")
 
 
 def _problems(value: Json) -> Found:
@@ -95,6 +99,9 @@ def _problems(value: Json) -> Found:
     stored = walk.visit({"metadata": {}} | value, _schema(value["kind"]), ())
     if walk.problems:  # the rules take the types for granted
         yield from walk.problems
+        return
+    if value["kind"] == GpuTrainingJob.KIND and (too_much := excess(stored["spec"])):
+        yield ("spec", too_much[0]), too_much[1].partition(": ")[2]
         return
     metadata = stored.setdefault("metadata", {})
     if metadata.get("generateName"):
@@ -118,7 +125,7 @@ def _schema(kind: str) -> Json:
 def _naming(metadata: Json) -> Found:
     if not (name := metadata.get("name")):
         yield ("metadata", "name"), "is required"
-    elif not re.fullmatch(_SUBDOMAIN, name) or len(name) > 253:
+    elif len(name) > 253 or not re.fullmatch(_SUBDOMAIN, name):
         yield ("metadata", "name"), "must be lower-case letters and digits, with dashes or dots between them"
     if (namespace := metadata.get("namespace")) and not (re.fullmatch(_LABEL, namespace) and len(namespace) <= 63):
         yield ("metadata", "namespace"), "must be at most 63 lower-case letters, digits and dashes"

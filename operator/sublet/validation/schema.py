@@ -10,6 +10,7 @@ from typing import Any
 from sublet.api.base import Json
 from sublet.yaml_reader import Path
 
+MAX_PROBLEMS = 100
 _TYPES: dict[str, tuple[tuple[type, ...], str]] = {
     "object": ((dict,), "a mapping of fields"),
     "array": ((list,), "a list"),
@@ -53,7 +54,7 @@ class Walk:
                 stored[name] = self.visit(value, inner, (*path, name))
             elif schema.get("x-kubernetes-preserve-unknown-fields"):
                 stored[name] = value
-            else:
+            elif len(self.problems) < MAX_PROBLEMS:  # looking for a close name is slow
                 close = [each for each in known if name.lower() in each.lower()] or difflib.get_close_matches(
                     name, known
                 )
