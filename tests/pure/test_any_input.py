@@ -47,9 +47,9 @@ spec:
 TRACE = "team,gpus,submit_minute,duration_minutes,priority,preemptible\na,1,0,5,1,yes\nb,8,2.5,90,,\n"
 MANIFESTS = [JOB, JOB, JOB, (EXAMPLES / "quota.yaml").read_text()]
 SCRAPS = [
-    *b"2024-17-03 1e999 .nan .inf 0x 0o9 1_ 1:30 ~ << &a *a *usual ! !!int !!binary !!python/name:a !%ff ? - : #".split(),
-    *b"[ ] { } , ; ' \" | > --- ... %TAG %YAML \\ \\ud800 \\U99999999 sep= \xff \xff\xfe \xef\xbb\xbf \xd9\xa3 \0".split(),
-    *(b" ", b"\n", b"\r", b"\t", b": ", b"9" * 5000, b"[" * 500),
+    *b"2024-17-03 1e999 .nan .inf 0x 0o9 1_ 1:30 ~ << &a *a *usual ! !!int !!binary !!python/name:a !%ff".split(),
+    *b"[ ] { } , ; ' \" | > --- ... %TAG %YAML \\ \\ud800 \\U99999999 sep= \xff \xff\xfe \xef\xbb\xbf".split(),
+    *(b"?", b"-", b":", b"#", b"\xd9\xa3", b"\0", b" ", b"\n", b"\r", b"\t", b": ", b"9" * 5000, b"[" * 500),
 ]
 ODD_VALUES = [None, True, -1, 0, 2**63, 1e308, 0.5, "", "a", "1e999", "'", "\0", "$(", [], [None], [[]], {}, {"a": {}}]
 

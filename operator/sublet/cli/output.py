@@ -63,7 +63,7 @@ def data(output: str, *documents: object) -> None:
         return
     import yaml
 
-    plain = json.loads(json.dumps(documents))
+    plain = json.loads(json.dumps(documents, ensure_ascii=False).encode(errors="replace"))  # a name may not be UTF-8
     typer.echo(yaml.dump_all(plain, Dumper=getattr(yaml, "CSafeDumper", yaml.SafeDumper), sort_keys=False), nl=False)
 
 

@@ -14,6 +14,7 @@ from pathlib import Path
 from sublet import clock
 from sublet.client.errors import CannotConnect
 from sublet.client.kubeconfig import Section, Target
+from sublet.files import MIB, read_file
 
 
 @dataclass(frozen=True, repr=False)
@@ -46,7 +47,7 @@ def obtain(target: Target) -> Credentials:
 def _content(section: Section, field: str) -> bytes:
     if data := section.get(f"{field}-data"):
         return base64.b64decode(data)
-    return Path(section[field]).read_bytes() if section.get(field) else b""
+    return read_file(Path(section[field]), MIB) if section.get(field) else b""
 
 
 def _tls(cluster: Section, certificate: bytes, key: bytes) -> ssl.SSLContext:
@@ -66,7 +67,7 @@ def _tls(cluster: Section, certificate: bytes, key: bytes) -> ssl.SSLContext:
 
 
 def _authorization(user: Section, issued: str | None) -> list[tuple[str, str]]:
-    from_file = Path(user["tokenFile"]).read_text() if user.get("tokenFile") else None
+    from_file = read_file(Path(user["tokenFile"]), MIB).decode() if user.get("tokenFile") else None
     from_provider = ((user.get("auth-provider") or {}).get("config") or {}).get("id-token")
     if token := str(from_file or user.get("token") or issued or from_provider or "").strip():
         if not (token.isascii() and token.isprintable()):

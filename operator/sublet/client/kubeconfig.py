@@ -71,6 +71,9 @@ def find(kubeconfig: str | None, context: str | None) -> Target:
     cluster = config.clusters.get(str(chosen.get("cluster")), {})
     if not isinstance(cluster.get("server"), str):
         raise CannotConnect(f"the context {name!r} names no cluster with a server")
+    for field in ("proxy-url", "tls-server-name"):
+        if not isinstance(cluster.get(field) or "", str):
+            raise CannotConnect(f"the cluster of the context {name!r} has a {field} that is not text")
     return Target(
         name, str(chosen.get("namespace") or "default"), cluster, config.users.get(str(chosen.get("user")), {})
     )

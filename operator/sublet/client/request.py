@@ -2,6 +2,7 @@
 
 import base64
 import dataclasses
+import json
 import os
 import posixpath
 import re
@@ -112,8 +113,7 @@ def build(source: File | None = None, **options: Unpack[Options]) -> Request:
     if spec["template"] and "template" in options.get("spec", {}):
         raise BadInput("spec: its template would replace the mounts and secrets; put them in it")
     spec = _present(spec) | dict(options.get("spec", {}))
-    if too_much := excess(spec):
-        raise BadInput(too_much[1])
+    _check_sendable(spec)
     _check_launcher(spec)
     job = {"apiVersion": names.API_VERSION, "kind": GpuTrainingJob.KIND, "metadata": {"name": name}, "spec": spec}
     return Request(job, code, shipment, hidden)
@@ -143,6 +143,16 @@ def _check(source: File | None, options: Options) -> None:
             raise BadInput(f"{field}: needs a script or a folder to ship")
     if options.get("workers", 1) > 1 and not (options.get("framework") or options.get("workload")):
         raise BadInput(f"framework: several workers need one, to find each other: {', '.join(get_args(Framework))}")
+
+
+def _check_sendable(spec: Json) -> None:
+    if too_much := excess(spec):
+        raise BadInput(too_much[1])
+    for field, value in spec.items():
+        try:
+            json.dumps(value, ensure_ascii=False, allow_nan=False).encode()
+        except (TypeError, ValueError):
+            raise BadInput(f"spec.{field}: can hold only UTF-8 text, numbers, lists and mappings") from None
 
 
 def _check_launcher(spec: Json) -> None:

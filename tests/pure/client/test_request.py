@@ -66,6 +66,8 @@ def test_every_option_together_makes_a_valid_job(script):
         ({"secret_env": {"A": "\udcff"}}, "env: the value of A is not text"),
         ({"secret_env": {"A": 1}, "env": {"A": 2}}, "A is also in secret_env"),
         ({"framework": "pytorch", "workers": 2, "command": ["torchrun", "--standalone", "a.py"]}, "--standalone"),
+        ({"args": ["caf\udce9"]}, "spec.args: can hold only UTF-8 text"),
+        ({"args": range(20_001)}, "spec.args: takes the spec past 20,000 values"),
         ({"gpus_per_worker": 2}, "gpus_per_worker: there is no such option"),
         ({"mounts": ["a:/a"], "spec": {"template": {}}}, "would replace the mounts"),
     ],
