@@ -50,6 +50,11 @@ class ApiError(Exception):
         return self.status in (0, 401, 429) or self.status >= 500
 
     @property
+    def from_webhook_outage(self) -> bool:
+        """A webhook with the longest time-out outlasts the request, which then gets no answer at all."""
+        return self.status in (0, 504) or "failed calling webhook" in str(self)
+
+    @property
     def loggable(self) -> str:
         """The message, cut off where it could begin to quote what was sent, which may hold a worker's output."""
         if found := re.match(r".*?(denied (the )?request| is invalid(: [\w.\[\]]+)?)", str(self), re.DOTALL):
@@ -95,8 +100,9 @@ class Client:
     async def delete(self, kind: Kind, namespace: str, name: str, options: Json) -> Json:
         return await self._request("DELETE", kind, namespace, name, body=options)
 
-    async def select(self, kind: Kind, namespace: str, labels: str) -> list[Json]:
-        items: list[Json] = (await self._request("GET", kind, namespace, params={"labelSelector": labels}))["items"]
+    async def select(self, kind: Kind, namespace: str, labels: str = "", *, fields: str = "") -> list[Json]:
+        params = {"labelSelector": labels, "fieldSelector": fields}
+        items: list[Json] = (await self._request("GET", kind, namespace, params=params))["items"]
         return items
 
     async def pages(self, kind: Kind, only: tuple[str, str] | None = None) -> AsyncIterator[Json]:

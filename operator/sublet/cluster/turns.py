@@ -31,6 +31,11 @@ class Turns:
     def slow(self, group: Hashable) -> bool:
         return group in self._slow
 
+    @property
+    def overdue(self) -> frozenset[Hashable]:
+        """The groups that hold a turn which has lasted too long."""
+        return frozenset(self._overdue)
+
     @asynccontextmanager
     async def take(self, group: Hashable) -> AsyncIterator[None]:
         await self._wait(group)

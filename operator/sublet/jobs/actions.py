@@ -33,31 +33,36 @@ async def create_companions(writer: Writer, job: GpuTrainingJob) -> None:
 
 async def launch(
     writer: Writer, job: GpuTrainingJob, start: Start, images: Images, restricted: bool, priority: Json | None
-) -> None:
+) -> ApiError | None:
     """Records the admission first: whoever finds it with pods missing, after a crash, releases the rest.
 
-    `priority` is a PriorityClass for the workers to name.
+    `priority` is a PriorityClass for the workers to name. Returns the refusal for which the gang was rolled back.
     """
     status = change.current(job, change.admitted(job.status, start, clock.now()))
+
+    async def create_worker(index: int) -> None:
+        """Each pod is built only when it is sent, because a thousand copies of a large template take seconds."""
+        node = start.nodes[index]
+        pod = worker_pod(job, images, attempt=status.attempt, worker=index, node=node, restricted=restricted)
+        if priority:
+            pod["spec"]["priorityClassName"] = priority["metadata"]["name"]
+        await writer.ensure(Pod, job.namespace, pod)
+
     started = await writer.set_status(job, status)
     try:
-        pods = [
-            worker_pod(job, images, attempt=status.attempt, worker=worker, node=node, restricted=restricted)
-            for worker, node in enumerate(start.nodes)
-        ]
         if priority:
             await writer.ensure(PriorityClass, "", priority)
-            for pod in pods:
-                pod["spec"]["priorityClassName"] = priority["metadata"]["name"]
-        for first in range(0, len(pods), _PODS_AT_ONCE):
-            await _all(writer.ensure(Pod, job.namespace, pod) for pod in pods[first : first + _PODS_AT_ONCE])
+        workers = range(len(start.nodes))
+        for first in workers[::_PODS_AT_ONCE]:
+            await _all(map(create_worker, workers[first : first + _PODS_AT_ONCE]))
             if not first:  # no kubelet needs them sooner
                 await create_companions(writer, job)
     except ApiError as error:
         message = f"the gang was rolled back, because part of it was refused: {error}"
         await write_status(writer, started, change.not_started(status, "CreationRefused", message, clock.now()))
-    else:
-        await _announce(writer, job, status)
+        return error
+    await _announce(writer, job, status)
+    return None
 
 
 async def tear_down(writer: Writer, job: GpuTrainingJob, work: Teardown) -> None:

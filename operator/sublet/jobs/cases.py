@@ -34,6 +34,9 @@ class Notes:
     sweep: str = ""
     """The same for the jobs that may share a dry run."""
     vetted_alone: bool = False
+    was_accepted: bool = False
+    """Some dry run of it has passed."""
+    rules_changed_at: datetime = EPOCH
     invalid: str | None = None
     cleared_at: datetime = EPOCH
     request: Job | None = None
@@ -41,6 +44,8 @@ class Notes:
     has_companions: bool = False
     clearance: Clearance | None = None
     """Only for a job that the planner has chosen to preempt. One with an obstacle is renewed until that has gone."""
+    clearance_rules: int = 0
+    """The version of the admission rules that the clearance was given under."""
     preempting: Preemption | None = None
     reports: dict[str, Report] = field(default_factory=dict)
     poll_due: datetime = EPOCH
@@ -133,7 +138,7 @@ def settled_until(case: Case, now: datetime) -> datetime | None:
         return None
     if case.obstacle or worker is None or worker.refusal or now < notes.cleared_at + CLEARED_FOR:
         return None
-    return None if status.retry_time or worker.pod.spec.has_claims else until
+    return None if status.retry_time or worker.pod.spec.has_claims else min(until, worker.expires)
 
 
 def _admitted_until(job: GpuTrainingJob, gang: Gang, until: datetime) -> datetime | None:

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections.abc import Hashable
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from functools import partial
@@ -33,7 +34,8 @@ from sublet.jobs.lifecycle import advance
 from sublet.jobs.pods import Images, has_launcher
 from sublet.jobs.reports import fetch_report
 from sublet.jobs.rights import Rights, rights_of
-from sublet.jobs.teardown import teardown
+from sublet.jobs.stalls import STALLED, FailedWrites
+from sublet.jobs.teardown import Teardown, teardown
 from sublet.jobs.template import InvalidJob
 from sublet.jobs.vetting import unvetted
 from sublet.planner.model import Job, Occupant, Plan, Start, Wait
@@ -53,6 +55,9 @@ class JobController:
         self._cases: list[Case] = []
         self._dry_runs, self._news = DryRuns(cache, writer, tasks, images), Backlog(tasks)
         self.launches = Launches()
+        self._status_writes, self._teardowns = FailedWrites(), FailedWrites()
+        self._hangs = [frozenset[Hashable]()] * 3
+        """The namespaces in which dry runs hang, those in which status writes do, and those in which deletions do."""
         self._folders = checkpoints.Turns(cache)
         self._put_off: set[str] = set()
         self._find_node = partial(cache.nodes.get, "")
@@ -69,6 +74,8 @@ class JobController:
 
     def survey(self, inventory: Inventory) -> None:
         self._unsettle_what_changed(inventory)
+        self._dry_runs.discard_stale(self._notes.values(), inventory.now)
+        self._follow_hangs(inventory.now)
         self._folders.next_cycle()
         self._cases, now = [], inventory.now
         for notes in self._notes.values():
@@ -79,11 +86,15 @@ class JobController:
                 self._look_into(notes, inventory)
             except Exception:
                 log.exception("Cannot handle job %s/%s", notes.job.namespace, notes.job.name)
+        self._dry_runs.queue_length = len(inventory.jobs)
 
     def act(self, plan: Plan, now: datetime) -> None:
         for case in self._cases:
-            if not self._content(case, plan, now):
-                self._act(case, plan, now)
+            try:
+                if not self._content(case, plan, now):
+                    self._act(case, plan, now)
+            except Exception:
+                log.exception("Cannot handle job %s/%s", case.job.namespace, case.job.name)
         self._dry_runs.start_some()
         self._news.start_some()
 
@@ -118,6 +129,18 @@ class JobController:
         for notes in known.values() if new_rules or lost else ():
             if new_rules or (notes.settled and notes.settled.is_on(lost)):
                 notes.settled = None
+
+    def _follow_hangs(self, now: datetime) -> None:
+        """Looks again at a namespace's jobs when its requests begin to hang, and when they stop."""
+        hangs = [each.hung_namespaces(now) for each in (self._dry_runs, self._status_writes, self._teardowns)]
+        changed = {namespace for old, new in zip(self._hangs, hangs, strict=True) for namespace in old ^ new}
+        self._hangs = hangs
+        for notes in self._notes.values() if changed else ():
+            if notes.job.namespace in changed:
+                notes.settled = None
+
+    def _hung(self, namespace: str) -> bool:
+        return any(namespace in each for each in self._hangs)
 
     def _as_before(self, settled: Settled, inventory: Inventory) -> None:
         self._cases.append(case := settled.case)
@@ -169,8 +192,18 @@ class JobController:
         rights = rights_of(job, self._cache)
         no_return = self._obstacle_to_return(notes, gang, rights, now)
         can_return = None if notes.clearance is None else not no_return
+        unstoppable = self._teardowns.failing(job)
+        if unstoppable or self._status_writes.failing(job) or (not notes.clearance and self._hung(job.namespace)):
+            can_return = False  # a job of another namespace must not wait for its preemption
         runner = count_job(
-            job, gang, rights, inventory, notes.launching, preempted=bool(notes.preempting), can_return=can_return
+            job,
+            gang,
+            rights,
+            inventory,
+            notes.launching,
+            preempted=bool(notes.preempting),
+            can_return=can_return,
+            unstoppable=unstoppable,
         )
         if (preemption := notes.preempting or job.status.preemption) and preemption.for_job:
             inventory.borrowers.add(preemption.for_job)
@@ -218,6 +251,8 @@ class JobController:
         obstacle = queueing.own_obstacle(job, gang, now)
         if any(gang.stuck(pod, now) for pod in gang.pods if not pod.ended):
             return obstacle  # it may wait for days, so it keeps no room meanwhile
+        if self._stalled(notes, now):
+            return obstacle or STALLED
         if missing := notes.missing(now):
             return obstacle or missing
         if folder := job.status.checkpoint:
@@ -231,6 +266,13 @@ class JobController:
             inventory.jobs.append(request)
             return obstacle
         return obstacle or request
+
+    def _stalled(self, notes: Notes, now: datetime) -> bool:
+        """The planner would keep room for such a job in every cycle, although it cannot start."""
+        job = notes.job
+        if notes.checked(now):
+            return self._status_writes.failing(job)
+        return self._hung(job.namespace) or self._tasks.failing(_lookup_key(job))
 
     def _act(self, case: Case, plan: Plan, now: datetime) -> None:
         job, notes, status = case.job, case.notes, case.status
@@ -248,7 +290,7 @@ class JobController:
                 notes.preempting, notes.settled = preemption, None
             return
         if job.uid in plan.victims_to_clear or (notes.clearance and not notes.clearance.fresh(now)):
-            self._tasks.start(f"dry run of {job.uid}", partial(self._clear, notes))
+            self._dry_runs.offer_victim(notes)
         if case.queued:
             wait = case.obstacle or (decision if isinstance(decision, Wait) else None)
             rank = plan.positions.get(job.ticket, 0)
@@ -256,7 +298,7 @@ class JobController:
             self._look_up_if_due(notes, bool(wait and wait.borrowing), rank, now)
             if not plan.explained:
                 return
-            if wait and notes.checked(now):
+            if wait and (notes.checked(now) or wait is STALLED):
                 message = wait.message
                 if not case.obstacle and notes.request and not notes.request.may_disturb:
                     message += f"; its last gang failed to start: {status.start_problem}"
@@ -266,25 +308,26 @@ class JobController:
             elif status.phase != "Queued":
                 return  # its first status follows the dry run, and may well be Starting
             if (status := change.current(job, status)) != job.status:
-                self._news.offer(rank, key, partial(actions.write_status, self._writer, job, status))
+                self._news.offer(job.namespace, rank, key, partial(self._write_status, job, status))
                 return
             notes.told = wait if wait and notes.checked(now) and not wait.borrowing else None
         status = change.current(job, status)
         if notes.may_lack_companions:
             self._tasks.start(key, partial(self._complete, notes))
         elif status != job.status:
-            self._tasks.start(key, partial(actions.write_status, self._writer, job, status))
+            self._tasks.start(key, partial(self._write_status, job, status))
         elif not notes.launching and (work := teardown(job, case.gang, now)):
-            self._tasks.start(key, partial(actions.tear_down, self._writer, job, work))
+            self._tasks.start(key, partial(self._tear_down, job, work))
         elif record := backups.record_to_write(job):
-            self._news.offer(0, key, partial(self._writer.annotate, job, RECORD_ANNOTATION, record))
+            self._news.offer(job.namespace, 0, key, partial(self._writer.annotate, job, RECORD_ANNOTATION, record))
         if job.status.phase == "Starting":
             self._look_up_if_due(notes, True, 0, now)
         self._poll_if_due(case, now)
 
     def _look_up_if_due(self, notes: Notes, urgent: bool, rank: int, now: datetime) -> None:
-        if config_maps.due(notes.job, notes.lookup, urgent=urgent, now=now):
-            self._news.offer(rank, f"ConfigMaps of {notes.job.uid}", partial(self._look_up, notes))
+        job = notes.job
+        if config_maps.due(job, notes.lookup, urgent=urgent, now=now):
+            self._news.offer(job.namespace, rank, _lookup_key(job), partial(self._look_up, notes))
 
     async def _look_up(self, notes: Notes) -> None:
         notes.lookup, notes.settled = await config_maps.look_up(self._writer.client, notes.job), None
@@ -298,9 +341,14 @@ class JobController:
     async def _launch(self, job: GpuTrainingJob, notes: Notes, start: Start) -> None:
         try:
             assert notes.worker
-            async with self.launches.turn():
-                priority_class = priority.class_for(notes.worker.pod.spec, self._cache)
-                await actions.launch(self._writer, job, start, self._images, notes.worker.restricted, priority_class)
+            async with self.launches.turn(job.namespace):
+                if not notes.vetted or self._status_writes.failing(job):  # since it began to wait for its turn
+                    return
+                needs = notes.worker.restricted, priority.class_for(notes.worker.pod.spec, self._cache)
+                with self._status_writes.attempt(job):
+                    refusal = await actions.launch(self._writer, job, start, self._images, *needs)
+                if refusal and refusal.from_webhook_outage:
+                    self._dry_runs.doubt(job.namespace)
             notes.has_companions = True
             metrics.QUEUE_WAIT.observe((clock.now() - metrics.queued_since(job, notes.suspended_at)).total_seconds())
         finally:
@@ -318,17 +366,18 @@ class JobController:
             log.warning("Cannot create what job %s/%s needs: %s", notes.job.namespace, notes.job.name, error)
         notes.has_companions = True
 
-    async def _clear(self, notes: Notes) -> None:
-        try:
-            notes.clearance = await victims.clear(self._writer.client, self._cache, notes.job, self._images)
-        except ApiError as error:
-            notes.clearance = victims.Clearance(clock.now(), f"its next pods could not be checked: {error}")
-        notes.settled = None
+    async def _write_status(self, job: GpuTrainingJob, status: JobStatus) -> None:
+        with self._status_writes.attempt(job):
+            await actions.write_status(self._writer, job, status)
+
+    async def _tear_down(self, job: GpuTrainingJob, work: Teardown) -> None:
+        with self._teardowns.attempt(job):
+            await actions.tear_down(self._writer, job, work)
 
     async def _preempt(self, job: GpuTrainingJob, notes: Notes, status: JobStatus) -> None:
         """Only the status is written. The pods of a job that is not admitted are then torn down like any others."""
         try:
-            await actions.write_status(self._writer, job, status)
+            await self._write_status(job, status)
             metrics.PREEMPTIONS.labels("job" if status.preemption and status.preemption.for_job else "notebook").inc()
         finally:
             notes.preempting = None
@@ -349,3 +398,7 @@ class JobController:
         notes, heard = case.notes, {pod.uid: report for pod, report in zip(pods, reports, strict=True) if report}
         if notes.reports | heard != notes.reports:
             notes.reports, notes.settled = notes.reports | heard, None
+
+
+def _lookup_key(job: GpuTrainingJob) -> str:
+    return f"ConfigMaps of {job.uid}"

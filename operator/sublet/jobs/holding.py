@@ -30,10 +30,12 @@ def count_job(
     *,
     preempted: bool,
     can_return: bool | None,
+    unstoppable: bool = False,
 ) -> Runner | None:
     """Counts each worker on its node from the moment of admission, before it has a pod and before that is bound.
 
     `can_return` says whether the job could start again after a preemption. It is None if that was not checked lately.
+    `unstoppable` says that the API server does not let its pods be deleted or halted.
     """
     preemptible = job.preemptible and can_return is not False
     status, workers = job.status, gang.workers if job.admitted and not preempted else {}
@@ -43,7 +45,7 @@ def count_job(
     for pod in gang.pods:
         stopping = pod.uid not in nodes or halted(pod)
         if occupant := inventory.occupant(pod, f"job {job.name}", node=nodes.get(pod.uid), leaving=stopping):
-            if stopping and gang.stuck(pod, inventory.now):
+            if stopping and (gang.stuck(pod, inventory.now) or (unstoppable and not (pod.terminating or halted(pod)))):
                 occupant = replace(occupant, stay=Stay.STAYING)
             covering = inventory.budgets.covering(job.namespace, pod)
             occupant = replace(occupant, shape=charged(occupant.shape, preemptible and not covering))

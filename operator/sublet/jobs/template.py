@@ -1,5 +1,6 @@
 """Checks the parts of `spec.template` that Sublet builds on. A dry run checks the rest."""
 
+import re
 from typing import Any
 
 from pydantic import ConfigDict, StrictBool, StrictInt, StrictStr, ValidationError
@@ -7,9 +8,11 @@ from pydantic import ConfigDict, StrictBool, StrictInt, StrictStr, ValidationErr
 from sublet.api import GpuTrainingJob
 from sublet.api.base import Json, Model
 from sublet.cluster.pod import PodSpec
-from sublet.cluster.shapes import amounts
+from sublet.text import printable
 
 _GPU_PREFIXES = ("nvidia.com/", "amd.com/gpu", "gpu.intel.com/")
+# Kubernetes accepts any number of digits and any exponent, and its parser can take minutes over them.
+_QUANTITY = re.compile(r"[-+]?([0-9]{1,40}(\.[0-9]{0,40})?|\.[0-9]{1,40})([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]{1,3})?")
 
 
 class InvalidJob(Exception):
@@ -59,6 +62,8 @@ class _Template(_Part):
 
 def checked_template(job: GpuTrainingJob) -> Json:
     """A private copy of the template."""
+    if job.excess:
+        raise InvalidJob(job.excess)
     template: Json = _without_nulls(job.spec.template or {})
     _validate(_Template, template, "spec.template")
     spec = template.get("spec", {})
@@ -95,10 +100,9 @@ def _check_resources(job: GpuTrainingJob, resources: Json, path: str) -> None:
                 raise InvalidJob(
                     f"{path}: {name} cannot be requested here; set spec.gpusPerWorker and spec.gpuResource"
                 )
-            try:
-                amounts({name: str(quantity)})
-            except (ValueError, ArithmeticError) as error:
-                raise InvalidJob(f"{path}.{side}.{name}: {quantity!r} is not a quantity such as 500m or 4Gi") from error
+            if not _QUANTITY.fullmatch(str(quantity)):
+                shown = printable(repr(quantity), 80)
+                raise InvalidJob(f"{path}.{side}.{name}: {shown} is not a quantity such as 500m or 4Gi")
 
 
 def _without_nulls(value: Any) -> Any:

@@ -1,14 +1,15 @@
 """Tries a job's worker as a dry run, to learn whether it would be accepted and what admission would make of it."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 
 from sublet.api import GpuTrainingJob
-from sublet.api.base import Json, Metadata
+from sublet.api.base import EPOCH, Json, Metadata
 from sublet.cluster.cache import Cache
 from sublet.cluster.client import ApiError, Client
 from sublet.cluster.pod import Pod
+from sublet.cluster.reading import read
 from sublet.cluster.shapes import one_of_a_kind, shape_of
 from sublet.jobs.hardening import demands_hardening
 from sublet.jobs.pods import Images, worker_pod
@@ -25,6 +26,12 @@ class Vetted:
     restricted: bool = False
     refusal: str | None = None
     """Why the API server turns it away for now."""
+    outage: bool = False
+    """The refusal is a failure of the API server or of a webhook, and says nothing about the pod."""
+    rules: int = 0
+    """The version of the admission rules that it was tried under."""
+    expires: datetime = EPOCH
+    """When it is due to be tried again."""
 
 
 def unvetted(job: GpuTrainingJob, images: Images, now: datetime) -> Vetted:
@@ -32,8 +39,10 @@ def unvetted(job: GpuTrainingJob, images: Images, now: datetime) -> Vetted:
     return _result(_draft(job, images, restricted=False), now)
 
 
-async def vet(client: Client, cache: Cache, job: GpuTrainingJob, images: Images, now: datetime) -> Vetted:
-    """Raises InvalidJob."""
+async def vet(
+    client: Client, cache: Cache, job: GpuTrainingJob, images: Images, now: datetime, *, was_valid: bool = False
+) -> Vetted:
+    """Raises InvalidJob, unless the job `was_valid` before: then the cluster has changed, and can be changed back."""
     restricted = False
     while True:
         draft = _draft(job, images, restricted)
@@ -41,8 +50,10 @@ async def vet(client: Client, cache: Cache, job: GpuTrainingJob, images: Images,
             return _result(await client.create(Pod, job.namespace, draft, dry_run=True), now, restricted)
         except ApiError as error:
             if restricted or not demands_hardening(str(error)):
-                raise_if_invalid(error)
-                return _result(draft, now, restricted, None if _planned_for(cache, job, error) else str(error))
+                if not was_valid and not _exceeds_default_limit(draft, error):
+                    raise_if_invalid(error)
+                refusal = None if _planned_for(cache, job, error) else str(error)
+                return replace(_result(draft, now, restricted, refusal), outage=error.transient)
             restricted = True
 
 
@@ -52,6 +63,15 @@ def raise_if_invalid(error: ApiError) -> None:
     if error.status in (400, 422) and not re.search("admission webhook|ValidatingAdmissionPolicy", text):
         detail = re.sub(r'^Pod (".*?" is invalid|in version "v1" cannot be handled as a Pod): ', "", text)
         raise InvalidJob(f"the worker pod built from spec is invalid: {detail}") from error
+
+
+def _exceeds_default_limit(draft: Json, error: ApiError) -> bool:
+    """Whether a request is above a limit that the pod does not set, and that a LimitRange must therefore have added."""
+    pattern = r"spec\.(containers|initContainers)\[([0-9]+)\]\.resources\.requests: .*? or equal to (\S+) limit"
+    if not (found := re.search(pattern, str(error))):
+        return False
+    containers = draft["spec"].get(found[1], [])[int(found[2]) :]
+    return not containers or found[3] not in containers[0].get("resources", {}).get("limits", {})
 
 
 def _planned_for(cache: Cache, job: GpuTrainingJob, error: ApiError) -> bool:
@@ -66,6 +86,6 @@ def _draft(job: GpuTrainingJob, images: Images, restricted: bool) -> Json:
 
 
 def _result(raw: Json, now: datetime, restricted: bool = False, refusal: str | None = None) -> Vetted:
-    pod = Pod.model_validate(raw)
+    pod = read(Pod, raw)
     slim = Pod(metadata=Metadata(labels=pod.metadata.labels), spec=pod.spec)  # every queued job has one
     return Vetted(slim, one_of_a_kind(shape_of(pod.spec)), now, restricted, refusal)

@@ -33,12 +33,13 @@ log = logging.getLogger(__name__)
 _STALLED_AFTER_SECONDS = 60
 _CUT_OFF_FOR_SECONDS = 300
 _GLANCE_SECONDS = 0.1
+_PAUSE_AFTER_FAULT_SECONDS = 5
 
 Part = Coroutine[Any, Any, Any]
 
 
 async def run(settings: Settings) -> None:
-    """Returns on SIGTERM or SIGINT. If any part dies, so does the whole: a restart loses nothing."""
+    """Returns on SIGTERM or SIGINT. If any part but planning dies, so does the whole: a restart loses nothing."""
     gc.set_threshold(50_000, 20, 100)  # the cache is millions of objects with no cycles, and a full pass takes seconds
     connection = await Connection.load(settings.kubeconfig)
     # The Lease has connections of its own, so that no amount of work can hold up its renewal.
@@ -89,27 +90,33 @@ class _Terms:
         await _beside([self._leadership.run()], self._serve())
 
     async def _serve(self) -> NoReturn:
-        settings, cache, client, leads = self._settings, self._cache, self._client, self._leadership.leads
         while True:
-            await _until(leads)
+            await _until(self._leadership.leads)
             log.info("This replica now acts")
-            writer, tasks = Writer(client, cache), Tasks(cache.changed.set)
-            async with aiohttp.ClientSession(cookie_jar=aiohttp.DummyCookieJar()) as http:
-                jobs = JobController(
-                    cache, writer, tasks, http, Images(settings.workload_registry, settings.workload_tag)
-                )
-                notebooks = NotebookController(cache, settings.integrations.context(writer, http), tasks)
-                usage, books = UsageKeeper(client, cache), Accountant(client, tasks, settings.namespaces)
-                self._loop = Loop(cache, jobs, notebooks, usage, books)
-                parts: list[Part] = [self._loop.run(leads), books.run()]
-                parts += [usage.run(*settings.policy)] if settings.policy else []
-                try:
-                    await _beside(parts, _until(lambda: not leads()))
-                finally:
-                    self._loop = None
-                    metrics.STATE.clear()
-                    await tasks.cancel()
-            log.warning("This replica could not renew its Lease in time, and has stopped acting")
+            try:
+                await self._act()
+            except Exception:  # ending the process would also take down the webhook, and with it the notebooks' caps
+                log.exception("Planning failed, and starts afresh")
+                await asyncio.sleep(_PAUSE_AFTER_FAULT_SECONDS)
+            else:
+                log.warning("This replica could not renew its Lease in time, and has stopped acting")
+
+    async def _act(self) -> None:
+        settings, cache, client, leads = self._settings, self._cache, self._client, self._leadership.leads
+        writer, tasks = Writer(client, cache), Tasks(cache.changed.set)
+        async with aiohttp.ClientSession(cookie_jar=aiohttp.DummyCookieJar()) as http:
+            jobs = JobController(cache, writer, tasks, http, Images(settings.workload_registry, settings.workload_tag))
+            notebooks = NotebookController(cache, settings.integrations.context(writer, http), tasks)
+            usage, books = UsageKeeper(client, cache), Accountant(client, tasks, settings.namespaces)
+            self._loop = Loop(cache, jobs, notebooks, usage, books)
+            parts: list[Part] = [self._loop.run(leads), books.run()]
+            parts += [usage.run(*settings.policy)] if settings.policy else []
+            try:
+                await _beside(parts, _until(lambda: not leads()))
+            finally:
+                self._loop = None
+                metrics.STATE.clear()
+                await tasks.cancel()
 
 
 async def _until(condition: Callable[[], bool]) -> None:

@@ -5,15 +5,16 @@ from functools import partial
 from pathlib import Path
 
 import aiohttp
-import yaml
 from pydantic import ConfigDict, Field, ValidationError
 
 from sublet.api.base import Model
 from sublet.cluster.writer import Writer
 from sublet.dcgm import Prometheus
+from sublet.files import read_file
 from sublet.hub import Hub
 from sublet.notebooks import chat
 from sublet.notebooks.context import Context
+from sublet.yaml_reader import MAX_BYTES, BadYaml, load_yaml
 
 _URL = r"^https?://\S+$"
 
@@ -50,12 +51,12 @@ class Integrations(_Strict):
     @classmethod
     def load(cls, path: Path | None) -> "Integrations":
         try:
-            return cls.model_validate(yaml.safe_load(path.read_bytes()) or {}) if path else cls()
+            return cls.model_validate(load_yaml(read_file(path, MAX_BYTES)) or {}) if path else cls()
         except ValidationError as error:
             problem = error.errors()[0]
             raise BadSettings(f"{path}: {'.'.join(map(str, problem['loc']))}: {problem['msg']}") from error
-        except yaml.YAMLError as error:
-            raise BadSettings(f"{path} is not YAML: {error}") from error
+        except BadYaml as error:
+            raise BadSettings(f"{path}: {error}") from error
 
     def context(self, writer: Writer, http: aiohttp.ClientSession) -> Context:
         url_file = self.notification_url_file

@@ -83,9 +83,9 @@ def test_a_follower_hears_of_each_change_once():
 
 
 def test_an_unreadable_object_harms_only_itself(caplog):
-    store = Store(Pod)
-    store.observe("ADDED", raw(1, "bad") | {"spec": {"containers": "s3cret"}})
-    store.observe("ADDED", raw(2, "good", "2"))
+    store = Store(GpuTrainingJob)
+    store.observe("ADDED", raw(1, "bad") | {"spec": {"workers": "s3cret"}})
+    store.observe("ADDED", raw(2, "good", "2") | {"spec": {}})
     assert versions(store) == {"good": 2}
     assert "team/bad" in caplog.text
     assert "s3cret" not in caplog.text

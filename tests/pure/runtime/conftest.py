@@ -1,0 +1,12 @@
+import pytest
+
+from tests.pure.runtime.world import new_world
+
+
+@pytest.fixture
+async def world(caplog):
+    """With one node of two GPUs."""
+    async with new_world("minRunTime: 0s") as world:
+        world.node()
+        yield world
+    assert [record.exc_text for record in caplog.get_records("call") if record.exc_info] == []
