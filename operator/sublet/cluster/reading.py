@@ -3,18 +3,21 @@
 import json
 import logging
 import re
-from typing import Any, TypeVar
+from datetime import UTC, datetime
+from typing import Any, TypeVar, cast
 
 from pydantic import ValidationError
 from pydantic_core import from_json
 
 from sublet.api import GpuTrainingJob
-from sublet.api.base import CustomResource, Json, Resource
+from sublet.api.base import EPOCH, INT32_MAX, CustomResource, Json, Metadata, Model, Resource
 from sublet.api.limits import excess
 
 log = logging.getLogger(__name__)
 T = TypeVar("T", bound=Resource)
+V = TypeVar("V")
 
+_LATEST = datetime(3000, 1, 1, tzinfo=UTC)
 _KEPT_DEPTH = 100
 _STRING_OR_BRACKET = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|([\[{]++)|([\]}]++)', re.DOTALL)
 
@@ -53,7 +56,7 @@ def read(kind: type[T], raw: Json) -> T:
     if kind is GpuTrainingJob:
         raw = _within_limits(raw)
     try:
-        return kind.model_validate(raw)
+        item = kind.model_validate(raw)
     except ValidationError as error:
         if issubclass(kind, CustomResource):
             raise
@@ -61,7 +64,25 @@ def read(kind: type[T], raw: Json) -> T:
         item = kind.model_validate(_without(raw, paths))
         fields = ", ".join(sorted(map(".".join, paths)))
         log.warning("Cannot read %s of %s %s/%s", fields, kind.KIND, item.namespace, item.name)
-        return item
+    return _within_range(item) if isinstance(item, CustomResource) else item
+
+
+def _within_range(value: V) -> V:
+    """Brings the times and counts of Sublet's own kinds into a range in which sums of them cannot overflow.
+
+    The CRDs accept any year and any 64-bit integer in a status, and a status can be edited or restored from a backup.
+    """
+    changed: Any = value
+    if isinstance(value, Model) and not isinstance(value, Metadata):
+        fields = {name: new for name, old in vars(value).items() if old and (new := _within_range(old)) is not old}
+        changed = value.but(**fields) if fields else value
+    elif isinstance(value, list) and value and isinstance(value[0], Model):
+        changed = [*map(_within_range, value)]
+    elif isinstance(value, datetime):
+        changed = min(max(value, EPOCH), _LATEST)
+    elif isinstance(value, int):
+        changed = min(max(value, -INT32_MAX - 1), INT32_MAX)
+    return cast(V, changed)
 
 
 def _within_limits(raw: Json) -> Json:

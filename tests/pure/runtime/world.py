@@ -36,9 +36,10 @@ class World:
         self.tasks = Tasks(lambda: None)
         writer = Writer(self, self.cache)
         self.jobs = JobController(self.cache, writer, self.tasks, None, Images("sublet", "dev"))
-        notebooks = NotebookController(self.cache, Context(writer), self.tasks)
-        self.books = Accountant(self, self.tasks)
-        self.loop = Loop(self.cache, self.jobs, notebooks, UsageKeeper(self, self.cache), self.books)
+        self.notebooks = NotebookController(self.cache, Context(writer), self.tasks)
+        self.loop = Loop(
+            self.cache, self.jobs, self.notebooks, UsageKeeper(self, self.cache), Accountant(self, self.tasks)
+        )
         if policy is not None:
             self.set_policy(policy)
         for store in self.cache.stores.values():

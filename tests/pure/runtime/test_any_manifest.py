@@ -1,0 +1,83 @@
+"""Nothing that the CRDs accept raises an error, anywhere from the cache to the plan, the pods and the webhook."""
+
+import os
+import random
+
+import pytest
+
+from sublet import clock
+from sublet.api import GpuLoan, GpuTrainingJob, GpuUsage, NotebookGpuQuota
+from sublet.api.usage import Uses
+from sublet.cluster.client import ApiError
+from sublet.cluster.kinds import Claim
+from sublet.cluster.pod import Pod
+from sublet.cluster.reading import read
+from sublet.notebooks.grants import Grants
+from sublet.notebooks.webhook import review
+from sublet.runtime.books import Books
+from tests.objects import GPU, claim, quota
+from tests.pure.runtime.manifests import custom_resource, notebook_pod
+from tests.pure.runtime.world import new_world
+
+SEEDS = range(int(os.environ.get("SUBLET_TEST_SEEDS", "100")))
+
+
+async def demand_hardening(verb, kind, namespace, body):
+    if (verb, kind) == ("create", Pod) and "runAsNonRoot" not in body["spec"].get("securityContext", {}):
+        raise ApiError(403, 'it violates PodSecurity "restricted:latest"')
+
+
+async def survives(world, caplog, seed):
+    """An ordinary job starts beside whatever is there, and no error has been logged."""
+    world.node("spare", gpus=0)
+    world.submit("good", "other", gpusPerWorker=0)
+    await world.run(4)
+    assert not [record for record in caplog.records if record.exc_info], f"seed {seed}"
+    assert world.status("good", "other").phase == "Starting", f"seed {seed}"
+
+
+@pytest.mark.parametrize("with_status", [False, True], ids=["as submitted", "with any status"])
+async def test_any_job(caplog, with_status):
+    reasons = set()
+    for seed in SEEDS:
+        dice = random.Random(seed)
+        async with new_world() as world:
+            world.node(gpus=4)
+            world.put(Claim, "team", claim("a", volumeName="a"))
+            world.admit = dice.choice([world.admit, demand_hardening])
+            for _ in range(3):
+                world.put(GpuTrainingJob, "team", custom_resource(dice, GpuTrainingJob, with_status=with_status))
+            await survives(world, caplog, seed)
+            reasons |= {job.status.reason for job in world.cache.jobs if job.namespace == "team"}
+    assert {"Admitted", "InvalidSpec", "DoesNotFit"} <= reasons
+
+
+@pytest.mark.parametrize("with_status", [False, True], ids=["as submitted", "with any status"])
+async def test_any_quota_loan_and_notebook(caplog, with_status):
+    notebooks = 0
+    for seed in SEEDS:
+        dice = random.Random(seed)
+        async with new_world() as world:
+            world.node(gpus=4)
+            world.put(NotebookGpuQuota, "team", custom_resource(dice, NotebookGpuQuota, with_status=with_status))
+            world.put(NotebookGpuQuota, "team", quota())
+            loan = custom_resource(dice, GpuLoan, with_status=with_status)
+            if dice.random() < 0.5:  # of a notebook that exists
+                loan["spec"] = {"ownerKind": "StatefulSet", "ownerName": "lab", "ordinal": 0, "gpuResource": GPU}
+            world.put(GpuLoan, "team", loan)
+            for pod in (notebook_pod(dice), notebook_pod(dice)):
+                request = {"uid": "a", "kind": {"kind": "Pod"}, "namespace": "team", "object": pod, "dryRun": True}
+                assert (await review(Grants(world.cache), {"request": request}))["response"]["allowed"]
+                world.put(Pod, "team", pod)
+            await survives(world, caplog, seed)
+            notebooks += len(world.notebooks.cases)
+    assert notebooks > len(SEEDS)
+
+
+def test_any_usage():
+    for seed in SEEDS:
+        usage = read(GpuUsage, custom_resource(random.Random(seed), GpuUsage, with_status=True))
+        books = Books({("team", usage.spec.month): usage.status})
+        books.observe({"team": {("", GPU): Uses(training=1)}}, clock.now())
+        assert books.unsaved
+        assert all(page.dump() for page in books.pages.values())
