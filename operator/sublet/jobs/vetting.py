@@ -11,6 +11,7 @@ from sublet.cluster.client import ApiError, Client
 from sublet.cluster.pod import Pod
 from sublet.cluster.reading import read
 from sublet.cluster.shapes import one_of_a_kind, shape_of
+from sublet.jobs import quota_checks
 from sublet.jobs.hardening import demands_hardening
 from sublet.jobs.pods import Images, worker_pod
 from sublet.jobs.template import InvalidJob
@@ -43,6 +44,16 @@ async def vet(
     client: Client, cache: Cache, job: GpuTrainingJob, images: Images, now: datetime, *, was_valid: bool = False
 ) -> Vetted:
     """Raises InvalidJob, unless the job `was_valid` before: then the cluster has changed, and can be changed back."""
+    worker = await _try_pod(client, cache, job, images, now, was_valid)
+    try:
+        return replace(worker, refusal=worker.refusal or await quota_checks.companion_refusal(client, cache, job))
+    except ApiError as error:
+        return replace(worker, refusal=str(error), outage=error.transient)
+
+
+async def _try_pod(
+    client: Client, cache: Cache, job: GpuTrainingJob, images: Images, now: datetime, was_valid: bool
+) -> Vetted:
     restricted = False
     while True:
         draft = _draft(job, images, restricted)
@@ -52,8 +63,10 @@ async def vet(
             if restricted or not demands_hardening(str(error)):
                 if not was_valid and not _exceeds_default_limit(draft, error):
                     raise_if_invalid(error)
-                refusal = None if _planned_for(cache, job, error) else str(error)
-                return replace(_result(draft, now, restricted, refusal), outage=error.transient)
+                worker = _result(quota_checks.with_defaults(draft, job.namespace, cache), now, restricted)
+                if quota_checks.planned_for(str(error), worker.pod.spec, job.namespace, cache):
+                    return worker
+                return replace(worker, refusal=str(error), outage=error.transient)
             restricted = True
 
 
@@ -74,18 +87,11 @@ def _exceeds_default_limit(draft: Json, error: ApiError) -> bool:
     return not containers or found[3] not in containers[0].get("resources", {}).get("limits", {})
 
 
-def _planned_for(cache: Cache, job: GpuTrainingJob, error: ApiError) -> bool:
-    """Whether the only objection is a ResourceQuota that the planner counts, and in which a loan may make room."""
-    found = re.search(r"exceeded quota: ([^,]+), requested: (\S+),", str(error))
-    quota = cache.resource_quotas.get(job.namespace, found[1]) if found else None
-    return bool(found and quota and not quota.scoped and "count/" not in found[2])
-
-
 def _draft(job: GpuTrainingJob, images: Images, restricted: bool) -> Json:
     return worker_pod(job, images, attempt=job.status.attempt + 1, worker=0, node=None, restricted=restricted)
 
 
-def _result(raw: Json, now: datetime, restricted: bool = False, refusal: str | None = None) -> Vetted:
+def _result(raw: Json, now: datetime, restricted: bool = False) -> Vetted:
     pod = read(Pod, raw)
     slim = Pod(metadata=Metadata(labels=pod.metadata.labels), spec=pod.spec)  # every queued job has one
-    return Vetted(slim, one_of_a_kind(shape_of(pod.spec)), now, restricted, refusal)
+    return Vetted(slim, one_of_a_kind(shape_of(pod.spec)), now, restricted)

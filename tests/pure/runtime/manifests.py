@@ -79,9 +79,9 @@ def custom_resource(dice, kind, *, with_status):
     return raw
 
 
-def notebook_pod(dice):
+def notebook_pod(dice, name):
     """Its types are right, because the API server checks those of a built-in kind."""
-    raw = raw_pod(dice.choice(["lab-0", "b-0"]), gpus=dice.choice([0, 1, 2]), nodeName=dice.choice(["node1", None]))
+    raw = raw_pod(name, gpus=dice.choice([0, 1, 2]), nodeName=dice.choice(["node1", None]))
     raw["spec"] |= _some(dice, POD_PARTS)
     raw["spec"]["containers"][0]["resources"].setdefault("limits", {})["cpu"] = dice.choice(QUANTITIES)
     raw["spec"]["terminationGracePeriodSeconds"] = dice.choice([30, 2**63 - 1])

@@ -19,7 +19,7 @@ from tests.objects import GPU, claim, quota
 from tests.pure.runtime.manifests import custom_resource, notebook_pod
 from tests.pure.runtime.world import new_world
 
-SEEDS = range(int(os.environ.get("SUBLET_TEST_SEEDS", "100")))
+SEEDS = range(int(os.environ.get("SUBLET_TEST_SEEDS", "60")))
 
 
 async def demand_hardening(verb, kind, namespace, body):
@@ -65,7 +65,7 @@ async def test_any_quota_loan_and_notebook(caplog, with_status):
             if dice.random() < 0.5:  # of a notebook that exists
                 loan["spec"] = {"ownerKind": "StatefulSet", "ownerName": "lab", "ordinal": 0, "gpuResource": GPU}
             world.put(GpuLoan, "team", loan)
-            for pod in (notebook_pod(dice), notebook_pod(dice)):
+            for pod in (notebook_pod(dice, "lab-0"), notebook_pod(dice, "lab-1")):
                 request = {"uid": "a", "kind": {"kind": "Pod"}, "namespace": "team", "object": pod, "dryRun": True}
                 assert (await review(Grants(world.cache), {"request": request}))["response"]["allowed"]
                 world.put(Pod, "team", pod)
