@@ -29,6 +29,7 @@ _NAMING_OPTIONS = frozenset(
 )
 _OPENS_BLOCK = frozenset({"if", "case", "{", "function"})
 _CLOSES_BLOCK = frozenset({"fi", "esac", "}"})
+_TESTS = frozenset({"[", "[[", "test"})
 _ASSIGNMENT = re.compile(r"\w+=")
 _SUBSTITUTION = re.compile(r"\$\(\([^()]*\)\)|\$\(([^()]*)\)|`([^`]*)`")
 _SEPARATORS = ";&|()\n"
@@ -47,6 +48,7 @@ class Invocation:
     variables: Mapping[str, str] = field(default_factory=dict)  # what the command sets for it
     in_shell: bool = False
     conditional: bool = False  # it is in a branch or a function, so it may never run
+    running: bool = False  # it was read from a process, so a script may have computed its arguments
 
 
 def is_python(program: str) -> bool:
@@ -75,7 +77,8 @@ def invocations(command: Sequence[str], *, read_files: bool) -> Iterator[Invocat
 
 def running_program(argv: Sequence[str]) -> Invocation | None:
     """The script or module that a Python process with this command line runs."""
-    return _python_target(Invocation("", argv[1:])) if argv and is_python(argv[0]) else None
+    python = Invocation("", argv[1:], in_shell=True, running=True)
+    return _python_target(python) if argv and is_python(argv[0]) else None
 
 
 def interpreter(command: Sequence[str]) -> str | None:
@@ -139,12 +142,13 @@ def _in_shell(shell: Invocation, script: str | None, read_files: bool, depth: in
     # Which of the script's assignments hold at a given line is known only when it runs.
     assigned = dict.fromkeys(re.findall(r"\b((?:PET|CUDA|MASTER|LOCAL|WORLD)_\w+)=", script), UNKNOWN)
     shell = replace(shell, variables={**shell.variables, **assigned})
-    blocks = 0
+    blocks, after_test = 0, False
     for words in filter(None, _split(script)):
         keywords = words[:2] if words[0] in ("then", "else", "do") else words[:1]
         blocks += (keywords[-1] in _OPENS_BLOCK) - (words[0] in _CLOSES_BLOCK)
-        line = replace(shell, arguments=words, in_shell=True, conditional=shell.conditional or blocks > 0)
+        line = replace(shell, arguments=words, in_shell=True, conditional=shell.conditional or blocks > 0 or after_test)
         yield from _invocations(line, read_files, depth + 1)
+        after_test = words[0] in _TESTS  # as in `[ "$RANK" = 0 ] && COMMAND`
     if '"$@"' in script:  # An entrypoint, which goes on to run its arguments.
         yield from _invocations(replace(shell, arguments=arguments), read_files, depth + 1)
 

@@ -51,12 +51,14 @@ def _launch(gang: Gang, command: Sequence[str], loop: Loop, report: Report) -> N
 
     gpus = GpuCheck(gang, loop, report, environment)
     try:
-        gpus.start(interpreter(command), framework.libraries(command))
+        needs_gpu_count = framework.needs_gpu_count(gang, command)
+        gpus.start(interpreter(command), framework.libraries(command), needed=needs_gpu_count)
         if gang.gpu_check == "Fail":
             _refuse_unusable_gpus(gpus, loop, report)
-        elif framework.needs_gpu_count(gang, command):
+        elif needs_gpu_count:
             _wait_for_check(gpus, loop)
-            if report.visible == 0:
+            if gpus.found_none:
+                say("This worker can use no GPU, so Accelerate is told to train on CPUs.")
                 environment = {**framework.without_gpus(), **environment}
 
         framework.meet(gang, environment, Waiter(loop, gang.wait_seconds))

@@ -25,6 +25,7 @@ _AS_TORCHRUN = {
     "TORCHELASTIC_MAX_RESTARTS": "0",
     "TORCH_NCCL_ASYNC_ERROR_HANDLING": "1",
 }
+_IMPORTS_ACCELERATE = re.compile(r"\b(from|import) (accelerate|transformers|trl)\b")
 
 
 class PyTorch(Plain):
@@ -52,7 +53,9 @@ class PyTorch(Plain):
         user_launchers.check(launchers, copies=1, watched=True)
 
     def needs_gpu_count(self, gang: Gang, command: Sequence[str]) -> bool:
-        return gang.workers * gang.gpus_per_worker > 1 and starts(command, Accelerate.programs) is not None
+        if gang.workers * gang.gpus_per_worker < 2:
+            return False
+        return bool(starts(command, Accelerate.programs) or _IMPORTS_ACCELERATE.search(python_source(command)))
 
     def without_gpus(self) -> dict[str, str]:
         return {USE_CPU_VARIABLE: "true"}
@@ -69,8 +72,6 @@ class PyTorch(Plain):
         size = gang.ranks_per_worker
         shared = {**defaults, **_AS_TORCHRUN, **thread_limit(size), **environment}
         ranks = [{**shared, **_rank_variables(gang, local_rank, size)} for local_rank in range(size)]
-        if gang.workers == size == 1 and gang.gpus_per_worker > 1 and _confined_by_local_rank(command):
-            del ranks[0]["LOCAL_RANK"]
         return [Process(int(variables["RANK"]), variables, completed) for variables in ranks]
 
     def _defaults(self, gang: Gang, environment: Mapping[str, str]) -> dict[str, str]:
@@ -104,12 +105,6 @@ def _launchers(
 def _runs_once(launcher: UserLauncher) -> bool:
     """Beside a branch with Accelerate or DeepSpeed there is often one with plain python, which needs every rank."""
     return launcher.starts_ranks() and (isinstance(launcher, Torchrun) or not launcher.invocation.conditional)
-
-
-def _confined_by_local_rank(command: Sequence[str]) -> bool:
-    """Accelerate and Transformers take LOCAL_RANK to mean that a process has one GPU, and leave the others idle."""
-    source = python_source(command)
-    return re.search(r"\b(accelerate|transformers)\b", source) is not None and "LOCAL_RANK" not in source
 
 
 def _rank_variables(gang: Gang, local_rank: int, local_size: int) -> dict[str, str]:

@@ -28,18 +28,20 @@ class GpuCheck:
         self._loop = loop
         self._report = report
         self._environment = environment
-        self._python = sys.executable
+        self._python: str | None = None  # the command's interpreter, if it names one
         self._libraries: Sequence[str] = ()
         self._probe: subprocess.Popen[bytes] | None = None
         self._answer = -1
         self._deadline = 0.0
         self._beside_training = gang.gpu_check != "Fail"
         self._postponed = False
+        self.found_none = False  # whether it is certain that training can use no GPU
         loop.chores.append(self._poll)
 
-    def start(self, python: str | None, libraries: Sequence[str]) -> None:
-        self._python, self._libraries = python or self._python, libraries
-        if libraries and self._gang.gpus_per_worker and self._gang.gpu_check != "Skip":
+    def start(self, python: str | None, libraries: Sequence[str], *, needed: bool) -> None:
+        """If `found_none` is `needed` although the check is skipped, it asks only the driver and reports nothing."""
+        self._python, self._libraries = python, () if self._gang.gpu_check == "Skip" else libraries
+        if self._gang.gpus_per_worker and (self._libraries or needed):
             self._spawn()
 
     def pids(self) -> list[int]:
@@ -64,9 +66,10 @@ class GpuCheck:
         self._deadline = time.monotonic() + timeout
         self._answer, writer = os.pipe()
         os.set_blocking(self._answer, False)
+        python = self._python or sys.executable
         try:
             self._probe = self._loop.spawn(
-                [self._python, "-B", _PROBE, str(writer), str(self._gang.gpus_per_worker), *self._libraries],
+                [python, "-B", _PROBE, str(writer), str(self._gang.gpus_per_worker), *self._libraries],
                 env=self._environment,
                 pass_fds=[writer],
                 stdin=subprocess.DEVNULL,
@@ -101,8 +104,14 @@ class GpuCheck:
         self.cancel()
         library = Library(**answer["library"]) if answer["library"] else None
         driver = Driver(**answer["driver"]) if answer["driver"] else None
-        findings = Findings(self._python, self._libraries, library, driver)
-        self._report.visible, self._report.problem = diagnose(self._gang, findings, self._environment)
+        if self._libraries:
+            findings = Findings(self._python or sys.executable, self._libraries, library, driver)
+            self._report.visible, self._report.problem = diagnose(self._gang, findings, self._environment)
+        if self._python and self._report.visible is not None:
+            self.found_none = self._report.visible == 0
+        else:  # The command may activate another build of the library, so only a missing driver is conclusive.
+            nvidia = self._gang.gpu_resource.startswith("nvidia.com/")
+            self.found_none = nvidia and driver is None and not self._report.visible
         if problem := self._report.problem:
             say(f"Warning: {problem.reason}: {problem.message}")
 

@@ -6,6 +6,7 @@ gang's settings where it can, and otherwise refuses the command and says what to
 
 from __future__ import annotations
 
+from itertools import islice
 from typing import Mapping, Sequence
 
 from ..commands import Invocation, invocations
@@ -17,6 +18,7 @@ from .deepspeed import DeepSpeed
 from .torchrun import Torchrun
 
 _BY_PROGRAM = {program: kind for kind in (Torchrun, Accelerate, DeepSpeed) for program in kind.programs}
+_MAX_LAUNCHERS = 64  # Any further ones are judged when they start.
 
 
 def recognise(
@@ -31,7 +33,8 @@ def recognise(
 def find(command: Sequence[str], gang: Gang, environment: Mapping[str, str], *, in_worker: bool) -> list[UserLauncher]:
     """The launchers that `command` starts. Only in the worker can its scripts and configuration be read."""
     found = invocations(command, read_files=in_worker)
-    return list(filter(None, (recognise(each, gang, environment, "." if in_worker else None) for each in found)))
+    launchers = (recognise(each, gang, environment, "." if in_worker else None) for each in found)
+    return list(islice(filter(None, launchers), _MAX_LAUNCHERS))
 
 
 def check(launchers: Sequence[UserLauncher], copies: int, *, watched: bool) -> None:

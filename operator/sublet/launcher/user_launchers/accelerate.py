@@ -51,7 +51,7 @@ class Accelerate(UserLauncher):
             return True
         if self._config:
             return self._config.get("distributed_type") not in ("NO", "MULTI_CPU")
-        return self._gpus > 1 and given.get("num_processes") != "1"
+        return self.gpus > 1 and given.get("num_processes") != "1"
 
     def gang_flags(self) -> Mapping[str, str | None]:
         flags: dict[str, str | None] = {
@@ -61,13 +61,16 @@ class Accelerate(UserLauncher):
         if self.gang.workers > 1:
             flags["main_process_ip"] = self.environment["MASTER_ADDR"]
             flags["main_process_port"] = self.environment["MASTER_PORT"]
+        config = self._config or {}
+        if self.one_for_each_gpu and config.get("gpu_ids", "all") != "all":
+            flags["gpu_ids"] = "all"
         if not self.starts_ranks():
             return {**flags, "cpu": None} if self._lacks_gpus and not self._uses_cpu else flags
 
-        config = self._config or {}
+        # A file that was written for this many machines keeps its count, unless the job fixes that.
         configured = number(config.get("num_processes", "")) or 0
-        fits = 0 < configured <= self._processes or (configured > 0 and not self._gpus)
-        if not (fits and number(config.get("num_machines", "1")) == self.gang.workers):
+        fits = configured > 0 and (configured <= self._processes or not self.gpus)
+        if self.one_for_each_gpu or not (fits and number(config.get("num_machines", "1")) == self.gang.workers):
             flags["num_processes"] = str(self._processes)
         if self._config == {} and not self.written.values.keys() & _MODES:
             flags["multi_gpu"] = None
@@ -106,13 +109,17 @@ class Accelerate(UserLauncher):
         static = self.value("rdzv_backend", "static") != "c10d"
         if static and (fault := self.rank_fault("machine_rank", self.value("machine_rank", "0"))):
             return fault
-        return self.address_fault("main_process_ip", self.value("main_process_ip"))
+        return self._meeting_fault()
+
+    def local_count(self) -> tuple[str, int | None]:
+        total = number(self.value("num_processes")) if self.starts_ranks() else None
+        return "num_processes", None if total is None else total // self.gang.workers
 
     def cure(self) -> str:
         if not self.invocation.in_shell:
             extra = ", --deepspeed_multinode_launcher" if self._uses_deepspeed else ""
             return (
-                f"Leave out --num_processes, --num_machines, --machine_rank{extra} and --main_process_ip: "
+                f"Leave out --num_processes, --num_machines, --machine_rank{extra} and the --main_process flags: "
                 "Sublet supplies them."
             )
         extra = " --deepspeed_multinode_launcher standard" if self._uses_deepspeed else ""
@@ -130,8 +137,12 @@ class Accelerate(UserLauncher):
             return "There is no GPU to use and --cpu is not given"
         # Given a count above one, Accelerate replaces MASTER_ADDR.
         if any((number(self.value(name)) or 1) > 1 for name in ("num_processes", "num_machines")):
-            return self.address_fault("main_process_ip", self.value("main_process_ip"))
+            return self._meeting_fault()
         return None
+
+    def _meeting_fault(self) -> str | None:
+        address = self.value("main_process_ip")
+        return self.address_fault("main_process_ip", address) or self.random_fault("main_process_port")
 
     @cached_property
     def _config(self) -> Mapping[str, str] | None:
@@ -154,15 +165,8 @@ class Accelerate(UserLauncher):
         return self.environment.get("HOME") or os.path.expanduser("~")
 
     @property
-    def _gpus(self) -> int:
-        """How many GPUs it will find in this worker."""
-        visible = self.environment.get("CUDA_VISIBLE_DEVICES", UNKNOWN)
-        listed = len(visible.split(",")) if is_known(visible) else self.gang.gpus_per_worker
-        return min(listed, self.gang.gpus_per_worker)
-
-    @property
     def _processes(self) -> int:
-        return self.gang.workers * max(1, self._gpus)
+        return self.gang.workers * max(1, self.gpus)
 
     @property
     def _lacks_gpus(self) -> bool:

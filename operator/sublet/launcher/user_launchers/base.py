@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import re
 from abc import ABC, abstractmethod
-from typing import ClassVar, Mapping, Sequence
+from collections import ChainMap
+from typing import Any, ClassVar, Mapping, Sequence, cast
 
 from ..commands import UNKNOWN, Invocation
 from ..gang import Gang
@@ -36,7 +37,7 @@ class UserLauncher(ABC):
     ) -> None:
         self.invocation = invocation
         self.gang = gang
-        self.environment = {**environment, **invocation.variables}
+        self.environment: Mapping[str, str] = ChainMap(cast(Any, invocation.variables), cast(Any, environment))
         self.directory = directory
         self.written = self.options = parse(self.arguments(), self.syntax)
         self.added: list[str] = []
@@ -64,6 +65,22 @@ class UserLauncher(ABC):
     def cure(self) -> str:
         """What a job with `framework: pytorch` should do about the fault."""
 
+    @abstractmethod
+    def local_count(self) -> tuple[str, int | None]:
+        """The option that says how many processes it starts in this worker, and that number if it is known."""
+
+    @property
+    def gpus(self) -> int:
+        """How many GPUs it will find in this worker."""
+        visible = self.environment.get("CUDA_VISIBLE_DEVICES", UNKNOWN)
+        listed = len(visible.split(",")) if is_known(visible) else self.gang.gpus_per_worker
+        return min(listed, self.gang.gpus_per_worker)
+
+    @property
+    def one_for_each_gpu(self) -> bool:
+        """Whether the job fixes the number of processes. Otherwise that is left to the launcher's flags."""
+        return self.gang.processes == "PerGpu" and self.gpus > 0
+
     def complete(self) -> None:
         """Add the gang's flags that the user left out. That is not possible inside a shell."""
         if not self.invocation.in_shell:
@@ -79,11 +96,23 @@ class UserLauncher(ABC):
         if copies > 1 and self.starts_ranks():
             return too_many_launchers(self.name, self.gang, copies)
         pytorch = self.gang.framework == "pytorch"
-        if not (pytorch or self.gang.workers > 1) or not (fault := self.fault()):
+        if not (pytorch or self.gang.workers > 1):
             return None
+        if not (fault := self.fault()):
+            return self._count_refusal() if pytorch else None
         cure = self.cure() if pytorch else f"Set framework: pytorch, and give {self.name} no flags about machines."
         gang = f"the job's {self.gang.workers} workers" if self.gang.workers > 1 else "the job's one worker"
         return f"{fault}, so {self.name} would not train on {gang} as one group. {cure}"
+
+    def _count_refusal(self) -> str | None:
+        name, count = self.local_count()
+        if self.gang.workers == 1 or not self.one_for_each_gpu or count in (None, self.gpus, self.gang.gpus_per_worker):
+            return None
+        return (
+            f"{self.setting(name, self.value(name))}, so {self.name} would start {count} in each worker, but the job "
+            f"asks for {self.gpus}, one process for each GPU. Correct that number, or set processes: PerWorker to "
+            "choose it yourself."
+        )
 
     def value(self, name: str, default: str = "") -> str:
         """An option's value. One that is absent may yet be in a variable that comes before the script."""
@@ -102,7 +131,26 @@ class UserLauncher(ABC):
         return f"{self.setting(name, value)} in worker {self.gang.worker}"
 
     def address_fault(self, name: str, address: str) -> str | None:
-        """Only worker 0 may look for worker 0 at an address of its own."""
-        own_name = self.gang.host(self.gang.worker)
-        own = _THIS_MACHINE.fullmatch(address) or address in (own_name, own_name.partition(".")[0])
-        return self.setting(name, address) if own and self.gang.worker and address != self.gang.host(0) else None
+        """Every worker must look for worker 0."""
+        if _names_host(address, self.gang.host(0)):
+            return None
+        if _THIS_MACHINE.fullmatch(address) or _names_host(address, self.gang.host(self.gang.worker)):
+            return self.setting(name, address) if self.gang.worker else None
+        # A script can find out other addresses of worker 0, but one that is written out belongs to another cluster.
+        # Kubernetes leaves "$(NAME)" as it is if the job's env lacks the name.
+        written_out = is_known(address) or (self.directory is not None and not self.invocation.in_shell)
+        supplied = self.environment.get("MASTER_ADDR", UNKNOWN)
+        foreign = self.gang.framework == "pytorch" and written_out and is_known(supplied) and address != supplied
+        return (
+            self.setting(name, address) if foreign and self.gang.workers > 1 and not self.invocation.running else None
+        )
+
+    def random_fault(self, name: str, *, zero_is_random: bool = True) -> str | None:
+        """A port or an id that each worker would pick for itself."""
+        value = self.value(name)
+        random = re.search(r"\$\{?RANDOM\b", value) or (zero_is_random and value.rpartition(":")[2] == "0")
+        return self.setting(name, value) if random and self.gang.workers > 1 else None
+
+
+def _names_host(address: str, host: str) -> bool:
+    return address in (host, host.partition(".")[0]) or address.startswith(f"{host}.")

@@ -6,7 +6,7 @@ from typing import Mapping
 
 from ..gang import Gang
 from .base import UserLauncher
-from .options import Syntax, is_known
+from .options import Syntax, is_known, number
 
 HOSTFILE_VARIABLE = "SUBLET_HOSTFILE"
 
@@ -67,16 +67,22 @@ class DeepSpeed(UserLauncher):
             return "--hostfile is given without --no_ssh" if self.gang.worker else None
         if not self.value("hostfile"):
             return "--hostfile is not given"
-        return self.rank_fault("node_rank", self.value("node_rank", "-1")) or self.address_fault(
-            "master_addr", self.value("master_addr")
+        return (
+            self.rank_fault("node_rank", self.value("node_rank", "-1"))
+            or self.address_fault("master_addr", self.value("master_addr"))
+            or self.random_fault("master_port")
         )
+
+    def local_count(self) -> tuple[str, int | None]:
+        name = "num_accelerators" if "num_accelerators" in self.options.values else "num_gpus"
+        return name, None if self.value(name) == "-1" else number(self.value(name))
 
     def cure(self) -> str:
         if self.gang.workers == 1:
             return "Leave out --num_nodes, or set workers to match."
         unwanted = "--include, --exclude, --num_nodes and --autotuning"
         if not self.invocation.in_shell:
-            return f"Leave out --hostfile, --node_rank, --master_addr, {unwanted}: Sublet supplies what is needed."
+            return f"Leave out --hostfile, --node_rank, the --master flags, {unwanted}: Sublet supplies what is needed."
         return (
             f'In a shell or a script, write: deepspeed --hostfile "${HOSTFILE_VARIABLE}" --no_ssh '
             '--node_rank "$NODE_RANK" --master_addr "$MASTER_ADDR" --master_port "$MASTER_PORT" SCRIPT. '

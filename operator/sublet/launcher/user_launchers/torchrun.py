@@ -13,7 +13,10 @@ class Torchrun(UserLauncher):
     programs = ("torchrun", "torch.distributed.run", "torch.distributed.launch")
     syntax = Syntax(
         switches=("standalone", "module", "no_python", "run_path", "virtual_local_rank", "use_env", "help"),
-        abbreviated=("nnodes", "node_rank", "master_addr", "rdzv_backend", "rdzv_endpoint"),
+        abbreviated=(
+            *("nnodes", "nproc_per_node", "node_rank", "master_addr", "master_port"),
+            *("rdzv_backend", "rdzv_endpoint", "rdzv_id"),
+        ),
         short={"m": "module", "h": "help"},
     )
 
@@ -43,12 +46,21 @@ class Torchrun(UserLauncher):
             return fault
 
         endpoint = self.value("rdzv_endpoint")
-        if endpoint or backend == "c10d":
-            return self.address_fault("rdzv_endpoint", re.sub(r":\d+$", "", endpoint))
-        return self.address_fault("master_addr", self.value("master_addr", "127.0.0.1"))
+        if backend == "static" and not endpoint:
+            address = self.value("master_addr", "127.0.0.1")
+            return self.address_fault("master_addr", address) or self.random_fault("master_port")
+        if backend != "static" and (fault := self.random_fault("rdzv_id", zero_is_random=False)):
+            return fault
+        if backend not in ("static", "c10d"):  # They meet at a server of the user's, such as etcd.
+            return None
+        address = re.sub(r":[^:\]]*$", "", endpoint)
+        return self.address_fault("rdzv_endpoint", address) or self.random_fault("rdzv_endpoint")
+
+    def local_count(self) -> tuple[str, int | None]:
+        return "nproc_per_node", number(self.value("nproc_per_node"))
 
     def cure(self) -> str:
         return (
-            "Leave out --standalone, --nnodes, --node-rank, --master-addr and the --rdzv flags, and do not set "
+            "Leave out --standalone, --nnodes, --node-rank, and the --master and --rdzv flags, and do not set "
             "MASTER_ADDR or their PET_ variables: Sublet supplies them."
         )

@@ -10,7 +10,6 @@ from __future__ import annotations
 import os
 import time
 from contextlib import suppress
-from dataclasses import replace
 from typing import Mapping, Sequence
 
 from ..commands import running_program
@@ -22,6 +21,8 @@ from . import recognise
 from .base import too_many_launchers
 
 _INTERVAL_SECONDS = 0.2
+# A look reads every process's files, so later in a long job it is taken less often.
+_EAGER_SECONDS, _LATER_INTERVAL_SECONDS = 120, 1.0
 
 
 class LauncherWatch:
@@ -30,13 +31,13 @@ class LauncherWatch:
         self._gang = gang
         self._copies = copies
         self._judged: set[tuple[int, Sequence[str]]] = set()
-        self._next_look = 0.0
+        self._next_look = self._started = time.monotonic()
 
     def look(self) -> None:
         """Raise InvalidCommand, once, if a process of this worker would split the gang."""
-        if time.monotonic() < self._next_look:
+        if (now := time.monotonic()) < self._next_look:
             return
-        self._next_look = time.monotonic() + _INTERVAL_SECONDS
+        self._next_look = now + (_INTERVAL_SECONDS if now < self._started + _EAGER_SECONDS else _LATER_INTERVAL_SECONDS)
         tree = ProcessTree()
         # A process keeps its id when it starts another program, so the command line is part of its identity.
         running = {(pid, tree.argv(pid)) for pid in tree.descendants(tree.children(os.getpid()))}
@@ -54,8 +55,7 @@ class LauncherWatch:
         if not (program := running_program(argv)):
             return None
         directory = os.readlink(f"/proc/{pid}/cwd")
-        # It is too late to add flags, so the cure is the one for a shell.
-        launcher = recognise(replace(program, in_shell=True), self._gang, environment, directory)
+        launcher = recognise(program, self._gang, environment, directory)
         return launcher.refusal(self._copies) if launcher else None
 
     def _rank_refusal(self, environment: Mapping[str, str]) -> str | None:
@@ -68,6 +68,9 @@ class LauncherWatch:
         if self._copies > 1:
             return too_many_launchers(name, self._gang, self._copies)
         if machines == str(self._gang.workers):
+            # Once the gang has formed, worker 0 may go on alone, as to evaluate. The others are still watched.
+            if self._gang.worker == 0:
+                self._next_look = float("inf")
             return None
         return (
             f"The command used {name} to train on {machines[:20]} of the job's {self._gang.workers} workers. With "
