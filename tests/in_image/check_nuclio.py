@@ -1,14 +1,19 @@
 """The Nuclio handler, called by nuclio-sdk's test platform."""
 
 import json
+import random
+import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 
 import nuclio_sdk.test
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from nuclio_sdk import Event, TriggerInfo
 
-from sublet_workloads.rapids_aggregate import handler
+from sublet_workloads.rapids_aggregate import backlog, handler, ledger
 
 
 @pytest.fixture(autouse=True)
@@ -18,7 +23,7 @@ def settings(monkeypatch, tmp_path):
 
 
 def call(event):
-    """In a new worker each time, so nothing is remembered but what is on disk."""
+    """With a new context each time, so the totals are remembered only on disk."""
     return nuclio_sdk.test.Platform().call_handler(handler, event)
 
 
@@ -84,3 +89,78 @@ def test_a_problem_fails_the_call_and_not_the_worker(tmp_path, monkeypatch):
     monkeypatch.delenv("AGGREGATE_OUTPUT")
     with pytest.raises(RuntimeError, match="set AGGREGATE_OUTPUT"):
         call(sale(0, 1))
+
+
+@contextmanager
+def unwritable(folder):
+    (folder / "totals.parquet.partial").mkdir()
+    yield
+    (folder / "totals.parquet.partial").rmdir()
+
+
+def fail(event):
+    with pytest.raises(RuntimeError, match="cannot write"):
+        call(event)
+
+
+def test_a_failed_calls_records_count_once_whether_or_not_they_are_delivered_again(tmp_path):
+    call(sale(0, 1))
+    with unwritable(tmp_path):
+        fail(sale(1, 10))
+        fail([sale(2, 100), sale(3, "free")])
+    assert call(sale(4, 1000)).body == {"records": 4, "badRecords": 1, "groups": 1}
+    call([sale(1, 10), sale(3, "free")])
+    assert sums(tmp_path) == {"a": 1111}
+    assert pd.read_parquet(tmp_path / "rejected")["offset"].tolist() == [3]
+
+
+def test_a_failed_calls_records_are_written_although_no_event_follows(tmp_path):
+    with unwritable(tmp_path):
+        fail(sale(0, 1))
+    deadline = time.monotonic() + 60
+    while not (tmp_path / "totals.parquet").exists() and time.monotonic() < deadline:
+        time.sleep(0.05)
+    assert sums(tmp_path) == {"a": 1}
+
+
+def test_a_failed_request_is_left_to_its_sender(tmp_path):
+    request = Event(body={"shop": "a", "price": 1}, trigger=TriggerInfo("http"))
+    with unwritable(tmp_path):
+        fail(request)
+    assert call(request).body["records"] == 1
+
+
+def test_with_a_full_backlog_a_call_ends_only_once_its_records_are_written(tmp_path, monkeypatch):
+    def fails_once(book):
+        monkeypatch.setattr(ledger.Ledger, "commit", commit)
+        raise RuntimeError("cannot write")
+
+    commit = ledger.Ledger.commit
+    monkeypatch.setattr(ledger.Ledger, "commit", fails_once)
+    monkeypatch.setattr(backlog, "MAX_BYTES", 0)
+    fail(sale(0, 1))
+    assert sums(tmp_path) == {"a": 1}
+
+
+def test_events_count_once_in_any_order(tmp_path):
+    offsets = 2 * list(range(5, 25))
+    random.Random(0).shuffle(offsets)
+    for offset in offsets:
+        call(sale(offset, 2**offset))
+    assert sums(tmp_path) == {"a": 2**25 - 2**5}
+
+
+def test_only_the_newest_gaps_are_remembered(tmp_path):
+    last = 2 * (ledger.MAX_GAPS + 1)
+    call([sale(offset, 0) for offset in range(0, last + 1, 2)])
+    call([sale(1, 1), sale(3, 10), sale(last - 1, 100)])
+    assert sums(tmp_path) == {"a": 110}
+
+
+def test_totals_that_were_written_without_gaps_still_open(tmp_path):
+    progress = {"settings": "'price' by 'shop' from Kafka", "offsets": {"sales/0": 2}, "records": 2}
+    progress |= {"bad_records": 0, "rejected_files": 0, "first_problem": ""}
+    table = pa.table({"key": ["a"], "count": [2], "sum": [3.0], "min": [1.0], "max": [2.0], "mean": [1.5]})
+    pq.write_table(table.replace_schema_metadata({"sublet": json.dumps(progress)}), tmp_path / "totals.parquet")
+    assert call([sale(1, 2), sale(3, 10), sale(2, 100)])[0].body["records"] == 4
+    assert sums(tmp_path) == {"a": 113}

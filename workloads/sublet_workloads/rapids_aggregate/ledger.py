@@ -4,6 +4,7 @@
 kill at any instant neither loses a record nor counts one twice. Offsets committed to Kafka could not promise that.
 """
 
+import bisect
 import fcntl
 import json
 from collections.abc import Iterable, Iterator, Mapping
@@ -22,6 +23,8 @@ from sublet_workloads.volume import Volume
 
 TOTALS, REJECTED, LOCK = "totals.parquet", "rejected", "totals.lock"
 KAFKA = "Kafka"
+# In a compacted or transactional topic, many gaps are never filled. The oldest are forgotten.
+MAX_GAPS = 1000
 _METADATA = b"sublet"
 _REJECTED_SCHEMA = pa.schema(
     {"topic": pa.string(), "partition": pa.int32(), "offset": pa.int64(), "reason": pa.string(), "record": pa.binary()}
@@ -36,6 +39,27 @@ class Progress:
     bad_records: int = 0
     rejected_files: int = 0
     first_problem: str = ""
+    # The offsets that were passed over and may yet arrive, by "TOPIC/PARTITION", as sorted [start, stop) ranges.
+    gaps: dict[str, list[list[int]]] = field(default_factory=dict)
+
+    def advance(self, place: str, offset: int, *, in_order: bool) -> bool:
+        """Record that a message is counted. Returns False if it had been before."""
+        expected = self.offsets.get(place, 0)
+        if offset < expected:
+            return self._fill_gap(self.gaps.get(place, []), offset)
+        self.offsets[place] = offset + 1
+        if offset > expected and not in_order:
+            self.gaps[place] = [*self.gaps.get(place, ()), [expected, offset]][-MAX_GAPS:]
+        return True
+
+    @staticmethod
+    def _fill_gap(gaps: list[list[int]], offset: int) -> bool:
+        index = bisect.bisect_right(gaps, offset, key=lambda gap: gap[0]) - 1
+        if index < 0 or offset >= gaps[index][1]:
+            return False
+        start, stop = gaps[index]
+        gaps[index : index + 1] = [gap for gap in ([start, offset], [offset + 1, stop]) if gap[0] < gap[1]]
+        return True
 
 
 class Ledger:
@@ -53,14 +77,15 @@ class Ledger:
     def next_offset(self, topic: str, partition: int | None) -> int | None:
         return self.progress.offsets.get(f"{topic}/{partition}")
 
-    def add(self, messages: Iterable[Message]) -> None:
-        """Count a batch, less any message that was counted before. Nothing is on disk until `commit`."""
+    def add(self, messages: Iterable[Message], *, in_order: bool = True) -> None:
+        """Count a batch, less any message that was counted before. Nothing is on disk until `commit`.
+
+        `in_order` says that an offset which is passed over will never arrive.
+        """
         good, progress = [], self.progress
         for body, topic, partition, offset in messages:
-            if topic is not None and offset is not None:
-                if offset < (self.next_offset(topic, partition) or 0):
-                    continue
-                progress.offsets[f"{topic}/{partition}"] = offset + 1
+            if offset is not None and not progress.advance(f"{topic}/{partition}", offset, in_order=in_order):
+                continue
             for record in self._fields.parse(body):
                 if isinstance(record, Good):
                     good.append(record)

@@ -2,13 +2,17 @@
 
 import json
 import os
+from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
 
 from nuclio_sdk import Context, Event, Response
 
 from sublet_workloads import rapids_engines, rapids_flights
 from sublet_workloads.rapids_aggregate import ledger
+from sublet_workloads.rapids_aggregate.backlog import Backlog
 from sublet_workloads.rapids_aggregate.records import Fields, Message
+from sublet_workloads.rapids_engines import Engine
 from sublet_workloads.report import WorkloadError
 
 
@@ -30,15 +34,24 @@ def handler(context: Context, event: Event | list[Event]) -> Response | list[Res
         init_context(context)
     state, events = context.user_data, event if isinstance(event, list) else [event]
     try:
-        # Opened for each call, because the function's other workers and replicas write to it too.
-        with ledger.opened(state.output, state.fields, ledger.KAFKA, state.engine) as book:
-            book.add(map(_message, events))
-            book.commit()
+        book = _backlog(state.output, state.fields, state.engine).write([_message(each) for each in events])
     except WorkloadError as error:  # which would end Nuclio's worker
         raise RuntimeError(str(error)) from error
     body = {"records": book.progress.records, "badRecords": book.progress.bad_records, "groups": len(book.totals)}
     responses = [Response(body=body, content_type="application/json", event_id=each.id) for each in events]
     return responses if isinstance(event, list) else responses[0]
+
+
+@cache
+def _backlog(output: Path, fields: Fields, engine: Engine) -> Backlog:
+    def commit(messages: Sequence[Message]) -> ledger.Ledger:
+        # Opened for each call, because the function's other workers and replicas write to it too.
+        with ledger.opened(output, fields, ledger.KAFKA, engine) as book:
+            book.add(messages, in_order=False)
+            book.commit()
+        return book
+
+    return Backlog(commit)
 
 
 def _message(event: Event) -> Message:
