@@ -1,4 +1,5 @@
-# Totals a year of flight delays from a built-in Kafka broker, into totals.parquet on the volume. See docs/rapids.md.
+# Totals a year of flight delays from a built-in Kafka broker, into totals.parquet in the job's checkpoint folder.
+# See docs/rapids.md.
 apiVersion: sublet.dev/v1alpha1
 kind: GpuTrainingJob
 metadata:

@@ -23,13 +23,14 @@ def stage(folder):
             shutil.copy(origin, folder)
 
 
-def start(kubectl, image, claim):
-    """Starts the pod `image`, with a job's checkpoint volume at /volume."""
-    sleeper = pod(image, volumes=[{"name": "volume", "persistentVolumeClaim": {"claimName": claim}}])
+def start(kubectl, image, job):
+    """Starts the pod `image`, with a job's checkpoint folder at /volume."""
+    folder = kubectl.status("gtj", job)["checkpoint"]
+    sleeper = pod(image, volumes=[{"name": "volume", "persistentVolumeClaim": {"claimName": folder["claimName"]}}])
     sleeper["spec"]["containers"][0] |= {
         "image": f"sublet/{image}:dev",
         "command": ["sleep", "3600"],
-        "volumeMounts": [{"name": "volume", "mountPath": "/volume"}],
+        "volumeMounts": [{"name": "volume", "mountPath": "/volume", "subPath": folder["subPath"]}],
     }
     kubectl.apply(sleeper)
     kubectl.wait(f"pod {image} to run", lambda: kubectl.status("pod", image).get("phase") == "Running")

@@ -28,7 +28,7 @@ def test_the_aggregation_example_equals_an_independent_computation(cluster, kube
     result = run_example(cluster, kubectl, "rapids-aggregate")
     assert "uses pandas on cpu" in logs(kubectl, "rapids-aggregate")
 
-    in_image.start(kubectl, "rapids", claim="rapids-aggregate")
+    in_image.start(kubectl, "rapids", job="rapids-aggregate")
     found = json.loads(kubectl("exec", "rapids", "--", "python", "-c", COMPARE_WITH_PLAIN_PYTHON))
     assert found["totals"] == found["expected"]
     assert found["reasons"] == {"no arr_delay": found["missing"]}

@@ -30,7 +30,7 @@ def test_the_example_saves_a_classifier_that_beats_the_majority_class(cluster, k
     assert (result["heldOut"], result["device"]) == ("test", "cpu")
     assert "uses cpu" in logs(kubectl, "spacy-train")
 
-    in_image.start(kubectl, "spacy", claim="spacy-train")
+    in_image.start(kubectl, "spacy", job="spacy-train")
     saved = json.loads(kubectl("exec", "spacy", "--", "python", "-c", SCORE_THE_SAVED_MODEL))
     assert saved.pop("sharedPapers") == 0
     assert saved == pytest.approx({name: result[name] for name in saved}, abs=1e-4)

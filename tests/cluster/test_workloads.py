@@ -51,10 +51,11 @@ def run_interrupted(cluster, kubectl, name, **changes):
     return resumed
 
 
-def evaluate_saved_model(kubectl, image, script):
-    """The `answer` that a script works out, in a job of its own that mounts the checkpoint volume."""
+def evaluate_saved_model(kubectl, name, script):
+    """The `answer` that a script works out, in another job that is given the example's checkpoint folder."""
+    image, folder = WORKLOADS[name].image, kubectl.status("gtj", name)["checkpoint"]
     script += "\nimport json, os; json.dump({'answer': answer}, open(os.environ['SUBLET_RESULT_FILE'], 'w'))"
-    spec = {"image": f"sublet/{image}:dev", "command": ["python", "-c", script], "checkpoint": CHECKPOINT}
+    spec = {"image": f"sublet/{image}:dev", "command": ["python", "-c", script], "checkpoint": folder}
     kubectl.apply(job("load", gpusPerWorker=0, backoffLimit=0, **spec))
     return result(kubectl, "load")["answer"]
 
@@ -81,7 +82,7 @@ model = build_model()
 model.load_state_dict(torch.load("/checkpoint/model.pt"))
 answer = (model(torch.from_numpy(pixels).reshape(-1, 1, 28, 28)).argmax(1).numpy() == labels).mean()
 """
-    assert evaluate_saved_model(kubectl, "pytorch", HELD_OUT_DIGITS + script) == resumed["accuracy"]
+    assert evaluate_saved_model(kubectl, "pytorch-images", HELD_OUT_DIGITS + script) == resumed["accuracy"]
 
 
 def test_pytorch_images_trains_under_data_parallel(cluster, kubectl):
@@ -108,7 +109,7 @@ import keras
 model = keras.models.load_model("/checkpoint/model.keras")
 answer = (model(pixels.reshape(-1, 28, 28, 1)).numpy().argmax(1) == labels).mean()
 """
-    assert evaluate_saved_model(kubectl, "horovod", HELD_OUT_DIGITS + script) == whole["accuracy"]
+    assert evaluate_saved_model(kubectl, "horovod-images", HELD_OUT_DIGITS + script) == whole["accuracy"]
 
 
 ONE_STEP = ["--model=resnet50", "--batch-size=1", "--warm-up=1", "--rounds=1", "--steps=1"]
@@ -148,7 +149,7 @@ answer = textsum_model.load("/checkpoint/model.npz").summarise(texts)[0]
 """
     sample = whole["samples"][0]["model"]
     assert len(sample.split()) > 3
-    assert evaluate_saved_model(kubectl, "tensorflow", script).startswith(sample)
+    assert evaluate_saved_model(kubectl, "tensorflow-textsum", script).startswith(sample)
 
 
 @slow
