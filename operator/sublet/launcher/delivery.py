@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import shlex
+from dataclasses import replace
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, Mapping, Sequence
 
@@ -20,6 +22,9 @@ __all__ = ["MAX_RESULT_BYTES", "MOUNT_PATH", "PORTS", "REPORT_PORT", "check_comm
 MOUNT_PATH = "/opt/sublet-launcher"
 # The TCP ports on which a worker may listen. Under hostNetwork they are ports of its node.
 PORTS = (WORKER_PORT, STORE_PORT, REPORT_PORT, MASTER_PORT)
+
+# A longer command is left for the worker to check, so that reading it cannot hold up the operator.
+_MAX_CHECKED_CHARACTERS = 16 * 1024
 
 # No site hooks from the user's packages, and no bytecode written. Flags are not inherited, unlike variables.
 _PYTHON_FLAGS = ("-S", "-B")
@@ -76,16 +81,25 @@ def check_command(
 
     It reads no file, so a launcher inside a script is left for the worker to find.
     """
-    variables = {variable["name"]: str(variable.get("value", UNKNOWN)) for variable in env}
+    if sum(len(word) + 1 for word in (*command, *args)) > _MAX_CHECKED_CHARACTERS:
+        return
+    variables = tuple((variable["name"], str(variable.get("value", UNKNOWN))) for variable in env)
     # An image's entrypoint often runs its arguments. Sublet can no more add flags to those than to a shell's.
-    words = [*command, *args] if command else ["sh", "-c", shlex.join(args)]
+    words = (*command, *args) if command else ("sh", "-c", shlex.join(args))
+    gang = Gang(framework, 0, workers, "worker-{}.job", gpus_per_worker, "", processes, "Skip", 0, 0)
+    if refusal := _refusal(gang, words, variables):
+        raise ValueError(refusal)
+
+
+@lru_cache(maxsize=16)  # The operator asks again for each pod that it builds.
+def _refusal(gang: Gang, words: tuple[str, ...], variables: tuple[tuple[str, str], ...]) -> str | None:
     # A rank that is written out suits one worker at most, so two are enough to try.
-    for worker in range(min(workers, 2)):
-        gang = Gang(framework, worker, workers, "worker-{}.job", gpus_per_worker, "", processes, "Skip", 0, 0)
+    for worker in range(min(gang.workers, 2)):
         try:
-            FRAMEWORKS[framework]().check(gang, words, variables, in_worker=False)
+            FRAMEWORKS[gang.framework]().check(replace(gang, worker=worker), words, dict(variables), in_worker=False)
         except InvalidCommand as error:
-            raise ValueError(str(error)) from error
+            return str(error)
+    return None
 
 
 def environment(gang: Gang, *, launched: bool) -> dict[str, str]:

@@ -20,6 +20,19 @@ def test_the_report_is_served_while_running_and_left_at_the_end(node):
     assert (worker.wait(), worker.report, worker.stderr) == (0, NOTHING_TO_REPORT, "")
 
 
+def test_the_served_report_leaves_out_what_training_printed(node):
+    script = """
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    mark(f"ready-{rank}")
+    wait_for("ready-1")
+    sys.exit("a secret") if rank == 0 else wait_for("finish")
+    """
+    worker = node.start(node.script(script), {"SUBLET_REPORT_PORT": free_port()}, gpus_per_worker=2)
+    assert eventually(lambda: worker.served_report().get("failure"))["output"] == ""
+    node.write("finish", "")
+    assert (worker.wait(), worker.report["failure"]["output"]) == (1, "a secret")
+
+
 def test_a_taken_report_port_does_not_stop_training(node):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         worker = node.run(["true"], {"SUBLET_REPORT_PORT": taken.getsockname()[1]})

@@ -146,8 +146,14 @@ def test_any_command_is_accepted_or_refused_in_a_few_lines(words, framework):
         try:
             check(command, args, framework=framework)
         except ValueError as error:
-            refusal = str(error) if error.__cause__ else pytest.fail(f"not a refusal: {error}")
-        assert len(refusal) < 1000
+            refusal = str(error)
+        assert not refusal or (refusal.endswith(".") and len(refusal) < 1000)
+
+
+def test_a_very_long_command_is_left_for_the_worker_to_refuse(node):
+    command = ["torchrun", "--standalone", "train.py", "x" * 20_000]
+    check(command)
+    assert node.run(command, **SECOND_OF_TWO).report["invalid"]
 
 
 @pytest.fixture

@@ -20,6 +20,7 @@ from .memory import memory_is_tight
 
 _PROBE = os.path.join(os.path.dirname(__file__), "probe.py")
 _TIMEOUT_SECONDS = 120
+_NVIDIA_CONTROL_DEVICE = "/dev/nvidiactl"
 
 
 class GpuCheck:
@@ -109,9 +110,9 @@ class GpuCheck:
             self._report.visible, self._report.problem = diagnose(self._gang, findings, self._environment)
         if self._python and self._report.visible is not None:
             self.found_none = self._report.visible == 0
-        else:  # The command may activate another build of the library, so only a missing driver is conclusive.
-            nvidia = self._gang.gpu_resource.startswith("nvidia.com/")
-            self.found_none = nvidia and driver is None and not self._report.visible
+        elif self._gang.gpu_resource.startswith("nvidia.com/"):
+            # The command may yet activate another build of the library, or put the driver on its path.
+            self.found_none = not (self._report.visible or driver or os.path.exists(_NVIDIA_CONTROL_DEVICE))
         if problem := self._report.problem:
             say(f"Warning: {problem.reason}: {problem.message}")
 
