@@ -12,7 +12,7 @@ from sublet.launcher.delivery import check_command
 from .pods import DUMP_ENVIRONMENT, PRELUDE, PYTHON
 
 ACCELERATE_IN_SHELL = (
-    'accelerate launch --num_processes 4 --num_machines 2 --machine_rank "$NODE_RANK" '
+    'accelerate launch --multi_gpu --num_processes 4 --num_machines 2 --machine_rank "$NODE_RANK" '
     '--main_process_ip "$MASTER_ADDR" --main_process_port "$MASTER_PORT" train.py'
 )
 DEEPSPEED_IN_SHELL = (
@@ -205,6 +205,12 @@ def test_accelerate_is_sent_to_the_cpu_only_if_there_is_no_gpu(node, launched, d
     node.script(f"if False: import accelerate\n{DUMP_ENVIRONMENT}")
     launched(line, driver if has_driver else {})
     assert {each.get("ACCELERATE_USE_CPU") for each in node.environments()} == {None if has_driver else "true"}
+
+
+def test_accelerate_in_a_shell_cannot_be_left_to_count_gpus_that_it_will_not_find(node):
+    node.write("bin/accelerate", f"#!{PYTHON} -S\n{PRELUDE}wait_for('never')", executable=True)
+    worker = node.run(["sh", "-c", ACCELERATE_IN_SHELL.replace("--multi_gpu", "")], **SECOND_OF_TWO)
+    assert "--multi_gpu is not given" in worker.report["failure"]["output"]
 
 
 def test_deepspeed_gets_a_hostfile_for_the_gang(node):

@@ -72,7 +72,7 @@ class Accelerate(UserLauncher):
         fits = configured > 0 and (configured <= self._processes or not self.gpus)
         if self.one_for_each_gpu or not (fits and number(config.get("num_machines", "1")) == self.gang.workers):
             flags["num_processes"] = str(self._processes)
-        if self._config == {} and not self.written.values.keys() & _MODES:
+        if self._mode_left_open:
             flags["multi_gpu"] = None
         if self._uses_deepspeed and self.gang.workers > 1:
             flags["deepspeed_multinode_launcher"] = "standard"
@@ -103,6 +103,8 @@ class Accelerate(UserLauncher):
             for_one_machine = "num_processes" in self.written.values and "--num_machines" in " ".join(self.added)
             if count % self.gang.workers or (for_one_machine and count < self._processes):
                 return f"{self.setting('num_processes', processes)}, and it counts the processes of all machines"
+        if self._mode_left_open and self._lacks_gpus and not self.value("multi_gpu"):
+            return "There is no GPU to use and --multi_gpu is not given"
         launcher = self.value("deepspeed_multinode_launcher", "pdsh")
         if self._uses_deepspeed and is_known(launcher) and launcher not in ("standard", "nossh"):
             return self.setting("deepspeed_multinode_launcher", launcher)
@@ -123,7 +125,10 @@ class Accelerate(UserLauncher):
                 "Sublet supplies them."
             )
         extra = " --deepspeed_multinode_launcher standard" if self._uses_deepspeed else ""
-        extra += " --cpu" if self._lacks_gpus and not self.starts_ranks() else ""
+        if self.starts_ranks() and self._mode_left_open:
+            extra += " --multi_gpu"
+        elif self._lacks_gpus and not self.starts_ranks():
+            extra += " --cpu"
         return (
             f"In a shell or a script, write: accelerate launch{extra} --num_processes {self._processes} "
             f'--num_machines {self.gang.workers} --machine_rank "$NODE_RANK" --main_process_ip "$MASTER_ADDR" '
@@ -167,6 +172,11 @@ class Accelerate(UserLauncher):
     @property
     def _processes(self) -> int:
         return self.gang.workers * max(1, self.gpus)
+
+    @property
+    def _mode_left_open(self) -> bool:
+        """Then Accelerate starts several processes only if it finds several GPUs."""
+        return self._config == {} and not self.written.values.keys() & _MODES
 
     @property
     def _lacks_gpus(self) -> bool:

@@ -34,7 +34,7 @@ class Options:
 
 
 def parse(arguments: Sequence[str], syntax: Syntax) -> Options:
-    values = {}
+    values: dict[str, str] = {}
     remaining = iter(arguments)
     for argument in remaining:
         if argument == "--" or not argument.startswith("-"):
