@@ -10,6 +10,7 @@ from sublet.cluster.kinds import Claim, PersistentVolume, StorageClass
 from sublet.cluster.pod import ClaimSpec, Pod, PodSpec
 from sublet.cluster.resource_quotas import CLAIM_SCOPE, claim_charge
 from sublet.cluster.shapes import amounts, node_rule
+from sublet.cluster.sharing import shared
 from sublet.planner.constraints import NODE_NAME, VOLUME_PREFIX, WHOLE_VOLUME, NodeRule, Requirement, Shape, plus
 from sublet.planner.pod_rules import CLAIM, CLUSTER, NAMESPACE, Apart, PodRule, Together
 
@@ -40,6 +41,16 @@ class VolumeLimits:
     def narrow(self, shape: Shape) -> Shape:
         if not (self.rules or self.pod_rules or self.charge):
             return shape
+        return shared((shape.likeness, self._key), lambda: self._added_to(shape.known_as(None))).known_as(
+            shape.identity
+        )
+
+    @cached_property
+    def _key(self) -> Hashable:
+        sizes = frozenset(self.requests.items()), frozenset(self.charge.items())
+        return *sizes, tuple(self.rules), tuple(self.pod_rules), tuple(self.scopes)
+
+    def _added_to(self, shape: Shape) -> Shape:
         return replace(
             shape,
             requests=plus(shape.requests, self.requests),

@@ -119,12 +119,8 @@ class Shape:
     @cached_property
     def likeness(self) -> str:
         """The same for pods that fit in the same places. Labels matter only to the pod rules that select them."""
-        identity = self.identity
-        return self._text + "".join("+" if identity and identity.matches(r.selector) else "-" for r in self.pod_rules)
-
-    @cached_property
-    def _text(self) -> str:
-        return repr(self)
+        identity, rules = self.identity, (rule for rule in self.pod_rules if not rule.claim)
+        return repr(self) + "".join("+" if identity and identity.matches(rule.selector) else "-" for rule in rules)
 
     @cached_property
     def node_filter(self) -> str:
@@ -132,11 +128,16 @@ class Shape:
         return repr((self.rules, self.tolerations))
 
     def known_as(self, identity: "Identity | None") -> "Shape":
-        """The same shape for one particular pod. It shares all else with the original, even what that has cached."""
+        """The same shape for one particular pod. If it can, it shares what the original has cached, which is costly."""
+        if self._depends_on_labels:
+            return replace(self, identity=identity)
         twin = object.__new__(Shape)
-        vars(twin).update(vars(self), identity=identity, _text=self._text, node_filter=self.node_filter)
-        vars(twin).pop("likeness", None)
+        vars(twin).update(vars(self), identity=identity, likeness=self.likeness, node_filter=self.node_filter)
         return twin
+
+    @cached_property
+    def _depends_on_labels(self) -> bool:
+        return not all(rule.claim for rule in self.pod_rules)
 
     def barred(self, source: str, nodes: Iterable[str]) -> "Shape":
         """The same pod, kept off some nodes."""

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from sublet.planner.constraints import Resources, plus
+from sublet.planner.constraints import Resources, available, plus
 from sublet.planner.ledger import Ledger
 from sublet.planner.model import Job, Lender, Runner, When
 from sublet.planner.placement import Hold, arrange, free_slots, slots_in, usable, within
@@ -96,14 +96,10 @@ class _Search:
             for name, amounts in source.frees.items():
                 if name in self._open:
                     rooms[name] = plus(rooms.get(name) or ledger.room(self._open[name], When.SOON), amounts)
-        # A lender's next pod can need more of something than its last, and those of several must fit together.
-        grown: dict[str, list[str]] = {}
-        for source in (source for source in chosen if isinstance(source.giver, Lender)):
-            for name, amounts in source.frees.items():
-                grown.setdefault(name, []).extend(resource for resource in amounts if amounts[resource] < 0)
-        slots = dict(self._free)
+        slots, growing = dict(self._free), [source for source in chosen if source.takes]
         for name, room in rooms.items():
-            if any(room[resource] < 0 for resource in grown.get(name, ())):
+            # A lender's next pod can need more of something than its last, and those of several must fit together.
+            if growing and any(available(room, r) < 0 for each in growing if name in each.frees for r in each.takes):
                 room = {}
             elif mind_rivals and ledger.rivals:
                 room = self._left_by_rivals(name, room, chosen)

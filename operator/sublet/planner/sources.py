@@ -31,11 +31,15 @@ class Source:
     frees: Mapping[str, Resources]
     floor: float = _NO_FLOOR
     """It can be taken only while its namespace holds more GPUs than this."""
+    takes: tuple[str, ...] = ()
+    """The resources of which a lender's next pod needs more than its last."""
 
     @classmethod
     def of(cls, lender: Lender) -> "Source":
         idle_since = min(max(0, int(lender.idle_since.timestamp())), _LONGEST_IDLE_SECONDS)
-        return cls(lender, _NOTEBOOK + (0 if lender.begun else _UNBEGUN_SAVE) + idle_since, lender.frees)
+        cost, frees = _NOTEBOOK + (0 if lender.begun else _UNBEGUN_SAVE) + idle_since, lender.frees
+        freed = frees[lender.node]
+        return cls(lender, cost, frees, takes=tuple([name for name in freed if freed[name] < 0]))
 
 
 class Sources:

@@ -6,8 +6,9 @@ from dataclasses import replace
 from datetime import timedelta
 
 from sublet.planner import plan
-from sublet.planner.constraints import Node, Shape
+from sublet.planner.constraints import NODE_NAME, PORT_PREFIX, VOLUME_PREFIX, WHOLE_PORT, Node, Requirement, Shape
 from sublet.planner.model import Entrant, Layout, Quota, Rival, Start, Stay, Wait
+from sublet.planner.pod_rules import CLAIM, CLUSTER, Apart, Identity, Spread, Together
 from sublet.planner.policy import Policy, Share
 from tests.pure.planner.build import GPU, at, idle, job, lent, node, pod, running, shape, snapshot
 
@@ -67,10 +68,40 @@ def odd_snapshot(seed):
     )
 
 
+def with_pod_rules(world, seed):
+    """Every pod gets labels, and some get ports, volumes and rules about other pods."""
+    rng = random.Random(seed)
+
+    def ruled(plain, namespace):
+        selector, key = (Requirement("app", "In", (rng.choice("xy"),)),), rng.choice(["rack", NODE_NAME])
+        users = (Requirement(CLAIM, "In", ("data",)),)
+        choices = [kind("its rule", selector, key) for kind in (Together, Apart, Spread)]
+        choices += [
+            Together("its claim", users, NODE_NAME, claim="data"),
+            Apart("its claim", users, CLUSTER, claim="data"),
+        ]
+        rules = tuple(rng.sample(choices, rng.choice([0, 1, 1, 2])))
+        repels = tuple(rule for rule in rules if isinstance(rule, Apart) and not rule.claim)
+        identity = Identity(namespace, {"app": rng.choice("xy")}, {rule.claim for rule in rules}, repels)
+        more = rng.choice([{}] * 6 + [{f"{PORT_PREFIX}TCP:80": WHOLE_PORT}, {f"{VOLUME_PREFIX}local": 1}])
+        return replace(plain, requests=plain.requests | more, pod_rules=rules, identity=identity)
+
+    def each(things, *fields):
+        return tuple(replace(x, **{name: ruled(getattr(x, name), x.namespace) for name in fields}) for x in things)
+
+    return replace(
+        world,
+        **{kind: each(getattr(world, kind), "shape") for kind in ("jobs", "occupants", "entrants", "rivals")},
+        runners=tuple(replace(runner, pods=each(runner.pods, "shape")) for runner in world.runners),
+        lenders=each(world.lenders, "shape", "shrunk"),
+        creditors=each(world.creditors, "shape", "whole"),
+    )
+
+
 def test_every_job_is_answered_and_hears_no_name_from_another_namespace():
     reasons = set()
     for seed in range(2000):
-        world = odd_snapshot(seed)
+        world = with_pod_rules(odd_snapshot(seed), seed) if seed % 2 else odd_snapshot(seed)
         result = plan(world)
         for each in world.jobs:
             assert isinstance(result.jobs[each.key], Start) != (each.key in result.positions)
@@ -80,3 +111,4 @@ def test_every_job_is_answered_and_hears_no_name_from_another_namespace():
                 assert not wait.message.endswith("; "), seed
                 reasons.add(wait.reason)
     assert {"WaitingForTurn", "WaitingForLoan", "WaitingForPreemption", "WaitingForQuota", "DoesNotFit"} <= reasons
+    assert {"WaitingForPlacement", "WaitingForVolume"} <= reasons
