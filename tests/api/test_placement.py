@@ -6,7 +6,7 @@ from collections import Counter
 import pytest
 
 from tests.api.gangs import bound, nodes_of, running
-from tests.objects import claim, job, pod, priority_class, resource_quota, template, until_job, workers
+from tests.objects import GPU, claim, job, pod, priority_class, resource_quota, template, until_job, workers
 from tests.pure.cluster import world
 from tests.pure.cluster.test_affinity import away, near, spread, term
 from tests.pure.cluster.test_volumes import local, mounting, scratch, storage_class
@@ -136,3 +136,24 @@ def test_nobody_is_preempted_until_the_quota_admits_the_whole_gang(
     assert (other.status("gtj", "low")["restarts"], workers(kubectl)) == (0, [])
     kubectl.apply(resource_quota("team", {key: "1" if key == "count/services" else "2" for key in hard}, **scopes))
     bound(kubectl, 2)
+
+
+@pytest.mark.slow
+def test_a_node_that_flaps_costs_few_writes_however_long_the_queue(kubectl, kubelet, operator):
+    kubelet.add_node("big", gpus=8)
+    kubectl.apply(pod("hog", {GPU: 8}, nodeName="big"), *(job(f"j{n:03}", gpusPerWorker=8) for n in range(190)))
+
+    def until_told(reason):
+        def told():
+            reasons = Counter(each.get("status", {}).get("reason") for each in kubectl.items("gtj"))
+            return reasons == {reason: 20, "WaitingInQueue": 170}
+
+        kubectl.wait(f"the head of the queue to be {reason}", told)
+        return sum(operator.metric(f'sublet_api_requests_total{{method="{verb}"}}') for verb in ("POST", "PATCH"))
+
+    before = until_told("WaitingForGpus")
+    for ready, reason in (("Unknown", "DoesNotFit"), ("True", "WaitingForGpus")):
+        kubelet.request("PATCH", "nodes/big/status", {"status": {"conditions": [{"type": "Ready", "status": ready}]}})
+        after = until_told(reason)
+    print(f"{after - before} writes")
+    assert after - before < 100

@@ -16,12 +16,11 @@ _NOBODY: Selector = (Requirement(NAMESPACE, "In", ()),)
 
 
 class Namespaces:
-    """Finds the namespaces that a namespaceSelector selects, and notices when an answer has gone out of date."""
+    """Finds the namespaces that a namespaceSelector selects."""
 
     def __init__(self) -> None:
         self._labels: dict[str, Mapping[str, str]] = {}
         self._changes = 0
-        self._asked = False
 
     def follow(self, store: Store[Namespace]) -> bool:
         """Says whether answers that it has given may no longer be true."""
@@ -29,12 +28,9 @@ class Namespaces:
             return False
         before, self._changes = self._labels, store.changes
         self._labels = {each.name: each.metadata.labels for each in store}
-        outdated = self._asked and before != self._labels
-        self._asked &= not outdated
-        return outdated
+        return before != self._labels
 
     def selected_by(self, selector: LabelSelector) -> list[str]:
-        self._asked = True
         return [name for name, labels in self._labels.items() if selector.matches(labels)]
 
 

@@ -53,6 +53,13 @@ class Bystanders:
             self._remove(uid)
         return [pod for uid, pod in self._single.items() if uid not in managed]
 
+    def read_rules_again(self) -> None:
+        """For when the namespaces that their anti-affinity selects may have changed."""
+        ruled = [uid for pods in self._neighbors.values() for uid, each in pods.items() if each.identity.repels]
+        for pod in [self._summed[uid] for uid in ruled]:
+            self._remove(pod.uid)
+            self._add_if_plain(pod)
+
     def _add_if_plain(self, pod: Pod) -> bool:
         """A plain pod stays on its node, and holds nothing that a job could name as its gpuResource."""
         if not pod.spec.node_name or pod.terminating:

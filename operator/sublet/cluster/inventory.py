@@ -30,9 +30,6 @@ class Shapes:
 
     def __init__(self) -> None:
         self.nodes, self._namespaces = Nodes(), Namespaces()
-        self._forget_pods()
-
-    def _forget_pods(self) -> None:
         self._shapes: dict[str, tuple[Pod, Shape]] = {}
         self._follower, self.bystanders = Follower[Pod](), Bystanders(self._namespaces)
 
@@ -40,7 +37,8 @@ class Shapes:
         """Call at the start of each cycle."""
         self.nodes.follow(cache, now)
         if self._namespaces.follow(cache.namespace_objects):
-            self._forget_pods()
+            self._shapes = {uid: known for uid, known in self._shapes.items() if not known[1].pod_rules}
+            self.bystanders.read_rules_again()
 
     def of(self, pod: Pod) -> Shape:
         """Every pod that has a node counts against its namespace's share. A bound worker's pin no longer matters."""
