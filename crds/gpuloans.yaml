@@ -187,6 +187,24 @@ spec:
                     items:
                       type: string
                     type: array
+                  serverStarted:
+                    format: date-time
+                    type: string
+                    description: When the server that is saved or restored started, by its node's clock. If that
+                      changes, it has restarted.
+                  interrupted:
+                    description: Something other than Sublet ended the pod or its server during this move.
+                    type: boolean
+                  failed:
+                    description: This move has been counted in failedRestarts.
+                    type: boolean
+                  replaced:
+                    description: How many new pods Sublet has deleted during this move, because they had the wrong
+                      size or did not start.
+                    type: integer
+                  restores:
+                    description: In how many servers a restore has been begun.
+                    type: integer
                 required:
                 - id
                 - fromGpus
@@ -211,6 +229,17 @@ spec:
                 - retryTime
                 type: object
                 description: Why the last move was called off.
+              failedRestarts:
+                description: How many restarts in a row did not have the effect that was intended.
+                type: integer
+              lastFailure:
+                type: string
+                description: What went wrong with the last of those.
+              lastPod:
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+                description: What a lender's pod needs from a node. It is used if its user stops it and starts it
+                  again.
               problems:
                 description: What the last restore could not bring back.
                 items:

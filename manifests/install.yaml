@@ -201,6 +201,12 @@ rules:
   verbs:
   - get
 - apiGroups:
+  - ''
+  resources:
+  - events
+  verbs:
+  - list
+- apiGroups:
   - apps
   resources:
   - deployments

@@ -1,6 +1,7 @@
 """Loans with stock JupyterLab on real kubelets."""
 
 import json
+from contextlib import contextmanager
 
 import pytest
 
@@ -129,12 +130,29 @@ def test_a_give_back_that_cannot_start_falls_back_to_the_shrunk_notebook(kubectl
     kubectl.apply(borrower())
     until_notebook(kubectl, "Lent", gpus=0)
     until_job(kubectl, phase="Running")
-    # The planner does not count quotas with scopes, so it expects the pod that this one refuses.
-    kubectl.apply(resource_quota("none", {f"requests.{GPU}": "0"}, scopeSelector=_WITHOUT_PRIORITY))
-    kubectl("delete", "gtj", "train")
-    until_notebook(kubectl, "Lent", gpus=0, says="its owner made no new pod")
+    with refusing_real_pods_with_gpus(kubectl):
+        kubectl("delete", "gtj", "train")
+        until_notebook(kubectl, "Lent", gpus=0, says="its owner made no new pod")
     assert "FallingBack" in {event["reason"] for event in events(kubectl, "lab")}
     assert last_line(kubectl, "print(answer)") == "42"
 
 
-_WITHOUT_PRIORITY = {"matchExpressions": [{"scopeName": "PriorityClass", "operator": "DoesNotExist"}]}
+@contextmanager
+def refusing_real_pods_with_gpus(kubectl):
+    """The policy lets dry runs through, so Sublet cannot foresee it."""
+    rule = {"apiGroups": [""], "apiVersions": ["v1"], "resources": ["pods"], "operations": ["CREATE"]}
+    allowed = (
+        f"request.dryRun || request.namespace != '{kubectl.namespace}'"
+        " || 'sublet.dev/gpus-requested' in object.metadata.?annotations.orValue({})"
+    )
+    policy = {"matchConstraints": {"resourceRules": [rule]}, "validations": [{"expression": allowed}]}
+    binding = {"policyName": "no-gpus", "validationActions": ["Deny"]}
+    common = {"apiVersion": "admissionregistration.k8s.io/v1", "metadata": {"name": "no-gpus"}}
+    kubectl.apply(
+        common | {"kind": "ValidatingAdmissionPolicy", "spec": policy},
+        common | {"kind": "ValidatingAdmissionPolicyBinding", "spec": binding},
+    )
+    try:
+        yield
+    finally:
+        kubectl("delete", "validatingadmissionpolicybinding,validatingadmissionpolicy", "no-gpus")

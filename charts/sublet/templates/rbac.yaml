@@ -70,6 +70,10 @@ rules:
   - apiGroups: [""]
     resources: [services, configmaps]
     verbs: [get]
+  # A kubelet's FailedMount Event shows that a notebook's Secret has gone.
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [list]
   - apiGroups: [apps]
     resources: [deployments, statefulsets]
     verbs: [get]

@@ -94,6 +94,16 @@ class Move(Model):
     """Where the variables are, inside the pod."""
     skipped: list[str] = []
     """Variables that were not saved, and why."""
+    server_started: datetime | None = None
+    """When the server that is saved or restored started, by its node's clock. If that changes, it has restarted."""
+    interrupted: bool = False
+    """Something other than Sublet ended the pod or its server during this move."""
+    failed: bool = False
+    """This move has been counted in failedRestarts."""
+    replaced: int = 0
+    """How many new pods Sublet has deleted during this move, because they had the wrong size or did not start."""
+    restores: int = 0
+    """In how many servers a restore has been begun."""
 
 
 class LoanStatus(Model):
@@ -121,6 +131,12 @@ class LoanStatus(Model):
     """The restart that is under way."""
     obstacle: Obstacle | None = None
     """Why the last move was called off."""
+    failed_restarts: int = 0
+    """How many restarts in a row did not have the effect that was intended."""
+    last_failure: str | None = None
+    """What went wrong with the last of those."""
+    last_pod: _AnyObject | None = None
+    """What a lender's pod needs from a node. It is used if its user stops it and starts it again."""
     problems: list[str] = []
     """What the last restore could not bring back."""
     pins: list[Pin] = []

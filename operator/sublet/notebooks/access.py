@@ -1,12 +1,14 @@
-"""How to reach the Jupyter server in a pod."""
+"""Finds the Jupyter server in a pod: its container, its GPUs, its volumes and its address."""
 
 import base64
 from dataclasses import replace
 from datetime import datetime
 
+from sublet.api import names
 from sublet.cluster.client import ApiError, Client
 from sublet.cluster.kinds import Secret
 from sublet.cluster.pod import BASE_URL_VARIABLE, TOKEN_VARIABLE, Container, Pod
+from sublet.cluster.shapes import amounts, gpus_of, requested
 from sublet.jupyter import JupyterError, Server
 from sublet.notebooks.context import Context
 
@@ -14,9 +16,44 @@ _DEFAULT_PORT = 8888
 
 
 def jupyter_container(pod: Pod) -> Container:
-    """The first that has one of Jupyter's variables, which are the only ones cached."""
+    """The first that has one of Jupyter's variables, unless it declares no port and another declares Jupyter's."""
     containers = pod.spec.containers
-    return next((c for c in containers if c.env), containers[0])
+    if len(containers) == 1:
+        return containers[0]
+    first = _candidates(pod)[0]
+    on_default_port = (c for c in containers if c.ports and c.ports[0].container_port == _DEFAULT_PORT)
+    return first if first.ports else next(on_default_port, first)
+
+
+def _candidates(pod: Pod) -> list[Container]:
+    """Only Jupyter's variables are cached, so any container that has variables has one of those."""
+    return [each for each in pod.spec.containers if each.env] or list(pod.spec.containers)
+
+
+def unwatched_gpus(pod: Pod, resource: str) -> str | None:
+    """Why some of its GPUs may be in use by a container that no probe sees into, with the cure."""
+    sidecars = [each for each in pod.spec.init_containers if each.restart_policy == "Always"]
+    if len(pod.spec.containers) + len(sidecars) == 1:
+        return None
+    main = jupyter_container(pod)
+    for container in (*pod.spec.containers, *sidecars):
+        if container is not main and amounts(requested(container.resources))[resource]:
+            return (
+                f"its container {container.name} holds GPUs, and Sublet can see only what {main.name} does; give the"
+                " GPUs to the container that runs Jupyter"
+            )
+    if not main.ports and len(_candidates(pod)) > 1:  # all containers share one address, so any could be answering
+        return "Sublet cannot tell which of its containers runs Jupyter; declare Jupyter's port in that container"
+    return None
+
+
+def requested_by(pod: Pod, resource: str) -> int:
+    """What a pod asked for before the webhook changed it."""
+    annotations = pod.metadata.annotations
+    noted = annotations.get(names.REQUESTED_ANNOTATION, "")
+    if annotations.get(names.RESOURCE_ANNOTATION, resource) != resource:
+        noted = ""
+    return max(gpus_of(pod.spec, resource), int(noted) if noted.isdecimal() and len(noted) < 6 else 0)
 
 
 def running_since(pod: Pod) -> datetime | None:

@@ -1,20 +1,21 @@
 """The second half of a move: bring up the new pod, and restore the notebook's state in it."""
 
-from datetime import timedelta
+from typing import Any
 
 from sublet import clock, jupyter
-from sublet.api.loan import Move
+from sublet.api.loan import Move, Step
 from sublet.cluster.pod import Pod
+from sublet.notebooks import retries
+from sublet.notebooks.access import persistent_paths, running_since
 from sublet.notebooks.case import Case
 from sublet.notebooks.context import Context
 from sublet.notebooks.departure import OWNER_PATIENCE
-from sublet.notebooks.journal import Journal, obstacle
+from sublet.notebooks.journal import Journal
 from sublet.notebooks.owners import OwnerError
 from sublet.planner.model import Resize
 from sublet.text import count, printable, some
 
 RESTORE_SECONDS = 900
-_RETRY_GIVE_BACK = timedelta(minutes=2)
 _WHY = {
     "Job": "This notebook was idle while other work waited for GPUs",
     "Idle": "This notebook was idle",
@@ -25,29 +26,33 @@ _WHY = {
 
 class Arrival:
     def __init__(self, context: Context, case: Case, move: Move) -> None:
-        self._case, self._notebook, self._move = case, case.notebook, move
+        self._context, self._case, self._notebook, self._move = context, case, case.notebook, move
         self._journal = Journal(context.writer, case.notebook)
         self._owner = case.notebook.owner(context)
 
     async def stopped(self) -> None:
         """Its pod has gone, and no other is expected."""
         record, move = self._journal.record, self._move
-        if move.stop:
+        if move.stop or move.interrupted:
             await self._journal.enter("Stopped", obstacle=None)
             await self._journal.tell("Stopped", f"{record.pod_name} is stopped; its variables return when it starts")
         else:
             why = record.obstacle.message if record.obstacle else "its owner made no new pod"
-            await self._journal.enter("Stopped", obstacle=obstacle("CouldNotStart", why, _RETRY_GIVE_BACK))
+            await self._journal.enter("Stopped", **retries.failure(record, why, move))
 
     async def expect(self, resize: Resize | None) -> None:
         """Leaves Stopped: with room kept and at Sublet's own hand, or else because its user has started it."""
-        move = self._move.but(stop=False, from_gpus=0, due=clock.now() + OWNER_PATIENCE)
+        record, due = self._journal.record, clock.now() + OWNER_PATIENCE
+        move = self._move.but(stop=False, from_gpus=0, due=due, failed=False, replaced=0)
         if resize is None:
             pod = self._notebook.pod
             gpus = self._notebook.gpus(pod) if pod else 0
-            await self._journal.enter(
-                "Restarting", move=move.but(node=None, to_gpus=gpus, owner_stopped=False), obstacle=None
-            )
+            move = move.but(node=None, to_gpus=gpus, owner_stopped=False)
+            changes: dict[str, Any] = {"move": move, "obstacle": None}
+            if self._move.stop and record.last_used is None:
+                why = "something starts it again after each stop, and nobody uses it; use action: Shrink"
+                changes |= retries.failure(record, why, move, pause=False)
+            await self._journal.enter("Restarting", **changes)
             return
         shape = resize.shape
         gpus = shape.requests[self._notebook.resource]
@@ -66,43 +71,122 @@ class Arrival:
         except OwnerError as error:
             await self._journal.note_obstacle("StartFailed", str(error))
 
+    async def pod_lost(self) -> None:
+        """Something else has ended its pod. The save goes to whichever pod comes next, however much later."""
+        record, move = self._journal.record, self._move
+        if record.step != "Restoring" and not (move.state_path or self._may_have_saved(record.step)):
+            await self._journal.rest()
+            return
+        move = move.but(node=None, requests={}, charge={}, due=clock.now() + OWNER_PATIENCE)
+        move = move.but(taken_down=True, owner_stopped=False, interrupted=True)
+        if record.step == "Restoring":
+            await self._journal.enter("Restarting", move=move)
+        else:
+            move = move.but(pod=record.last_pod)
+            await self._journal.enter("Restarting", **self._unmoved(move, record.gpus_granted, "its pod ended"))
+
+    def _may_have_saved(self, step: Step) -> bool:
+        """The operator may have died between the end of the save and its record."""
+        return step == "Saving" and not self._move.crashed and self._notebook.policy.state != "Discard"
+
+    async def server_lost(self, pod: Pod) -> None:
+        """Its container has restarted, so the save is all that is left of its variables."""
+        granted = self._notebook.grant_before_restart(pod)
+        await self._journal.enter("Restoring", **self._unmoved(self._move, granted, "its server ended"))
+
+    def _unmoved(self, move: Move, granted: int | None, what: str) -> dict[str, Any]:
+        """The changes that leave it with the GPUs it had. The save may have caused this, so it counts as a failure."""
+        move = move.but(to_gpus=move.from_gpus, stop=False, interrupted=True)
+        why = f"{what} while Sublet was saving it; check its memory limit and its events"
+        changes = retries.failure(self._journal.record, why, move, pause=False)
+        no_loan = {"cause": None, "borrower": None, "lent_on": None} if granted is None else {}
+        return changes | no_loan | {"gpus_granted": granted, "obstacle": None}
+
+    async def make_do(self, pod: Pod) -> None:
+        """Other work took its GPUs while it had no pod. They count as lent, so that its variables need not wait."""
+        gpus, cause = self._notebook.policy.min_gpus_per_notebook, self._journal.record.cause or "Job"
+        move = self._move.but(
+            to_gpus=gpus, due=clock.now() + OWNER_PATIENCE, owner_stopped=self._owner.REPLACES_BY_STOPPING
+        )
+        await self._journal.enter("Restarting", move=move, gpus_granted=gpus, cause=cause)
+        await self._journal.tell("FallingBack", f"trying again with {count(gpus, 'GPU')}: the rest have been taken")
+        await self.replace(pod)
+
     async def replace(self, pod: Pod) -> None:
         """For a new pod that was made with the wrong grant."""
+        move = self._journal.record.move
+        assert move
+        await self._journal.note(move=move.but(replaced=move.replaced + 1))
         await self._owner.replace(pod)
 
+    async def accept(self, pod: Pod) -> None:
+        """Gives up shrinking, and lets a new pod start with the GPUs that it was not meant to have."""
+        why, move = self._wrong_size(pod), self._move.but(node=None, charge={})
+        await self._journal.enter("Restarting", gpus_granted=None, **retries.failure(self._journal.record, why, move))
+        await self._journal.tell(retries.REASON, f"{pod.name} keeps its GPUs: {why}", warning=True)
+
     async def settle(self, pod: Pod) -> None:
-        """The pod is running. If the webhook missed it, the record follows the pod."""
-        notebook, record = self._notebook, self._journal.record
+        """The pod is running. If it has another size than was intended, the record follows the pod."""
+        notebook, record, move = self._notebook, self._journal.record, self._move
+        gpus, changes = notebook.gpus(pod), dict[str, Any]()
+        if move.failed:
+            changes = {
+                "obstacle": record.obstacle if record.obstacle and record.obstacle.reason == retries.REASON else None
+            }
+        elif gpus > move.to_gpus if move.to_gpus < move.from_gpus else gpus < move.to_gpus:
+            changes = retries.failure(record, self._wrong_size(pod), move)
+        else:
+            changes = retries.SUCCESS
         lent = notebook.short(pod) and record.gpus_granted is not None and record.cause not in (None, "Cap")
-        kept = record.obstacle if record.obstacle and record.obstacle.reason == "CouldNotStart" else None
-        granted = notebook.gpus(pod) if lent else None
         await self._journal.enter(
-            "Restoring", pod, gpus_granted=granted, gpus_requested=notebook.requested(pod), obstacle=kept
+            "Restoring", pod, gpus_granted=gpus if lent else None, gpus_requested=notebook.requested(pod), **changes
+        )
+
+    def _wrong_size(self, pod: Pod) -> str:
+        return (
+            f"its new pod got {count(self._notebook.gpus(pod), 'GPU')} in place of {self._move.to_gpus}; check that the"
+            " API server reaches Sublet's webhook, and that no other webhook sets GPUs"
         )
 
     async def fall_back(self, pod: Pod | None, why: str) -> None:
         """Starts over with fewer GPUs and on any node, since a notebook with no pod is worse than either."""
-        move = self._move
-        gpus = min(move.from_gpus, move.to_gpus)
-        hindrance = obstacle("CouldNotStart", why, _RETRY_GIVE_BACK) if gpus < move.to_gpus else None
-        move = move.but(to_gpus=gpus, node=None, charge={}, due=clock.now() + OWNER_PATIENCE * 2)
-        await self._journal.enter("Restarting", move=move, gpus_granted=gpus, obstacle=hindrance)
+        gpus = min(self._move.from_gpus, self._move.to_gpus)
+        move = self._move.but(to_gpus=gpus, node=None, charge={}, due=clock.now() + OWNER_PATIENCE * 2)
+        changes = retries.failure(self._journal.record, why, move) if gpus < self._move.to_gpus else {"move": move}
+        await self._journal.enter("Restarting", gpus_granted=gpus, **{"obstacle": None} | changes)
         await self._journal.tell("FallingBack", f"trying again with {count(gpus, 'GPU')}: {why}", warning=True)
         if pod:
             await self.replace(pod)
 
     async def restore(self, pod: Pod) -> None:
-        journal, record, path = self._journal, self._journal.record, self._move.state_path or ""
-        problems, marks = [], {}
-        if not self._move.crashed:
-            try:
-                server = await self._owner.server(pod)
-                restored = await jupyter.restore(server, path, notice=self._notice(pod), timeout=RESTORE_SECONDS)
-            except jupyter.JupyterError as error:
-                await journal.note_obstacle("Unreachable", str(error))
+        journal, move, started = self._journal, self._move, running_since(pod)
+        if move.crashed:
+            await self._finish(pod, [], {})
+            return
+        if move.state_path and (started != move.server_started or not move.restores):
+            if move.restores >= retries.MAX_RESTORES:
+                await self._finish(pod, [f"all variables (its server ended during {move.restores} attempts)"], {})
                 return
-            problems, marks = [printable(problem, 300) for problem in restored.problems], dict(restored.marks)
-        kept = record.obstacle if record.obstacle and record.obstacle.reason == "CouldNotStart" else None
+            await journal.note(move=move.but(server_started=started, restores=move.restores + 1))
+        try:
+            server = await self._owner.server(pod)
+            unrecorded = move.interrupted and not move.state_path
+            if unrecorded and (path := await jupyter.find_save(server, save_id=move.id, volumes=persistent_paths(pod))):
+                await journal.note(move=move.but(state_path=path))
+                return
+            notice = self._notice(pod)
+            restored = await jupyter.restore(server, move.state_path or "", notice=notice, timeout=RESTORE_SECONDS)
+        except jupyter.JupyterError as error:
+            await journal.note_obstacle("Unreachable", str(error))
+            return
+        if restored.problems and not await self._notebook.still_serves(self._context, pod, started):
+            await journal.note_obstacle("Unreachable", "its server ended during the restore")
+            return
+        await self._finish(pod, [printable(problem, 300) for problem in restored.problems], dict(restored.marks))
+
+    async def _finish(self, pod: Pod, problems: list[str], marks: dict[str, str]) -> None:
+        journal, record, path = self._journal, self._journal.record, self._move.state_path
+        kept = record.obstacle if record.obstacle and record.obstacle.reason == retries.REASON else None
         await journal.rest(pod, marks=marks, problems=problems, obstacle=kept)
         message = f"{pod.name} has {count(self._notebook.gpus(pod), 'GPU')}"
         if problems:
@@ -110,10 +194,13 @@ class Arrival:
             await journal.tell("NotRestored", message, warning=True)
         else:
             skipped = f", except {some(self._move.skipped, 5)}" if self._move.skipped else ""
-            outcome = (
-                "Lent" if self._move.to_gpus < self._move.from_gpus or record.gpus_granted is not None else "GivenBack"
-            )
-            await journal.tell(outcome, f"{message} and its variables{skipped}" if path else message)
+            await journal.tell(self._outcome(pod), f"{message} and its variables{skipped}" if path else message)
+
+    def _outcome(self, pod: Pod) -> str:
+        gpus, before = self._notebook.gpus(pod), self._move.from_gpus
+        if gpus < before or self._notebook.record.gpus_granted is not None:
+            return "Lent"
+        return "GivenBack" if gpus > before else "Restored"
 
     def _notice(self, pod: Pod) -> str:
         notebook, record = self._notebook, self._journal.record
@@ -121,7 +208,10 @@ class Arrival:
         state = "restored its variables" if self._move.state_path else "had no variables to restore"
         if not self._move.state_path and (self._move.skipped or notebook.policy.state == "Discard"):
             state = f"could not keep {some(self._move.skipped, 5)}" if self._move.skipped else "discarded its variables"
-        if not notebook.short(pod) and self._move.to_gpus >= self._move.from_gpus:
+        if self._move.interrupted and self._move.to_gpus == self._move.from_gpus:
+            saved = "Sublet has restored the variables that it had just saved."
+            return f"This notebook was restarted, and has {has}. {saved}" if self._move.state_path else ""
+        if not notebook.short(pod) and notebook.gpus(pod) >= self._move.from_gpus:
             return f"Sublet restarted this notebook with its {has} and {state}."
         happened = f"{_WHY[record.cause or 'Cap']}, so Sublet restarted it with {has} and {state}."
         if not notebook.short(pod):

@@ -1,14 +1,19 @@
 """Keeps a resting notebook's record in step: it exists only while there is something to remember."""
 
-from datetime import datetime
+from datetime import datetime, timedelta
 from functools import partial
 from typing import Any
 
 from sublet.cluster.tasks import Work
+from sublet.notebooks import retries
+from sublet.notebooks.access import running_since
 from sublet.notebooks.case import Case
 from sublet.notebooks.context import Context
 from sublet.notebooks.journal import Journal
 from sublet.notebooks.owners import OWNERS
+
+# Between two of its pods a notebook has nothing else to remember, and its count of failed restarts must survive that.
+_FAILURES_KEPT_FOR = timedelta(minutes=10)
 
 
 def tidy(context: Context, case: Case, now: datetime) -> Work | None:
@@ -17,9 +22,13 @@ def tidy(context: Context, case: Case, now: datetime) -> Work | None:
         return None
     journal, forgeable = Journal(context.writer, notebook), OWNERS[notebook.identity.kind].FORGEABLE
     whole_again = pod is not None and pod.spec.node_name is not None and not notebook.short(pod)
-    if record.step == "Lent" and (whole_again or notebook.twins or (forgeable and not notebook.pods)):
+    untraceable = not notebook.pods and (forgeable or record.last_pod is None)
+    if record.step == "Lent" and (whole_again or notebook.twins or untraceable):
         # Its template or its caps changed, or the webhook was down; it was scaled up; or its user stopped it.
         return partial(journal.rest, gpus_granted=None)
+    if record.step == "Lent" and pod and running_since(pod) and pod.uid != record.pod_uid:
+        # Somebody else has replaced its pod, which is a fresh start.
+        return partial(journal.rest, pod, gpus_granted=notebook.gpus(pod), **retries.SUCCESS)
     changes = _changes(case)
     if record.step == "Kept" and not _worth_keeping(case, now):
         return journal.close if notebook.loan else None
@@ -46,9 +55,12 @@ def _worth_keeping(case: Case, now: datetime) -> bool:
         return True
     if notebook.quota is None:
         return False
+    same_pod = pod is not None and pod.uid == record.pod_uid
+    if record.failed_restarts and (same_pod or (record.since and now < record.since + _FAILURES_KEPT_FOR)):
+        return True
     if case.wishes.pins or case.wishes.on_owner:
         return True
-    if pod is None or pod.uid != record.pod_uid or record.since is None:
+    if not same_pod or record.since is None:
         return False
     used_since = evidence and evidence.last_used and evidence.last_used > record.since and not evidence.busy
     return not used_since and bool(record.obstacle or record.problems or now < record.since + notebook.idle_after)

@@ -1,6 +1,7 @@
 """One notebook in one cycle: all that its next step depends on."""
 
 from dataclasses import dataclass
+from datetime import datetime
 
 from sublet.notebooks.evidence import Evidence
 from sublet.notebooks.notebook import Notebook
@@ -17,3 +18,5 @@ class Case:
     standing: Standing
     wait: Wait | None = None
     """Why the planner has no GPUs for its claim, or for its new pod."""
+    refused_since: datetime | None = None
+    """When the operator first saw that kube-scheduler refuses its pod. The scheduler's own time is another clock's."""

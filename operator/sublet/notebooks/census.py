@@ -7,7 +7,8 @@ from dataclasses import replace
 from sublet.api import GpuLoan, NotebookGpuQuota
 from sublet.cluster.cache import Cache
 from sublet.cluster.pod import Pod
-from sublet.notebooks.notebook import Notebook, ceiling_for, requested_by
+from sublet.notebooks.access import requested_by
+from sublet.notebooks.notebook import Notebook, ceiling_for
 from sublet.notebooks.owners import OWNERS, Identity, identify
 
 Quotas = Sequence[NotebookGpuQuota]
@@ -71,7 +72,8 @@ def _of_one_identity(
     if len(live) < 2 or (loan and loan.status.move):
         yield Notebook(namespace, resource, identity, tuple(pods), quota, loan)
         return
+    group = Notebook(namespace, resource, identity, (), quota, loan, twins=tuple(live))
     for pod in pods:
         if not pod.ended:
-            yield Notebook(namespace, resource, None, (pod,), quota, twin=True)
-    yield Notebook(namespace, resource, identity, (), quota, loan, twins=tuple(live))
+            yield Notebook(namespace, resource, None, (pod,), quota, group=group)
+    yield group

@@ -13,7 +13,7 @@ from sublet.cluster.inventory import Inventory
 from sublet.cluster.pod import Pod
 from sublet.cluster.tasks import Tasks, Work
 from sublet.cluster.writer import News
-from sublet.notebooks import signals
+from sublet.notebooks import clearance, signals
 from sublet.notebooks.case import Case
 from sublet.notebooks.census import find_notebooks, quotas_by_namespace
 from sublet.notebooks.context import Context
@@ -24,6 +24,7 @@ from sublet.notebooks.judging import judge
 from sublet.notebooks.notebook import Notebook
 from sublet.notebooks.notices import notice_for, status_for
 from sublet.notebooks.offers import Offer, Terms, cap_of
+from sublet.notebooks.preflight import Preflight
 from sublet.notebooks.reporting import Reporter
 from sublet.notebooks.standing import Standing
 from sublet.notebooks.steps import next_step
@@ -51,6 +52,9 @@ class _Notes:
     seated_since: datetime | None = None
     hopeless: str = ""
     """The uid of a pod that was not bound although its room was free."""
+    refused: tuple[str, datetime] | None = None
+    """The uid of a pod that kube-scheduler refuses, and when the operator first saw that."""
+    verdict: clearance.Verdict | None = None
     stepped_at: datetime = EPOCH
     stepped_on: object = None
     told: dict[str, tuple[object, datetime]] = field(default_factory=dict)
@@ -60,6 +64,8 @@ class NotebookController:
     def __init__(self, cache: Cache, context: Context, tasks: Tasks) -> None:
         self._cache, self._context, self._tasks = cache, context, tasks
         self._reporter = Reporter(cache, context.writer, tasks)
+        self._preflight = Preflight(context, cache)
+        self._checks: list[tuple[Notebook, object]] = []
         self._notes: dict[str, _Notes] = {}
         self._letting_in: dict[str, str | None] = {}
         self._probes = asyncio.Semaphore(_PROBES_AT_ONCE)
@@ -70,7 +76,7 @@ class NotebookController:
         inventory.caps += filter(None, map(cap_of, self._cache.notebook_quotas))
         notebooks = find_notebooks(self._cache)
         self._notes = {notebook.key: self._notes.get(notebook.key) or _Notes() for notebook in notebooks}
-        self.cases = []
+        self.cases, self._checks = [], []
         within = guaranteed(notebooks, quotas_by_namespace(self._cache), inventory.policy)
         for notebook in notebooks:
             try:
@@ -86,6 +92,9 @@ class NotebookController:
                 self._act(case, plan.notebooks.get(case.notebook.key), now)
             except Exception:
                 log.exception("Cannot handle %s", case.notebook.key)
+        for notebook, basis in self._checks:
+            check = partial(self._check, notebook, basis, self._notes[notebook.key])
+            self._tasks.start(f"check of {notebook.key}", check)
         self._lift_gates(plan)
         self._reporter.report(self.cases, now)
 
@@ -95,6 +104,11 @@ class NotebookController:
         notes.seated_since = (notes.seated_since or now) if uid in plan.seats else None
         if notes.seated_since and now > notes.seated_since + _BOUND_WITHIN:
             notes.hopeless = uid
+        if not (notebook.pod and notebook.pod.unschedulable):
+            notes.refused = None
+        else:
+            notes.refused = notes.refused if notes.refused and notes.refused[0] == uid else (uid, now)
+            case = replace(case, refused_since=notes.refused[1])
         if wait := plan.entrants.get(uid) or plan.waiting.get(uid):
             detail = wait.message
         elif wait := plan.waiting.get(notebook.key):
@@ -111,23 +125,41 @@ class NotebookController:
             wishes = replace(wishes, claim=True, lend=False)
         evidence = latest if notes.current else None
         standing = judge(notebook, evidence, wishes, now)
+        verdict = self._verdict(notebook, standing, now)
+        standing = clearance.restricted(notebook, standing, wishes, verdict)
         just_stepped = not notes.current and now < notes.stepped_at + _PROBE_FOLLOWS_WITHIN
         if notes.shown and just_stepped and notebook.record.move is None:
             standing = replace(
                 notes.shown, lends=None, collects=False
             )  # so that status does not flicker through Unknown
         notes.shown = standing
-        saved = notebook.record.step == "Saved" and evidence is not None
+        saved = notebook.record.step == "Saved" and evidence is not None and verdict is not None
         hopeless = notebook.pod is not None and notebook.pod.uid == notes.hopeless
-        Offer(inventory, notebook, Terms(saved, wishes.claim, within_guarantee, hopeless)).make(
-            standing, self._letting_in
+        # Each step of a move outdates the verdict, but the planner must go on seeing the same next pod meanwhile.
+        latest_verdict = notes.verdict if notebook.record.step in ("Saving", "Saved") else verdict
+        terms = Terms(
+            saved, wishes.claim, within_guarantee, hopeless, latest_verdict.next_pod if latest_verdict else None
         )
+        Offer(inventory, notebook, terms).make(standing, self._letting_in)
         return Case(notebook, evidence, wishes, standing)
+
+    def _verdict(self, notebook: Notebook, standing: Standing, now: datetime) -> clearance.Verdict | None:
+        """Whether a restart would bring it back, if that is known. A check is asked for when one is due."""
+        if not (standing.lends or standing.collects or standing.lends_at):
+            return None
+        basis, latest = clearance.basis_of(notebook, self._cache), self._notes[notebook.key].verdict
+        verdict = latest if latest and latest.basis == basis else None
+        if clearance.check_due(notebook, standing, verdict, now):
+            self._checks.append((notebook, basis))
+        return verdict
+
+    async def _check(self, notebook: Notebook, basis: object, notes: _Notes) -> None:
+        notes.verdict = await clearance.check(self._preflight, notebook, basis)
 
     def _act(self, case: Case, resize: Resize | None, now: datetime) -> None:
         """Probes and steps share one task, so that no probe can mistake Sublet's own work for the user's."""
         notebook, notes = case.notebook, self._notes[case.notebook.key]
-        if step := next_step(self._context, case, self._settled(case, notes, resize, now), now):
+        if step := next_step(self._context, self._preflight, case, self._settled(case, notes, resize, now), now):
             state = notebook.record, notebook.pods  # a step that changed nothing is being retried
             due = state != notes.stepped_on or now > notes.stepped_at + _BETWEEN_RETRIES
             if due and self._tasks.start(notebook.key, partial(self._take, step, notes)):

@@ -2,20 +2,22 @@
 
 import secrets
 from contextlib import suppress
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import Any
 
 from sublet import clock, jupyter
 from sublet.api.loan import Borrower, Move, Obstacle
 from sublet.cluster.client import ApiError
 from sublet.cluster.pod import Pod
-from sublet.notebooks import metrics, webhook
-from sublet.notebooks.access import crashing, persistent_paths
+from sublet.notebooks import metrics, retries
+from sublet.notebooks.access import crashing, persistent_paths, running_since
 from sublet.notebooks.case import Case
+from sublet.notebooks.clearance import refusal_for
 from sublet.notebooks.context import Context
 from sublet.notebooks.journal import Journal, obstacle
 from sublet.notebooks.offers import sketch
 from sublet.notebooks.owners import OwnerError, WouldNotReturn
+from sublet.notebooks.preflight import Preflight
 from sublet.planner.model import Resize
 from sublet.text import count, printable
 
@@ -31,24 +33,17 @@ _WHY = {
 
 
 class Departure:
-    def __init__(self, context: Context, case: Case, pod: Pod) -> None:
+    def __init__(self, context: Context, preflight: Preflight, case: Case, pod: Pod) -> None:
         self._context, self._case, self._notebook, self._pod = context, case, case.notebook, pod
         self._journal = Journal(context.writer, case.notebook)
-        self._owner = case.notebook.owner(context)
+        self._preflight, self._owner = preflight, (case.notebook.group or case.notebook).owner(context)
 
     async def begin(self, resize: Resize) -> None:
         notebook, pod, journal, evidence = self._notebook, self._pod, self._journal, self._case.evidence
         assert evidence
-        owner, hindrance = None, None
-        try:
-            owner = await self._owner.fetch()
-            self._owner.confirm(owner, stop=not resize.shape.requests)
-        except (WouldNotReturn, ApiError) as error:
-            hindrance = obstacle("WouldNotReturn", f"its pod might not come back: {error}", _SOON)
-        if not (hindrance or self._context.releasing or await webhook.reaches(self._context.client, pod.namespace)):
-            message = "the API server does not call Sublet's webhook for this namespace; check its Service and firewall"
-            hindrance = obstacle("WebhookUnreachable", message, _SOON)
-        await journal.open(owner)
+        gpus = resize.shape.requests.get(notebook.resource, 0)
+        hindrance = await self._hindrance(gpus, None, stop=not resize.shape.requests)
+        await journal.open(await self._owner.fetch())
         facts: dict[str, Any] = {
             "gpus_requested": notebook.requested(pod),
             "last_used": evidence.last_used,
@@ -58,11 +53,30 @@ class Departure:
             await journal.rest(pod, obstacle=hindrance, **facts)
             await self._tell_once(hindrance)
             return
-        move = Move(id=secrets.token_hex(6), from_gpus=notebook.gpus(pod), to_gpus=0)
-        move = move.but(
-            forced=self._case.standing.forced and resize.shape.requests.get(notebook.resource, 0) < move.from_gpus
+        move = Move(
+            id=secrets.token_hex(6),
+            from_gpus=notebook.gpus(pod),
+            to_gpus=gpus,
+            forced=self._case.standing.forced and gpus < notebook.gpus(pod),
+            crashed=crashing(pod),
+            server_started=running_since(pod),
         )
-        await journal.enter("Saving", pod, **self._aimed(move.but(crashed=crashing(pod)), resize), **facts)
+        await journal.enter("Saving", pod, **self._aimed(move, resize), **facts)
+
+    async def renew_replica(self, resize: Resize) -> None:
+        """Gives one of a Deployment's several replicas the rest of its GPUs. It was never used, so nothing is saved."""
+        group = self._notebook.group
+        assert group
+        if group.loan and not await self._hindrance(self._notebook.entitled(self._pod), resize.node, stop=False):
+            why = "its Deployment's new pods keep starting with fewer GPUs than there is room for"
+            await Journal(self._context.writer, group).enter("Kept", **retries.failure(group.record, why, pause=False))
+            await self._owner.replace(self._pod)
+
+    async def renew_missed_pod(self) -> None:
+        """For a lender's new pod that asks for the GPUs that are lent, and would wait for them."""
+        why = "its new pod asked for the GPUs that are lent; check that the API server reaches Sublet's webhook"
+        await self._journal.note(**retries.failure(self._journal.record, why, pause=False))
+        await self._owner.replace(self._pod)
 
     async def save(self) -> None:
         journal, move = self._journal, self._journal.record.move
@@ -100,8 +114,7 @@ class Departure:
         """From here the webhook gives the notebook's next pod the new grant."""
         notebook, record = self._notebook, self._journal.record
         assert record.move
-        due = clock.now() + timedelta(seconds=self._pod.spec.termination_grace_period_seconds) + OWNER_PATIENCE
-        aim = self._aimed(record.move.but(due=due, pod=sketch(self._pod)), resize)
+        aim = self._aimed(record.move.but(due=self._due(), pod=sketch(self._pod)), resize)
         if aim["move"].stop != record.move.stop:
             await self.call_off("its quota's action changed")
             return
@@ -113,37 +126,76 @@ class Departure:
         """A step of its own, so that the last check also comes after an operator restart, and before each retry."""
         journal, move = self._journal, self._journal.record.move
         assert move
+        if move.due and clock.now() > move.due:
+            await self._time_out(move)
+            return
+        # Once Sublet has stopped the owner, the owner itself would fail the check.
+        if not move.owner_stopped and (hindrance := await self._hindrance(move.to_gpus, move.node, stop=move.stop)):
+            await self.call_off(hindrance.message, obstacle=hindrance)
+            return
         untouched = await self._untouched(move)
-        overdue = move.due is not None and clock.now() > move.due
         if not move.taken_down and not untouched:
-            await self.call_off("it was used during the save", obstacle("InUse", "it was used during the save", _SOON))
-        elif untouched is False and overdue:
-            await self.call_off("its pod did not stop, and is in use again", obstacle("InUse", "it is in use", _SOON))
+            why = "it was used during the save" if untouched is False else "it stopped answering after the save"
+            await self.call_off(why, obstacle=obstacle("InUse" if untouched is False else "Unreachable", why, _SOON))
         elif untouched is not False:
             if not move.taken_down:
                 stopping = move.stop or self._owner.REPLACES_BY_STOPPING
-                await journal.note(move=move.but(taken_down=True, owner_stopped=stopping))
+                await journal.note(move=move.but(taken_down=True, owner_stopped=stopping, due=self._due()))
             self._context.client.fence()  # a JupyterHub is asked directly
             try:
                 await (self._owner.stop if move.stop else self._owner.replace)(self._pod)
-            except OwnerError as error:
+            except (OwnerError, ApiError) as error:
                 await journal.note_obstacle("StopFailed", f"its pod has not stopped: {error}")
             if not move.taken_down:
                 await self._announce(move)
 
-    async def call_off(self, why: str, hindrance: Obstacle | None = None) -> None:
-        notebook, pod, record = self._notebook, self._pod, self._journal.record
-        if record.move and record.move.owner_stopped:
+    async def _time_out(self, move: Move) -> None:
+        record = self._journal.record
+        if move.taken_down:
+            why = (
+                record.obstacle.message if record.obstacle else "its owner did not stop its pod; see the owner's events"
+            )
+            await self.call_off(why, **retries.failure(record, why))
+        else:  # the operator was down, and the room that was kept for the next pod may have gone
+            await self.call_off("the restart was held up for too long")
+
+    async def call_off(self, why: str, **changes: Any) -> None:
+        """The save is given up only if the server that it came from is still there. If not, the move waits in Saved."""
+        notebook, pod, journal = self._notebook, self._pod, self._journal
+        move = journal.record.move
+        assert move
+        if move.owner_stopped:
             await self._owner.start()
-        granted = record.gpus_granted
-        if record.step == "Restarting":  # the grant was already the next pod's
-            granted = notebook.gpus(pod) if notebook.short(pod) and record.cause not in (None, "Cap") else None
-        await self._journal.rest(gpus_granted=granted, obstacle=hindrance)
-        await self._journal.tell("CalledOff", f"{pod.name} is not restarted: {why}")
-        if record.move and record.move.state_path and not record.move.taken_down:
+        changes = {"obstacle": None, "gpus_granted": notebook.grant_before_restart(pod)} | changes
+        if move.state_path and not await notebook.still_serves(self._context, pod, move.server_started):
+            await journal.enter("Saved", move=move.but(taken_down=False, owner_stopped=False, due=None), **changes)
+            return
+        await journal.rest(**changes)
+        await journal.tell("CalledOff", f"{pod.name} is not restarted: {why}")
+        if move.state_path and not move.taken_down:
             with suppress(jupyter.JupyterError):  # a leftover save wastes only disk space
-                marks = await jupyter.discard(await self._owner.server(pod), record.move.state_path, record.marks)
-                await self._journal.note(marks=dict(marks))
+                marks = await jupyter.discard(await self._owner.server(pod), move.state_path, journal.record.marks)
+                await journal.note(marks=dict(marks))
+
+    async def _hindrance(self, gpus: int, node: str | None, *, stop: bool) -> Obstacle | None:
+        """Why the notebook would not come back with this many GPUs, as things stand at this moment."""
+        notebook = self._notebook
+        try:
+            if gpus > notebook.gpus(self._pod):
+                await self._preflight.returning(notebook, gpus, node)
+            else:
+                await self._preflight.lending(notebook, gpus, stop=stop)
+        except WouldNotReturn as error:
+            return obstacle(error.reason, str(error), _SOON)
+        except ApiError as error:
+            if notebook.record.step == "Restarting":  # the save is done, so the step is worth trying again
+                raise
+            refusal = refusal_for(error)
+            return obstacle(refusal.reason, refusal.message, _SOON)
+        return None
+
+    def _due(self) -> datetime:
+        return clock.now() + timedelta(seconds=self._pod.spec.termination_grace_period_seconds) + OWNER_PATIENCE
 
     async def _untouched(self, move: Move) -> bool | None:
         """None if the server does not answer."""

@@ -33,6 +33,8 @@ class Grant:
     """Lets the pod be matched with its promise."""
     state_path: str | None = None
     """A save that waits for this pod."""
+    expected: bool = False
+    """Sublet is restarting the notebook, and this is the pod that it waits for."""
 
 
 @dataclass(frozen=True)
@@ -95,12 +97,15 @@ class Grants:
         ceiling = ceiling_for(self._cache.policy.of(pod.namespace), user_of(pod))
         if quota:
             gpus = quota.spec.allows(gpus if ceiling is None else min(gpus, ceiling))
-        capped_by = None
-        if quota and (quota.spec.max_gpus is not None or ceiling is not None) and not expected:
-            capped_by, gpus = quota.name, self._within_caps(pod, quota, quotas, gpus, promised)
+        capped_by, move = None, loan.status.move if loan else None
+        if quota and (quota.spec.max_gpus is not None or ceiling is not None):
+            if expected and move:  # no more room than that was kept, whatever its template asks for by now
+                gpus = min(gpus, move.to_gpus)
+            elif not expected:
+                capped_by, gpus = quota.name, self._within_caps(pod, quota, quotas, gpus, promised)
         gate = (expected or (quota is not None and gpus > 0)) and not pod.spec.node_name
-        move = loan.status.move if loan else None
-        return Grant(resource, requested, gpus, gate, capped_by, state_path=move.state_path if move else None)
+        state_path = move.state_path if move else None
+        return Grant(resource, requested, gpus, gate, capped_by, state_path=state_path, expected=expected)
 
     def _within_caps(
         self, pod: Pod, quota: NotebookGpuQuota, quotas: list[NotebookGpuQuota], wanted: int, promised: bool

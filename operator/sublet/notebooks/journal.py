@@ -10,6 +10,7 @@ from sublet.api.loan import LoanStatus, Obstacle, Step
 from sublet.cluster.pod import Pod
 from sublet.cluster.writer import News, Writer
 from sublet.notebooks.notebook import Notebook
+from sublet.notebooks.offers import sketch
 from sublet.text import printable
 
 
@@ -36,9 +37,9 @@ class Journal:
         self._loan = await self._writer.set_status(self._loan, self.record.but(**changes))
 
     async def note_obstacle(self, reason: str, message: str) -> None:
-        """For a step that is being retried. It does not hide why a give-back failed."""
-        known, message = self.record.obstacle, printable(message)
-        if known is None or (known.reason != "CouldNotStart" and known.message != message):
+        """For a step that is being retried. It does not hide why a restart failed."""
+        known, move, message = self.record.obstacle, self.record.move, printable(message)
+        if known is None or (not (move and move.failed) and known.message != message):
             await self.note(obstacle=obstacle(reason, message, timedelta(0)))
 
     async def enter(self, step: Step, pod: Pod | None = None, **changes: Any) -> None:
@@ -60,7 +61,9 @@ class Journal:
         """Ends a move, done or not."""
         granted = changes.get("gpus_granted", self.record.gpus_granted)
         if granted is None:
-            changes |= {"borrower": None, "cause": None, "lent_on": None}
+            changes |= {"borrower": None, "cause": None, "lent_on": None, "last_pod": None}
+        elif current := pod or self._notebook.pod:
+            changes["last_pod"] = sketch(current)
         await self.enter("Kept" if granted is None else "Lent", pod, move=None, **changes)
 
     async def close(self) -> None:

@@ -6,7 +6,7 @@ from datetime import datetime
 from sublet.api.base import parse_duration
 from sublet.api.loan import Cause
 from sublet.cluster.pod import Pod
-from sublet.notebooks.access import crashing, persistent_paths, running_since
+from sublet.notebooks.access import crashing, persistent_paths, running_since, unwatched_gpus
 from sublet.notebooks.evidence import Evidence
 from sublet.notebooks.notebook import Notebook, gated
 from sublet.notebooks.owners.deployment import SEVERAL_REPLICAS
@@ -113,6 +113,8 @@ def refusal_to_lend(
         return "SeveralReplicas", SEVERAL_REPLICAS
     if notebook.identity is None:
         return "NoOwner", "nothing would recreate its pod; run it under a Deployment or a StatefulSet"
+    if unwatched := unwatched_gpus(pod, notebook.resource):
+        return "UnwatchedContainer", unwatched
     if policy.state == "Preserve" and not crashed and not persistent_paths(pod):
         return (
             "NoVolume",

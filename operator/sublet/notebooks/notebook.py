@@ -1,31 +1,24 @@
 """One notebook: its pods, its quota and its loan."""
 
 from dataclasses import dataclass
-from datetime import timedelta
+from datetime import datetime, timedelta
 from functools import cached_property
 
 from sublet.api import GpuLoan, NotebookGpuQuota, names
 from sublet.api.base import parse_duration
 from sublet.api.loan import LoanStatus
 from sublet.api.quota import QuotaSpec
+from sublet.cluster.client import ApiError
 from sublet.cluster.pod import Pod
+from sublet.cluster.reading import read
 from sublet.cluster.shapes import gpus_of
-from sublet.jupyter import Server
-from sublet.notebooks.access import crashing, server_in
+from sublet.jupyter import JupyterError, Server, read_activity
+from sublet.notebooks.access import crashing, requested_by, running_since, server_in
 from sublet.notebooks.context import Context
 from sublet.notebooks.owners import OWNERS, Identity, Owner
 from sublet.planner.policy import Share
 
 _NO_RECORD = LoanStatus()
-
-
-def requested_by(pod: Pod, resource: str) -> int:
-    """What a pod asked for before the webhook changed it."""
-    annotations = pod.metadata.annotations
-    noted = annotations.get(names.REQUESTED_ANNOTATION, "")
-    if annotations.get(names.RESOURCE_ANNOTATION, resource) != resource:
-        noted = ""
-    return max(gpus_of(pod.spec, resource), int(noted) if noted.isdecimal() and len(noted) < 6 else 0)
 
 
 def user_of(pod: Pod) -> str | None:
@@ -50,12 +43,16 @@ class Notebook:
     """Oldest first. It has several while one replaces another."""
     quota: NotebookGpuQuota | None
     loan: GpuLoan | None = None
-    twin: bool = False
-    """One of a Deployment's several replicas."""
+    group: "Notebook | None" = None
+    """If this is one of a Deployment's several replicas, the notebook that stands for their shared record."""
     twins: tuple[Pod, ...] = ()
     """This stands for such replicas' shared record, and each of them is a notebook of its own."""
     ceiling: int | None = None
     """The most that the admin's policy could ever let it hold."""
+
+    @property
+    def twin(self) -> bool:
+        return self.group is not None
 
     @cached_property
     def key(self) -> str:
@@ -113,9 +110,29 @@ class Notebook:
     def short(self, pod: Pod) -> bool:
         return self.gpus(pod) < self.entitled(pod)
 
+    def lacks_gpus(self, pod: Pod) -> bool:
+        """Whether kube-scheduler has refused the pod for want of GPUs."""
+        return pod.unschedulable is not None and f"Insufficient {self.resource}" in pod.unschedulable.message
+
+    def can_make_do(self, pod: Pod) -> bool:
+        """Whether the pod came after an interrupted move, and could have the save restored with fewer GPUs."""
+        move = self.record.move
+        return bool(move and move.interrupted) and self.gpus(pod) > self.policy.min_gpus_per_notebook
+
     def crashing(self, pod: Pod) -> bool:
         """A pod that must be vouched for cannot be while its server is down, so it does not count."""
         return crashing(pod) and not (self.identity and OWNERS[self.identity.kind].FORGEABLE)
+
+    @property
+    def lends_by_stopping(self) -> bool:
+        return self.policy.action == "Stop" and not self.policy.min_gpus_per_notebook
+
+    def grant_before_restart(self, pod: Pod) -> int | None:
+        """The grant that suits the pod it still has. In the step Restarting, the record holds the next pod's."""
+        record = self.record
+        if record.step != "Restarting":
+            return record.gpus_granted
+        return self.gpus(pod) if self.short(pod) and record.cause not in (None, "Cap") else None
 
     def owner(self, context: Context) -> Owner:
         assert self.identity
@@ -124,3 +141,12 @@ class Notebook:
     async def server(self, context: Context, pod: Pod) -> Server:
         """Raises JupyterError."""
         return await (self.owner(context).server(pod) if self.identity else server_in(context, pod))
+
+    async def still_serves(self, context: Context, pod: Pod, started: datetime | None) -> bool:
+        """Whether the server that started at that time still answers. The cache could be too late to tell."""
+        try:
+            await read_activity(await self.server(context, pod))
+            current = read(Pod, await context.client.get(Pod, pod.namespace, pod.name))
+        except (JupyterError, ApiError):
+            return False
+        return current.uid == pod.uid and not current.terminating and started in (None, running_since(current))

@@ -6,6 +6,7 @@ from datetime import timedelta
 
 from sublet.api import NotebookGpuQuota, names
 from sublet.api.base import Json
+from sublet.api.loan import Move
 from sublet.cluster.inventory import Inventory
 from sublet.cluster.pod import Pod
 from sublet.notebooks.notebook import Notebook, gated
@@ -42,6 +43,8 @@ class Terms:
     guaranteed: bool = False
     hopeless: bool = False
     """kube-scheduler went on refusing its pod although there was room, so more would not help."""
+    next_pod: Pod | None = None
+    """Its next pod as admission would make it. That can differ from the pod it has, as when defaults have changed."""
 
 
 class Offer:
@@ -59,6 +62,8 @@ class Offer:
             inventory.caps.append(Quota(notebook.namespace, "", {f"{USER_PREFIX}{notebook.user}": self._user_cap}, {}))
         if record.step == "Restarting":
             self._keep_room()
+            if pod and record.move and record.move.node is None and self._lacks_room(pod):
+                self._ask_to_enter(pod)
             return
         for each in notebook.pods:
             if each.spec.node_name:  # one that has no node yet is a rival like any other Pending pod
@@ -74,22 +79,22 @@ class Offer:
                 inventory.occupants.append(Occupant(each.namespace, f"notebook {each.name}", room, seat, Stay.ARRIVING))
         if pod and pod.uid not in let_in and record.step != "Stopped" and (gated(pod) or self._lacks_room(pod)):
             self._ask_to_enter(pod)
-        if record.step == "Stopped" and pod is None:
+        if record.step in ("Stopped", "Lent") and pod is None:
             self._ask_to_start(standing)
         elif pod and pod.spec.node_name:
             self._ask_to_move(pod, pod.spec.node_name, standing)
 
     def _lacks_room(self, pod: Pod) -> bool:
-        notebook, refusal = self._notebook, pod.unschedulable
+        notebook = self._notebook
         if self._terms.hopeless or notebook.quota is None or notebook.record.gpus_granted is not None:
             return False
-        return refusal is not None and f"Insufficient {notebook.resource}" in refusal.message
+        return notebook.lacks_gpus(pod) and not notebook.can_make_do(pod)
 
     def _may_preempt(self, gpus: int) -> bool:
         """A claim takes back what was lent. It is no way to get more by editing the pod template."""
         record = self._notebook.record
-        lent = record.cause not in (None, "Cap") and (record.gpus_granted is not None or record.step == "Stopped")
-        return self._terms.guaranteed or (lent and gpus <= record.gpus_requested)
+        displaced = record.step == "Restarting" and record.cause not in (None, "Cap")
+        return self._terms.guaranteed or ((record.lending or displaced) and gpus <= record.gpus_requested)
 
     def _ask_to_move(self, pod: Pod, node: str, standing: Standing) -> None:
         saved, claimed = self._terms.saved, self._terms.claimed
@@ -105,8 +110,7 @@ class Offer:
             inventory.creditors.append(Creditor(*where, shape, whole, since, claimed, saved, preempts=preempts))
         if standing.lends:
             policy = notebook.policy
-            stops = policy.action == "Stop" and not policy.min_gpus_per_notebook
-            shrunk = _NOTHING if stops else self._sized(free, policy.min_gpus_per_notebook)
+            shrunk = _NOTHING if notebook.lends_by_stopping else self._sized(free, policy.min_gpus_per_notebook)
             surrenders = max(0, gpus - entitled) if standing.lends == "Job" else gpus
             budgets = () if standing.lends == "Asked" else inventory.budgets.covering(pod.namespace, pod)
             begun = record.move is not None
@@ -114,10 +118,8 @@ class Offer:
 
     def _ask_to_start(self, standing: Standing) -> None:
         notebook, record = self._notebook, self._notebook.record
-        if record.move and record.move.pod:
-            whole = self._sized(
-                self._as_its_owner_makes_it(Pod.model_validate(record.move.pod)), notebook.entitled(None)
-            )
+        if last_pod := record.move.pod if record.move else record.last_pod:
+            whole = self._sized(self._as_its_owner_makes_it(Pod.model_validate(last_pod)), notebook.entitled(None))
             where = notebook.key, notebook.namespace, notebook.name, None, notebook.resource
             since = record.since or self._inventory.now
             preempts = self._may_preempt(notebook.entitled(None))
@@ -132,7 +134,8 @@ class Offer:
         limits = inventory.volumes.limits(pod.namespace, pod.spec, 1)
         shape = self._capped(limits.narrow(inventory.shapes.of(pod)), notebook.gpus(pod))
         where = pod.uid, pod.namespace, pod.metadata.created, notebook.resource
-        inventory.entrants.append(Entrant(*where, shape, patient, pod.name, gated(pod), self._terms.guaranteed))
+        preempts = self._may_preempt(notebook.gpus(pod)) if notebook.record.move else self._terms.guaranteed
+        inventory.entrants.append(Entrant(*where, shape, patient, pod.name, gated(pod), preempts))
 
     def _keep_room(self) -> None:
         """The old pod is leaving, and its replacement has room from before it exists until it is bound."""
@@ -152,6 +155,18 @@ class Offer:
             sketched = inventory.shapes.of_next(Pod.model_validate(record.move.pod)) if record.move.pod else _NOTHING
             room = replace(sketched, requests=record.move.requests, charge=record.move.charge)
             inventory.occupants.append(Occupant(notebook.namespace, title, room, record.move.node, Stay.ARRIVING))
+        if record.move and not arrived and not overdue:
+            self._hold_lent_gpus(record.move)
+
+    def _hold_lent_gpus(self, move: Move) -> None:
+        """The borrower waits until the lender's next pod exists without the GPUs. If it has them, it needs them."""
+        notebook, record, pod = self._notebook, self._notebook.record, self._notebook.pod
+        old_pod_holds_them = any(each.uid == record.pod_uid and not each.ended for each in notebook.pods)
+        shrunk = pod is not None and notebook.gpus(pod) <= move.to_gpus
+        if move.requests and move.to_gpus < move.from_gpus and not (old_pod_holds_them or shrunk):
+            gpus = Shape({notebook.resource: move.from_gpus - move.to_gpus}, {})
+            title = f"the last pod of notebook {notebook.name}"
+            self._inventory.occupants.append(Occupant(notebook.namespace, title, gpus, record.lent_on, Stay.LEAVING))
 
     def _charge_cap(self, pod: Pod, stay: Stay) -> None:
         if not pod.ended:
@@ -171,5 +186,6 @@ class Offer:
         return self._capped(shape.with_gpus(self._notebook.resource, gpus), gpus)
 
     def _as_its_owner_makes_it(self, pod: Pod) -> Shape:
-        shape = self._inventory.shapes.of_next(pod)
-        return self._inventory.volumes.limits(pod.namespace, pod.spec, 1, replacing=pod.uid).narrow(shape)
+        next_pod = self._terms.next_pod or pod
+        limits = self._inventory.volumes.limits(pod.namespace, next_pod.spec, 1, replacing=pod.uid)
+        return limits.narrow(self._inventory.shapes.of_next(next_pod))

@@ -9,12 +9,15 @@ from sublet.notebooks.access import jupyter_container
 from sublet.notebooks.grants import Grant
 
 _OURS = (names.REQUESTED_ANNOTATION, names.RESOURCE_ANNOTATION, names.TICKET_ANNOTATION, names.PINNED_ANNOTATION)
+_REQUESTS = (names.CLAIM_ANNOTATION, names.LEND_ANNOTATION)
 _VISIBLE_DEVICES = "NVIDIA_VISIBLE_DEVICES"
 
 
 def patch_for(raw: Json, pod: Pod, grant: Grant) -> list[Json]:
     given = raw["metadata"].get("annotations") or {}
-    annotations = {key: value for key, value in given.items() if key not in _OURS}  # a copied manifest may have them
+    # A copied manifest may have Sublet's own. A request in a template would ask for a restart after every restart.
+    dropped = _OURS + _REQUESTS if grant.expected else _OURS
+    annotations = {key: value for key, value in given.items() if key not in dropped}
     operations: list[Json] = []
     if grant.gpus < grant.requested:
         annotations |= {names.REQUESTED_ANNOTATION: str(grant.requested), names.RESOURCE_ANNOTATION: grant.resource}

@@ -8,9 +8,12 @@ from sublet.api.base import Json
 from sublet.api.names import ANSWERED_ANNOTATION, TRIAL_ANNOTATION
 from sublet.cluster.client import Client
 from sublet.cluster.pod import Pod
+from sublet.cluster.reading import read
 from sublet.cluster.shapes import gpus_of
 from sublet.notebooks.grants import Grant, Grants
 from sublet.notebooks.patches import patch_for
+
+_MAX_DIGITS = 6
 
 
 async def review(grants: Grants, body: Json) -> Json:
@@ -25,7 +28,7 @@ async def _operations(grants: Grants, request: Json) -> list[Json]:
     if request["kind"]["kind"] == GpuLoan.KIND:
         stamp = {"op": "add", "path": "/metadata/annotations", "value": {ANSWERED_ANNOTATION: "true"}}
         return [stamp] if request.get("dryRun") else []
-    pod = Pod.model_validate(request["object"])
+    pod = read(Pod, request["object"])
     pod = pod.but(metadata=pod.metadata.but(namespace=request["namespace"]))
     if request.get("dryRun"):
         grant = _trial_grant(pod) or grants.decide(pod)
@@ -37,7 +40,7 @@ async def _operations(grants: Grants, request: Json) -> list[Json]:
 def _trial_grant(pod: Pod) -> Grant | None:
     """The grant that a dry run asks to be given. Anybody may ask, since nothing comes of a dry run."""
     resource, _, gpus = pod.metadata.annotations.get(TRIAL_ANNOTATION, "").partition("=")
-    if not gpus.isdecimal():
+    if not gpus.isdecimal() or len(gpus) > _MAX_DIGITS:
         return None
     requested = gpus_of(pod.spec, resource)
     return Grant(resource, requested, min(requested, int(gpus)), gate=not pod.spec.node_name)

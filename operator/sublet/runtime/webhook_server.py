@@ -22,6 +22,7 @@ from sublet.api.base import Json
 from sublet.cluster.cache import Cache
 from sublet.cluster.client import ApiError, Client
 from sublet.cluster.kinds import WebhookConfiguration
+from sublet.cluster.reading import loads
 from sublet.notebooks.grants import Grants
 from sublet.notebooks.webhook import review
 from sublet.runtime.certificate import Certificate
@@ -115,7 +116,7 @@ class WebhookServer:
             if not self._has_token(request):
                 raise web.HTTPForbidden(text="only the API server may call this webhook")
         try:
-            return web.json_response(await review(self._grants, await request.json()))
+            return web.json_response(await review(self._grants, loads(await request.read())))
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             # The error's text could quote the pod, and with it a token.
             raise web.HTTPBadRequest(text=f"not an admission review: {type(error).__name__}") from None

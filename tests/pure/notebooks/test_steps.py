@@ -4,6 +4,7 @@ import pytest
 
 from sublet.notebooks.case import Case
 from sublet.notebooks.context import Context
+from sublet.notebooks.evidence import Evidence
 from sublet.notebooks.standing import Standing
 from sublet.notebooks.steps import next_step
 from sublet.notebooks.wishes import Wishes
@@ -11,21 +12,24 @@ from sublet.planner.model import Resize
 from tests.pure.notebooks.build import loan, notebook, raw_pod, shrunk_pod
 from tests.pure.planner.build import at, shape
 
-LEND = {"id": "m", "fromGpus": 2, "toGpus": 0, "node": "node1", "due": at(75)}
+LEND = {"id": "m", "fromGpus": 2, "toGpus": 0, "node": "node1", "due": at(75), "serverStarted": at(0)}
 RETURN = LEND | {"fromGpus": 0, "toGpus": 2}
 GO, HOLD = (Resize(shape(0), "node1", restart) for restart in (True, False))
+SKETCH = {"spec": {"containers": [{"name": "jupyter"}]}}
 NEW = {"uid": "new"}
+DELETED = raw_pod(metadata={"deletionTimestamp": at(99)})
 GATED = {"nodeName": None, "started": None, "schedulingGates": [{"name": "sublet.dev/loan"}], "metadata": NEW}
 
 
 def refused(pod):
     pod["spec"]["nodeName"] = None
-    refusal = {"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "lastTransitionTime": at(0)}
+    refusal = {"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "lastTransitionTime": at(-9999)}
+    refusal["message"] = "0/1 nodes are available: 1 Insufficient nvidia.com/gpu."
     return pod | {"status": {"conditions": [refusal]}}
 
 
-def lending(step):
-    return loan(step=step, move=LEND, gpusGranted=0 if step in ("Restarting", "Restoring") else None)
+def lending(step, **move):
+    return loan(step=step, move=LEND | move, gpusGranted=0 if step in ("Restarting", "Restoring") else None)
 
 
 CASES = {
@@ -33,7 +37,12 @@ CASES = {
     "a saved notebook waits for the others": ([raw_pod()], lending("Saved"), HOLD, None),
     "all have saved": ([raw_pod()], lending("Saved"), GO, "commit"),
     "the job was deleted": ([raw_pod()], lending("Saved"), None, "call_off"),
-    "the pod was replaced during the save": ([raw_pod(metadata=NEW)], lending("Saved"), GO, "rest"),
+    "the pod was replaced during the save": ([raw_pod(metadata=NEW)], lending("Saved"), GO, "pod_lost"),
+    "the pod is being deleted after the save": ([DELETED], lending("Saved"), GO, "pod_lost"),
+    "it was scaled down after the save": ([], lending("Saved"), None, "pod_lost"),
+    "the server restarted after the save": ([raw_pod(started=50)], lending("Saved"), None, "server_lost"),
+    "the server died before the deletion": ([raw_pod(started=None)], lending("Restarting"), None, "server_lost"),
+    "the server does not answer after the save": ([raw_pod()], lending("Saved"), "unreachable", None),
     "the old pod was not deleted yet": ([raw_pod()], lending("Restarting"), None, "take_down"),
     "the old pod is still stopping": (
         [raw_pod(metadata={"deletionTimestamp": at(99)}), shrunk_pod(name="lab-00", **GATED)],
@@ -43,10 +52,37 @@ CASES = {
     ),
     "the old pod has gone": ([shrunk_pod(**GATED)], lending("Restarting"), None, "lift_gate"),
     "the webhook missed the new pod": ([refused(raw_pod(metadata=NEW))], lending("Restarting"), None, "replace"),
+    "the webhook keeps missing it": (
+        [refused(raw_pod(metadata=NEW))],
+        lending("Restarting", replaced=2),
+        None,
+        "accept",
+    ),
+    "admission put the GPUs back": ([raw_pod(**GATED)], lending("Restarting"), None, "accept"),
+    "the grant was lowered meanwhile": ([raw_pod(**GATED)], lending("Restarting", failed=True), None, "replace"),
+    "the webhook missed a lender's pod": (
+        [refused(raw_pod(metadata=NEW))],
+        loan(step="Lent", gpusGranted=0),
+        None,
+        "renew_missed_pod",
+    ),
+    "the webhook keeps missing a lender's pods": (
+        [refused(raw_pod(metadata=NEW))],
+        loan(step="Lent", gpusGranted=0, failedRestarts=3),
+        None,
+        "rest",
+    ),
     "the new pod got its GPUs all the same": ([raw_pod(metadata=NEW)], lending("Restarting"), None, "settle"),
     "the room was taken": ([refused(raw_pod(metadata=NEW))], loan(step="Restarting", move=RETURN), None, "fall_back"),
+    "its GPUs were taken after somebody deleted its pod": (
+        [refused(raw_pod(metadata=NEW))],
+        loan(step="Restarting", move=LEND | {"toGpus": 2, "node": None, "interrupted": True}),
+        None,
+        "make_do",
+    ),
     "the owner makes no pod": ([], loan(step="Restarting", move=RETURN), None, "fall_back"),
-    "the restore goes to whichever pod is there": ([shrunk_pod(metadata=NEW)], lending("Restoring"), None, "restore"),
+    "a restore resumes": ([shrunk_pod(started=50)], lending("Restoring"), None, "restore"),
+    "the pod was replaced during the restore": ([shrunk_pod(metadata=NEW)], lending("Restoring"), None, "pod_lost"),
     "a stopped notebook's pod has gone": ([], loan(step="Restarting", move=LEND | {"stop": True}), None, "stopped"),
     "its user starts it": ([shrunk_pod(**GATED)], loan(step="Stopped", move=LEND, gpusGranted=0), None, "expect"),
     "a hub must be asked to start it": (
@@ -55,7 +91,9 @@ CASES = {
         None,
         "start",
     ),
-    "a lent notebook is scaled to zero": ([], loan(step="Lent", gpusGranted=0), None, None),
+    "a lender is scaled to zero": ([], loan(step="Lent", gpusGranted=0, lastPod=SKETCH), None, None),
+    "its GPUs come free": ([], loan(step="Lent", gpusGranted=0, lastPod=SKETCH), GO, "note"),
+    "they are taken again": ([], loan(step="Lent", lastPod=SKETCH), None, "note"),
     "a lent notebook has its GPUs again": ([raw_pod(metadata=NEW)], loan(step="Lent", gpusGranted=0), None, "rest"),
 }
 
@@ -65,9 +103,18 @@ class Writer:
         raise AssertionError("steps are chosen here, not taken")
 
 
+def step_of(pods, record, resize=None, refused_since=0):
+    evidence = Evidence("lab-0", at(90), error="it did not answer" if resize == "unreachable" else None)
+    subject = notebook(*pods, record=record)
+    case = Case(subject, evidence, Wishes(), Standing("Idle", ""), refused_since=at(refused_since))
+    step = next_step(Context(Writer()), None, case, None if evidence.error else resize, at(90))
+    return step and getattr(step, "func", step).__name__
+
+
 @pytest.mark.parametrize(("pods", "record", "resize", "expected"), CASES.values(), ids=CASES)
 def test_next_step(pods, record, resize, expected):
-    step = next_step(
-        Context(Writer()), Case(notebook(*pods, record=record), None, Wishes(), Standing("Idle", "")), resize, at(90)
-    )
-    assert (step and getattr(step, "func", step).__name__) == expected
+    assert step_of(pods, record, resize) == expected
+
+
+def test_the_schedulers_clock_does_not_shorten_the_wait_for_it():
+    assert step_of([refused(raw_pod(metadata=NEW))], loan(step="Restarting", move=RETURN), refused_since=89) is None

@@ -3,13 +3,14 @@
 import hashlib
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import ClassVar
 
-from sublet.api.base import Resource
+from sublet.api.base import Json, Resource
 from sublet.api.loan import LoanSpec
+from sublet.cluster.client import ApiError
 from sublet.cluster.pod import Pod
 from sublet.jupyter import Server
 from sublet.notebooks.access import server_in
@@ -46,7 +47,11 @@ class Identity:
 
 
 class WouldNotReturn(Exception):
-    """Ending the pod would not bring this one notebook back. The message says why."""
+    """Ending the pod would not bring this one notebook back. The message says why, with the cure."""
+
+    def __init__(self, message: str, reason: str = "WouldNotReturn") -> None:
+        super().__init__(message)
+        self.reason = reason
 
 
 class OwnerError(Exception):
@@ -95,10 +100,27 @@ class Owner(ABC):
         """Raises JupyterError."""
         return await server_in(self.context, pod)
 
-    def confirm(self, owner: Resource | None, *, stop: bool) -> None:
-        """Raises WouldNotReturn."""
-        if owner and owner.metadata.deletion_timestamp:
-            raise WouldNotReturn(f"its {self.KIND} is being deleted")
+    @abstractmethod
+    async def confirm(self, pod: Pod, *, stop: bool, restarting: Container[str]) -> None:
+        """Raises WouldNotReturn unless it would make another pod like this one.
+
+        `restarting` holds the names of the pods that Sublet is restarting, which will soon be back.
+        """
+
+    @abstractmethod
+    async def next_pod(self, pod: Pod | None, resource: str) -> Json | None:
+        """The pod that it would ask the API server for, without a name. None if there is no way to tell."""
+
+    async def _existing(self, kind: type[Resource], name: str) -> Json:
+        try:
+            found = await self.context.client.get(kind, self.namespace, name)
+        except ApiError as error:
+            if error.status == 404:
+                raise WouldNotReturn(f"its {kind.KIND} no longer exists; create it again") from error
+            raise
+        if found["metadata"].get("deletionTimestamp"):
+            raise WouldNotReturn(f"its {kind.KIND} is being deleted")
+        return found
 
     async def replace(self, pod: Pod) -> None:
         await self.context.writer.delete(pod)

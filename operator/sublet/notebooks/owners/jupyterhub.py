@@ -1,13 +1,19 @@
 """JupyterHub's servers: bare pods, which only the Hub can stop and start."""
 
+from collections.abc import Container
 from dataclasses import replace
 
 from sublet.api import names
+from sublet.api.base import Json
 from sublet.cluster.pod import HUB_TOKEN_VARIABLE, Pod
+from sublet.cluster.shapes import gpus_of
 from sublet.hub import Hub, HubError, HubPod, HubServer
 from sublet.jupyter import JupyterError, Server
-from sublet.notebooks.access import address_of, jupyter_container
-from sublet.notebooks.owners.base import Identity, Owner, OwnerError
+from sublet.notebooks.access import address_of, jupyter_container, requested_by
+from sublet.notebooks.owners.base import Identity, Owner, OwnerError, WouldNotReturn
+
+# The fields that admission and kube-scheduler fill in, and that a new pod may not bring along.
+_FILLED_IN = ("nodeName", "priority", "preemptionPolicy", "overhead", "ephemeralContainers", "schedulingGates")
 
 
 class JupyterHubOwner(Owner):
@@ -32,6 +38,26 @@ class JupyterHubOwner(Owner):
         except HubError as error:
             raise JupyterError(str(error)) from error
         return replace(await address_of(self.context, pod), base_url=verified.base_url, token=verified.token)
+
+    async def confirm(self, pod: Pod, *, stop: bool, restarting: Container[str]) -> None:
+        try:
+            await self._verify(pod, fresh=True)
+        except HubError as error:
+            raise WouldNotReturn(str(error)) from error
+
+    async def next_pod(self, pod: Pod | None, resource: str) -> Json | None:
+        """The Hub shows no template, so this is the running pod as it was before admission, as far as that is known."""
+        if pod is None:
+            return None
+        raw = await self.context.client.get(Pod, pod.namespace, pod.name)
+        spec = {field: value for field, value in raw["spec"].items() if field not in _FILLED_IN}
+        if lacking := requested_by(pod, resource) - gpus_of(pod.spec, resource):
+            main = jupyter_container(pod)
+            gpus = str(lacking + gpus_of(pod.spec.but(containers=(main,), init_containers=()), resource))
+            resources = spec["containers"][pod.spec.containers.index(main)].setdefault("resources", {})
+            for side in ("limits", "requests"):
+                resources.setdefault(side, {})[resource] = gpus
+        return {"metadata": {key: raw["metadata"].get(key, {}) for key in ("labels", "annotations")}, "spec": spec}
 
     async def replace(self, pod: Pod) -> None:
         await self.stop(pod)

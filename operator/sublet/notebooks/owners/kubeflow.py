@@ -1,11 +1,14 @@
 """Kubeflow's v1 Notebooks. Its controller reverts any scaling, and stops a notebook by an annotation."""
 
+from collections.abc import Container
+
 from sublet import clock
-from sublet.api.base import Resource
+from sublet.api.base import Json
 from sublet.api.names import KUBEFLOW_STOP_ANNOTATION
 from sublet.cluster.kinds import KubeflowNotebook, StatefulSet
 from sublet.cluster.pod import Pod
 from sublet.notebooks.owners.base import Identity, Owner, WouldNotReturn
+from sublet.notebooks.owners.statefulset import StatefulSetOwner
 
 
 class KubeflowOwner(Owner):
@@ -19,10 +22,20 @@ class KubeflowOwner(Owner):
             return Identity(cls.KIND, name)
         return None
 
-    def confirm(self, owner: Resource | None, *, stop: bool) -> None:
-        super().confirm(owner, stop=stop)
-        if owner and KUBEFLOW_STOP_ANNOTATION in owner.metadata.annotations:
+    async def confirm(self, pod: Pod, *, stop: bool, restarting: Container[str]) -> None:
+        notebook = await self._existing(KubeflowNotebook, self.identity.name)
+        if KUBEFLOW_STOP_ANNOTATION in notebook["metadata"].get("annotations", {}):
             raise WouldNotReturn("its Notebook is being stopped")
+        await self._stateful_set(pod).confirm(pod, stop=stop, restarting=restarting)
+
+    async def next_pod(self, pod: Pod | None, resource: str) -> Json:
+        return await self._stateful_set(pod).next_pod(pod, resource)
+
+    def _stateful_set(self, pod: Pod | None) -> StatefulSetOwner:
+        """Kubeflow's controller keeps a StatefulSet with one replica, which makes the pods."""
+        controller = pod.metadata.controller if pod else None
+        name = controller.name if controller else self.identity.name
+        return StatefulSetOwner(self.context, self.namespace, Identity(StatefulSet.KIND, name, 0))
 
     async def stop(self, pod: Pod) -> None:
         await self._annotate(clock.now().strftime("%Y-%m-%dT%H:%M:%SZ"))

@@ -1,7 +1,35 @@
-"""What Deployments and StatefulSets share: they stop by their replica count."""
+"""What Deployments and StatefulSets share: they make pods from a template, and stop by their replica count."""
 
+from sublet.api.base import Json
 from sublet.cluster.pod import Pod
-from sublet.notebooks.owners.base import Owner
+from sublet.notebooks.owners.base import Owner, WouldNotReturn
+
+_REVISION_LABELS = ("pod-template-hash", "controller-revision-hash")
+
+
+def from_template(workload: Json, pod: Pod | None) -> Json:
+    """The pod that a workload's controller would send to the API server. `pod` is the one that it has now."""
+    template = workload["spec"]["template"]
+    given = template.get("metadata", {})
+    controller = pod.metadata.controller if pod else None
+    itself = {key: workload[key] for key in ("apiVersion", "kind")}
+    itself |= {key: workload["metadata"][key] for key in ("name", "uid")} | {"controller": True}
+    revision = {key: value for key, value in (pod.metadata.labels if pod else {}).items() if key in _REVISION_LABELS}
+    metadata = {
+        "labels": given.get("labels", {}) | revision,
+        "annotations": given.get("annotations", {}),
+        "ownerReferences": [controller.dump() if controller else itself],
+    }
+    return {"metadata": metadata, "spec": template["spec"]}
+
+
+def require_current(workload: Json, up_to_date: bool) -> None:
+    """A pod from another template may not start, and may not be able to load what this one has saved."""
+    observed = workload.get("status", {}).get("observedGeneration") == workload["metadata"]["generation"]
+    if not (observed and up_to_date):
+        raise WouldNotReturn(
+            f"its {workload['kind']} has changed since this pod was made; finish or undo the rollout, or delete the pod"
+        )
 
 
 class ScaledOwner(Owner):

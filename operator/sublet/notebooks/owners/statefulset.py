@@ -1,10 +1,12 @@
 """Notebooks under a StatefulSet."""
 
-from sublet.api.base import Resource
+from collections.abc import Container
+
+from sublet.api.base import Json
 from sublet.cluster.kinds import StatefulSet
 from sublet.cluster.pod import Pod
 from sublet.notebooks.owners.base import Identity, WouldNotReturn
-from sublet.notebooks.owners.scaled import ScaledOwner
+from sublet.notebooks.owners.scaled import ScaledOwner, from_template, require_current
 
 
 class StatefulSetOwner(ScaledOwner):
@@ -19,10 +21,46 @@ class StatefulSetOwner(ScaledOwner):
                 return Identity(cls.KIND, owner.name, int(ordinal))
         return None
 
-    def confirm(self, owner: Resource | None, *, stop: bool) -> None:
-        super().confirm(owner, stop=stop)
-        if stop and isinstance(owner, StatefulSet):
-            if owner.spec.replicas != 1:
-                raise WouldNotReturn("one of a StatefulSet's several replicas cannot be stopped; use action: Shrink")
-            if owner.spec.persistent_volume_claim_retention_policy.when_scaled == "Delete":
-                raise WouldNotReturn("its StatefulSet deletes its volumes when it is scaled down; use action: Shrink")
+    async def confirm(self, pod: Pod, *, stop: bool, restarting: Container[str]) -> None:
+        workload = await self._existing(StatefulSet, self.identity.name)
+        spec, ordinal = workload["spec"], self.identity.ordinal or 0
+        first = spec.get("ordinals", {}).get("start", 0)
+        if not first <= ordinal < first + spec["replicas"]:
+            raise WouldNotReturn("its StatefulSet has been scaled down")
+        revision = workload.get("status", {}).get("updateRevision")
+        require_current(workload, pod.metadata.labels.get("controller-revision-hash") == revision)
+        if stop and spec["replicas"] != 1:
+            raise WouldNotReturn("one of a StatefulSet's several replicas cannot be stopped; use action: Shrink")
+        if stop and spec.get("persistentVolumeClaimRetentionPolicy", {}).get("whenScaled") == "Delete":
+            raise WouldNotReturn("its StatefulSet deletes its volumes when it is scaled down; use action: Shrink")
+        if spec["podManagementPolicy"] == "OrderedReady" and ordinal > first:
+            await self._require_ready(range(first, ordinal), restarting)
+
+    async def _require_ready(self, ordinals: range, restarting: Container[str]) -> None:
+        """The controller makes no replica while an earlier one is not ready."""
+        pods = await self.context.client.select(Pod, self.namespace, "statefulset.kubernetes.io/pod-name")
+        ready = {pod["metadata"]["name"] for pod in pods if _is_ready(pod)}
+        for name in (f"{self.identity.name}-{ordinal}" for ordinal in ordinals):
+            if name not in ready and name not in restarting:
+                raise WouldNotReturn(
+                    f"its StatefulSet would wait for {name}, which is not ready; repair that pod, or use"
+                    " podManagementPolicy: Parallel"
+                )
+
+    async def next_pod(self, pod: Pod | None, resource: str) -> Json:
+        workload = await self._existing(StatefulSet, self.identity.name)
+        made, name = from_template(workload, pod), f"{self.identity.name}-{self.identity.ordinal}"
+        claims = [each["metadata"]["name"] for each in workload["spec"].get("volumeClaimTemplates", ())]
+        volumes = [{"name": claim, "persistentVolumeClaim": {"claimName": f"{claim}-{name}"}} for claim in claims]
+        volumes += [volume for volume in made["spec"].get("volumes", ()) if volume["name"] not in claims]
+        made["spec"]["volumes"] = volumes
+        made["metadata"]["labels"] |= {
+            "statefulset.kubernetes.io/pod-name": name,
+            "apps.kubernetes.io/pod-index": str(self.identity.ordinal),
+        }
+        return made
+
+
+def _is_ready(pod: Json) -> bool:
+    conditions = {(each["type"], each["status"]) for each in pod["status"].get("conditions", ())}
+    return ("Ready", "True") in conditions and "deletionTimestamp" not in pod["metadata"]
