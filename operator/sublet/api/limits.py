@@ -8,6 +8,9 @@ from sublet.api.base import Json
 MAX_DEPTH = 32
 MAX_VALUES = 20_000
 MAX_CHARACTERS = 2**20
+# The planner holds these against every node in every cycle, so one job with thousands would slow down all.
+MAX_NODE_REQUIREMENTS = MAX_TOLERATIONS = 256
+MAX_INIT_CONTAINERS = MAX_RESOURCE_NAMES = 64
 
 
 @dataclass(frozen=True)

@@ -1,14 +1,16 @@
 """Checks the parts of `spec.template` that Sublet builds on. A dry run checks the rest."""
 
 import re
-from typing import Any
+from typing import Any, TypeVar
 
 from pydantic import ConfigDict, StrictBool, StrictInt, StrictStr, ValidationError
 
-from sublet.api import GpuTrainingJob
+from sublet.api import GpuTrainingJob, limits
 from sublet.api.base import Json, Model
 from sublet.cluster.pod import PodSpec
 from sublet.text import printable
+
+M = TypeVar("M", bound=Model)
 
 _GPU_PREFIXES = ("nvidia.com/", "amd.com/gpu", "gpu.intel.com/")
 # Kubernetes accepts any number of digits and any exponent, and its parser can take minutes over them.
@@ -67,7 +69,7 @@ def checked_template(job: GpuTrainingJob) -> Json:
     template: Json = _without_nulls(job.spec.template or {})
     _validate(_Template, template, "spec.template")
     spec = template.get("spec", {})
-    _validate(PodSpec, spec, "spec.template.spec")
+    _check_counts(_validate(PodSpec, spec, "spec.template.spec"))
     for field, cure in (
         ("priorityClassName", "it would let kube-scheduler evict notebooks that are in use"),
         ("nodeName", "use a nodeSelector on kubernetes.io/hostname"),
@@ -83,14 +85,31 @@ def checked_template(job: GpuTrainingJob) -> Json:
     return template
 
 
-def _validate(model: type[Model], value: Json, path: str) -> None:
+def _validate(model: type[M], value: Json, path: str) -> M:
     try:
-        model.model_validate(value)
+        return model.model_validate(value)
     except ValidationError as error:
         problem = error.errors()[0]
         field = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in problem["loc"])
         cause = "must be a string; put it in quotes" if problem["type"] == "string_type" else problem["msg"]
         raise InvalidJob(f"{path}{field}: {cause}") from error
+
+
+def _check_counts(spec: PodSpec) -> None:
+    required = spec.affinity.node_affinity.required
+    terms = required.node_selector_terms if required else ()
+    requirements = sum(len(term.match_expressions) + len(term.match_fields) for term in terms)
+    sizes = spec.resources, *(each.resources for each in (*spec.containers, *spec.init_containers))
+    resources = {*spec.overhead, *(name for size in sizes for name in (*size.requests, *size.limits))}
+    for field, count, limit, what in (
+        (".nodeSelector", len(spec.node_selector), limits.MAX_NODE_REQUIREMENTS, "labels"),
+        (".affinity.nodeAffinity", requirements, limits.MAX_NODE_REQUIREMENTS, "required expressions"),
+        (".tolerations", len(spec.tolerations), limits.MAX_TOLERATIONS, "items"),
+        (".initContainers", len(spec.init_containers), limits.MAX_INIT_CONTAINERS, "items"),
+        ("", len(resources), limits.MAX_RESOURCE_NAMES, "different resources"),
+    ):
+        if count > limit:
+            raise InvalidJob(f"spec.template.spec{field}: has {count:,} {what}, and may have at most {limit}")
 
 
 def _check_resources(job: GpuTrainingJob, resources: Json, path: str) -> None:
