@@ -1,6 +1,7 @@
-"""Objects past the limits, admission rules that change under a queued job, and the guard on the CRDs."""
+"""Objects past the limits, hung webhooks, admission rules that change under a queued job, and the guard on the CRDs."""
 
 import json
+import socket
 
 import pytest
 
@@ -15,6 +16,7 @@ def limit_range(**limits):
     return {"apiVersion": "v1", "kind": "LimitRange", "metadata": {"name": "defaults"}, "spec": spec}
 
 
+@pytest.mark.slow
 def test_jobs_past_the_limits_fail_by_field_and_harm_no_other(kubectl, kubelet, operator):
     def create(name, depth):
         text = json.dumps(job(name, template=template(extra="HERE")))
@@ -64,6 +66,35 @@ def test_editing_a_runtime_class_frees_the_job_that_it_held(kubectl, kubelet):
     kubectl.apply(runtime | {"overhead": {"podFixed": {"cpu": "1"}}})
     bound(kubectl, 1)
     kubectl("delete", "runtimeclass", name)
+
+
+@pytest.mark.slow
+def test_a_job_starts_beside_namespaces_whose_webhooks_hang(kubectl, new_namespace, kubelet):
+    def webhook(namespace, port, group, resource, operation):
+        return {
+            "name": f"{namespace}.example.com",
+            "sideEffects": "None",
+            "admissionReviewVersions": ["v1"],
+            "clientConfig": {"url": f"https://127.0.0.1:{port}/"},
+            "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": namespace}},
+            "rules": [{"operations": [operation], "apiGroups": [group], "apiVersions": ["*"], "resources": [resource]}],
+        }
+
+    hooked = [("", "pods", "CREATE")] * 4 + [("sublet.dev", "gputrainingjobs/status", "UPDATE")]
+    teams = [new_namespace() for _ in hooked]
+    with socket.create_server(("127.0.0.1", 0), backlog=1024) as silent:
+        port = silent.getsockname()[1]
+        webhooks = [webhook(team.namespace, port, *rule) for team, rule in zip(teams, hooked, strict=True)]
+        kind = {"apiVersion": "admissionregistration.k8s.io/v1", "kind": "MutatingWebhookConfiguration"}
+        kubectl.apply(kind | {"metadata": {"name": "hangs"}, "webhooks": webhooks})
+        try:
+            for team in teams:
+                team.apply(*(job(f"job{index}", image=f"image{index}") for index in range(20)))
+            kubectl.apply(job(workers=2, gpusPerWorker=2))
+            bound(kubectl, 2)
+            until_job(teams[3], "job0", reason="CreationRefused", says="failed calling webhook")
+        finally:
+            kubectl("delete", "mutatingwebhookconfiguration", "hangs")
 
 
 def test_the_crds_cannot_be_deleted_while_sublet_is_installed(operator):

@@ -39,11 +39,14 @@ async def launch(
     `priority` is a PriorityClass for the workers to name. Returns the refusal for which the gang was rolled back.
     """
     status = change.current(job, change.admitted(job.status, start, clock.now()))
+    building = asyncio.Lock()
 
     async def create_worker(index: int) -> None:
         """Each pod is built only when it is sent, because a thousand copies of a large template take seconds."""
         node = start.nodes[index]
-        pod = worker_pod(job, images, attempt=status.attempt, worker=index, node=node, restricted=restricted)
+        async with building:
+            pod = worker_pod(job, images, attempt=status.attempt, worker=index, node=node, restricted=restricted)
+            await asyncio.sleep(0)  # the Lease and the webhook get a turn between any two
         if priority:
             pod["spec"]["priorityClassName"] = priority["metadata"]["name"]
         await writer.ensure(Pod, job.namespace, pod)

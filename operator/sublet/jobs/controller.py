@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 from collections.abc import Hashable
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
@@ -45,6 +46,8 @@ log = logging.getLogger(__name__)
 
 _NEVER = datetime.max.replace(tzinfo=UTC)
 _PUT_OFF_FOR = timedelta(seconds=30)
+# A cycle never yields, and the Lease lapses if it is not renewed for 9 s. New jobs beyond this join a later cycle.
+_SECONDS_FOR_NEW_JOBS = 4
 
 
 class JobController:
@@ -63,6 +66,7 @@ class JobController:
         self._find_node = partial(cache.nodes.get, "")
         self._rules: object = None
         self._usable: set[str] = set()
+        self._takes_new_jobs_until = 0.0
 
     def greet(self, now: datetime) -> bool:
         """Starts the dry runs of jobs that have just been submitted, and says whether there are any."""
@@ -77,6 +81,7 @@ class JobController:
         self._dry_runs.discard_stale(self._notes.values(), inventory.now)
         self._follow_hangs(inventory.now)
         self._folders.next_cycle()
+        self._takes_new_jobs_until = time.monotonic() + _SECONDS_FOR_NEW_JOBS
         self._cases, now = [], inventory.now
         for notes in self._notes.values():
             if (settled := notes.settled) and now < settled.until:
@@ -241,7 +246,7 @@ class JobController:
         self, job: GpuTrainingJob, gang: Gang, rights: Rights, notes: Notes, inventory: Inventory
     ) -> Wait | None:
         now = inventory.now
-        if notes.invalid:
+        if notes.invalid or (notes.worker is None and time.monotonic() > self._takes_new_jobs_until):
             return None
         try:
             notes.worker = notes.worker or unvetted(job, self._images, now)

@@ -81,3 +81,10 @@ def test_any_usage():
         books.observe({"team": {("", GPU): Uses(training=1)}}, clock.now())
         assert books.unsaved
         assert all(page.dump() for page in books.pages.values())
+
+
+async def test_a_job_that_a_cycle_has_no_time_for_still_starts(world, monkeypatch):
+    monkeypatch.setattr("sublet.jobs.controller._SECONDS_FOR_NEW_JOBS", -1)
+    world.submit()
+    await world.run()
+    assert world.status().phase == "Starting"
