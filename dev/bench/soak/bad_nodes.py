@@ -17,7 +17,7 @@ from sublet.cluster.pod import Pod
 
 # Sublet gives up on a node after 30 s, and on a pod that will not stop 60 s after its grace period.
 _CUT_OFF_SECONDS = 30 + GRACE_SECONDS + 10
-_UNKILLABLE_SECONDS = GRACE_SECONDS + 60 + 8
+_UNKILLABLE_SECONDS = GRACE_SECONDS + 60 + 15
 _UNREACHABLE = [{"key": "node.kubernetes.io/unreachable", "effect": each} for each in ("NoSchedule", "NoExecute")]
 _OUT_OF_SERVICE = {"key": "node.kubernetes.io/out-of-service", "value": "nodeshutdown", "effect": "NoExecute"}
 

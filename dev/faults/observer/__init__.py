@@ -43,7 +43,11 @@ PROMISES: dict[str, tuple[Check, ...]] = {
     "Templates are never rewritten": (isolation.templates_unchanged,),
     "Whatever waits says why": (explanations.waiting_is_explained, explanations.no_foreign_names),
     "The operator can die at any instant": (isolation.nothing_blocked_while_down,),
-    "One bad object harms only itself, and caps hold": (isolation.others_are_unharmed, isolation.caps_hold),
+    "One bad object harms only itself, and caps hold": (
+        isolation.others_are_unharmed,
+        isolation.no_room_is_kept_in_vain,
+        isolation.caps_hold,
+    ),
 }
 
 

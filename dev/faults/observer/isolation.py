@@ -1,12 +1,25 @@
 """Sublet leaves alone what is not its own, and neither its death nor a bad object holds up anybody else."""
 
+from collections import defaultdict
 from collections.abc import Iterator
+from itertools import product
 
-from dev.faults.history import NEVER, NEVER_STARTS, STARTS_AT_ONCE, History, Timeline
+from dev.faults.history import LACKS_CODE, NEVER, NEVER_STARTS, STARTS_AT_ONCE, History, Timeline
 from dev.faults.observer.notebooks import made_unseen
-from dev.faults.observer.objects import JOB, bound, ended, expectation, gangs_of, gpus, notebooks_of
+from dev.faults.observer.objects import (
+    JOB,
+    bound,
+    ended,
+    expectation,
+    gangs_of,
+    gpus,
+    notebooks_of,
+    status,
+    told_to_stop,
+)
 
 STARTS_WITHIN_SECONDS = 20
+STUCK_AFTER_SECONDS, GIVES_WAY_WITHIN_SECONDS = 60, 10
 # A gang that was admitted just before a cap was lowered still gets its pods.
 CAP_TAKES_EFFECT_SECONDS = 10
 
@@ -37,6 +50,23 @@ def others_are_unharmed(history: History) -> Iterator[str]:
             yield f"{job} had a node to itself, and waited for {waited:.0f} s from {job.created:.0f} s"
         if expectation(job) == NEVER_STARTS and job.uid in placed:
             yield f"{job} must never start, and was given pods"
+
+
+def no_room_is_kept_in_vain(history: History) -> Iterator[str]:
+    """A job holds no reservation if it can never start, or while it waits for a pod of its own that will not stop."""
+    stuck = defaultdict(list)
+    for gang in gangs_of(history):
+        for pod in gang.pods:
+            overdue = told_to_stop(pod) + pod.first["spec"]["terminationGracePeriodSeconds"] + STUCK_AFTER_SECONDS
+            if overdue < ended(pod):
+                stuck[gang.job_uid].append((overdue, ended(pod)))
+    for job in history.timelines(JOB):
+        hopeless = [(0, NEVER)] if expectation(job) in (NEVER_STARTS, LACKS_CODE) else stuck[job.uid]
+        for (start, end), (since, till) in product(
+            job.spans(lambda version: status(version).get("reserved")), hopeless
+        ):
+            if (seconds := history.uptime(max(start, since), min(end, till))) > GIVES_WAY_WITHIN_SECONDS:
+                yield f"room was kept for {job} for {seconds:.0f} s in which it could not start"
 
 
 def caps_hold(history: History) -> Iterator[str]:

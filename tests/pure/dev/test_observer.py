@@ -331,6 +331,23 @@ def a_forbidden_job_is_submitted(story, wrong):
         story.run_to_the_end(job)
 
 
+@breaks(ISOLATED, "room was kept for")
+def a_job_that_can_never_start_has_a_reservation(story, wrong):
+    story.change(job := story.job(expect=NEVER_STARTS), status={"reserved": True})
+    story.at(30 if wrong else 1).change(job, status={"reserved": None})
+
+
+@breaks(ISOLATED, "room was kept for")
+def a_pod_cannot_be_killed(story, wrong):
+    stuck, other = story.gang(job := story.job(preemptible=True))
+    story.change(stuck, metadata={"deletionTimestamp": "soon"})
+    story.remove(other)
+    story.change(job, status={"phase": "Queued", "reserved": True})
+    story.at(200 if wrong else GRACE + 60).change(job, status={"reserved": None})
+    story.at(200).remove(stuck)
+    story.run_to_the_end(job, 2)
+
+
 @breaks(ISOLATED, "held 4 GPUs under a cap of 3")
 def a_job_starts_beside_a_notebook(story, wrong):
     story.history.note("limit", namespace="team-a", kind="cap", value=3 if wrong else 4)
