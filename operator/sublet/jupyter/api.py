@@ -3,7 +3,7 @@
 import asyncio
 import secrets
 from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import asynccontextmanager, closing, contextmanager
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 from typing import Annotated, Any, Literal, TypeVar
@@ -20,6 +20,7 @@ CHANGE_SECONDS = 60.0  # starting a kernel on a busy node is slow
 MAX_ANSWER = 1 << 20
 MAX_MESSAGE = 16 << 20  # a kernel's channel also carries the output of the user's cells
 MALFORMED = "Jupyter's answer is malformed"
+_NO_SPACE = "No space left on device"
 
 T = TypeVar("T")
 Model = TypeVar("Model", bound=BaseModel)
@@ -83,9 +84,16 @@ class _Document(BaseModel):
     last_modified: Instant
 
 
+def says_disk_full(text: str) -> bool:
+    """Whether an error's text has the words of ENOSPC or EDQUOT."""
+    return _NO_SPACE in text or "quota exceeded" in text.lower()
+
+
 class Refusal(JupyterError):
-    def __init__(self, status: int) -> None:
+    def __init__(self, status: int, body: str = "") -> None:
         hint = {401: ": its token is wrong or missing", 403: ": its token is wrong or missing"}.get(status, "")
+        if says_disk_full(body):
+            hint = f": {_NO_SPACE}; free some space on its volume"
         super().__init__(f"Jupyter answered HTTP {status}{', a redirect' if 300 <= status < 400 else hint}")
         self.status = status
 
@@ -116,8 +124,10 @@ async def _refuse_errors(request: aiohttp.ClientRequest, send: aiohttp.ClientHan
     """As a middleware this also stops a WebSocket handshake from following a redirect, which no option does."""
     response = await send(request)
     if response.status >= 300:
-        response.close()
-        raise Refusal(response.status)
+        with closing(response):
+            # Jupyter cannot start a kernel when the folder for its connection files is full, and says so here.
+            body = await response.content.read(4096) if response.status == 500 else b""
+        raise Refusal(response.status, body.decode(errors="replace"))
     return response
 
 

@@ -36,6 +36,7 @@ class _Contents(BaseModel):
 
 class _Loaded(BaseModel):
     problems: list[str]
+    pid: int
     ran_cells: bool
     repeated: bool
     """An earlier attempt had restored this kernel, so that its being open is no sign of the user."""
@@ -81,16 +82,27 @@ async def _restore_all(api: Api, path: str, notice: str) -> Restored:
                 problems.append(f"{_label(saved)}: its kernel, {saved.name}, does not start")
 
         marks: dict[str, str] = {}
+        loaded: dict[str, _Loaded] = {}
         busy = {kernel.id for kernel in before.kernels if kernel.execution_state == "busy"}
         for saved, kernel_id in sorted(started, key=lambda pair: pair[1] in busy):
             try:
-                failed = await _load(api, saved, kernel_id, before, arguments, marks)
+                loaded[saved.stem] = await _load(api, saved, kernel_id, before, arguments, marks)
+                failed = loaded[saved.stem].problems
             except KernelFailure as error:
                 failed = [f"all variables ({error})"]
             problems += [f"{_label(saved)}: {problem}" for problem in failed]
+
+        # Loading one kernel can get another killed for memory, and Jupyter then starts that one again, empty.
+        ended = await scratch.call(list[int], "processes.ended", pids=[each.pid for each in loaded.values()])
+        problems += [
+            f"{_label(saved)}: all variables (its kernel ended just after they were loaded)"
+            for saved in contents.kernels
+            if saved.stem in loaded and loaded[saved.stem].pid in ended
+        ]
         if notice and not contents.kernels:
             marks[NOTICE] = one_line(notice, 1000)
-        if not problems:
+        # A kernel in which the user got ahead of the restore has kept its own random state.
+        if not problems and not any(each.ran_cells for each in loaded.values()):
             with suppress(KernelFailure):  # the state is back, even if its files cannot be removed
                 await scratch.call(NoneType, "store.retire", path=path, marks=marks)
         return Restored(short_list(problems), marks)
@@ -113,7 +125,7 @@ async def _start(api: Api, saved: _SavedKernel, before: Snapshot, taken: set[str
 
 async def _load(
     api: Api, saved: _SavedKernel, kernel_id: str, before: Snapshot, arguments: dict[str, Any], marks: dict[str, str]
-) -> list[str]:
+) -> _Loaded:
     # One with its old id was started by the server's revival or by an earlier attempt, not by the user.
     existing = kernel_id != saved.id and any(kernel.id == kernel_id for kernel in before.kernels)
     seen = await api.kernel(kernel_id)
@@ -127,4 +139,4 @@ async def _load(
         if moved := await channel.own_activity():
             used = loaded.ran_cells or (existing and not loaded.repeated)
             marks[kernel_id] = mark(moved, seen.last_activity if used else None)
-    return loaded.problems
+    return loaded

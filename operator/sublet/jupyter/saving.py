@@ -11,7 +11,7 @@ from typing import Any
 from pydantic import BaseModel, Field
 
 from sublet.jupyter.activity import Snapshot, tag
-from sublet.jupyter.api import CHANGE_SECONDS, Api, Kernel, Session, connect, plain_errors
+from sublet.jupyter.api import CHANGE_SECONDS, Api, Kernel, Session, connect, plain_errors, says_disk_full
 from sublet.jupyter.channel import Channel, KernelFailure, open_channel
 from sublet.jupyter.inside import Edit, Work
 from sublet.jupyter.marks import (
@@ -35,6 +35,7 @@ _CURES = {
     "NoSpace": "free some space or enlarge the volume" + _OR_LEND_ANYWAY,
     "NoMemory": "delete large variables or raise the memory limit" + _OR_LEND_ANYWAY,
     "UnsavableVariable": "delete what cannot be saved" + _OR_LEND_ANYWAY,
+    "UncheckedSave": "delete variables that are slow to load or crash Python" + _OR_LEND_ANYWAY,
     "UnsupportedKernel": "shut that kernel down" + _OR_LEND_ANYWAY,
     "FilesOutsideVolume": "move them to the volume or delete them, and put packages in the image or on the volume"
     + _OR_LEND_ANYWAY,
@@ -90,9 +91,11 @@ async def save(
             raise attempt.refusal("Timeout", "saving took too long") from None
         except NoPython as error:
             raise attempt.refusal("NoPythonKernel", str(error)) from None
-        except KernelFailure as error:
-            raise attempt.refusal("SaveFailed", f"saving failed ({error})") from None
         except JupyterError as error:
+            if says_disk_full(str(error)):
+                raise attempt.refusal("NoSpace", "its volume is full") from None
+            if isinstance(error, KernelFailure):
+                raise attempt.refusal("SaveFailed", f"saving failed ({error})") from None
             raise attempt.refusal("Unreachable", str(error)) from None
 
 
@@ -200,16 +203,16 @@ class _Save:
             for kernel in kernels:
                 await self._save_kernel(kernel, folder)
             packed = await self._save_files(scratch, folder, roots=roots, volumes=volumes, since=since.timestamp())
+            skipped = list(short_list(self._lost + self._skipped))
+            if not self._saved and not packed:
+                await _abandon(scratch, folder)
+                return _Outcome(skipped=skipped)
+            manifest = {"server_started": started, "kernels": self._saved, "skipped": skipped, "lost": self._lost}
+            committed = await scratch.call(_Outcome, "store.commit", folder=folder.path, manifest=manifest)
         except (NotSaved, JupyterError):
             with suppress(JupyterError):
                 await _abandon(scratch, folder)
             raise
-        skipped = list(short_list(self._lost + self._skipped))
-        if not self._saved and not packed:
-            await _abandon(scratch, folder)
-            return _Outcome(skipped=skipped)
-        manifest = {"server_started": started, "kernels": self._saved, "skipped": skipped, "lost": self._lost}
-        committed = await scratch.call(_Outcome, "store.commit", folder=folder.path, manifest=manifest)
         return _Outcome(path=committed.path, skipped=skipped)
 
     async def _save_files(self, scratch: Channel, folder: _Outcome, **search: object) -> bool:
@@ -220,6 +223,8 @@ class _Save:
             if strict:
                 raise
             files = _Packed(lost=f"all ({error})")
+        if files.lost and strict and folder.reason == "NoSpace":
+            raise self.refusal(folder.reason, folder.cause)
         if files.lost and strict:
             raise self.refusal("FilesOutsideVolume", f"it would lose files outside its volume: {files.lost}")
         if files.lost:

@@ -93,6 +93,8 @@ def unpack(folder: str, since: float) -> list[str]:
     with tarfile.open(path) as archive:
         for member in archive:
             target = os.sep + member.name
+            if not strays.is_work(target):  # older saves hold Jupyter's runtime files
+                continue
             try:
                 if not _put_back(archive, member, target, since):
                     problems.append(f"{target} (written again since the restart; the newer file was kept)")

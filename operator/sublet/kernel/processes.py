@@ -33,6 +33,11 @@ def server_uptime() -> dict[str, float]:
     return {"seconds": max(0.0, time.clock_gettime(time.CLOCK_BOOTTIME) - started)}
 
 
+def ended(pids: list[int]) -> list[int]:
+    """Those of the processes that no longer run."""
+    return [pid for pid in pids if _read(pid, "stat").rpartition(b")")[2].split()[:1] in ([], [b"Z"])]
+
+
 def find_work() -> dict[str, Any]:
     """Return the kind of work that is running, or "" if none is; its command; and which terminals run something."""
     server = server_pid()

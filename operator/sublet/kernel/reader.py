@@ -21,7 +21,7 @@ import threading
 import types
 import weakref
 import zlib
-from typing import Any, BinaryIO, Iterator
+from typing import Any, BinaryIO, Callable, Iterator
 
 FORMAT = 1
 CLOUDPICKLE = "_sublet_cloudpickle"  # the name under which pickles refer to the save's own cloudpickle.py
@@ -126,7 +126,7 @@ class Builders:
         """When memory is `crowded`, data that lacks its GPU is mapped from the save instead of being read."""
         self.namespace = namespace
         self._buffers = buffers
-        self._rehearsal = rehearsal  # in a forked process, which must not touch a GPU
+        self._rehearsal = rehearsal  # a trial load, which must not touch a GPU
         self._crowded = crowded or rehearsal
         self._mapped: memoryview | None = None
 
@@ -346,27 +346,35 @@ def _opened(kind: Any, folder: str, stem: str, namespace: dict[str, Any], rehear
 
 
 def read_values(
-    folder: str, stem: str, names: list[str], namespace: dict[str, Any], rehearsal: bool = False
+    folder: str,
+    stem: str,
+    names: list[str],
+    namespace: dict[str, Any],
+    rehearsal: Callable[[str, Exception | None], None] | None = None,
 ) -> tuple[dict[str, Any], dict[str, Exception]]:
     """Return the values that loaded and the errors of the rest. Variables that `namespace` lacks are added to it.
 
-    A rehearsal maps arrays instead of reading them, so that it needs no memory for them.
+    A trial load passes `rehearsal`, which is called before each variable, and again with its error if it fails.
+    Arrays are then mapped instead of being read, so that they need no memory.
     """
     missing = {name for name in names if name not in namespace and not name.startswith(RANDOM_STATE)}
     values: dict[str, Any] = {}
     errors: dict[str, Exception] = {}
-    for kind in (_Careful,) if rehearsal else (_Fast, _Careful):
+    progress = rehearsal or (lambda name, error: None)
+    for kind in (_Fast, _Careful):
         for name in missing:
             namespace.pop(name, None)
         values, errors = {}, {}
-        with _opened(kind, folder, stem, namespace, rehearsal) as unpickler:
+        with _opened(kind, folder, stem, namespace, bool(rehearsal)) as unpickler:
             if rehearsal:  # a copy that is freed runs its __del__, which might delete the original's files
-                memory()["rehearsal"] = unpickler
+                memory().setdefault("rehearsal", []).append(unpickler)
             for name in names:
+                progress(name, None)
                 try:
                     values[name] = unpickler.load()
                 except Exception as error:
                     errors[name] = error
+                    progress(name, error)
                     if kind is _Fast:
                         break
                 else:
@@ -391,6 +399,27 @@ def _set_random_state(library: str, state: Any) -> None:
             cuda.set_rng_state(device_state, index)
 
 
+def apply_settings(record: dict[str, Any], untouched: bool) -> list[str]:
+    """Put back the paths, environment and imports that variables need in order to load. Return the problems."""
+    problems = []
+    for index, entry in enumerate(record["sys_path"]):
+        if entry not in sys.path:
+            sys.path.insert(index, entry)
+    changed_since = environment_changes()
+    os.environ.update({name: value for name, value in record["environ"].items() if name not in changed_since})
+    try:
+        if record["cwd"] and untouched:
+            os.chdir(record["cwd"])
+        elif record["cwd"] and record["cwd"] != os.getcwd():
+            problems.append(f"the working directory (a cell ran first; it was {record['cwd']})")
+    except OSError as error:
+        problems.append(f"the working directory ({describe(error)})")
+    for module in record["submodules"]:
+        with contextlib.suppress(Exception):  # a variable that needs it reports the error
+            importlib.import_module(module)
+    return problems
+
+
 def load_kernel(folder: str, stem: str, namespace: dict[str, Any], untouched: bool) -> list[str]:
     """Load one kernel's state, and return what did not come back. Nothing that is already set is replaced.
 
@@ -399,21 +428,7 @@ def load_kernel(folder: str, stem: str, namespace: dict[str, Any], untouched: bo
     record = read_json(folder, stem + ".json")
     if checksum(os.path.join(folder, stem + ".pickle")) != record["crc32"]:
         raise ValueError("the saved variables are damaged")
-    problems = []
-    for index, entry in enumerate(record["sys_path"]):
-        if entry not in sys.path:
-            sys.path.insert(index, entry)
-    changed_since = environment_changes()
-    os.environ.update({name: value for name, value in record["environ"].items() if name not in changed_since})
-    if untouched and record["cwd"]:
-        try:
-            os.chdir(record["cwd"])
-        except OSError as error:
-            problems.append(f"the working directory ({describe(error)})")
-    for module in record["submodules"]:
-        with contextlib.suppress(Exception):  # a variable that needs it reports the error
-            importlib.import_module(module)
-
+    problems = apply_settings(record, untouched)
     values, errors = read_values(folder, stem, record["names"], namespace)
     problems += [f"{name} ({describe(error)})" for name, error in errors.items()]
     for name, value in values.items():

@@ -1,61 +1,103 @@
-"""Load a fresh save in a forked copy of the kernel, to find variables that can be written but not read back."""
+"""Check a save by loading it in a new process, to find variables that can be written but not read back.
+
+A fork of the kernel would start faster, but libraries with thread pools hang in one, and CUDA fails.
+"""
 
 from __future__ import annotations
 
 import contextlib
-import gc
 import json
 import os
-import resource
-import select
 import signal
+import subprocess
 import sys
-from typing import Any
+import time
+from typing import Any, BinaryIO, NamedTuple
 
-from .reader import describe, read_numbers, read_values, spare_memory
+from . import trial_loader
+from .reader import describe, spare_memory
 
-_GROWTH = 40  # small objects take up to this many times their pickled size while they load
-_SLOW_ABOVE = 32 << 20  # the careful unpickler is pure Python
+_MAX_RESERVE = 1 << 30
+_POLL_SECONDS = 0.005  # a process can fill about 10 MB in this time
+_NO_GPUS = {"CUDA_VISIBLE_DEVICES": "", "HIP_VISIBLE_DEVICES": ""}
 
 
-def unloadable(folder: str, stem: str, names: list[str], namespace: dict[str, Any], seconds: float) -> dict[str, str]:
-    """Return the variables that failed to load, with why. Without the memory or time to try, that is none."""
-    path = os.path.join(folder, stem)
-    allowance = spare_memory() // 2
-    if os.path.getsize(path + ".pickle") > min(_SLOW_ABOVE, allowance // _GROWTH):
-        return {}
+class Trial(NamedTuple):
+    failures: dict[str, str]
+    """The variables that are known not to load, with why."""
+    reason: str = ""
+    """Empty only if every variable was tried."""
+    cause: str = ""
+
+
+def rehearse(folder: str, stem: str, seconds: float) -> Trial:
+    """Load the save, unless that takes more than `seconds` or most of the container's spare memory."""
+    spare = spare_memory()
+    reserve = min(spare // 4, _MAX_RESERVE)
+    if os.path.getsize(os.path.join(folder, stem + ".pickle")) > spare - reserve:
+        return _outcome({"out_of_memory": True})
     receive, send = os.pipe()
-    with open(receive, "rb") as answer:
-        with open(send, "w") as report:
-            try:
-                child = os.fork()
-            except OSError:
-                return {}
-            if child == 0:
-                try:
-                    _confine(allowance + os.path.getsize(path + ".buffers"))
-                    _originals = [namespace.pop(name, None) for name in names]  # held, so that no __del__ runs
-                    _, errors = read_values(folder, stem, names, namespace, rehearsal=True)
-                    if not any(isinstance(error, MemoryError) for error in errors.values()):
-                        json.dump({name: describe(error) for name, error in errors.items()}, report)
-                        report.flush()
-                finally:
-                    os._exit(0)
+    os.set_blocking(receive, False)
+    with open(receive, "rb", buffering=0) as pipe, open(send, "wb"):
         try:
-            ready = select.select([answer], [], [], seconds)[0]
-            failures: dict[str, str] = json.loads(answer.read() or "{}") if ready else {}
-            return failures
+            child = _start(folder, stem, send, seconds)
+        except OSError as error:
+            return _outcome({"error": describe(error)})
+        try:
+            return _outcome(_watch(child, pipe, reserve, time.monotonic() + seconds))
         finally:
             with contextlib.suppress(OSError):
-                os.kill(child, signal.SIGKILL)
-                os.waitpid(child, 0)
+                os.killpg(child.pid, signal.SIGKILL)  # with any process that a variable has started
+            child.wait()
 
 
-def _confine(allowance: int) -> None:
-    """Make the child fail with MemoryError before the container is killed for memory, and keep it quiet."""
-    gc.disable()
-    limit = read_numbers("/proc/self/status")["VmData"] * 1024 + allowance
-    resource.setrlimit(resource.RLIMIT_DATA, (limit, limit))
-    sys.stdout = sys.stderr = open(os.devnull, "w")  # noqa: SIM115
-    if "torch" in sys.modules:
-        sys.modules["torch"].set_num_threads(1)  # OpenMP's threads do not survive a fork
+def _start(folder: str, stem: str, pipe: int, seconds: float) -> subprocess.Popen[bytes]:
+    importer: Any = trial_loader.__loader__
+    program = importer.get_source(trial_loader.__name__)
+    child = subprocess.Popen(
+        [sys.executable, "-c", program, folder, stem, str(pipe), str(int(seconds) + 10)],
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        pass_fds=[pipe],
+        env={**os.environ, **_NO_GPUS},
+        start_new_session=True,
+    )
+    with contextlib.suppress(OSError), open(f"/proc/{child.pid}/oom_score_adj", "w") as score:
+        score.write("1000")  # if Linux must kill a process for memory, let it be this one
+    return child
+
+
+def _watch(child: subprocess.Popen[bytes], pipe: BinaryIO, reserve: int, deadline: float) -> dict[str, Any]:
+    """Return the child's report, with how it ended.
+
+    The child shares the notebook's memory limit, and on cgroup v2 reaching that kills the whole container. So the
+    watch ends while `reserve` bytes are still spare.
+    """
+    received = b""
+    ending: dict[str, Any] = {}
+    while not ending:
+        time.sleep(_POLL_SECONDS)
+        code = child.poll()
+        received += pipe.read() or b""
+        if code == -signal.SIGKILL or (code is None and spare_memory() < reserve):
+            ending = {"out_of_memory": True}
+        elif code is not None:
+            ending = {"exit": signal.strsignal(-code) if code < 0 else f"exit code {code}"}
+        elif time.monotonic() > deadline:
+            ending = {"too_slow": True}
+    lines = received.split(b"\n")[:-1]  # the last is empty, or was cut short
+    return {**ending, **{key: value for line in lines for key, value in json.loads(line).items()}}
+
+
+def _outcome(report: dict[str, Any]) -> Trial:
+    failures, name = report.get("failures", {}), report.get("loading")
+    if report.get("finished"):
+        return Trial(failures)
+    where = f" while loading {name}" if name else ""
+    if report.get("out_of_memory"):
+        return Trial(failures, "NoMemory", f"a trial load had too little memory{where}")
+    if report.get("too_slow"):
+        return Trial(failures, "UncheckedSave", f"a trial load ran out of time{where}")
+    crash = f"a trial load crashed ({report.get('error') or report['exit']})"
+    return Trial({**failures, name: crash} if name else failures, "UncheckedSave", crash)

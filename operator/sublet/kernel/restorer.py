@@ -37,7 +37,8 @@ def restore(folder: str, stem: str, notebook: str, notice: str, files: Sequence[
             lines.append(f"Files not restored: {_listed(list(files))}. They are in {os.path.join(folder, 'files.tar')}")
         done[key] = problems
         _tell_on_next_cell(notice, list(dict.fromkeys(lines))[-12:])
-    return {"problems": done[key][:100], "repeated": repeated, "ran_cells": session.shell().execution_count > 1}
+    ran_cells = session.shell().execution_count > 1
+    return {"problems": done[key][:100], "repeated": repeated, "ran_cells": ran_cells, "pid": os.getpid()}
 
 
 def _listed(items: list[str]) -> str:

@@ -14,8 +14,11 @@ from typing import Any, Iterator
 from . import session
 from .pickling import Pickler, process_bound
 from .reader import checksum, describe, memory, spare_memory
-from .rehearsal import unloadable
+from .rehearsal import rehearse
 from .store import DISK_RESERVE, Sink, private_file, write_json
+
+_MAX_TRIALS = 3
+_TRIAL_SECONDS = 120  # importing large libraries from a network volume is slow, however small the save
 
 
 class Refused(BaseException):
@@ -40,7 +43,7 @@ def save(folder: str, stem: str, strict: bool, seconds: float) -> dict[str, Any]
     except OSError as error:
         reason = "NoSpace" if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG) else "SaveFailed"
         cause = f"the variables could not be written ({error.strerror or error})"
-    for suffix in (".pickle", ".buffers", ".json"):
+    for suffix in (".pickle", ".buffers", ".json", ".json.partial"):
         with contextlib.suppress(OSError):
             os.remove(os.path.join(folder, stem + suffix))
     return {"reason": reason, "cause": cause}
@@ -71,7 +74,6 @@ class _Save:
         self.namespace = session.shell().user_ns
         self.values = {**session.variables(), **session.random_states()}
         self.skipped: dict[str, str] = {}
-        self.gpu_bytes = 0
 
     def run(self) -> list[str]:
         for name, value in list(self.values.items()):
@@ -80,18 +82,28 @@ class _Save:
                 self.skipped[name] = bound
                 del self.values[name]
         self._fit_on_disk()
-        crc = self._write()
-        seconds = max(0.0, min(20.0, (self.deadline - time.monotonic()) / 2))
-        failures = unloadable(self.folder, self.stem, list(self.values), self.namespace, seconds)
-        if failures:
-            self._give_up("UnsavableVariable", {name: f"would not load again: {why}" for name, why in failures.items()})
-            crc = self._write()
-        skipped = [f"{name} ({why})" for name, why in self.skipped.items()]
-        record = {"names": list(self.values), "crc32": crc, "skipped": skipped, "untold": memory().get("untold", [])}
-        write_json(
-            self.folder, self.stem + ".json", {**record, "gpu_bytes": self.gpu_bytes, **session.settings(self.values)}
-        )
-        return skipped
+        began = time.monotonic()
+        self._write()
+        if session.variables():
+            self._check(_TRIAL_SECONDS + 10 * (time.monotonic() - began))
+        return self._skipped()
+
+    def _check(self, seconds: float) -> None:
+        """What could not be checked may not load, so a strict save refuses it."""
+        for _ in range(_MAX_TRIALS):
+            trial = rehearse(self.folder, self.stem, max(0.0, min(seconds, (self.deadline - time.monotonic()) / 2)))
+            failures = {name: f"would not load again: {why}" for name, why in trial.failures.items()}
+            self._give_up("UnsavableVariable", failures)
+            if trial.reason and self.strict:
+                raise Refused(trial.reason, f"the save could not be checked, because {trial.cause}")
+            if failures:
+                self._write()
+            # A trial that ended early at a variable which is now left out may get further without it.
+            if not (failures and trial.reason):
+                return
+
+    def _skipped(self) -> list[str]:
+        return [f"{name} ({why})" for name, why in self.skipped.items()]
 
     def _give_up(self, reason: str, variables: dict[str, str]) -> None:
         if variables and self.strict:
@@ -136,7 +148,7 @@ class _Save:
                 )
             self._give_up("NoSpace", {max(sizes, key=sizes.__getitem__): "too big for the volume's free space"})
 
-    def _write(self) -> int:
+    def _write(self) -> None:
         path = os.path.join(self.folder, self.stem)
         with private_file(path + ".pickle") as pickle_file, private_file(path + ".buffers") as buffer_file:
             pickles, buffers = Sink(pickle_file), Sink(buffer_file)
@@ -146,7 +158,13 @@ class _Save:
                 pickler.dump(value)
                 if pickler.left_out:
                     self.skipped[name] = f"saved, but {pickler.left_out[0]} inside it becomes None"
-            self.gpu_bytes = pickler.gpu_bytes
         if (checksum(path + ".pickle"), checksum(path + ".buffers")) != (pickles.crc, buffers.crc):
             raise Refused("SaveFailed", "the volume did not return what was written to it")
-        return pickles.crc
+        record = {
+            "names": list(self.values),
+            "crc32": pickles.crc,
+            "skipped": self._skipped(),
+            "untold": memory().get("untold", []),
+            "gpu_bytes": pickler.gpu_bytes,
+        }
+        write_json(self.folder, self.stem + ".json", {**record, **session.settings(self.values)})

@@ -8,7 +8,6 @@ import json
 import os
 import pickle
 import shutil
-import time
 import zlib
 from typing import Any, BinaryIO, Iterable, Iterator
 
@@ -84,26 +83,36 @@ def _sync(folder: str) -> None:
     os.close(descriptor)
 
 
-def _roots(volumes: list[str]) -> list[str]:
-    """Where saves can go, best first. The second name is for a volume shared with another user."""
-
-    def holds(volume: str, path: str) -> bool:
-        return os.path.join(os.path.realpath(path), "").startswith(os.path.join(os.path.realpath(volume), ""))
-
-    ranked = sorted(volumes, key=lambda volume: (not holds(volume, os.path.expanduser("~")), not holds(volume, ".")))
-    return [os.path.join(volume, name) for volume in ranked for name in (".sublet", f".sublet-{os.getuid()}")]
+def _holds(folder: str, path: str) -> bool:
+    return os.path.join(os.path.realpath(path), "").startswith(os.path.join(os.path.realpath(folder), ""))
 
 
-def _sweep(root: str) -> None:
+def _own_volume(volumes: list[str]) -> str | None:
+    """The one volume that saves go on. A save holds secrets and other volumes may be shared, so there is no second."""
+    places = (os.path.expanduser("~"), ".")
+    for place in places:
+        holders = [volume for volume in volumes if _holds(volume, place)]
+        if holders:
+            return max(holders, key=lambda volume: len(os.path.realpath(volume)))  # volumes can be nested
+    inside = [volume for volume in volumes if any(_holds(place, volume) for place in places)]
+    return min(inside or volumes, key=lambda volume: not os.access(volume, os.W_OK), default=None)
+
+
+def _roots(volume: str) -> list[str]:
+    """The second name is for a volume that is shared with another user."""
+    return [os.path.join(volume, name) for name in (".sublet", f".sublet-{os.getuid()}")]
+
+
+def _sweep(root: str, now: float) -> None:
     for entry in list(os.scandir(root)):
         spent = entry.name.endswith(_PARTIAL) or os.path.exists(os.path.join(entry.path, _RESTORED))
-        if spent and entry.stat().st_mtime < time.time() - _LITTER_AGE:
+        if spent and entry.stat().st_mtime < now - _LITTER_AGE:
             shutil.rmtree(entry.path, ignore_errors=True)
 
 
 def find_earlier(volumes: list[str], name: str, server_started: str) -> dict[str, Any]:
     """Find a save of this name made before a restart. It is the only copy of that state, and must not be replaced."""
-    for root in _roots(volumes):
+    for root in [root for volume in volumes for root in _roots(volume)]:
         path = os.path.join(root, name)
         with contextlib.suppress(OSError):
             manifest = reader.read_manifest(path)
@@ -123,14 +132,17 @@ def _programs() -> dict[str, str]:
 
 def prepare(volumes: list[str], name: str) -> dict[str, Any]:
     """Make the folder that the kernels write to, with what it takes to reopen it or load it by hand."""
-    refusal = {"reason": "NoVolume", "cause": "it has no writable persistent volume"}
-    for root in _roots(volumes):
+    volume = _own_volume(volumes)
+    if volume is None:
+        return {"reason": "NoVolume", "cause": "it has no writable persistent volume"}
+    for root in _roots(volume):
         folder = os.path.join(root, name + _PARTIAL)
         try:
             with contextlib.suppress(FileExistsError):
                 os.mkdir(root, 0o700)
-            _sweep(root)
             shutil.rmtree(folder, ignore_errors=True)
+            os.utime(root)  # a network volume dates files by its own clock
+            _sweep(root, os.path.getmtime(root))
             os.mkdir(folder, 0o700)
             for file_name, program in _programs().items():
                 with private_file(os.path.join(folder, file_name)) as file:
@@ -139,8 +151,9 @@ def prepare(volumes: list[str], name: str) -> dict[str, Any]:
         except OSError as error:
             shutil.rmtree(folder, ignore_errors=True)
             if error.errno in (errno.ENOSPC, errno.EDQUOT):
-                refusal = {"reason": "NoSpace", "cause": "its volume is full"}
-    return refusal
+                return {"reason": "NoSpace", "cause": f"its volume at {volume} is full"}
+            problem = error.strerror
+    return {"reason": "NoVolume", "cause": f"its volume at {volume} cannot be written to ({problem})"}
 
 
 def commit(folder: str, manifest: dict[str, Any]) -> dict[str, Any]:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import fnmatch
+import functools
+import importlib
 import os
 import re
 import stat
@@ -15,23 +17,45 @@ from .processes import server_pid
 _NOT_WORK = """
     __pycache__ *.pyc .cache .npm .nv .triton .cupy .numba .theano .pytensor .tensorboard-info .node-gyp
     .keras/keras.json .keras/datasets .keras/models .config/matplotlib .matplotlib .fontconfig .conda/environments.txt
-    .ipython .jupyter .ipynb_checkpoints .virtual_documents .jupyter_ystore.db* jupyter/runtime jupyter/nbsignatures.db*
-    jupyter/notebook_secret jupyter/file_id_manager.db* .sublet .sublet-* *.sublet-partial
+    .ipython .jupyter .ipynb_checkpoints .virtual_documents .jupyter_ystore.db* jupyter/runtime
+    .sublet .sublet-* *.sublet-partial
     .*_history .lesshst .viminfo .wget-hsts .sudo_as_admin_successful *conda*/pkgs *mamba*/pkgs *forge*/pkgs
     torchinductor_* torch_extensions _remote_module_non_scriptable.py __autograph_generated_file*.py tfhub_modules
     tmp/matplotlib-* tmp/pymp-* tmp/ipykernel_* tmp/pip-* tmp/hsperfdata_* tmp/tmux-* tmp/joblib_memmapping_folder_*
     tmp/jupyter-* tmp/node-compile-cache tmp/v8-compile-cache-* var/cache var/log var/lib/apt/lists
 """
-_NAMES = re.compile("|".join(fnmatch.translate(item) for item in _NOT_WORK.split() if "/" not in item))
+# Files that Jupyter and IPython write for themselves on every start. They go by name and not by folder, because an
+# image can put them anywhere, also among the user's files: Kubeflow's set JUPYTER_RUNTIME_DIR to a folder in /tmp.
+_JUPYTERS_OWN = """
+    kernel-????????-????-????-????-????????????.json jpserver-*.json jpserver-*-open.html nbserver-*.json
+    nbserver-*-open.html jupyter_cookie_secret notebook_cookie_secret notebook_secret nbsignatures.db*
+    file_id_manager.db* workspaces/*.jupyterlab-workspace serverconfig/sublet_* nbconfig/sublet_*
+    profile_*/history.sqlite* profile_*/db startup/00-sublet.py startup/README
+"""
+_PATTERNS = (_NOT_WORK + _JUPYTERS_OWN).split()
+_NAMES = re.compile("|".join(fnmatch.translate(item) for item in _PATTERNS if "/" not in item))
 _ENDS = [
     (re.compile(fnmatch.translate(parent)), re.compile(fnmatch.translate(name)))
-    for parent, name in (item.rsplit("/", 2)[-2:] for item in _NOT_WORK.split() if "/" in item)
+    for parent, name in (item.rsplit("/", 2)[-2:] for item in _PATTERNS if "/" in item)
 ]
 _SYSTEM = ("/proc", "/sys", "/dev", "/run", "/var/run")
 
 
 def _within(path: str, folders: list[str] | tuple[str, ...]) -> bool:
     return any(os.path.join(path, "").startswith(os.path.join(folder, "")) for folder in folders)
+
+
+def is_work(path: str) -> bool:
+    """Whether a file or folder may be the user's work, going by the end of its path."""
+    folder, name = os.path.split(path)
+    if name == "migrated":  # Jupyter's marker, which holds the time of its first start
+        return folder != os.path.realpath(importlib.import_module("jupyter_core.paths").jupyter_config_dir())
+    return not (_NAMES.match(name) or any(end.match(name) for end in _ends_in(os.path.basename(folder))))
+
+
+@functools.lru_cache(maxsize=1)  # a folder's entries come one after another
+def _ends_in(folder_name: str) -> list[re.Pattern[str]]:
+    return [name for parent, name in _ENDS if parent.match(folder_name)]
 
 
 def mounts(table: str) -> dict[str, bool]:
@@ -70,7 +94,6 @@ def changed(roots: list[str] | None, volumes: list[str], since: float) -> Iterat
     folders = [root for root in map(os.path.realpath, roots) if root not in volumes]
     while folders:
         folder = folders.pop()
-        ends = [name for parent, name in _ENDS if parent.match(os.path.basename(folder))]
         with contextlib.suppress(OSError), os.scandir(folder) as entries:
             for entry in entries:
                 if entry.path in avoided:
@@ -80,7 +103,7 @@ def changed(roots: list[str] | None, volumes: list[str], since: float) -> Iterat
                 except OSError:
                     continue
                 is_folder, is_new = stat.S_ISDIR(status.st_mode), status.st_ctime > since
-                if not (is_folder or is_new) or _NAMES.match(entry.name) or any(end.match(entry.name) for end in ends):
+                if not (is_folder or is_new) or not is_work(entry.path):
                     continue
                 if is_folder:
                     folders.append(entry.path)

@@ -60,6 +60,7 @@ class Lab:
         command += [f"--ServerApp.token={self.token}", f"--ServerApp.base_url={self.base_url}"]
         env = {"PATH": os.environ["PATH"], "HOME": str(self.home), "JUPYTER_DATA_DIR": str(self.data), "SHELL": "sh"}
         env |= {"JUPYTER_PATH": str(self.data), "TMPDIR": str(self.tmp)} | (environment or {})
+        self.runtime = Path(env.get("JUPYTER_RUNTIME_DIR", self.data / "runtime"))
         command = ["env", "--default-signal", *command]  # under nohup, a closed terminal would never hang up
         with (self.data / "log").open("a") as log:
             self.process = subprocess.Popen(
@@ -74,7 +75,7 @@ class Lab:
         async def answers():
             assert self.process.poll() is None, (self.data / "log").read_text()
             with suppress(OSError, ValueError, jupyter.JupyterError):
-                info = json.loads((self.data / "runtime" / f"jpserver-{self.process.pid}.json").read_text())
+                info = json.loads((self.runtime / f"jpserver-{self.process.pid}.json").read_text())
                 self.server = jupyter.Server("127.0.0.1", info["port"], self.base_url, self.token)
                 return await jupyter.read_activity(self.server)
 

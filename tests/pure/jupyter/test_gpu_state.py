@@ -2,6 +2,7 @@
 
 import shutil
 from pathlib import Path
+from unittest.mock import ANY
 
 import pytest
 
@@ -36,7 +37,7 @@ def open_meminfo(path, *args, real=open, io=io, **options):
 builtins.open = open_meminfo
 del open_meminfo, builtins, io
 """
-FINE = {"result": {"problems": [], "repeated": False, "ran_cells": False}}
+FINE = {"result": {"problems": [], "repeated": False, "ran_cells": False, "pid": ANY}}
 
 
 @pytest.mark.parametrize(

@@ -1,13 +1,17 @@
 """Packages and files outside the volume. A folder of the test's stands for the container's file system."""
 
 import asyncio
+import json
 import os
 import shutil
 import socket
+import tarfile
 
 import pytest
 
-from sublet.jupyter import NotSaved
+from sublet.jupyter import NotSaved, revival_environment
+from sublet.kernel.files import unpack
+from sublet.kernel.reader import checksum
 from sublet.kernel.strays import mounts
 from tests.pure.jupyter.lab import Lab
 
@@ -54,6 +58,49 @@ async def test_packages_and_files_come_back_after_both_restarts(tmp_path):
         assert (link.is_symlink(), link.read_text(), link.stat().st_mode & 0o777) == (True, "exit", 0o750)
     finally:
         lab.stop()
+
+
+@pytest.mark.parametrize(
+    "places",
+    [
+        {"JUPYTER_RUNTIME_DIR": "jupyter_runtime"},  # as in Kubeflow's images
+        {"JUPYTER_RUNTIME_DIR": "", "JUPYTER_CONFIG_DIR": "config", "IPYTHONDIR": "ipython"},
+    ],
+)
+async def test_jupyters_own_files_in_tmp_are_not_carried_and_the_users_are(tmp_path, places):
+    lab = Lab(tmp_path)
+    environment = {name: str(lab.tmp / place) for name, place in places.items()}
+    lab.start(environment)
+    try:
+        await lab.ready()
+        await lab.exchange()
+        await lab.run("x = 1")
+        write(lab.tmp, "kernel-1.json", "migrated", text="mine")
+        saved = await lab.save(roots=[str(lab.tmp)])
+        with tarfile.open(f"{saved.path}/files.tar") as archive:
+            carried = {os.path.basename(member.name) for member in archive if member.isfile()}
+        assert carried == {"kernel-1.json", "migrated"}
+        lab.stop()
+        shutil.rmtree(lab.tmp)
+        lab.tmp.mkdir()
+        lab.start(environment | revival_environment(saved.path))
+        await lab.ready()
+        assert (await lab.restore(saved.path, notice="")).problems == ()
+        assert await lab.run(f"print(x, open({str(lab.tmp / 'kernel-1.json')!r}).read())") == "1 mine"
+        assert [path.name for path in lab.home.glob(".sublet/*/*")] == ["restored.json"]
+    finally:
+        lab.stop()
+
+
+def test_jupyters_own_files_in_an_older_save_are_passed_over(tmp_path):
+    write(tmp_path, "tmp/jupyter_cookie_secret", "tmp/notes", text="old")
+    with tarfile.open(tmp_path / "files.tar", "w") as archive:
+        archive.add(tmp_path / "tmp")
+    write(tmp_path, "files.json", text=json.dumps({"crc32": checksum(str(tmp_path / "files.tar")), "listings": {}}))
+    (tmp_path / "tmp/notes").unlink()
+    write(tmp_path, "tmp/jupyter_cookie_secret", text="new")
+    assert unpack(str(tmp_path), since=0) == []
+    assert (tmp_path / "tmp/notes").read_text() == "old"
 
 
 async def test_caches_are_not_work_and_files_need_a_volume(lab, tmp_path, monkeypatch):

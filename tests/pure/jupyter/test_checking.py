@@ -1,0 +1,88 @@
+"""The trial load: a strict save is refused unless every variable was seen to load."""
+
+import json
+
+import pytest
+
+from tests.pure.jupyter.test_files import in_ipython, saving
+from tests.pure.jupyter.test_gpu_state import SHORT_OF_MEMORY
+
+LOADS_BY = """
+import os, signal, time
+class Odd:
+    def __getstate__(self): return 1
+    def __setstate__(self, state): {}
+odd, plain = Odd(), [1]
+"""
+# The container's memory runs short as soon as the file `growing` exists.
+MEMORY_RUNS_SHORT = """
+import builtins, io, os
+def open_meminfo(path, *args, real=open, io=io, **options):
+    short = path == "/proc/meminfo" and os.path.exists("growing")
+    return io.StringIO("MemAvailable: 1000 kB") if short else real(path, *args, **options)
+builtins.open = open_meminfo
+del open_meminfo, builtins, io
+"""
+ROWS = "rows = [str(n).zfill(200) for n in range(200_000)]"  # 40 MB, none of it in arrays
+
+
+def save(folder, *cells, strict=True, seconds=120):
+    prepare, (function, arguments), _ = saving(folder, seconds)
+    return in_ipython(folder, *cells, prepare, (function, arguments | {"strict": strict}))[1]["result"]
+
+
+@pytest.mark.parametrize(
+    ("loading", "reason", "cause"),
+    [
+        ("raise MemoryError", "NoMemory", "too little memory while loading odd"),
+        ("os.kill(os.getpid(), signal.SIGKILL)", "NoMemory", "too little memory while loading odd"),
+        ("open('growing', 'w').close(); time.sleep(3600)", "NoMemory", "too little memory while loading odd"),
+        ("os._exit(0)", "UnsavableVariable", "odd (would not load again: a trial load crashed (exit code 0))"),
+        ("os.kill(os.getpid(), signal.SIGTERM)", "UnsavableVariable", "a trial load crashed (Terminated)"),
+    ],
+)
+def test_a_trial_that_does_not_finish_refuses_the_save(tmp_path, loading, reason, cause):
+    refusal = save(tmp_path, MEMORY_RUNS_SHORT, LOADS_BY.format(loading))
+    assert refusal["reason"] == reason
+    assert cause in refusal["cause"]
+    assert not list(tmp_path.glob(".sublet/*/0.*"))
+
+
+def test_so_does_one_that_hangs_and_its_process_is_ended(tmp_path):
+    gone = "import pytest\nwith pytest.raises(ChildProcessError): os.wait()"
+    _, answer = in_ipython(tmp_path, LOADS_BY.format("time.sleep(3600)"), *saving(tmp_path, seconds=4)[:2], gone)
+    assert answer["result"]["reason"] == "UncheckedSave"
+    assert "could not be checked, because a trial load ran out of time" in answer["result"]["cause"]
+
+
+def test_so_does_one_that_cannot_start(tmp_path):
+    assert save(tmp_path, "import sys; sys.executable = '/missing'")["reason"] == "UncheckedSave"
+
+
+def test_a_big_save_is_checked_where_memory_allows(tmp_path):
+    assert save(tmp_path, ROWS) == {"skipped": []}
+    assert "odd (would not load again: ZeroDivisionError" in save(tmp_path, ROWS, LOADS_BY.format("1 / 0"))["cause"]
+    assert save(tmp_path, SHORT_OF_MEMORY, ROWS)["reason"] == "NoMemory"
+
+
+def test_a_lenient_save_keeps_what_it_could_not_check_but_not_what_would_crash_the_restore(tmp_path):
+    assert save(tmp_path, SHORT_OF_MEMORY, ROWS, strict=False) == {"skipped": []}
+    answer = save(tmp_path, LOADS_BY.format("os._exit(1)"), "other = Odd()", strict=False)
+    assert [item.split()[0] for item in answer["skipped"]] == ["odd", "other"]
+    assert "plain" in json.loads((tmp_path / ".sublet/s.partial/0.json").read_text())["names"]
+
+
+def test_the_trial_is_like_a_new_kernel(tmp_path):
+    """It has a shell, working threads and no GPUs. It lacks the modules that can no longer be imported."""
+    (tmp_path / "pooled.py").write_text("""
+import concurrent.futures, os, IPython
+IPython.get_ipython().register_magic_function(len)
+pool = concurrent.futures.ThreadPoolExecutor(1)
+pool.submit(int).result()
+class Thing:
+    def __getstate__(self): return 1
+    def __setstate__(self, state): assert pool.submit(os.getenv, "CUDA_VISIBLE_DEVICES").result() == ""
+""")
+    cell = "import os, pooled; thing = pooled.Thing()"
+    assert save(tmp_path, cell) == {"skipped": []}
+    assert "No module named 'pooled'" in save(tmp_path, cell, "os.remove('pooled.py')")["cause"]
