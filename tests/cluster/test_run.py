@@ -16,7 +16,7 @@ import json, os, sys, torch, torch.distributed as dist
 import helper
 dist.init_process_group("gloo")
 dist.all_reduce(total := torch.tensor(dist.get_rank() + 1))
-print(helper.GREETING, int(total), sys.argv[1:], os.environ["TOKEN"])
+print(helper.GREETING, int(total), sys.argv[1:], os.environ["TOKEN"], os.environ["OWN"])
 open(f"/out/{dist.get_rank()}", "w").close()
 open("scratch", "w").close()
 dist.barrier()
@@ -32,9 +32,10 @@ def test_a_script_trains_on_four_ranks_with_its_module_volume_secret_and_argumen
     kubectl("create", "secret", "generic", "keys", "--from-literal=TOKEN=t0")
     (tmp_path / "train.py").write_text(ALL_REDUCE)
     (tmp_path / "helper.py").write_text("GREETING = 'sum'")
-    flags = "--framework pytorch --workers 2 --gpus 2 --mount out:/out --secret keys --name train"
+    flags = "--framework pytorch --workers 2 --gpus 2 --mount out:/out --secret keys -e OWN --name train"
+    sublet = replace(sublet, env={"OWN": "$(HOME)"})
     done = sublet("run", "train.py", *flags.split(), "--", "$(HOME) $$", cwd=tmp_path)
-    expected = [f"[rank {rank}] sum 10 ['$(HOME) $$'] t0" for rank in range(4)]
+    expected = [f"[rank {rank}] sum 10 ['$(HOME) $$'] t0 $(HOME)" for rank in range(4)]
     assert sorted(line for line in done.stdout.splitlines() if " sum " in line) == expected
     assert json.loads(done.stdout.splitlines()[-1]) == {"written": ["0", "1", "2", "3"]}
     assert "warning: " in done.stderr  # the GPUs are simulated, and it says that PyTorch sees none

@@ -44,13 +44,8 @@ def settings(top: Path) -> Settings:
     if (listing := _ask(top, "config", "--list", "-z")) is not None:
         values = {key: value if has else "true" for key, has, value in (each.partition("\n") for each in listing)}
     else:
-        system = (
-            [] if os.environ.get("GIT_CONFIG_NOSYSTEM") else [os.environ.get("GIT_CONFIG_SYSTEM", "/etc/gitconfig")]
-        )
-        chosen = os.environ.get("GIT_CONFIG_GLOBAL")
-        users = [chosen] if chosen else [str(user / "config"), os.path.expanduser("~/.gitconfig")]
-        local = [common / "config", own / "config.worktree"] if own and common else []
-        values = dict(each for file in (*system, *users, *local) for each in _read_config(Path(file), own, []))
+        files = _config_files(user) + ([common / "config", own / "config.worktree"] if own and common else [])
+        values = dict(each for file in files for each in _read_config(file, own, []))
     personal = top / os.path.expanduser(values.get("core.excludesfile", str(user / "ignore")))
     return Settings(
         [personal, *([common / "info" / "exclude"] if common else [])],
@@ -83,6 +78,14 @@ def _ask(folder: Path, *words: str) -> list[str] | None:
 
 def _text(file: Path) -> str:
     return decoded(read_file(file, _MAX_CONFIG_BYTES)) if os.path.isfile(file) else ""
+
+
+def _config_files(user: Path) -> list[Path]:
+    """The system's and the user's, in rising order of precedence."""
+    system = [] if os.environ.get("GIT_CONFIG_NOSYSTEM") else [os.environ.get("GIT_CONFIG_SYSTEM", "/etc/gitconfig")]
+    chosen = os.environ.get("GIT_CONFIG_GLOBAL")
+    personal = [chosen] if chosen else [str(user / "config"), os.path.expanduser("~/.gitconfig")]
+    return [Path(name) for name in system + personal]
 
 
 def _read_config(file: Path, repository: Path | None, seen: list[Path]) -> Iterator[tuple[str, str]]:

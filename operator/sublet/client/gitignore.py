@@ -122,7 +122,8 @@ class IgnoreFile:
             raise BadInput(f"{rule}: a file can have at most {limits}")
         else:
             self._wild_bytes += len(pattern)
-            needed = max(re.split(rb"\[.*|[*?/\\]", pattern, flags=re.DOTALL), key=len)
+            before, _, rest = pattern.partition(b"[")
+            needed = max(re.split(rb"[*?/\\]", before + b"*" + rest.rpartition(b"]")[2]), key=len)
             glob = Glob(pattern, ignore_case=self._ignore_case)
             self._wild.append((self._folded(needed), whole_path, only_folders, glob, rule))
 

@@ -54,8 +54,8 @@ class Project:
         return key in self._named and not _ignoring(rules.own, key, is_folder=False)
 
     def objection(self, path: Path, *, is_folder: bool = False) -> str | None:
-        """Why a file under the root cannot be shipped, in words that follow its name. None if it can."""
-        rules = self._judge(path, self._in_folder(path.parent), is_folder)
+        """Why a file or a folder cannot be shipped, in words that follow its name. None if it can."""
+        rules = self._in_folder(path) if is_folder else self._judge(path, self._in_folder(path.parent), False)
         if not is_folder and self.names(path):
             return None
         return rules.excluded or (None if key_of(path) in self._tracked else rules.ignored_by_git)

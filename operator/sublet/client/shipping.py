@@ -14,7 +14,7 @@ from sublet.client.gitignore import escaped
 from sublet.client.imports import imported_by
 from sublet.client.project import OWN_FILE, Project
 from sublet.files import read_file
-from sublet.text import count, some
+from sublet.text import some
 
 MAX_BYTES = 1_000_000  # a ConfigMap holds 1 MiB
 _MAX_UNPACKED_BYTES = 50 * MAX_BYTES
@@ -186,7 +186,7 @@ class _Contents:
             if path.is_symlink()
             and os.path.normpath(os.path.join(os.path.dirname(name), os.readlink(path))) not in shipped
         ]
-        links = [f"the targets of {count(len(loose), 'link')} are not shipped: {some(loose, 5, ', ')}"] if loose else []
+        links = [f"these links lead to files that are not shipped: {some(loose, 5, ', ')}"] if loose else []
         return (*sorted(set(self._warnings)), *links)
 
     def archive(self) -> bytes:
@@ -232,6 +232,8 @@ def _entry(folder: Path, contents: _Contents, given: str | None) -> str:
             raise _refusal(f"entry: {name}", path, project, objection)
     if given:
         raise BadInput(f"entry: {given} is not in {folder}; give a file's path from that folder")
+    if objection := project.objection(project.root, is_folder=True):
+        raise BadInput(f"{folder} {objection}. Move it, or name each file to ship with ! in {folder / OWN_FILE}")
     scripts = some(sorted(name for name in contents.files if name.endswith(".py")), 5, ", ") or "it has none"
     raise BadInput(f"{folder} has no {' or '.join(_ENTRIES)}; name the script with --entry ({scripts})")
 

@@ -13,6 +13,14 @@ _PRIORITY = "A higher spec.priorityClassName moves it up the queue, if your name
 _BY_ITSELF = "Nothing is needed: it starts by itself once that is done."
 _RETRIED = "Nothing is needed: it is tried again, and this does not count against its retries."
 _FIX = "Read `sublet logs {name}`, fix the cause, and submit it again."
+_NO_IMAGE = (
+    "If the image's name is wrong, run `sublet cancel {name}`, and submit it again with the right one.",
+    "Otherwise push the image, or give the namespace a pull secret for its registry. Sublet keeps trying.",
+)
+_NO_CONFIG = (
+    "Create the Secret or ConfigMap that the message names, or add the key that it lacks. Sublet keeps trying.",
+    "If the job itself is wrong, run `sublet cancel {name}`, and submit it again.",
+)
 
 _CURES = {
     "WaitingForGpus": (
@@ -45,15 +53,11 @@ _CURES = {
         "It starts once that node answers again.",
         "If the machine is off, an admin can delete its Node, or taint it node.kubernetes.io/out-of-service.",
     ),
-    "ImageUnavailable": (
-        "If the image's name is wrong, run `sublet cancel {name}`, and submit it again with the right one.",
-        "Otherwise push the image, or give the namespace a pull secret for its registry. Sublet keeps trying.",
-    ),
+    "WaitingForApiServer": ("An admin should check the admission webhooks of this namespace. Sublet keeps trying.",),
+    # While the job is Starting, its reason is the kubelet's.
+    **dict.fromkeys(("ImageUnavailable", "ErrImagePull", "ImagePullBackOff", "InvalidImageName"), _NO_IMAGE),
+    **dict.fromkeys(("ConfigUnavailable", "CreateContainerConfigError"), _NO_CONFIG),
     "CodeUnavailable": ("Create that ConfigMap, or run `sublet cancel {name}` and submit it again with its code.",),
-    "ConfigUnavailable": (
-        "Create the Secret or ConfigMap that the message names, or add the key that it lacks. Sublet keeps trying.",
-        "If the job itself is wrong, run `sublet cancel {name}`, and submit it again.",
-    ),
     "WaitingForVolume": ("Create the claim or free it, and the job goes on. `kubectl get pvc` lists the claims.",),
     "DoesNotFit": (
         "Waiting will not help unless nodes are added. Submit one that fits: `sublet top` shows the nodes.",
@@ -70,7 +74,7 @@ _CURES = {
     "GpusUnusable": ("Cure what the message names, and submit it again.",),
     "InvalidSpec": ("Correct the field that is named, and submit it again. `sublet validate` checks a file first.",),
     **dict.fromkeys(("Evicted", "WorkerDeleted", "NodeLost", "NodeRestarted"), (_RETRIED,)),
-    **dict.fromkeys(("NodeRefused", "Unschedulable"), (_RETRIED,)),
+    **dict.fromkeys(("NodeRefused", "Unschedulable", "ImageRunsAsRoot"), (_RETRIED,)),
 }
 _BY_PHASE = {
     "Suspended": ("`sublet resume {name}` puts it back in the queue.",),

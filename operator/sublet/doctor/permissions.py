@@ -20,8 +20,8 @@ OPERATOR_NEEDS = {
         "pods gputrainingjobs.sublet.dev/status notebookgpuquotas.sublet.dev/status gpuloans.sublet.dev/status"
         " gpuusages.sublet.dev/status"
     ),
-    "get": "pods deployments.apps statefulsets.apps",
-    "list": "gpuusages.sublet.dev",
+    "get": "pods configmaps deployments.apps statefulsets.apps",
+    "list": "events gpuusages.sublet.dev",
 }
 _CALLER_NEEDS = {
     "create get list delete": "gputrainingjobs.sublet.dev",

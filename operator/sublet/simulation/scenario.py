@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from random import Random
 
+from sublet.api.job import MAX_WORKERS
 from sublet.planner.policy import Policy
 from sublet.simulation.sessions import DAY, Habits, User, model_users
 from sublet.simulation.spreadsheet import BadTrace
@@ -102,6 +103,8 @@ class Workload:
             share = settings.policy.of(job.team)
             if nodes_needed(job.gpus, settings.gpus_per_node) > nodes:
                 left_out["jobs that do not fit the cluster"] += 1
+            elif job.gpus > MAX_WORKERS * gpus_per_worker(job.gpus, settings.gpus_per_node):
+                left_out[f"jobs that need more than {MAX_WORKERS:,} workers"] += 1
             elif _over(job.gpus, share.cap) or (
                 not job.preemptible and _over(job.gpus, share.max_non_preemptible_gpus)
             ):

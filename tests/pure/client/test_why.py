@@ -1,0 +1,28 @@
+import re
+
+from dev.paths import ROOT
+from sublet.api import GpuTrainingJob
+from sublet.client.why import about_job
+
+
+def explained(**status):
+    return about_job(GpuTrainingJob.model_validate({"metadata": {"name": "train"}, "spec": {}, "status": status}))
+
+
+def test_every_documented_reason_for_waiting_has_a_cure_of_its_own():
+    table = (ROOT / "docs/jobs.md").read_text().partition("| `reason` | It waits for |")[2].partition("\n\n")[0]
+    reasons = [reason for row in table.splitlines()[2:] for reason in re.findall(r"`(\w+)`", row.split("|")[1])]
+    assert "CodeUnavailable" in reasons
+    general = explained(phase="Queued", reason="Other").cures
+    assert [reason for reason in reasons if explained(phase="Queued", reason=reason).cures == general] == []
+
+
+def test_a_missing_image_has_the_same_cure_while_the_job_is_still_starting():
+    cures = explained(phase="Starting", reason="ImagePullBackOff").cures
+    assert cures == explained(phase="Queued", reason="ImageUnavailable").cures
+    assert "sublet cancel train" in cures[0]
+
+
+def test_the_checkpoint_folder_is_shown_as_run_takes_it():
+    found = explained(phase="Running", checkpoint={"claimName": "runs", "subPath": "train-12ab"})
+    assert found.details == ("Its checkpoints are in runs:train-12ab.",)
