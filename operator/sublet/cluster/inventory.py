@@ -31,12 +31,17 @@ class Shapes:
     def __init__(self) -> None:
         self.nodes, self._namespaces = Nodes(), Namespaces()
         self._shapes: dict[str, tuple[Pod, Shape]] = {}
+        self._next: dict[int, tuple[Pod, Shape]] = {}
+        """By the pod's address. Those that a whole cycle has not asked for are dropped."""
+        self._last_next = self._next
         self._follower, self.bystanders = Follower[Pod](), Bystanders(self._namespaces)
 
     def follow(self, cache: Cache, now: datetime) -> None:
         """Call at the start of each cycle."""
         self.nodes.follow(cache, now)
+        self._last_next, self._next = self._next, {}
         if self._namespaces.follow(cache.namespace_objects):
+            self._last_next = {}
             self._shapes = {uid: known for uid, known in self._shapes.items() if not known[1].pod_rules}
             self.bystanders.read_rules_again()
 
@@ -52,8 +57,12 @@ class Shapes:
 
     def of_next(self, pod: Pod) -> Shape:
         """A notebook's pod as its owner would make it again, without Sublet's pin."""
-        shape, node = shape_of(pod.spec), pod.metadata.annotations.get(names.PINNED_ANNOTATION)
-        return self.complete(unpinned(shape, node) if node else shape, pod, pod.namespace)
+        known = self._next.get(id(pod)) or self._last_next.get(id(pod))
+        if known is None:
+            shape, node = shape_of(pod.spec), pod.metadata.annotations.get(names.PINNED_ANNOTATION)
+            known = pod, self.complete(one_of_a_kind(unpinned(shape, node) if node else shape), pod, pod.namespace)
+        self._next[id(pod)] = known
+        return known[1]
 
     def complete(self, shape: Shape, pod: Pod, namespace: str) -> Shape:
         """Adds to the shape of a pod's spec what depends on its labels and its namespace."""

@@ -22,6 +22,8 @@ PRIORITY_SCOPE = "PriorityClass"
 
 # Kubernetes accepts any exponent, and one pod's absurd request must not stall or crash the planner.
 _MOST = 2**63
+# These are checked against every node. A pod with more is taken to be allowed anywhere. No job can have so many.
+_MOST_REQUIREMENTS, _MOST_TOLERATIONS = 256, 512
 
 
 @lru_cache(maxsize=4096)
@@ -42,22 +44,29 @@ def requested(resources: Requirements) -> Quantities:
 
 
 def gpus_of(spec: PodSpec, resource: str) -> int:
+    def gpus(resources: Requirements) -> Quantities:
+        quantity = resources.requests.get(resource) or resources.limits.get(resource)
+        return {resource: quantity} if quantity else {}
+
     if spec.init_containers or spec.overhead or spec.resources.limits or spec.resources.requests:
-        return _total(spec, requested)[resource]
-    return sum(_amount(requested(each.resources).get(resource, "0"), False) for each in spec.containers)
+        return _total(spec, gpus)[resource]
+    return sum(_amount(gpus(each.resources).get(resource, "0"), False) for each in spec.containers)
 
 
 def _total(spec: PodSpec, pick: Callable[[Requirements], Quantities]) -> Counter[str]:
     """The larger of what the pod needs while it runs, and while each init container does."""
-    sidecars: Counter[str] = Counter()
+    running: Counter[str] = Counter()
     peak: Counter[str] = Counter()
     for container in spec.init_containers:
+        own = amounts(pick(container.resources))
         if container.restart_policy == "Always":
-            sidecars += amounts(pick(container.resources))
+            running.update(own)
         else:
-            peak |= sidecars + amounts(pick(container.resources))
-    total = peak | sum((amounts(pick(container.resources)) for container in spec.containers), sidecars)
-    return Counter({**total, **amounts(pick(spec.resources))}) + amounts(spec.overhead)
+            for name, number in own.items():
+                peak[name] = max(peak[name], running[name] + number)
+    for container in spec.containers:
+        running.update(amounts(pick(container.resources)))
+    return Counter({**(peak | running), **amounts(pick(spec.resources))}) + amounts(spec.overhead)
 
 
 def shape_of(spec: PodSpec) -> Shape:
@@ -73,10 +82,14 @@ def shape_of(spec: PodSpec) -> Shape:
         term = tuple(Requirement(key, "In", (value,)) for key, value in spec.node_selector.items())
         rules.append(NodeRule("its nodeSelector", (term,)))
     if required := spec.affinity.node_affinity.required:
-        rules.append(node_rule("its node affinity", required))
+        rule = node_rule("its node affinity", required)
+        size = sum(max(1, len(term) - 1) for term in rule.terms)  # a pin adds one requirement to each term
+        rules += [rule] if size <= _MOST_REQUIREMENTS else []
     tolerations = tuple(
         Toleration(t.key, None if t.operator == "Exists" else t.value, t.effect) for t in spec.tolerations
     )
+    if len(tolerations) > _MOST_TOLERATIONS:
+        tolerations = (Toleration(),)
     return Shape({**requests, **_host_ports(spec), "pods": 1}, charge, tuple(rules), tolerations, scopes_of(spec))
 
 

@@ -30,7 +30,14 @@ class Ledger:
         self._free: dict[str, dict[str, int]] = {}
         self._open: dict[str, dict[str, Node]] = {}
         self._count(snapshot)
-        self.rivals = [rival for rival in snapshot.rivals if rival.refused or not self._seat(rival)]
+        self.set_rivals([rival for rival in snapshot.rivals if rival.refused or not self._seat(rival)])
+
+    def set_rivals(self, rivals: list[Rival]) -> None:
+        """Pending pods can be many, and are mostly copies of a few templates."""
+        alike: dict[str, list[Rival]] = defaultdict(list)
+        for rival in rivals:
+            alike[rival.shape.likeness].append(rival)
+        self.rivals, self.rivals_alike = rivals, list(alike.values())
 
     def _count(self, snapshot: Snapshot) -> None:
         """Nearly every pod stays, and booking those one by one would take most of a cycle."""

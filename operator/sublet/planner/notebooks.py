@@ -136,7 +136,7 @@ class Notebooks:
 
     def _set_rivals(self, rivals: list[Rival]) -> None:
         if len(rivals) != len(self._ledger.rivals):
-            self._ledger.rivals = rivals
+            self._ledger.set_rivals(rivals)
             self._admission.sources.reconsider()
 
     def _could_take_promised_gpus(self, entrant: Entrant) -> bool:

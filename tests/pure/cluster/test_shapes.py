@@ -25,6 +25,15 @@ def test_a_pod_takes_its_largest_phase_and_its_overhead():
     assert requests == {"cpu": 2260, "memory": 2**30 + 2**20 + 1000, "pods": 1}
 
 
+def test_rules_too_large_to_check_against_every_node_are_taken_to_allow_any():
+    def barred(size):
+        terms = [{"matchExpressions": [{"key": f"k{n}", "operator": "Exists"}]} for n in range(size)]
+        own = {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}}}
+        return shape(affinity=pinned(own, "a")).barred_from(Node("a", {}, {}))
+
+    assert (barred(256), barred(257)) == ("does not match its node affinity", None)
+
+
 def test_pod_level_resources_replace_the_containers():
     assert shape(containers=[container(cpu="1")], resources={"requests": {"cpu": "3"}}).requests["cpu"] == 3000
 
