@@ -32,7 +32,8 @@ def due(job: GpuTrainingJob, last: Lookup | None, *, urgent: bool, now: datetime
     if not mounts_any(job):
         return False
     if last is None:  # an operator that has just started does not fetch the code of every queued job again
-        return urgent or not job.status.phase or bool(job.spec.checkpoint and not job.status.checkpoint)
+        found_before = job.status.phase and job.status.reason not in ("CodeUnavailable", "ConfigUnavailable")
+        return urgent or not found_before or bool(job.spec.checkpoint and not job.status.checkpoint)
     if last.missing:  # `sublet run` creates the code just after the job, so look again soon at first
         return now >= last.time + min(max((now - job.metadata.created) / 4, _SOONEST), _LATEST)
     return urgent and now >= last.time + _FRESH_FOR
