@@ -58,7 +58,7 @@ def _launch(gang: Gang, command: Sequence[str], loop: Loop, report: Report) -> N
         elif needs_gpu_count:
             _wait_for_check(gpus, loop)
             if gpus.found_none:
-                say("This worker can use no GPU, so Accelerate is told to train on CPUs.")
+                say("Found no usable GPU, so Accelerate will train on CPUs. ACCELERATE_USE_CPU in env overrides that.")
                 environment = {**framework.without_gpus(), **environment}
 
         framework.meet(gang, environment, Waiter(loop, gang.wait_seconds))

@@ -141,7 +141,7 @@ def test_the_whole_gang_trains_one_model(node, start, library, line, changes, ra
     [
         ("bash -c 'accelerate launch --config_file one-machine.yaml train.py'", "num_machines is 1"),
         ("sh -c 'echo train.py | xargs deepspeed'", "--hostfile and --no_ssh are not given"),
-        ('python -c \'from torch.distributed.run import main; main(["--standalone", "train.py"])\'', "on 1 of"),
+        ("python -c 'from torch.distributed.run import main; main()' --standalone --nnodes 1 train.py", "on 1 of"),
     ],
 )
 def test_a_launch_that_shows_only_when_it_runs_is_stopped(node, start, line, cause):

@@ -29,19 +29,19 @@ class GpuCheck:
         self._loop = loop
         self._report = report
         self._environment = environment
-        self._python: str | None = None  # the command's interpreter, if it names one
+        self._python = sys.executable
         self._libraries: Sequence[str] = ()
         self._probe: subprocess.Popen[bytes] | None = None
         self._answer = -1
         self._deadline = 0.0
         self._beside_training = gang.gpu_check != "Fail"
         self._postponed = False
-        self.found_none = False  # whether it is certain that training can use no GPU
+        self.found_none = False  # whether the check showed that training can use no GPU
         loop.chores.append(self._poll)
 
     def start(self, python: str | None, libraries: Sequence[str], *, needed: bool) -> None:
         """If `found_none` is `needed` although the check is skipped, it asks only the driver and reports nothing."""
-        self._python, self._libraries = python, () if self._gang.gpu_check == "Skip" else libraries
+        self._python, self._libraries = python or self._python, () if self._gang.gpu_check == "Skip" else libraries
         if self._gang.gpus_per_worker and (self._libraries or needed):
             self._spawn()
 
@@ -67,10 +67,9 @@ class GpuCheck:
         self._deadline = time.monotonic() + timeout
         self._answer, writer = os.pipe()
         os.set_blocking(self._answer, False)
-        python = self._python or sys.executable
         try:
             self._probe = self._loop.spawn(
-                [python, "-B", _PROBE, str(writer), str(self._gang.gpus_per_worker), *self._libraries],
+                [self._python, "-B", _PROBE, str(writer), str(self._gang.gpus_per_worker), *self._libraries],
                 env=self._environment,
                 pass_fds=[writer],
                 stdin=subprocess.DEVNULL,
@@ -106,13 +105,13 @@ class GpuCheck:
         library = Library(**answer["library"]) if answer["library"] else None
         driver = Driver(**answer["driver"]) if answer["driver"] else None
         if self._libraries:
-            findings = Findings(self._python or sys.executable, self._libraries, library, driver)
+            findings = Findings(self._python, self._libraries, library, driver)
             self._report.visible, self._report.problem = diagnose(self._gang, findings, self._environment)
-        if self._python and self._report.visible is not None:
+        if self._report.visible is not None:
             self.found_none = self._report.visible == 0
         elif self._gang.gpu_resource.startswith("nvidia.com/"):
-            # The command may yet activate another build of the library, or put the driver on its path.
-            self.found_none = not (self._report.visible or driver or os.path.exists(_NVIDIA_CONTROL_DEVICE))
+            # The device counts too, because the command may yet put the driver on its path.
+            self.found_none = not (driver or os.path.exists(_NVIDIA_CONTROL_DEVICE))
         if problem := self._report.problem:
             say(f"Warning: {problem.reason}: {problem.message}")
 

@@ -32,7 +32,13 @@ class Accelerate(UserLauncher):
             *_MODES,
             *("cpu", "tpu", "module", "no_python", "same_network", "quiet", "debug", "help", "enable_cpu_affinity"),
             *("dynamo_use_fullgraph", "dynamo_use_dynamic", "dynamo_use_regional_compilation", "downcast_bf16"),
-            *("use_parallelism_config", "fp8_use_autocast_during_eval", "tpu_cluster", "no_tpu_cluster"),
+            *(
+                "use_parallelism_config",
+                "fp8_use_autocast_during_eval",
+                "tpu_cluster",
+                "no_tpu_cluster",
+                "tpu_use_sudo",
+            ),
         ),
         short={"m": "module", "q": "quiet", "h": "help"},
     )
