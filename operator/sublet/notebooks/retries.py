@@ -3,7 +3,7 @@
 from datetime import timedelta
 from typing import Any
 
-from sublet.api.loan import LoanStatus, Move
+from sublet.api.loan import LoanStatus, Move, Obstacle
 from sublet.notebooks.journal import obstacle
 from sublet.notebooks.notebook import Notebook
 from sublet.text import printable
@@ -31,6 +31,11 @@ def failure(record: LoanStatus, why: str, move: Move | None = None, *, pause: bo
     if pause:
         changes["obstacle"] = obstacle(REASON, why, _FIRST_PAUSE * 2 ** min(max(failures - 1, 0), _MAX_DOUBLINGS))
     return changes
+
+
+def pause_after_failure(record: LoanStatus) -> Obstacle | None:
+    """The one kind of obstacle that outlasts the move in which it arose."""
+    return record.obstacle if record.obstacle and record.obstacle.reason == REASON else None
 
 
 def exhausted(notebook: Notebook) -> str | None:

@@ -22,6 +22,7 @@ from sublet.notebooks.gates import lift_gate
 from sublet.notebooks.journal import Journal
 from sublet.notebooks.notebook import Notebook, gated
 from sublet.notebooks.preflight import Preflight
+from sublet.notebooks.restoration import Restoration
 from sublet.planner.model import Resize
 
 _SCHEDULER_PATIENCE = timedelta(seconds=15)
@@ -41,7 +42,8 @@ def next_step(context: Context, preflight: Preflight, case: Case, resize: Resize
     if own is None or own.terminating:  # two servers must never share the notebook's files, so Restarting waits
         return None if record.step == "Restarting" else arrival.pod_lost
     if record.step == "Restoring":
-        return partial(arrival.restore, own) if running_since(own) or move.crashed else None
+        ready = running_since(own) or move.crashed
+        return partial(Restoration(context, notebook, move).restore, own) if ready else None
     if move.server_started and running_since(own) != move.server_started and not move.taken_down:
         return partial(arrival.server_lost, own)
     departure = Departure(context, preflight, case, own)
