@@ -180,6 +180,7 @@ def webhook_sees_only_dry_runs(kubectl):
     kubectl(*patch, json.dumps([{"op": "remove", "path": "/webhooks/0/matchConditions/0"}]))
 
 
+@pytest.mark.slow
 def test_a_restart_that_is_undone_is_tried_three_times_even_if_the_operator_restarts(
     kubectl, crashing, operator, webhook_sees_only_dry_runs
 ):
@@ -226,15 +227,10 @@ def test_a_lender_that_is_stopped_and_started_gets_its_gpus_if_they_are_free(kub
     until_holding(kubectl, 0 if taken else 2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("step", "lost"),
-    [
-        ("Saved", "pod"),
-        pytest.param("Saving", "pod", marks=pytest.mark.slow),
-        pytest.param("Saved", "container", marks=pytest.mark.slow),
-        pytest.param("Restarting", "container", marks=pytest.mark.slow),
-        pytest.param("Restoring", "pod", marks=pytest.mark.slow),
-    ],
+    [("Saving", "pod"), ("Saved", "pod"), ("Saved", "container"), ("Restarting", "container"), ("Restoring", "pod")],
 )
 def test_a_finished_save_is_restored_if_something_else_ends_the_server(kubectl, kubelet, lab, operator, step, lost):
     name = f"{step}-{lost}"

@@ -147,7 +147,8 @@ class NotebookController:
         """Whether a restart would bring it back, if that is known. A check is asked for when one is due."""
         if not (standing.lends or standing.collects or standing.lends_at):
             return None
-        basis, latest = clearance.basis_of(notebook, self._cache), self._notes[notebook.key].verdict
+        basis = clearance.basis_of(notebook, self._cache), self._preflight.outages[notebook.namespace]
+        latest = self._notes[notebook.key].verdict
         verdict = latest if latest and latest.basis == basis else None
         if clearance.check_due(notebook, standing, verdict, now):
             self._checks.append((notebook, basis))

@@ -188,7 +188,9 @@ class Departure:
         except WouldNotReturn as error:
             return obstacle(error.reason, str(error), _SOON)
         except ApiError as error:
-            if notebook.record.step == "Restarting":  # the save is done, so the step is worth trying again
+            if error.from_webhook_outage:  # or the waiting job would try this namespace's notebooks one by one
+                self._preflight.outages[notebook.namespace] += 1
+            elif notebook.record.step == "Restarting":  # the save is done, so the step is worth trying again
                 raise
             refusal = refusal_for(error)
             return obstacle(refusal.reason, refusal.message, _SOON)

@@ -4,6 +4,7 @@ Whether there is room for it on a node is the planner's question.
 """
 
 import re
+from collections import Counter
 from dataclasses import dataclass
 
 from sublet.api import names
@@ -43,6 +44,8 @@ class Preflight:
 
     def __init__(self, context: Context, cache: Cache) -> None:
         self._context, self._cache = context, cache
+        self.outages: Counter[str] = Counter()
+        """By namespace, how many moves a hung webhook has held up. Each one voids the earlier passes there."""
 
     async def lending(self, notebook: Notebook, gpus: int, *, stop: bool) -> Pod | None:
         """A loan must be able to end, so this also tries the pod that would have the GPUs back.
