@@ -44,13 +44,20 @@ def requested(resources: Requirements) -> Quantities:
 
 
 def gpus_of(spec: PodSpec, resource: str) -> int:
-    def gpus(resources: Requirements) -> Quantities:
-        quantity = resources.requests.get(resource) or resources.limits.get(resource)
-        return {resource: quantity} if quantity else {}
+    """The same sum as `_total`, for one resource. It is asked for many times in each cycle."""
 
-    if spec.init_containers or spec.overhead or spec.resources.limits or spec.resources.requests:
-        return _total(spec, gpus)[resource]
-    return sum(_amount(gpus(each.resources).get(resource, "0"), False) for each in spec.containers)
+    def gpus(resources: Requirements) -> int:
+        quantity = resources.requests.get(resource) or resources.limits.get(resource)
+        return _amount(quantity, False) if quantity else 0
+
+    running = peak = 0
+    for container in spec.init_containers:
+        if container.restart_policy == "Always":
+            running += gpus(container.resources)
+        else:
+            peak = max(peak, running + gpus(container.resources))
+    running += sum(gpus(container.resources) for container in spec.containers)
+    return max(peak, running) + _amount(spec.overhead.get(resource, "0"), False)
 
 
 def _total(spec: PodSpec, pick: Callable[[Requirements], Quantities]) -> Counter[str]:

@@ -2,7 +2,7 @@ import pytest
 
 from sublet.cluster.pinning import pinned, unpinned
 from sublet.cluster.pod import PodSpec
-from sublet.cluster.shapes import shape_of
+from sublet.cluster.shapes import gpus_of, shape_of
 from sublet.planner import plan
 from sublet.planner.constraints import Node
 from tests.pure.planner.build import job, snapshot
@@ -32,6 +32,13 @@ def test_rules_too_large_to_check_against_every_node_are_taken_to_allow_any():
         return shape(affinity=pinned(own, "a")).barred_from(Node("a", {}, {}))
 
     assert (barred(256), barred(257)) == ("does not match its node affinity", None)
+
+
+@pytest.mark.parametrize("setup", ["1", "5"])
+def test_the_quick_count_of_gpus_agrees_with_the_shape(setup):
+    sidecar, init, main = container("Always", gpu="1"), container(gpu=setup), container(gpu="2")
+    spec = PodSpec.model_validate({"initContainers": [sidecar, init], "containers": [main], "overhead": {"gpu": "1"}})
+    assert gpus_of(spec, "gpu") == shape_of(spec).requests["gpu"] == {"1": 4, "5": 7}[setup]
 
 
 def test_pod_level_resources_replace_the_containers():
