@@ -100,7 +100,7 @@ async def _play(run: Run, operator: Operator, proxy: Proxy) -> None:
             run.rig.on_pod += [partial(history.see, "Pod"), kubelets.see]
             for kind in _WATCHED:
                 background.create_task(run.rig.follow(kind, partial(history.see, kind.KIND)))
-            outages = Outages(run, kubelets, operator, proxy)
+            outages = Outages(run, operator, proxy)
             background.create_task(outages.revive_after_crashes())
             background.create_task(_measure_memory(run, operator))
             try:
@@ -132,7 +132,7 @@ async def _act(run: Run, kubelets: Kubelets, admin: Admin, outages: Outages) -> 
             bad_objects.submit(run),
         ):
             work.create_task(actor)
-        await asyncio.gather(BadNodes(run, kubelets, work).act(), admin.change_limits(), outages.act())
+        await asyncio.gather(BadNodes(run, kubelets, work).act(), admin.change_limits(), outages.act(work))
         await until(lambda: run.elapsed >= run.seconds)
         run.closing = True
     await until(lambda: all(user.has_gpus() for user in users))

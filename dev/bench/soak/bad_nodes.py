@@ -6,6 +6,7 @@ This control plane runs no node controller, so the conditions and taints that it
 import asyncio
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
+from functools import partial
 
 from dev.bench.soak import cluster
 from dev.bench.soak.kubelets import BROKEN, Kubelets
@@ -16,7 +17,7 @@ from sublet.cluster.kinds import Node
 from sublet.cluster.pod import Pod
 
 # Sublet gives up on a node after 30 s, and on a pod that will not stop 60 s after its grace period.
-_CUT_OFF_SECONDS = 30 + GRACE_SECONDS + 10
+_CUT_OFF_SECONDS = 30 + GRACE_SECONDS + 7
 _UNKILLABLE_SECONDS = GRACE_SECONDS + 60 + 15
 _UNREACHABLE = [{"key": "node.kubernetes.io/unreachable", "effect": each} for each in ("NoSchedule", "NoExecute")]
 _OUT_OF_SERVICE = {"key": "node.kubernetes.io/out-of-service", "value": "nodeshutdown", "effect": "NoExecute"}
@@ -70,9 +71,15 @@ class BadNodes:
             machine = (await self._long_running_worker(f"cut-off-{ending}-{number}")).machine
             with self._fault(machine, "cut off"):
                 async with self._disconnected(machine):
-                    await asyncio.sleep(_CUT_OFF_SECONDS)
+                    await self._wait_without_a_kill(_CUT_OFF_SECONDS)
                     if ending == "fenced":
                         await self._fence(machine)
+
+    async def _wait_without_a_kill(self, seconds: float) -> None:
+        """An operator that has been restarted begins to count a node's absence again."""
+        history = self._run.history
+        began, kills = history.now(), partial(history.notes, "outage", kind="kill -9")
+        await until(lambda: history.now() > max([began, *(kill.end for kill in kills())]) + seconds)
 
     async def _fence(self, machine: Machine) -> None:
         with self._run.history.during("node fault", node=machine.name, kind="out of service"):

@@ -9,9 +9,9 @@ from sublet.cluster.kinds import Claim, Node, PersistentVolume, PriorityClass, S
 TEAMS = TEAM_WITH_CAPS, TEAM_WITH_QUOTA, TEAM_WITH_GUARANTEE = "team-a", "team-b", "team-c"
 CANARIES, OUTSIDERS = "team-canary", "team-outside"
 
-BATCH, LAB, CANARY = "batch", "lab", "canary"
-"""The pools of nodes. Notebooks run in the lab, and only canaries tolerate the taint of their node."""
-_POOLS = {BATCH: (14, 8), LAB: (4, 4), CANARY: (1, 2)}  # the number of nodes, and the GPUs of each
+BATCH, LAB, CANARY, CONTESTED = "batch", "lab", "canary", "contested"
+"""The pools of nodes. Notebooks run in the lab. The last two are tainted, and take only the jobs that name them."""
+_POOLS = {BATCH: (14, 8), LAB: (4, 4), CANARY: (1, 2), CONTESTED: (3, 2)}  # the number of nodes, and the GPUs of each
 _CLOCK_SKEWS = (-2400, -45, 0, 3600)
 
 SHARED_CLAIM, SINGLE_NODE_CLAIMS = "shared-disk", ("block-disk", "local-disk")
@@ -41,9 +41,10 @@ async def build(run: Run) -> dict[str, Machine]:
 
 def _node(machine: Machine) -> Json:
     room = {"cpu": "64", "memory": "512Gi", "pods": "110", GPU: str(machine.gpus)}
+    taints = [{"key": machine.pool, "effect": "NoSchedule"}] if machine.pool in (CANARY, CONTESTED) else []
     return {
         "metadata": {"name": machine.name, "labels": {"kubernetes.io/hostname": machine.name, "pool": machine.pool}},
-        "spec": {"taints": [{"key": CANARY, "effect": "NoSchedule"}] if machine.pool == CANARY else []},
+        "spec": {"taints": taints},
         "status": {"capacity": room, "conditions": [{"type": "Ready", "status": "True"}]},
     }
 

@@ -93,7 +93,7 @@ def _nodes(history: History) -> Counts:
     kinds = ("flapping", "cut off", "out of service", "reboot", "unkillable pod")
     return {kind: len(history.notes("node fault", kind=kind)) for kind in kinds} | {
         "gangs given up on a broken node": _jobs_with_reason(history, "StartupDeadlineExceeded"),
-        "gangs given up on a lost node": _jobs_with_reason(history, "NodeLost"),
+        "gangs given up on a lost node": _jobs_with_reason(history, "NodeLost", "WaitingForLostNode"),
         "pods on a skewed clock": sum(node_of(pod) in skewed for pod in pods),
     }
 

@@ -9,12 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from dev.bench.soak import cluster
-from dev.bench.soak.kubelets import Kubelets
-from dev.bench.soak.researchers import foreign_pod, training_job
+from dev.bench.soak.researchers import foreign_pod, see_through, training_job
 from dev.bench.soak.run import Run, deck, until
 from dev.demo.kubectl import Json
 from dev.faults.history import NEVER
-from dev.faults.observer.objects import bound, status, variables_of
+from dev.faults.observer.objects import bound, status
 from dev.faults.proxy import Hook, Proxy, refusing
 from dev.operator_process import Operator
 from sublet.api import GpuTrainingJob
@@ -26,12 +25,12 @@ KILLS_END = 0.4
 
 
 class Outages:
-    def __init__(self, run: Run, kubelets: Kubelets, operator: Operator, proxy: Proxy) -> None:
-        self._run, self._kubelets, self._operator, self._proxy = run, kubelets, operator, proxy
+    def __init__(self, run: Run, operator: Operator, proxy: Proxy) -> None:
+        self._run, self._operator, self._proxy = run, operator, proxy
         self._turn, self._numbers = asyncio.Lock(), itertools.count()
 
-    async def act(self) -> None:
-        await asyncio.gather(self._disturb_the_api(), self._kill_the_operator())
+    async def act(self, jobs: asyncio.TaskGroup) -> None:
+        await asyncio.gather(self._disturb_the_api(jobs), self._kill_the_operator())
 
     async def revive_after_crashes(self) -> None:
         while True:
@@ -42,10 +41,11 @@ class Outages:
                     with self._run.history.during("outage", kind="crash"):
                         await asyncio.to_thread(self._operator.start)
 
-    async def _disturb_the_api(self) -> None:
+    async def _disturb_the_api(self, jobs: asyncio.TaskGroup) -> None:
         dice = self._run.dice("API faults")
         faults: list[Callable[[], Awaitable[None]]] = [partial(self._refuse, 429), partial(self._refuse, 409)]
-        faults += [self._lose_answers, self._expire_watches, self._take_a_workers_gpus, self._restart_the_api_server]
+        faults += [self._lose_answers, self._expire_watches, self._restart_the_api_server]
+        faults += [partial(self._take_a_workers_gpus, jobs)]
         cards = deck(dice, faults)
         for _ in self._run.rounds(80):
             for fault in itertools.islice(cards, len(faults)):
@@ -82,28 +82,30 @@ class Outages:
         await self._run.pause(15, unless=lambda: len(notes()) > before)
         await asyncio.sleep(2)
 
-    async def _take_a_workers_gpus(self) -> None:
-        """A foreign pod fills a node just before the operator creates the second worker of a gang there."""
-        run, taken, name = self._run, threading.Event(), f"foreign-thief-{next(self._numbers)}"
+    async def _take_a_workers_gpus(self, jobs: asyncio.TaskGroup) -> None:
+        """A foreign pod takes a worker's GPUs between its gang's admission and the creation of its pod."""
+        run, taken, number = self._run, threading.Event(), next(self._numbers)
+        job, thief = f"contested-{number}", f"foreign-thief-{number}"
 
         def take(method: str, path: str, pod: Any) -> None:
-            creates_a_pod = method == "POST" and "/pods?" in path and "dryRun" not in path
-            if creates_a_pod and variables_of(pod).get("RANK") == "1" and not taken.is_set():
-                machine = self._kubelets.machines[_pinned_node(pod)]
-                if machine.pool == cluster.BATCH and not machine.fault and machine.free_gpus:
-                    thief = foreign_pod(name, machine.free_gpus, nodeName=machine.name)
-                    run.rig.plane.api.create(f"/api/v1/namespaces/{cluster.OUTSIDERS}/pods", thief)
+            if method == "POST" and "/pods?" in path and "dryRun" not in path and not taken.is_set():
+                labels = pod["metadata"]["labels"]
+                if (labels["sublet.dev/job"], labels["sublet.dev/worker"]) == (job, "1"):
+                    body = foreign_pod(thief, 2, nodeName=_pinned_node(pod))
+                    run.rig.plane.api.create(f"/api/v1/namespaces/{cluster.OUTSIDERS}/pods", body)
                     taken.set()
 
-        self._proxy.before = take
-        await run.pause(15, unless=taken.is_set)
-        self._proxy.before = None
-        if taken.is_set():
-            run.rig.start(self._delete_later(await run.rig.client.get(Pod, cluster.OUTSIDERS, name)))
+        async def see_both_through() -> None:
+            """The foreign pod stays until the job has succeeded on other nodes."""
+            body = training_job(job, 5, cluster.CONTESTED, workers=2, gpusPerWorker=2, startupDeadlineSeconds=900)
+            await see_through(run, cluster.CANARIES, body)
+            for pod in run.history.timelines("Pod"):
+                if pod.name == thief:
+                    await run.delete(Pod, pod.last)
 
-    async def _delete_later(self, pod: Json) -> None:
-        await self._run.pause(40)  # This outlasts the 30 s within which the rest of the gang must be released.
-        await self._run.delete(Pod, pod)
+        self._proxy.before = take
+        jobs.create_task(see_both_through())
+        await run.pause(15, unless=taken.is_set)
 
     async def _restart_the_api_server(self) -> None:
         """The outage lasts until a new pod is given a node, which shows that kube-scheduler has reconnected too."""
@@ -117,7 +119,6 @@ class Outages:
             await until(lambda: bound(timeline) != NEVER)
         await run.delete(Pod, pod)
         await restart
-        run.history.note("readyz")
 
     async def _kill_the_operator(self) -> None:
         """Every other kill waits for a chosen step of a loan."""

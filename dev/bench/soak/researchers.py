@@ -26,7 +26,7 @@ _KINDS += ["shared folder"] * 2 + list(cluster.SINGLE_NODE_CLAIMS)
 
 def training_job(name: str, seconds: float, pool: str | None = cluster.BATCH, **spec: object) -> Json:
     pod: Json = {"containers": [{"name": "trainer"}], "terminationGracePeriodSeconds": GRACE_SECONDS}
-    pod |= {"nodeSelector": {"pool": pool}} if pool else {}
+    pod |= {"nodeSelector": {"pool": pool}, "tolerations": [{"key": pool, "operator": "Exists"}]} if pool else {}
     defaults: Json = {"framework": "plain", "image": TRAINER_IMAGE, "command": ["train", name]}
     defaults |= {"env": [{"name": "WORK_SECONDS", "value": f"{seconds:.1f}"}], "startupDeadlineSeconds": 15}
     return {"metadata": {"name": name}, "spec": defaults | {"template": {"spec": pod}} | spec}
@@ -118,7 +118,6 @@ async def submit_canaries(run: Run) -> None:
             return
         body = training_job(f"canary-{number}", 1, cluster.CANARY)
         body["metadata"]["labels"] = {EXPECTATION_LABEL: STARTS_AT_ONCE}
-        body["spec"]["template"]["spec"]["tolerations"] = [{"key": cluster.CANARY, "operator": "Exists"}]
         await see_through(run, cluster.CANARIES, body)
 
 

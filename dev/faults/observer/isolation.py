@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from itertools import product
+from itertools import pairwise, product
 
 from dev.faults.history import LACKS_CODE, NEVER, NEVER_STARTS, STARTS_AT_ONCE, History, Timeline
 from dev.faults.observer.notebooks import made_unseen
@@ -25,8 +25,10 @@ CAP_TAKES_EFFECT_SECONDS = 10
 
 
 def templates_unchanged(history: History) -> Iterator[str]:
+    """The API server adds one to an object's generation whenever its spec changes."""
     for each in history.timelines("StatefulSet", "Deployment", JOB):
-        if any(version["spec"] != each.first["spec"] for _, version in each.versions):
+        specs = {version["metadata"]["generation"]: version["spec"] for _, version in each.versions}
+        if any(earlier != later for earlier, later in pairwise(specs.values())):
             yield f"the spec of {each} was rewritten"
 
 

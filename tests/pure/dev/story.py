@@ -24,6 +24,7 @@ class Story:
 
     def add(self, kind, name, namespace="team-a", metadata=None, **fields):
         metadata = {"name": name, "namespace": namespace, "uid": f"uid-{next(self._uids)}"} | (metadata or {})
+        metadata["generation"] = 1
         item = {"kind": kind, "metadata": metadata, "spec": {}, "status": {}} | fields
         self.history.see(kind, "ADDED", copy.deepcopy(item))
         return item
@@ -31,6 +32,7 @@ class Story:
     def change(self, item, event="MODIFIED", **parts):
         for part, fields in parts.items():
             item[part] |= fields
+        item["metadata"]["generation"] += "spec" in parts
         self.history.see(item["kind"], event, copy.deepcopy(item))
 
     def remove(self, *pods):
