@@ -312,7 +312,7 @@ class JobController:
                 status = status.but(needs_notebooks=list(wait.needs[:MAX_NEEDED_NOTEBOOKS]))
             elif status.phase != "Queued":
                 return  # its first status follows the dry run, and may well be Starting
-            if (status := change.current(job, status)) != job.status:
+            if (status := change.current(job, status)) != job.status or self._status_writes.worth_trying(job, now):
                 self._news.offer(job.namespace, rank, key, partial(self._write_status, job, status))
                 return
             notes.told = wait if wait and notes.checked(now) and not wait.borrowing else None

@@ -19,6 +19,7 @@ STALLED = Wait(
 
 _FAILURES_IN_A_ROW = 3
 _REMEMBERED_FOR = timedelta(minutes=1)
+_TRIED_AFTER = timedelta(seconds=5)
 
 
 class FailedWrites:
@@ -38,6 +39,11 @@ class FailedWrites:
 
     def failing(self, job: GpuTrainingJob) -> bool:
         return job.namespace in self._hung or self._in_a_row(job) >= _FAILURES_IN_A_ROW
+
+    def worth_trying(self, job: GpuTrainingJob, now: datetime) -> bool:
+        """Whether to write although nothing has changed. A write whose answer was lost leaves nothing else to write."""
+        forgotten_at = max(self._failures.get(job.uid, (0, EPOCH))[1], self._hung.get(job.namespace, EPOCH))
+        return self.failing(job) and now > forgotten_at - _REMEMBERED_FOR + _TRIED_AFTER
 
     @contextmanager
     def attempt(self, job: GpuTrainingJob) -> Iterator[None]:

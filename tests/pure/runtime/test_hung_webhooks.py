@@ -10,6 +10,7 @@ from sublet.cluster.client import ApiError
 from sublet.cluster.kinds import PriorityClass
 from sublet.cluster.pod import Pod
 from tests.objects import priority_class
+from tests.pure.runtime.world import pass_time
 
 
 @pytest.fixture(autouse=True)
@@ -96,3 +97,20 @@ async def test_the_loop_does_not_wait_for_launches_that_hang(world):
         launches.give_way().send(None)  # it returns without yielding
     async with launches.turn("team"):
         pass
+
+
+async def test_a_stalled_job_soon_goes_on_although_the_answer_to_its_last_write_was_lost(world, monkeypatch):
+    pass_time(monkeypatch, 0)  # and then it stands still
+    write = world.patch
+
+    async def fail(kind, namespace, name, operations, part=""):
+        if operations[-1]["value"]["reason"] == "WaitingForApiServer":
+            await write(kind, namespace, name, operations, part)
+        raise ApiError(504, "no answer")
+
+    world.patch = fail
+    world.submit()
+    await world.until(lambda: world.status().reason == "WaitingForApiServer")
+    world.patch = write
+    pass_time(monkeypatch, 6)
+    await world.until(lambda: world.status().phase == "Starting")
