@@ -93,7 +93,7 @@ async def _all(writes: Iterable[Awaitable[object]]) -> None:
 
 async def _announce(writer: Writer, job: GpuTrainingJob, new: JobStatus) -> None:
     old, news = job.status, []
-    if (old.phase, old.reason) != (new.phase, new.reason):
+    if (old.phase, old.reason) != (new.phase, new.reason) and not _follows_nodes(old, new):
         setback = new.phase == "Queued" and (job.admitted or new.reason == "CreationRefused")
         warning = setback or new.phase == "Failed" or (new.phase == "Starting" and new.reason != "Admitted")
         news.append(News(new.reason, new.message, warning))
@@ -101,6 +101,12 @@ async def _announce(writer: Writer, job: GpuTrainingJob, new: JobStatus) -> None
         news.append(unusable)
     for item in news:
         await writer.record(job.namespace, job.reference(), item)
+
+
+def _follows_nodes(old: JobStatus, new: JobStatus) -> bool:
+    """Whether a queued job's reason has changed only as it does when a node goes or comes, which some do all day."""
+    reasons = {old.reason, new.reason}
+    return old.phase == new.phase and "DoesNotFit" in reasons and any(each.startswith("Waiting") for each in reasons)
 
 
 def _unusable(status: JobStatus) -> News | None:

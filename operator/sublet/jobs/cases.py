@@ -2,7 +2,7 @@
 
 import random
 from dataclasses import dataclass, field
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 
 from sublet.api import GpuTrainingJob
 from sublet.api.base import EPOCH
@@ -18,6 +18,7 @@ from sublet.jobs.victims import Clearance
 from sublet.jobs.worker import halted
 from sublet.planner.model import Job, Runner, Wait
 
+NEVER = datetime.max.replace(tzinfo=UTC)
 CLEARED_FOR = timedelta(seconds=30)
 _CODE_COMES_WITHIN = timedelta(seconds=5)
 # A settled job is looked at again now and then all the same, each at its own time.

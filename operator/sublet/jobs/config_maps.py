@@ -23,6 +23,10 @@ class Lookup:
     missing: Wait | None = None
 
 
+def task_key(job: GpuTrainingJob) -> str:
+    return f"ConfigMaps of {job.uid}"
+
+
 def mounts_any(job: GpuTrainingJob) -> bool:
     return bool(job.spec.code or _in_template(job))
 

@@ -84,7 +84,7 @@ def test_any_usage():
 
 
 async def test_a_job_that_a_cycle_has_no_time_for_still_starts(world, monkeypatch):
-    monkeypatch.setattr("sublet.jobs.controller._SECONDS_FOR_NEW_JOBS", -1)
+    monkeypatch.setattr("sublet.jobs.survey._SECONDS_FOR_NEW_JOBS", -1)
     world.submit()
     await world.run()
     assert world.status().phase == "Starting"
