@@ -49,7 +49,8 @@ def is_work(path: str) -> bool:
     """Whether a file or folder may be the user's work, going by the end of its path."""
     folder, name = os.path.split(path)
     if name == "migrated":  # Jupyter's marker, which holds the time of its first start
-        return folder != os.path.realpath(importlib.import_module("jupyter_core.paths").jupyter_config_dir())
+        config: str = importlib.import_module("jupyter_core.paths").jupyter_config_dir()
+        return folder != os.path.realpath(config)
     return not (_NAMES.match(name) or any(end.match(name) for end in _ends_in(os.path.basename(folder))))
 
 
