@@ -1,8 +1,9 @@
 """Checks that the ConfigMaps and Secrets that a pod needs exist. Admission accepts a pod without them."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from datetime import datetime
+from itertools import islice
 
 from sublet.api.base import Json, Resource
 from sublet.cluster.client import ApiError, Client
@@ -12,19 +13,29 @@ from sublet.cluster.pod import Pod
 # Admission adds this volume to every pod, and Kubernetes itself maintains what it holds.
 _TOKEN_VOLUME_PREFIX = "kube-api-access-"
 _SECRET_NOT_FOUND = re.compile(r'secret "([a-z0-9.-]{1,253})" not found')
+_MOST_LOOKED_FOR = 64
+
+Needs = dict[tuple[type[Resource], str], set[str]]
+"""The keys that are needed of each object, by its kind and name."""
 
 
-async def missing(client: Client, namespace: str, spec: Json) -> str | None:
-    """What would keep a pod with this spec from starting, with the cure. Raises ApiError.
+def needed(spec: Json, kinds: Container[type[Resource]] = (ConfigMap, Secret)) -> Needs:
+    """What a pod with this spec cannot start without. Malformed parts are skipped, because a dry run reports those."""
+    found: Needs = {}
+    for kind, source in _sources(spec):
+        name = source.get("name") or source.get("secretName")
+        if kind in kinds and name and not source.get("optional"):
+            keys = (str(each["key"]) for each in (source, *_objects(source, "items")) if "key" in each)
+            found.setdefault((kind, str(name)), set()).update(keys)
+    return found
+
+
+async def missing(client: Client, namespace: str, needs: Needs) -> str | None:
+    """The first that would keep the pod from starting, with the cure. Raises ApiError.
 
     A Secret that Sublet may not read is taken to exist.
     """
-    needed: dict[tuple[type[Resource], str], set[str]] = {}
-    for kind, source in _sources(spec):
-        if not source.get("optional") and (name := source.get("name") or source.get("secretName")):
-            keys = (each["key"] for each in (source, *(source.get("items") or ())) if "key" in each)
-            needed.setdefault((kind, name), set()).update(keys)
-    for (kind, name), wanted in needed.items():
+    for (kind, name), wanted in islice(needs.items(), _MOST_LOOKED_FOR):
         if problem := await _problem(client, kind, namespace, name, wanted):
             return f"the {kind.KIND} {name} {problem}"
     return None
@@ -46,22 +57,28 @@ async def lost_by(client: Client, pod: Pod) -> str | None:
 
 def _sources(spec: Json) -> Iterator[tuple[type[Resource], Json]]:
     holders: list[Json] = []
-    for volume in spec.get("volumes") or ():
-        if not volume["name"].startswith(_TOKEN_VOLUME_PREFIX):
-            holders += [volume, *((volume.get("projected") or {}).get("sources") or ())]
-    for container in (*(spec.get("initContainers") or ()), *spec["containers"]):
-        holders += container.get("envFrom") or ()
-        holders += (variable.get("valueFrom") or {} for variable in container.get("env") or ())
+    for volume in _objects(spec, "volumes"):
+        if not str(volume.get("name")).startswith(_TOKEN_VOLUME_PREFIX):
+            holders += [volume, *(each for part in _objects(volume, "projected") for each in _objects(part, "sources"))]
+    for container in _objects(spec, "initContainers", "containers"):
+        holders += _objects(container, "envFrom")
+        holders += (each for variable in _objects(container, "env") for each in _objects(variable, "valueFrom"))
     for holder in holders:
         for kind, stem in ((ConfigMap, "configMap"), (Secret, "secret")):
-            yield from ((kind, holder[field]) for field in (stem, f"{stem}Ref", f"{stem}KeyRef") if holder.get(field))
+            yield from ((kind, each) for each in _objects(holder, stem, f"{stem}Ref", f"{stem}KeyRef"))
+
+
+def _objects(parent: Json, *fields: str) -> Iterator[Json]:
+    """The object, or the list of objects, in each of these fields."""
+    for value in map(parent.get, fields):
+        yield from (each for each in (value if isinstance(value, list) else [value]) if isinstance(each, dict))
 
 
 async def _problem(client: Client, kind: type[Resource], namespace: str, name: str, keys: set[str]) -> str | None:
     try:
         found = await client.get(kind, namespace, name)
     except ApiError as error:
-        if error.status == 404:
+        if error.status in (400, 404):  # the former is for a name that no object can have
             return "does not exist; create it"
         if error.status == 403:  # Sublet reads only the Secrets that an admin has named
             return None

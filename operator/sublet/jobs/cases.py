@@ -72,7 +72,7 @@ class Notes:
     def cleared(self, now: datetime) -> bool:
         """Whether it has been checked so lately that others may be disturbed for it."""
         looked_at = self.lookup.time if self.lookup else EPOCH
-        times = [self.cleared_at, looked_at] if config_maps.mounts_any(self.job) else [self.cleared_at]
+        times = [self.cleared_at, looked_at] if config_maps.needs_any(self.job) else [self.cleared_at]
         return now < min(times) + CLEARED_FOR
 
     @property
@@ -146,7 +146,7 @@ def _admitted_until(job: GpuTrainingJob, gang: Gang, until: datetime) -> datetim
     status, workers = job.status, {pod.uid for pod in gang.workers.values()}
     if status.stopping_since or status.admission_time is None or gang.sightings:
         return None
-    if status.phase == "Starting" and config_maps.mounts_any(job):
+    if status.phase == "Starting" and config_maps.needs_any(job):
         return None
     for pod in gang.pods:
         stray = not pod.ended and pod.uid not in workers

@@ -1,10 +1,11 @@
-"""Looks for the ConfigMaps that a job's workers mount. The kubelet would wait for a missing one without a word."""
+"""Looks for the ConfigMaps that a job's workers need. The kubelet would wait for a missing one without a word."""
 
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from sublet import clock
 from sublet.api import GpuTrainingJob, names
+from sublet.cluster import references
 from sublet.cluster.client import ApiError, Client
 from sublet.cluster.kinds import ConfigMap
 from sublet.jobs import naming
@@ -12,7 +13,6 @@ from sublet.planner.model import Wait
 
 _FRESH_FOR = timedelta(seconds=10)
 _SOONEST, _LATEST = timedelta(seconds=0.1), timedelta(seconds=30)
-_MOST_LOOKED_FOR = 32
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,13 +27,13 @@ def task_key(job: GpuTrainingJob) -> str:
     return f"ConfigMaps of {job.uid}"
 
 
-def mounts_any(job: GpuTrainingJob) -> bool:
-    return bool(job.spec.code or _in_template(job))
+def needs_any(job: GpuTrainingJob) -> bool:
+    return bool(job.spec.code or _named_in_spec(job))
 
 
 def due(job: GpuTrainingJob, last: Lookup | None, *, urgent: bool, now: datetime) -> bool:
     """`urgent` is for when GPUs are held for the job, or somebody is about to be disturbed for it."""
-    if not mounts_any(job):
+    if not needs_any(job):
         return False
     if last is None:  # an operator that has just started does not fetch the code of every queued job again
         found_before = job.status.phase and job.status.reason not in ("CodeUnavailable", "ConfigUnavailable")
@@ -53,10 +53,8 @@ async def look_up(client: Client, job: GpuTrainingJob) -> Lookup:
             message = f"spec.code.configMapName: the ConfigMap {name} {cause}; create it, or submit the job again"
             return Lookup(clock.now(), missing=Wait("CodeUnavailable", message))
         code = naming.digest(found[names.CODE_KEY], length=32)
-    for name in _in_template(job)[:_MOST_LOOKED_FOR]:
-        if await _binary_data(client, job.namespace, name) is None:
-            message = f"spec.template.spec.volumes: the ConfigMap {name} does not exist; create it"
-            return Lookup(clock.now(), code, Wait("ConfigUnavailable", message))
+    if problem := await references.missing(client, job.namespace, _named_in_spec(job)):
+        return Lookup(clock.now(), code, Wait("ConfigUnavailable", f"its workers cannot start, because {problem}"))
     return Lookup(clock.now(), code)
 
 
@@ -69,8 +67,7 @@ async def _binary_data(client: Client, namespace: str, name: str) -> dict[str, s
         raise
 
 
-def _in_template(job: GpuTrainingJob) -> list[str]:
-    volumes = (job.spec.template or {}).get("spec", {}).get("volumes")
-    sources = [each.get("configMap") for each in volumes if isinstance(each, dict)] if isinstance(volumes, list) else []
-    required = (source for source in sources if isinstance(source, dict) and not source.get("optional"))
-    return [str(source["name"]) for source in required if source.get("name")]
+def _named_in_spec(job: GpuTrainingJob) -> references.Needs:
+    template = (job.spec.template or {}).get("spec", {})
+    containers = [*(template.get("containers") or ()), {"env": job.spec.env}]
+    return references.needed(template | {"containers": containers}, [ConfigMap])

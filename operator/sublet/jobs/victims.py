@@ -5,6 +5,7 @@ from datetime import datetime, timedelta
 
 from sublet import clock
 from sublet.api import GpuTrainingJob
+from sublet.cluster import references
 from sublet.cluster.cache import Cache
 from sublet.cluster.client import Client
 from sublet.jobs import config_maps
@@ -35,8 +36,10 @@ async def clear(client: Client, cache: Cache, job: GpuTrainingJob, images: Image
         return Clearance(clock.now(), str(error))
     if refusal and "exceeded quota" not in refusal:  # its present gang still counts against the quota
         return Clearance(clock.now(), f"the API server refuses its pods: {refusal}")
-    missing = (await config_maps.look_up(client, job)).missing
-    return Clearance(clock.now(), missing.message if missing else None)
+    if missing := (await config_maps.look_up(client, job)).missing:
+        return Clearance(clock.now(), missing.message)
+    worker = next((pod for pod in cache.pods_of(job) if not pod.ended), None)
+    return Clearance(clock.now(), await references.lost_by(client, worker) if worker else None)
 
 
 def obstacle(gang: Gang, rights: Rights, clearance: Clearance, cache: Cache) -> str | None:

@@ -98,7 +98,8 @@ class Preflight:
             self._check_claims(admitted, notebook.pod)
         elif quotas:
             self._check_quotas(notebook, trial, gpus)
-        if problem := await references.missing(client, namespace, (trial.admitted or template)["spec"]):
+        needs = references.needed((trial.admitted or template)["spec"])
+        if problem := await references.missing(client, namespace, needs):
             raise WouldNotReturn(f"its next pod would not start, because {problem}")
         return admitted
 
