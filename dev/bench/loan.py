@@ -14,8 +14,8 @@ from dev.paths import KUBECONFIG
 from sublet.api import GpuLoan, GpuTrainingJob
 from sublet.api.base import Resource
 from sublet.client import Client
-from sublet.client.mirror import Mirror
-from sublet.client.transport import path_of
+from sublet.client._kube.http import path_of
+from sublet.client._kube.informer import Mirror
 
 ROUNDS = 3
 _STEPS = {

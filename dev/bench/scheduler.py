@@ -9,12 +9,12 @@ from dev.bench.synthetic import synthetic_trace
 from dev.console import DevError
 from dev.paths import LOCAL
 from sublet.simulation.comparison import Comparison, compare
+from sublet.simulation.csv_reader import BadTrace
 from sublet.simulation.meter import WELL_USED
 from sublet.simulation.plot import draw
 from sublet.simulation.replay import SCHEDULERS
 from sublet.simulation.report import as_json, heading, percent, print_tables
 from sublet.simulation.scenario import LOADS, Settings, TooLarge, Workload
-from sublet.simulation.spreadsheet import BadTrace
 from sublet.simulation.trace import read_trace
 
 

@@ -13,7 +13,7 @@ from sublet.api import GpuTrainingJob, NotebookGpuQuota
 from sublet.api.job import JobSpec
 from sublet.api.quota import QuotaSpec
 from sublet.client import ApiError, Client
-from sublet.client.transport import path_of
+from sublet.client._kube.http import path_of
 from sublet.validation import check
 from tests.objects import GPU, job, quota, template
 

@@ -14,8 +14,8 @@ from dev.demo.notebook import Notebook
 from dev.paths import BIN, KUBECONFIG
 from sublet.api import GpuLoan
 from sublet.client import Client
-from sublet.client.mirror import Mirror
-from sublet.client.transport import path_of
+from sublet.client._kube.http import path_of
+from sublet.client._kube.informer import Mirror
 from tests.cluster.notebooks import borrower, lab, last_line, until_notebook, until_whole
 from tests.objects import quota, until_job, workers
 

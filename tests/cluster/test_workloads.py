@@ -16,7 +16,7 @@ STOP_AT = 27  # in the middle of an epoch, for every workload
 # Rank 0 alone gets SIGTERM, during a chosen step of the first attempt.
 INTERRUPTED = f"""
 import runpy, signal, sys
-from sublet_workloads.progress import Progress
+from sublet_workloads.common.checkpointing import Progress
 advance = Progress.advance
 def interrupted(self):
     if self.gang.leads and self.step + 1 == {STOP_AT}:

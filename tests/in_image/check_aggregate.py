@@ -11,9 +11,9 @@ import pyarrow.parquet as pq
 import pytest
 from confluent_kafka import Producer
 
+from sublet_workloads.common.checkpoint_dir import Volume
+from sublet_workloads.common.output import WorkloadError
 from sublet_workloads.rapids_aggregate.records import Bad, Fields, Good
-from sublet_workloads.report import WorkloadError
-from sublet_workloads.volume import Volume
 
 FIELDS = ("--group-by", "shop", "--value", "price")
 BAD = {

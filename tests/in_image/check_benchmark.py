@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import pandas as pd
 import pytest
 
-from sublet_workloads import rapids_engines
-from sublet_workloads.rapids_engines import Engine
-from sublet_workloads.report import WorkloadError
+from sublet_workloads.common.output import WorkloadError
+from sublet_workloads.rapids import engines
+from sublet_workloads.rapids.engines import Engine
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ def against(run, monkeypatch, tmp_path):
     table.to_parquet(file := tmp_path / "sales.parquet")
 
     def against(change):
-        monkeypatch.setattr(rapids_engines, "on_gpu", lambda: StandIn(pd, "cudf", "cuda", change))
+        monkeypatch.setattr(engines, "on_gpu", lambda: StandIn(pd, "cudf", "cuda", change))
         return run("rapids_benchmark", "--data", file, "--group-by", "shop", "--value", "price", "--copies", 2)
 
     return against

@@ -11,7 +11,7 @@ import srsly
 from spacy.cli.init_config import init_config
 from spacy.tokens import DocBin
 
-from sublet_workloads.report import WorkloadError
+from sublet_workloads.common.output import WorkloadError
 from sublet_workloads.spacy_train.corpus import BUNDLED, read_rows
 
 # It stops a run at a known step, as a node might, without the test having to race it.

@@ -9,7 +9,7 @@ import pytest
 
 from dev.demo.story import EXAMPLES
 from sublet.policy import BadPolicy, parse_policy
-from sublet.simulation.spreadsheet import BadTrace
+from sublet.simulation.csv_reader import BadTrace
 from sublet.simulation.trace import read_trace
 from sublet.validation import check
 from sublet.yaml_reader import load_yaml

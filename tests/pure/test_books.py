@@ -3,10 +3,10 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from sublet.accounting.gpu_hours import Books
 from sublet.api import GpuUsage
 from sublet.api.usage import MAX_ACCOUNTS, Uses
 from sublet.client.usage import add_up
-from sublet.runtime.books import Books
 from tests.objects import GPU
 
 START = datetime(2030, 1, 31, 20, tzinfo=UTC)

@@ -10,7 +10,7 @@ from aiohttp import web
 from aiohttp.test_utils import TestClient, TestServer
 from yarl import URL
 
-from sublet.runtime.webhook_server import WebhookServer
+from sublet.runtime.webhook.server import WebhookServer
 
 
 class Configuration:

@@ -13,7 +13,7 @@ from dev.images.recipes import find_all
 from dev.paths import BIN, ROOT
 from sublet.api.crds import KINDS, definition
 from sublet.api.workloads import WORKLOADS
-from sublet.jobs.pods import Images
+from sublet.jobs.builder.pods import Images
 from tests.objects import example
 
 

@@ -7,19 +7,21 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from sublet_workloads import gpu_findings, nvidia_driver, report, torch_devices, torch_gang
-from sublet_workloads.gang import Gang
-from sublet_workloads.gpu_findings import Findings
-from sublet_workloads.options import new_parser, whole_number
+from sublet_workloads.common import output
+from sublet_workloads.common.cli import new_parser, whole_number
+from sublet_workloads.common.distributed import Gang
+from sublet_workloads.gpu import diagnosis, nvidia_driver
+from sublet_workloads.gpu.diagnosis import Findings
+from sublet_workloads.pytorch import devices, distributed
 
 
 def look() -> Findings:
     requested = os.environ.get("SUBLET_GPUS_PER_WORKER", "")
     visible = torch.cuda.device_count() if torch.cuda.is_available() else 0
     return Findings(
-        node=report.node(),
+        node=output.node(),
         requested=int(requested) if requested.isdecimal() else None,
-        allocated=gpu_findings.allocated(os.environ),
+        allocated=diagnosis.allocated(os.environ),
         visible=[torch.cuda.get_device_name(index) for index in range(visible)],
         driver=nvidia_driver.find(),
         built_for=torch.version.cuda,
@@ -33,15 +35,15 @@ def all_reduce(gang: Gang, device: torch.device, megabytes: int) -> dict[str, ob
     pattern = (torch.arange(megabytes * 2**17, device=device) % 251 + 1).double()
     dist.all_reduce(pattern.clone(), group=group)  # the first one also connects the ranks
     values = pattern * (gang.rank + 1)
-    torch_devices.synchronise(device)
+    devices.synchronise(device)
     gang.wait()
     started = time.perf_counter()
     dist.all_reduce(values, group=group)
-    torch_devices.synchronise(device)
+    devices.synchronise(device)
     seconds = time.perf_counter() - started
     wrong = int(gang.total(int((values != pattern * (gang.size * (gang.size + 1) // 2)).sum())))
     if wrong:
-        raise report.WorkloadError(f"the all-reduce gave {wrong} wrong values. Check the GPUs and the network.")
+        raise output.WorkloadError(f"the all-reduce gave {wrong} wrong values. Check the GPUs and the network.")
     return {
         "correct": not wrong,
         "backend": "nccl" if group else "gloo",
@@ -75,21 +77,21 @@ def main() -> None:
     options = parser.parse_args()
     local_rank, findings = int(os.environ.get("LOCAL_RANK", "0")), look()
     # Over Gloo, so that the ranks can meet and report whatever is wrong with their GPUs.
-    with torch_gang.join(nccl=False) as gang:
+    with distributed.join(nccl=False) as gang:
         on_cpu = gang.any(local_rank >= len(findings.visible))
-        device = torch.device("cpu") if on_cpu else torch_devices.choose(local_rank)
-        report.placement(gang.rank, gang.size, torch_devices.describe(device))
+        device = torch.device("cpu") if on_cpu else devices.choose(local_rank)
+        output.placement(gang.rank, gang.size, devices.describe(device))
         gathered: list[Findings | None] = [None] * gang.size
         dist.all_gather_object(gathered, findings if local_rank == 0 else None)
         workers = [worker for worker in gathered if worker]
         for index, worker in enumerate(workers if gang.leads else ()):
-            report.say(
+            output.say(
                 f"worker {index} on {worker.node}: requested {worker.requested}, allocated {worker.allocated}, "
                 f"visible {worker.visible}{''.join(f'; {problem}' for problem in worker.problems())}"
             )
         result = {**summarise(workers), "device": device.type, "allReduce": all_reduce(gang, device, options.megabytes)}
     if gang.leads:
-        report.result(result)
+        output.result(result)
 
 
 if __name__ == "__main__":

@@ -9,11 +9,12 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from sublet_workloads import image_data, report
-from sublet_workloads.gang import Gang
-from sublet_workloads.image_data import Batch, Images
-from sublet_workloads.options import new_parser, whole_number
-from sublet_workloads.timing import Timer
+from sublet_workloads.common import output
+from sublet_workloads.common.cli import new_parser, whole_number
+from sublet_workloads.common.distributed import Gang
+from sublet_workloads.common.timing import Timer
+from sublet_workloads.data import labelled_images
+from sublet_workloads.data.labelled_images import Batch, Images
 
 # Each model's synthetic images: their side, and how many classes they have.
 SYNTHETIC = {"resnet50": (224, 1000), "small": (32, 10)}
@@ -41,7 +42,7 @@ def parse_options() -> argparse.Namespace:
     add("--framework", choices=("tensorflow", "pytorch"), default="tensorflow", help="which of Horovod's bindings")
     add("--model", choices=("auto", *SYNTHETIC), default="auto", help="auto is resnet50 on GPUs and small on CPUs")
     add("--batch-size", type=whole_number(1), default=32, help="images in a step, for each rank")
-    add("--data", type=Path, help=f"take the batch from {image_data.FORMATS}, not from random numbers")
+    add("--data", type=Path, help=f"take the batch from {labelled_images.FORMATS}, not from random numbers")
     Timer.add_options(parser)
     return parser.parse_args()
 
@@ -54,15 +55,15 @@ def synthetic(model: str, count: int, seed: int) -> Images:
 
 def main() -> None:
     options = parse_options()
-    own_data = image_data.load(options.data)[0] if options.data else None
+    own_data = labelled_images.load(options.data)[0] if options.data else None
     # Each framework takes seconds to import.
-    backend: Backend = importlib.import_module(f"sublet_workloads.horovod_benchmark_{options.framework}").Backend()
+    backend: Backend = importlib.import_module(f"sublet_workloads.hvd.benchmark_{options.framework}").Backend()
     gang, timer = backend.gang, Timer(options.warm_up, options.rounds, options.steps)
-    report.placement(gang.rank, gang.size, backend.device)
+    output.placement(gang.rank, gang.size, backend.device)
     model = options.model if options.model != "auto" else "small" if gang.any(backend.kind == "cpu") else "resnet50"
     data = own_data or synthetic(model, options.batch_size, seed=gang.rank)
     if model == "resnet50" and min(data.shape[:2]) < 32:
-        raise report.WorkloadError(f"resnet50 needs images of at least 32 x 32, not {data.shape}. Use --model small.")
+        raise output.WorkloadError(f"resnet50 needs images of at least 32 x 32, not {data.shape}. Use --model small.")
     batch = data.take((gang.rank * options.batch_size + np.arange(options.batch_size)) % len(data))
 
     def images_per_second(*, distributed: bool) -> float:
@@ -85,7 +86,7 @@ def main() -> None:
         **gang.compare(backend.weights()),
     }
     if gang.leads:
-        report.result(result)
+        output.result(result)
 
 
 if __name__ == "__main__":

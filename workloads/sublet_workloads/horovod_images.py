@@ -9,19 +9,22 @@ import horovod.tensorflow as hvd
 import tensorflow as tf
 from horovod.tensorflow.keras import DistributedOptimizer
 
-from sublet_workloads import horovod_gang, image_data, keras_models, report, tensorflow_devices, training
-from sublet_workloads.gang import Gang
-from sublet_workloads.image_data import Batch, Images
-from sublet_workloads.keras_state import KerasState
-from sublet_workloads.options import new_parser, positive_number, whole_number
-from sublet_workloads.progress import Progress
-from sublet_workloads.training import Options
-from sublet_workloads.volume import Volume
+from sublet_workloads.common import output, training
+from sublet_workloads.common.checkpoint_dir import Volume
+from sublet_workloads.common.checkpointing import Progress
+from sublet_workloads.common.cli import new_parser, positive_number, whole_number
+from sublet_workloads.common.distributed import Gang
+from sublet_workloads.common.training import Options
+from sublet_workloads.data import labelled_images
+from sublet_workloads.data.labelled_images import Batch, Images
+from sublet_workloads.hvd import distributed
+from sublet_workloads.tf import devices, models
+from sublet_workloads.tf.checkpoint import KerasState
 
 
 def parse_options() -> Options:
     parser = new_parser("horovod-images", __doc__)
-    training.add_options(parser, formats=image_data.FORMATS, epochs=6)
+    training.add_options(parser, formats=labelled_images.FORMATS, epochs=6)
     add = parser.add_argument
     add("--batch-size", type=whole_number(1), default=32, help="images in a step, for each rank")
     add("--learning-rate", type=positive_number, default=0.004, help="Adam's peak rate, times the number of ranks")
@@ -49,7 +52,7 @@ class Steps(tf.keras.callbacks.Callback):  # type: ignore[misc]
             self.model.reset_metrics()
             training.require_finite(loss, step)
             if gang.leads:
-                report.say(f"epoch {step // self.steps_per_epoch} of {self.options.epochs}: loss {loss:.4f}")
+                output.say(f"epoch {step // self.steps_per_epoch} of {self.options.epochs}: loss {loss:.4f}")
         self.progress.advance()
 
 
@@ -86,15 +89,15 @@ def serialise(model: tf.keras.Model) -> bytes:
 def main() -> None:
     options = parse_options()
     volume = Volume.from_environment()
-    data, held_out = image_data.load(options.data or image_data.BUNDLED)
-    gang = horovod_gang.join(hvd)
-    report.placement(gang.rank, gang.size, tensorflow_devices.choose(hvd.local_rank()))
+    data, held_out = labelled_images.load(options.data or labelled_images.BUNDLED)
+    gang = distributed.join(hvd)
+    output.placement(gang.rank, gang.size, devices.choose(hvd.local_rank()))
     if options.batch_size * gang.size > len(data):
-        raise report.WorkloadError(f"--batch-size times {gang.size} ranks is more than the {len(data)} training images")
+        raise output.WorkloadError(f"--batch-size times {gang.size} ranks is more than the {len(data)} training images")
 
     started = time.monotonic()
     tf.keras.utils.set_random_seed(options.seed + gang.rank)
-    model = keras_models.small_cnn(data.shape, data.classes)
+    model = models.small_cnn(data.shape, data.classes)
     hvd.broadcast_variables(model.variables, root_rank=0)
     optimizer = DistributedOptimizer(tf.keras.optimizers.Adam())
     optimizer.build(model.trainable_variables)
@@ -111,14 +114,14 @@ def main() -> None:
         "accuracy": accuracy(model, held_out, gang),
         "heldOutImages": len(held_out),
         "worldSize": gang.size,
-        "device": tensorflow_devices.kind(),
+        "device": devices.kind(),
         "peakLearningRate": options.learning_rate * gang.size,
         **gang.compare(model.get_weights()),
         "resumedFromStep": progress.first_step,
         "seconds": round(time.monotonic() - started, 1),
     }
     if gang.leads:
-        report.result(result)
+        output.result(result)
 
 
 if __name__ == "__main__":

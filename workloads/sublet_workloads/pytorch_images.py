@@ -9,13 +9,16 @@ from torch import nn
 from torch.nn import functional
 from torch.nn.parallel import DistributedDataParallel
 
-from sublet_workloads import image_data, report, torch_devices, torch_gang, torch_models, training
-from sublet_workloads.gang import Gang
-from sublet_workloads.image_data import Images
-from sublet_workloads.options import new_parser, positive_number, whole_number
-from sublet_workloads.progress import Progress
-from sublet_workloads.torch_state import TorchState
-from sublet_workloads.volume import Volume
+from sublet_workloads.common import output, training
+from sublet_workloads.common.checkpoint_dir import Volume
+from sublet_workloads.common.checkpointing import Progress
+from sublet_workloads.common.cli import new_parser, positive_number, whole_number
+from sublet_workloads.common.distributed import Gang
+from sublet_workloads.data import labelled_images
+from sublet_workloads.data.labelled_images import Images
+from sublet_workloads.pytorch import devices as torch_devices
+from sublet_workloads.pytorch import distributed, models
+from sublet_workloads.pytorch.checkpoint import TorchState
 
 
 @dataclass(frozen=True)
@@ -25,7 +28,7 @@ class Options(training.Options):
 
 def parse_options() -> Options:
     parser = new_parser("pytorch-images", __doc__)
-    training.add_options(parser, formats=image_data.FORMATS, epochs=6)
+    training.add_options(parser, formats=labelled_images.FORMATS, epochs=6)
     add = parser.add_argument
     add("--batch-size", type=whole_number(1), default=128, help="images in a step, shared among all the ranks")
     add("--learning-rate", type=positive_number, default=0.01, help="Adam's learning rate at its peak")
@@ -34,15 +37,15 @@ def parse_options() -> Options:
 
 
 def build_model(shape: tuple[int, int, int] = (28, 28, 1), classes: int = 10) -> nn.Sequential:
-    return torch_models.small_cnn(shape, classes)
+    return models.small_cnn(shape, classes)
 
 
 def choose_devices(mode: str) -> list[torch.device]:
     """Under DDP a process has one GPU. In the other modes it has all of its worker's."""
     if mode != "ddp" and int(os.environ.get("LOCAL_WORLD_SIZE", "1")) > 1:
-        raise report.WorkloadError(f"--mode {mode} drives a worker's GPUs from one process. Set processes: PerWorker.")
+        raise output.WorkloadError(f"--mode {mode} drives a worker's GPUs from one process. Set processes: PerWorker.")
     if mode == "data-parallel" and int(os.environ.get("WORLD_SIZE", "1")) > 1:
-        raise report.WorkloadError("--mode data-parallel cannot span workers. Set workers: 1, or use --mode ddp.")
+        raise output.WorkloadError("--mode data-parallel cannot span workers. Set workers: 1, or use --mode ddp.")
     first = torch_devices.choose(int(os.environ.get("LOCAL_RANK", "0")))
     if mode == "ddp":
         return [first]
@@ -59,7 +62,7 @@ def parallelise(model: nn.Sequential, mode: str, devices: list[torch.device]) ->
     if mode == "data-parallel":
         local = nn.DataParallel(model.to(devices[0]))
         return local, local
-    local = torch_models.ModelParallel(model, devices) if mode == "model-parallel" else model.to(devices[0])
+    local = models.ModelParallel(model, devices) if mode == "model-parallel" else model.to(devices[0])
     return DistributedDataParallel(local), local
 
 
@@ -91,7 +94,7 @@ def train(
             losses.clear()
             training.require_finite(mean_loss, step + 1)
             if gang.leads:
-                report.say(f"epoch {epoch} of {options.epochs}: loss {mean_loss:.4f}")
+                output.say(f"epoch {epoch} of {options.epochs}: loss {mean_loss:.4f}")
         progress.advance()
 
 
@@ -107,12 +110,12 @@ def accuracy(model: nn.Module, data: Images, gang: Gang, device: torch.device) -
 def main() -> None:
     options = parse_options()
     volume = Volume.from_environment()
-    data, held_out = image_data.load(options.data or image_data.BUNDLED)
+    data, held_out = labelled_images.load(options.data or labelled_images.BUNDLED)
     devices = choose_devices(options.mode)
-    with torch_gang.join(nccl=devices[0].type == "cuda") as gang:
-        report.placement(gang.rank, gang.size, ", ".join(map(torch_devices.describe, devices)))
+    with distributed.join(nccl=devices[0].type == "cuda") as gang:
+        output.placement(gang.rank, gang.size, ", ".join(map(torch_devices.describe, devices)))
         if not gang.size <= options.batch_size <= len(data):
-            raise report.WorkloadError(
+            raise output.WorkloadError(
                 f"--batch-size must be from {gang.size} (one image for each rank) to {len(data)} (all of them)"
             )
         started = time.monotonic()
@@ -136,7 +139,7 @@ def main() -> None:
             "seconds": round(time.monotonic() - started, 1),
         }
     if gang.leads:
-        report.result(result)
+        output.result(result)
 
 
 if __name__ == "__main__":

@@ -10,9 +10,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from sublet_workloads import rapids_engines, rapids_flights, report, solo
-from sublet_workloads.options import new_parser, whole_number
-from sublet_workloads.rapids_engines import Engine, Frame
+from sublet_workloads.common import output, single_device
+from sublet_workloads.common.cli import new_parser, whole_number
+from sublet_workloads.data import flights
+from sublet_workloads.rapids import engines
+from sublet_workloads.rapids.engines import Engine, Frame
 
 NO_GPU = "no GPU"
 ROW, MEAN = "sublet_row", "sublet_mean"  # columns that the benchmark adds
@@ -36,9 +38,9 @@ class Operation:
 def parse_options() -> Options:
     parser = new_parser("rapids-benchmark", __doc__)
     add = parser.add_argument
-    add("--data", type=Path, default=rapids_flights.BUNDLED, help="a CSV file with a header, or a .parquet file")
-    add("--group-by", default=rapids_flights.GROUP_BY, help="the column to group and join on")
-    add("--value", default=rapids_flights.VALUE, help="the column of numbers to average and sort by")
+    add("--data", type=Path, default=flights.BUNDLED, help="a CSV file with a header, or a .parquet file")
+    add("--group-by", default=flights.GROUP_BY, help="the column to group and join on")
+    add("--value", default=flights.VALUE, help="the column of numbers to average and sort by")
     add("--copies", type=whole_number(1), default=3, help="how many times the table is stacked on itself")
     add("--repeats", type=whole_number(1), default=3, help="timed runs of each operation, after one to warm up")
     options = Options(**vars(parser.parse_args()))
@@ -52,14 +54,14 @@ def read(options: Options) -> pd.DataFrame:
     try:
         table = pd.read_parquet(path) if path.suffix.lower() == ".parquet" else pd.read_csv(path, low_memory=False)
     except (OSError, ValueError, EOFError) as error:
-        raise report.WorkloadError(f"cannot read {path}: {error}") from error
+        raise output.WorkloadError(f"cannot read {path}: {error}") from error
     for option, column in ("--group-by", options.group_by), ("--value", options.value):
         if column not in table:
-            raise report.WorkloadError(f"{path} has no column {column!r}. Set {option} to one of {list(table)}.")
+            raise output.WorkloadError(f"{path} has no column {column!r}. Set {option} to one of {list(table)}.")
     if table.empty:
-        raise report.WorkloadError(f"{path} has no rows")
+        raise output.WorkloadError(f"{path} has no rows")
     if table[options.value].dtype.kind not in "iuf":
-        raise report.WorkloadError(f"column {options.value!r} of {path} holds more than numbers. Set --value.")
+        raise output.WorkloadError(f"column {options.value!r} of {path} holds more than numbers. Set --value.")
     return table
 
 
@@ -120,21 +122,21 @@ def compare(file: Path, options: Options, gpu: Engine | None) -> dict[str, dict[
         rows[name] = {"pandas": round(seconds, 6), "cudf": NO_GPU}
         if gpu:
             if problem := difference(answer(cpu, operation), answer(gpu, on_gpu[name])):
-                raise report.WorkloadError(f"cuDF and pandas disagree on {name}: cuDF has {problem}")
+                raise output.WorkloadError(f"cuDF and pandas disagree on {name}: cuDF has {problem}")
             gpu_seconds = measure(gpu, on_gpu[name], options.repeats)
             rows[name] |= {"cudf": round(gpu_seconds, 6), "speedUp": round(seconds / gpu_seconds, 2)}
-        report.say(f"{name:8}" + "".join(f"  {column} {cell:<10}" for column, cell in rows[name].items()).rstrip())
+        output.say(f"{name:8}" + "".join(f"  {column} {cell:<10}" for column, cell in rows[name].items()).rstrip())
     return rows
 
 
 def main() -> None:
     options = parse_options()
-    solo.leave_unless_first("rapids-benchmark")
-    gpu = rapids_engines.on_gpu()
-    report.placement(0, 1, str(gpu or Engine()))
+    single_device.leave_unless_first("rapids-benchmark")
+    gpu = engines.on_gpu()
+    output.placement(0, 1, str(gpu or Engine()))
     table = pd.concat([read(options)] * options.copies, ignore_index=True)
     rows, columns = table.shape
-    report.say(f"{rows} rows of {columns} columns; seconds, as the median of {options.repeats} runs")
+    output.say(f"{rows} rows of {columns} columns; seconds, as the median of {options.repeats} runs")
     with tempfile.TemporaryDirectory() as folder:
         # Parquet has types, so both libraries start from the same table. Each would guess its own from a CSV file.
         file = Path(folder, "table.parquet")
@@ -142,7 +144,7 @@ def main() -> None:
         del table
         seconds = compare(file, options, gpu)
     device = (gpu or Engine()).device
-    report.result({"rows": rows, "seconds": seconds, "answersAgree": True if gpu else NO_GPU, "device": device})
+    output.result({"rows": rows, "seconds": seconds, "answersAgree": True if gpu else NO_GPU, "device": device})
 
 
 if __name__ == "__main__":

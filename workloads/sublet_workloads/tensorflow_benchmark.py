@@ -8,10 +8,12 @@ from pathlib import Path
 import numpy as np
 import tensorflow as tf
 
-from sublet_workloads import image_data, keras_models, report, tensorflow_devices
-from sublet_workloads.image_data import Images
-from sublet_workloads.options import new_parser, whole_number
-from sublet_workloads.timing import Timer
+from sublet_workloads.common import output
+from sublet_workloads.common.cli import new_parser, whole_number
+from sublet_workloads.common.timing import Timer
+from sublet_workloads.data import labelled_images
+from sublet_workloads.data.labelled_images import Images
+from sublet_workloads.tf import devices, models
 
 NO_GPU = "no GPU"
 PIPELINE_IMAGES = 1024
@@ -22,7 +24,7 @@ Case = tuple[Callable[[], object], float]  # a step, and the work that it does
 def parse_options() -> argparse.Namespace:
     parser = new_parser("tensorflow-benchmark", __doc__)
     add = parser.add_argument
-    add("--data", type=Path, help=f"your own images in place of the bundled: {image_data.FORMATS}")
+    add("--data", type=Path, help=f"your own images in place of the bundled: {labelled_images.FORMATS}")
     add("--matrix-size", type=whole_number(1, 32768), default=2048, help="the side of the square matrices")
     add("--batch-size", type=whole_number(1), default=256, help="images in a step")
     Timer.add_options(parser)
@@ -38,7 +40,7 @@ def matrix_product(data: Images, options: argparse.Namespace) -> Case:
 def training(data: Images, options: argparse.Namespace) -> Case:
     """The batch stays on the device, so that input is no part of this figure."""
     images, labels = map(tf.identity, data.take(np.arange(options.batch_size) % len(data)))
-    model, optimizer = keras_models.small_cnn(data.shape, data.classes), tf.keras.optimizers.SGD(0.01)
+    model, optimizer = models.small_cnn(data.shape, data.classes), tf.keras.optimizers.SGD(0.01)
     optimizer.build(model.trainable_variables)
 
     def step(images: tf.Tensor, labels: tf.Tensor) -> None:
@@ -72,11 +74,11 @@ CASES = {
 
 def main() -> None:
     options = parse_options()
-    data, _ = image_data.load(options.data or image_data.BUNDLED)
+    data, _ = labelled_images.load(options.data or labelled_images.BUNDLED)
     timer, gpus = Timer(options.warm_up, options.rounds, options.steps), tf.config.list_physical_devices("GPU")
-    gpu = tensorflow_devices.describe(gpus[0]) if gpus else NO_GPU
+    gpu = devices.describe(gpus[0]) if gpus else NO_GPU
     cores = len(os.sched_getaffinity(0))
-    report.say(f"{report.node()} compares cpu ({cores} cores) with {gpu}")
+    output.say(f"{output.node()} compares cpu ({cores} cores) with {gpu}")
 
     def measure(case: Callable[[Images, argparse.Namespace], Case], device: str) -> float:
         with tf.device(device):
@@ -84,11 +86,11 @@ def main() -> None:
             return round(work * timer.steps_per_second(step, tf.test.experimental.sync_devices), 1)
 
     result: dict[str, object] = {"tensorflow": tf.__version__, "cpuCores": cores, "gpu": gpu}
-    report.say(f"{'':24}{'CPU':>12}{'GPU':>12}")
+    output.say(f"{'':24}{'CPU':>12}{'GPU':>12}")
     for name, case in CASES.items():
         result[name] = row = {"cpu": measure(case, "/CPU:0"), "gpu": measure(case, "/GPU:0") if gpus else NO_GPU}
-        report.say(f"{name:24}{row['cpu']:>12}{row['gpu']:>12}")
-    report.result(result)
+        output.say(f"{name:24}{row['cpu']:>12}{row['gpu']:>12}")
+    output.result(result)
 
 
 if __name__ == "__main__":

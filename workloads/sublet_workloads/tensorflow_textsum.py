@@ -9,15 +9,17 @@ import numpy as np
 import tensorflow as tf
 from rouge_score.rouge_scorer import RougeScorer
 
-from sublet_workloads import report, tensorflow_devices, tensorflow_gang, textsum_data, training
-from sublet_workloads.gang import Gang
-from sublet_workloads.keras_state import KerasState
-from sublet_workloads.options import new_parser, positive_number, whole_number
-from sublet_workloads.progress import Progress
-from sublet_workloads.tensorflow_gang import TensorFlowGang
-from sublet_workloads.textsum_data import PAD, Pair, Vocabulary
-from sublet_workloads.textsum_model import Summariser
-from sublet_workloads.volume import Volume
+from sublet_workloads.common import output, training
+from sublet_workloads.common.checkpoint_dir import Volume
+from sublet_workloads.common.checkpointing import Progress
+from sublet_workloads.common.cli import new_parser, positive_number, whole_number
+from sublet_workloads.common.distributed import Gang
+from sublet_workloads.data import summary_pairs
+from sublet_workloads.data.summary_pairs import PAD, Pair, Vocabulary
+from sublet_workloads.tf import devices, distributed
+from sublet_workloads.tf.checkpoint import KerasState
+from sublet_workloads.tf.distributed import TensorFlowGang
+from sublet_workloads.tf.summariser import Summariser
 
 ROUGE = ("rouge1", "rouge2", "rougeL")
 SAMPLES = 2
@@ -32,7 +34,7 @@ class Options(training.Options):
 
 def parse_options() -> Options:
     parser = new_parser("tensorflow-textsum", __doc__)
-    training.add_options(parser, formats=textsum_data.FORMATS, epochs=5)
+    training.add_options(parser, formats=summary_pairs.FORMATS, epochs=5)
     add = parser.add_argument
     add("--batch-size", type=whole_number(1), default=32, help="texts in a step, shared among all the replicas")
     add("--learning-rate", type=positive_number, default=0.01, help="Adam's learning rate at its peak")
@@ -91,7 +93,7 @@ def train(
         if position == 0:
             training.require_finite(loss := evaluate(), step + 1)
             if gang.leads:
-                report.say(f"epoch {epoch} of {options.epochs}: held-out loss {loss:.4f}")
+                output.say(f"epoch {epoch} of {options.epochs}: held-out loss {loss:.4f}")
         progress.advance()
 
 
@@ -105,7 +107,7 @@ def rouge(summaries: Sequence[str], pairs: Sequence[Pair]) -> dict[str, float]:
 def quality(model: Summariser, pairs: Sequence[Pair]) -> dict[str, object]:
     summaries = model.summarise([pair.text for pair in pairs])
     samples = [
-        {"model": report.shorten(summary, SAMPLE_BYTES), "reference": report.shorten(pair.summary, SAMPLE_BYTES)}
+        {"model": output.shorten(summary, SAMPLE_BYTES), "reference": output.shorten(pair.summary, SAMPLE_BYTES)}
         for summary, pair in zip(summaries[:SAMPLES], pairs, strict=False)
     ]
     scores = {"model": rouge(summaries, pairs), "leadSentence": rouge([pair.lead for pair in pairs], pairs)}
@@ -115,13 +117,13 @@ def quality(model: Summariser, pairs: Sequence[Pair]) -> dict[str, object]:
 def main() -> None:
     options = parse_options()
     volume = Volume.from_environment()
-    pairs, held_out = textsum_data.load(options.data or textsum_data.BUNDLED)
-    device = tensorflow_devices.choose()
-    gang = tensorflow_gang.join()
-    report.placement(gang.rank, gang.size, device)
+    pairs, held_out = summary_pairs.load(options.data or summary_pairs.BUNDLED)
+    device = devices.choose()
+    gang = distributed.join()
+    output.placement(gang.rank, gang.size, device)
     replicas = gang.strategy.num_replicas_in_sync
     if not replicas <= options.batch_size <= len(pairs):
-        raise report.WorkloadError(
+        raise output.WorkloadError(
             f"--batch-size must be from {replicas} (one text for each replica) to {len(pairs)} (all of them)"
         )
 
@@ -146,13 +148,13 @@ def main() -> None:
         "strategy": "MultiWorkerMirroredStrategy" if gang.size > 1 else "MirroredStrategy",
         "worldSize": gang.size,
         "replicas": replicas,
-        "device": tensorflow_devices.kind(),
+        "device": devices.kind(),
         **gang.compare(variable.numpy() for variable in model.trainable_variables),
         "resumedFromStep": progress.first_step,
         "seconds": round(time.monotonic() - started, 1),
     }
     if gang.leads:
-        report.result(result)
+        output.result(result)
 
 
 if __name__ == "__main__":

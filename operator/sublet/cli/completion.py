@@ -36,7 +36,8 @@ def jobs_and_notebooks(ctx: typer.Context, incomplete: str) -> list[str]:
 
 
 def contexts(ctx: typer.Context) -> list[str]:
-    from sublet.client import SubletError, kubeconfig
+    from sublet.client import SubletError
+    from sublet.client._kube import kubeconfig
 
     try:
         return sorted(kubeconfig.read(ctx.params.get("kubeconfig")).contexts)

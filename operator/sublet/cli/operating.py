@@ -93,8 +93,8 @@ def release_all(
     """
     import asyncio
 
-    from sublet.runtime import release
     from sublet.runtime.settings import Integrations
+    from sublet.runtime.uninstall import release_all as release
 
     deployment = _namespaced(stop_operator, "--stop-operator")
     if kubeconfig is None and "KUBERNETES_SERVICE_HOST" not in os.environ:  # as kubectl would
@@ -131,8 +131,8 @@ def _plain_errors(log_format: LogFormat = LogFormat.text) -> Iterator[None]:
     from sublet.cluster.client import ApiError
     from sublet.cluster.connection import NoCredentials
     from sublet.runtime import logs
-    from sublet.runtime.release import OperatorRunning
     from sublet.runtime.settings import BadSettings
+    from sublet.runtime.uninstall.release_all import OperatorRunning
 
     logs.configure(as_json=log_format == "json")
     try:

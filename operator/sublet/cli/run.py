@@ -18,8 +18,8 @@ from sublet.text import count, harmless
 
 if TYPE_CHECKING:
     from sublet.client import Client, Job
-    from sublet.client.request import Request
-    from sublet.client.shipping import Shipment
+    from sublet.client._submit.code_archive import Shipment
+    from sublet.client._submit.manifest import Request
 
 _WHAT, _SIZE, _DATA, _HOW = "What to run", "Size", "Data", "How"
 _AFTER_DASHES = "sublet.after_dashes"
@@ -96,7 +96,7 @@ def run(
 
     sublet run --image my/image --framework horovod -- python train.py
     """
-    from sublet.client.request import build
+    from sublet.client._submit.manifest import build
 
     rest: list[str] = ctx.meta[_AFTER_DASHES]
     is_command = source is None and workload is None
@@ -180,7 +180,8 @@ def _list_files(shipment: "Shipment", verb: str) -> None:
 
 
 def _print_manifests(request: "Request", client: "Client", namespace: str | None, form: Format) -> None:
-    from sublet.client import CannotConnect, secret_env
+    from sublet.client import CannotConnect
+    from sublet.client._submit import secret_env
 
     target = namespace or "default"
     if request.secret_env:

@@ -192,10 +192,10 @@ def _drawer(path: Path) -> Callable[[Sequence["Comparison"], Path], None]:
 @contextmanager
 def _plain_errors(path: Path | None) -> Iterator[None]:
     from sublet.policy import BadPolicy
+    from sublet.simulation.csv_reader import BadTrace
     from sublet.simulation.nodes import Overcommitted
     from sublet.simulation.replay import Stalled
     from sublet.simulation.scenario import TooLarge
-    from sublet.simulation.spreadsheet import BadTrace
 
     try:
         yield

@@ -11,13 +11,14 @@ from typing import Any, Unpack
 from sublet import clock
 from sublet.api import GpuTrainingJob, GpuUsage, names
 from sublet.api.base import Json
-from sublet.client import here, secret_env
-from sublet.client import kubeconfig as configs
+from sublet.client import _current_notebook
+from sublet.client._kube import kubeconfig as configs
+from sublet.client._kube.http import Api, path, path_of
+from sublet.client._submit import secret_env
+from sublet.client._submit.manifest import File, Options, Request, build
 from sublet.client.errors import ApiError, BadInput, Forbidden, NotFound, SubletError
 from sublet.client.job import Job
 from sublet.client.notebook import Notebook, list_notebooks
-from sublet.client.request import File, Options, Request, build
-from sublet.client.transport import Api, path, path_of
 from sublet.client.usage import UsageRow, add_up
 from sublet.text import some
 
@@ -69,7 +70,7 @@ class Client:
 
     def create(self, request: Request, *, lend: bool = False) -> Job:
         """If any step fails, neither the job nor its code or Secret is left behind."""
-        mailbox = here.mailbox() if lend else None
+        mailbox = _current_notebook.mailbox() if lend else None
         self._check_references(request.job["spec"])
         job, secret = secret_env.attach(request.job, request.secret_env, self.namespace)
         if request.code:
@@ -94,7 +95,7 @@ class Client:
                         owned = part | {"metadata": part["metadata"] | owners}
                         self.api.create(path("v1", plural, self.namespace), owned)
             if mailbox:
-                here.lend(mailbox)
+                _current_notebook.lend(mailbox)
         except BaseException:
             with suppress(SubletError):
                 Job(self, manifest).cancel()

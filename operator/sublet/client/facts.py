@@ -8,7 +8,7 @@ from typing import Any
 
 from sublet.api import GpuLoan, GpuTrainingJob, GpuUsage, NotebookGpuQuota
 from sublet.api.base import Json
-from sublet.client.transport import Params, path
+from sublet.client._kube.http import Params, path
 
 _SUFFIXES = {"": 1, "k": 10**3, "M": 10**6, "Ki": 2**10, "Mi": 2**20}
 

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING
 from sublet.api import GpuTrainingJob
 from sublet.api.base import Json
 from sublet.api.job import JobStatus
-from sublet.client import here
+from sublet.client import _current_notebook
+from sublet.client._kube.http import passing, path_of
 from sublet.client.errors import BadInput, JobFailed, NotFound, SubletError, WaitTimeout
 from sublet.client.logs import LogLine, Logs
-from sublet.client.transport import passing, path_of
 
 if TYPE_CHECKING:
     from sublet.client.client import Client
@@ -121,7 +121,7 @@ class _Watch:
                 return False
             raise
         before, self.status, self._heard_at = self.status, job.status, time.monotonic()
-        here.refuse_to_wait_for_itself(job, lending=self._job._lending)
+        _current_notebook.refuse_to_wait_for_itself(job, lending=self._job._lending)
         if self._on_change and job.status != before:
             self._on_change(job.status)
         return job.finished

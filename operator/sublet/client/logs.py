@@ -13,9 +13,9 @@ from datetime import UTC, datetime
 
 from sublet.api import GpuTrainingJob, names
 from sublet.api.base import EPOCH, Json
+from sublet.client._kube.http import Api, Params, Stream, passing, path
+from sublet.client._kube.informer import Mirror
 from sublet.client.errors import ApiError, SubletError
-from sublet.client.mirror import Mirror
-from sublet.client.transport import Api, Params, Stream, passing, path
 from sublet.text import harmless
 
 _RANK = re.compile(r"\[rank (\d{1,6})\] ?")

@@ -9,9 +9,9 @@ from sublet import clock
 from sublet.api import GpuLoan, NotebookGpuQuota, names
 from sublet.api.base import parse_duration
 from sublet.api.quota import NotebookStatus
+from sublet.client._kube.http import Api, path, path_of
 from sublet.client.errors import BadInput, Forbidden, NotFound, SubletError
 from sublet.client.overview import Facts, notebooks
-from sublet.client.transport import Api, path, path_of
 
 _OWNER_PATHS = {
     "Deployment": ("apps/v1", "deployments"),

@@ -4,11 +4,11 @@ import threading
 from collections.abc import Iterable
 from typing import Any
 
+from sublet.client._kube.http import Api
+from sublet.client._kube.informer import Mirror
 from sublet.client.errors import Forbidden, SubletError
 from sublet.client.facts import SOURCES, Source
-from sublet.client.mirror import Mirror
 from sublet.client.overview import Facts
-from sublet.client.transport import Api
 
 
 def scope(api: Api, chosen: str | None, own: str) -> tuple[str | None, dict[str, Source]]:

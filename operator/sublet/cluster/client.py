@@ -13,8 +13,8 @@ from prometheus_client import Counter
 
 from sublet import clock
 from sublet.api.base import Json, Resource
-from sublet.cluster.reading import loads
-from sublet.cluster.turns import Turns
+from sublet.cluster.fair_limiter import Turns
+from sublet.cluster.parsing import loads
 
 _TIMEOUT = aiohttp.ClientTimeout(total=30)
 _PAGE_SIZE, _PAGE_BYTES = 500, 8 * 2**20

@@ -8,7 +8,7 @@ from pydantic import Field, ValidationInfo, ValidatorFunctionWrapHandler, field_
 from sublet.api import GpuTrainingJob, names
 from sublet.api.base import Condition, Json, Metadata, Model, Resource
 from sublet.api.selector import LabelSelector
-from sublet.cluster.sharing import shared
+from sublet.cluster.interning import shared
 
 Quantities = dict[str, str]
 TOKEN_VARIABLE, HUB_TOKEN_VARIABLE, BASE_URL_VARIABLE = "JUPYTER_TOKEN", "JUPYTERHUB_API_TOKEN", "NB_PREFIX"

@@ -9,7 +9,7 @@ from typing import Generic, TypeVar
 from pydantic import ValidationError
 
 from sublet.api.base import Json, Resource
-from sublet.cluster.reading import read
+from sublet.cluster.parsing import read
 
 log = logging.getLogger(__name__)
 T = TypeVar("T", bound=Resource)

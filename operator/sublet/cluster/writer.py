@@ -11,7 +11,7 @@ from sublet.api.base import Json, Model, OwnerReference, Resource
 from sublet.cluster.cache import Cache
 from sublet.cluster.client import ApiError, Client
 from sublet.cluster.kinds import Event
-from sublet.cluster.reading import read
+from sublet.cluster.parsing import read
 from sublet.cluster.store import Store, T
 from sublet.text import printable
 

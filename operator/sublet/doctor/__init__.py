@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from sublet.client import ApiError, Client, Forbidden
 from sublet.doctor import cullers, gpus, installation, notebooks, permissions
-from sublet.doctor.patient import Finding, Patient
+from sublet.doctor.context import Finding, Patient
 
 # A new check is one function, and one line here.
 _CHECKS = {

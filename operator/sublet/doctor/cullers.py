@@ -6,8 +6,8 @@ from contextlib import suppress
 
 from sublet.api.base import Json
 from sublet.client import ApiError, NotFound
-from sublet.client.transport import path
-from sublet.doctor.patient import Patient, Results, named
+from sublet.client._kube.http import path
+from sublet.doctor.context import Patient, Results, named
 from sublet.yaml_reader import load_yaml
 
 _LOSES = "stops idle notebooks, and their variables are lost"

@@ -4,9 +4,9 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from sublet.api.base import Json
 from sublet.client import ApiError, Forbidden
+from sublet.client._kube.http import path
 from sublet.client.facts import extended
-from sublet.client.transport import path
-from sublet.doctor.patient import UPGRADE, Patient, Results, named
+from sublet.doctor.context import UPGRADE, Patient, Results, named
 from sublet.planner.constraints import gpus_in
 from sublet.text import count, some
 from sublet.yaml_reader import BadYaml, load_yaml

@@ -7,8 +7,8 @@ from sublet.api import GpuLoan, NotebookGpuQuota, names
 from sublet.api.base import Json
 from sublet.api.crds import KINDS, definition
 from sublet.client import ApiError, Forbidden
-from sublet.client.transport import path, path_of
-from sublet.doctor.patient import UPGRADE, Patient, Results, named
+from sublet.client._kube.http import path, path_of
+from sublet.doctor.context import UPGRADE, Patient, Results, named
 from sublet.text import count, some
 
 _OLDEST = (1, 30)

@@ -5,7 +5,7 @@ from collections import defaultdict
 from sublet.api.quota import QuotaSpec
 from sublet.client.facts import pod_facts
 from sublet.client.notebook import list_notebooks
-from sublet.doctor.patient import Patient, Results
+from sublet.doctor.context import Patient, Results
 from sublet.planner.constraints import gpus_in
 from sublet.text import count, some
 

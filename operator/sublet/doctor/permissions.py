@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Mapping
 
 from sublet.api.base import Json
-from sublet.client.transport import path
-from sublet.doctor.patient import UPGRADE, Patient, Results
+from sublet.client._kube.http import path
+from sublet.doctor.context import UPGRADE, Patient, Results
 from sublet.text import some
 
 # What it needs for any work at all, as kubectl names resources.

@@ -11,10 +11,10 @@ from sublet.cluster.client import ApiError
 from sublet.cluster.kinds import PriorityClass
 from sublet.cluster.pod import Pod
 from sublet.cluster.writer import News, Writer
-from sublet.jobs import status as change
-from sublet.jobs.pods import Images, companions, worker_pod
-from sublet.jobs.teardown import Teardown
-from sublet.jobs.worker import HALT_DEADLINE
+from sublet.jobs.builder.pods import Images, companions, worker_pod
+from sublet.jobs.lifecycle import transitions as change
+from sublet.jobs.lifecycle.teardown import Teardown
+from sublet.jobs.lifecycle.worker_state import HALT_DEADLINE
 from sublet.planner.model import Start
 
 _PODS_AT_ONCE = 16

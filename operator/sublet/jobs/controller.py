@@ -12,25 +12,28 @@ from sublet.api import GpuTrainingJob
 from sublet.api.base import EPOCH
 from sublet.api.job import MAX_NEEDED_NOTEBOOKS, JobStatus, Preemption
 from sublet.api.names import RECORD_ANNOTATION, TRAINER_CONTAINER
-from sublet.cluster.backlog import Backlog
 from sublet.cluster.cache import Cache
 from sublet.cluster.client import ApiError
-from sublet.cluster.inventory import Inventory
-from sublet.cluster.tasks import Tasks
+from sublet.cluster.low_priority_queue import Backlog
+from sublet.cluster.workqueue import Tasks
 from sublet.cluster.writer import Writer
-from sublet.jobs import actions, backups, config_maps, metrics, priority
-from sublet.jobs import status as change
-from sublet.jobs.cases import NEVER, Case, Notes
-from sublet.jobs.dry_runs import DryRuns
-from sublet.jobs.holding import Launch
-from sublet.jobs.launches import Launches
-from sublet.jobs.pods import Images, has_launcher
-from sublet.jobs.reports import fetch_report
-from sublet.jobs.stalls import STALLED
-from sublet.jobs.survey import Survey
-from sublet.jobs.teardown import Teardown, teardown
+from sublet.jobs import actions, metrics
+from sublet.jobs.builder import priority
+from sublet.jobs.builder.pods import Images, has_launcher
+from sublet.jobs.checks import config_maps
+from sublet.jobs.checks.dry_run_queue import DryRuns
+from sublet.jobs.launch_limiter import Launches
+from sublet.jobs.lifecycle import backups
+from sublet.jobs.lifecycle import transitions as change
+from sublet.jobs.lifecycle.failed_writes import STALLED
+from sublet.jobs.lifecycle.teardown import Teardown, teardown
+from sublet.jobs.memo import NEVER, Case, Notes
+from sublet.jobs.reports.fetch import fetch_report
+from sublet.jobs.snapshot.admitted import Launch
+from sublet.jobs.snapshot.collect import Survey
 from sublet.planner.model import Occupant, Plan, Start, Wait
 from sublet.planner.reasons import title
+from sublet.snapshot.builder import Inventory
 
 log = logging.getLogger(__name__)
 

@@ -1,7 +1,6 @@
 """Everything between the operator and a Jupyter server."""
 
 from sublet.jupyter.activity import read_activity, unchanged
-from sublet.jupyter.inside import look_inside
 from sublet.jupyter.mailbox import exchange
 from sublet.jupyter.model import (
     Activity,
@@ -16,6 +15,7 @@ from sublet.jupyter.model import (
     Saved,
     Server,
 )
+from sublet.jupyter.process_probe import look_inside
 from sublet.jupyter.restoring import restore
 from sublet.jupyter.revival import revival_environment
 from sublet.jupyter.saving import discard, find_save, save

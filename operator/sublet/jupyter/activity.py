@@ -8,9 +8,9 @@ from datetime import datetime
 from types import MappingProxyType
 
 from sublet.jupyter.api import READ_SECONDS, Api, Kernel, Session, Terminal, connect, plain_errors
-from sublet.jupyter.marks import AFTER_SAVE, RUNNING_TERMINALS, last_edit, last_use
+from sublet.jupyter.helper_kernel import SCRATCH_PATH
 from sublet.jupyter.model import Activity, Marks, Server
-from sublet.jupyter.scratch import SCRATCH_PATH
+from sublet.jupyter.own_activity import AFTER_SAVE, RUNNING_TERMINALS, last_edit, last_use
 
 _MAX_DOCUMENTS = 10  # each is a request on every probe; `look_inside` finds the rest
 

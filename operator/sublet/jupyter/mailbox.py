@@ -17,10 +17,10 @@ from sublet.jupyter.activity import Snapshot
 from sublet.jupyter.api import CHANGE_SECONDS, READ_SECONDS, Api, Kernel, KernelId, Refusal, connect, plain_errors
 from sublet.jupyter.channel import KernelFailure, open_channel
 from sublet.jupyter.delivery import version
-from sublet.jupyter.marks import MAILBOX, MAX_KERNELS, NOTICE, last_use, mark, without_gone
+from sublet.jupyter.helper_kernel import scratch_kernel
 from sublet.jupyter.model import Exchanged, JupyterError, Marks, Server
+from sublet.jupyter.own_activity import MAILBOX, MAX_KERNELS, NOTICE, last_use, mark, without_gone
 from sublet.jupyter.requests import Forgiving, Kind, Receipt, Seconds, Typed, receive, standing
-from sublet.jupyter.scratch import scratch_kernel
 from sublet.jupyter.text import one_line
 
 RENEW_SECONDS = 300  # so that `%sublet status` can tell when Sublet has gone

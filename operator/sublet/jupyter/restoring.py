@@ -10,10 +10,10 @@ from pydantic import BaseModel, Field
 from sublet.jupyter.activity import Snapshot
 from sublet.jupyter.api import Api, KernelRef, Refusal, connect, plain_errors
 from sublet.jupyter.channel import KernelFailure, open_channel
+from sublet.jupyter.helper_kernel import scratch_kernel
 from sublet.jupyter.mailbox import leave_notice
-from sublet.jupyter.marks import MAX_KERNELS, NOTICE, mark
 from sublet.jupyter.model import Restored, Server
-from sublet.jupyter.scratch import scratch_kernel
+from sublet.jupyter.own_activity import MAX_KERNELS, NOTICE, mark
 from sublet.jupyter.text import one_line, short_list
 
 

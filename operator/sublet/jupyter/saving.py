@@ -13,8 +13,9 @@ from pydantic import BaseModel, Field
 from sublet.jupyter.activity import Snapshot, tag
 from sublet.jupyter.api import CHANGE_SECONDS, Api, Kernel, Session, connect, plain_errors, says_disk_full
 from sublet.jupyter.channel import Channel, KernelFailure, open_channel
-from sublet.jupyter.inside import Edit, Work
-from sublet.jupyter.marks import (
+from sublet.jupyter.helper_kernel import NoPython, scratch_kernel
+from sublet.jupyter.model import JupyterError, Marks, NotSaved, Policy, Saved, Server
+from sublet.jupyter.own_activity import (
     AFTER_SAVE,
     EDITED,
     MAX_KERNELS,
@@ -24,8 +25,7 @@ from sublet.jupyter.marks import (
     without_gone,
     without_save,
 )
-from sublet.jupyter.model import JupyterError, Marks, NotSaved, Policy, Saved, Server
-from sublet.jupyter.scratch import NoPython, scratch_kernel
+from sublet.jupyter.process_probe import Edit, Work
 from sublet.jupyter.text import one_line, short_list
 
 _OR_LEND_ANYWAY = ", or set state: BestEffort on the quota"

@@ -9,27 +9,28 @@ from functools import partial
 from sublet import clock
 from sublet.api.base import EPOCH
 from sublet.cluster.cache import Cache
-from sublet.cluster.inventory import Inventory
 from sublet.cluster.pod import Pod
-from sublet.cluster.tasks import Tasks, Work
+from sublet.cluster.workqueue import Tasks, Work
 from sublet.cluster.writer import News
-from sublet.notebooks import clearance, signals
-from sublet.notebooks.case import Case
-from sublet.notebooks.census import find_notebooks, quotas_by_namespace
-from sublet.notebooks.context import Context
-from sublet.notebooks.evidence import Evidence, interval, usable
-from sublet.notebooks.gates import lift_gate
+from sublet.notebooks.activity import probes
+from sublet.notebooks.activity.model import Evidence, interval, usable
+from sublet.notebooks.admission.gates import lift_gate
+from sublet.notebooks.dependencies import Context
+from sublet.notebooks.discovery import find_notebooks, quotas_by_namespace
+from sublet.notebooks.eligibility import restart_checks
+from sublet.notebooks.eligibility.assess import judge
+from sublet.notebooks.eligibility.assessment import Standing
+from sublet.notebooks.eligibility.user_requests import wishes_of
 from sublet.notebooks.guarantees import guaranteed
-from sublet.notebooks.judging import judge
-from sublet.notebooks.notebook import Notebook
-from sublet.notebooks.notices import notice_for, status_for
-from sublet.notebooks.offers import Offer, Terms, cap_of
-from sublet.notebooks.preflight import Preflight
-from sublet.notebooks.reporting import Reporter
-from sublet.notebooks.standing import Standing
-from sublet.notebooks.steps import next_step
-from sublet.notebooks.wishes import wishes_of
+from sublet.notebooks.loan.preflight import Preflight
+from sublet.notebooks.loan.steps import next_step
+from sublet.notebooks.model import Notebook
+from sublet.notebooks.snapshot import Offer, Terms, cap_of
+from sublet.notebooks.status.notifications import notice_for, status_for
+from sublet.notebooks.status.writer import Reporter
+from sublet.notebooks.view import Case
 from sublet.planner.model import Plan, Resize
+from sublet.snapshot.builder import Inventory
 
 log = logging.getLogger(__name__)
 
@@ -54,7 +55,7 @@ class _Notes:
     """The uid of a pod that was not bound although its room was free."""
     refused: tuple[str, datetime] | None = None
     """The uid of a pod that kube-scheduler refuses, and when the operator first saw that."""
-    verdict: clearance.Verdict | None = None
+    verdict: restart_checks.Verdict | None = None
     stepped_at: datetime = EPOCH
     stepped_on: object = None
     told: dict[str, tuple[object, datetime]] = field(default_factory=dict)
@@ -126,7 +127,7 @@ class NotebookController:
         evidence = latest if notes.current else None
         standing = judge(notebook, evidence, wishes, now)
         verdict = self._verdict(notebook, standing, now)
-        standing = clearance.restricted(notebook, standing, wishes, verdict)
+        standing = restart_checks.restricted(notebook, standing, wishes, verdict)
         just_stepped = not notes.current and now < notes.stepped_at + _PROBE_FOLLOWS_WITHIN
         if notes.shown and just_stepped and notebook.record.move is None:
             standing = replace(
@@ -143,19 +144,19 @@ class NotebookController:
         Offer(inventory, notebook, terms).make(standing, self._letting_in)
         return Case(notebook, evidence, wishes, standing)
 
-    def _verdict(self, notebook: Notebook, standing: Standing, now: datetime) -> clearance.Verdict | None:
+    def _verdict(self, notebook: Notebook, standing: Standing, now: datetime) -> restart_checks.Verdict | None:
         """Whether a restart would bring it back, if that is known. A check is asked for when one is due."""
         if not (standing.lends or standing.collects or standing.lends_at):
             return None
-        basis = clearance.basis_of(notebook, self._cache), self._preflight.outages[notebook.namespace]
+        basis = restart_checks.basis_of(notebook, self._cache), self._preflight.outages[notebook.namespace]
         latest = self._notes[notebook.key].verdict
         verdict = latest if latest and latest.basis == basis else None
-        if clearance.check_due(notebook, standing, verdict, now):
+        if restart_checks.check_due(notebook, standing, verdict, now):
             self._checks.append((notebook, basis))
         return verdict
 
     async def _check(self, notebook: Notebook, basis: object, notes: _Notes) -> None:
-        notes.verdict = await clearance.check(self._preflight, notebook, basis)
+        notes.verdict = await restart_checks.check(self._preflight, notebook, basis)
 
     def _act(self, case: Case, resize: Resize | None, now: datetime) -> None:
         """Probes and steps share one task, so that no probe can mistake Sublet's own work for the user's."""
@@ -191,7 +192,7 @@ class NotebookController:
 
     async def _probe(self, case: Case, notes: _Notes) -> None:
         async with self._doubtful_probes if notes.evidence is None or notes.evidence.error else self._probes:
-            notes.evidence = await signals.gather(self._context, case.notebook, notes.evidence, status_for(case))
+            notes.evidence = await probes.gather(self._context, case.notebook, notes.evidence, status_for(case))
             notes.current = True
 
     def _tell(self, case: Case, now: datetime) -> None:

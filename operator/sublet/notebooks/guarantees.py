@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from sublet.api import NotebookGpuQuota
 from sublet.api.base import EPOCH
-from sublet.notebooks.notebook import Notebook
+from sublet.notebooks.model import Notebook
 from sublet.planner.policy import Policy
 
 

@@ -4,12 +4,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from sublet.planner import reasons
-from sublet.planner.ledger import Ledger
+from sublet.planner.capacity import Ledger
 from sublet.planner.model import Job, Occupant, Plan, Resize, Runner, Snapshot, Start, Stay, Wait, When
 from sublet.planner.placement import Hold, place
+from sublet.planner.preemption.candidates import Sources
+from sublet.planner.preemption.search import Room, find_room
 from sublet.planner.reservation import Reservations
-from sublet.planner.room import Room, find_room
-from sublet.planner.sources import Sources
 
 _Choice = tuple[list[Hold], tuple[str, ...]]
 """The holds that a job keeps clear of, and the jobs in whose reserved room it then runs."""

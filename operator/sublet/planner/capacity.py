@@ -1,87 +1,193 @@
-"""What the cluster could give a job if nothing else ran, and why that may not be enough."""
+"""The room left on each node, now and once the moves under way have ended. Each move is booked in the quotas too."""
 
-from collections import defaultdict
-from collections.abc import Iterable
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import cached_property
 
-from sublet.planner import reasons
-from sublet.planner.constraints import Node, plus
-from sublet.planner.ledger import Ledger
-from sublet.planner.model import Job, Layout, Occupant, Wait, When
-from sublet.planner.placement import allowed_slots, capped, free_slots, slots_in, usable
-from sublet.planner.topology import rule_in_the_way
-from sublet.text import count, some
+from sublet.planner.constraints import NODE_NAME, Node, Resources, Shape, copies, plus
+from sublet.planner.model import Lender, Occupant, Rival, Runner, Snapshot, Stay, When
+from sublet.planner.neighbors import Neighbors
+from sublet.planner.pod_rules import Spread
+from sublet.planner.quotas import Quotas
 
 
-class Capacity:
-    """Good for one cycle."""
+class Ledger:
+    def __init__(self, snapshot: Snapshot) -> None:
+        self.policy = snapshot.policy
+        self.nodes = {node.name: node for node in sorted(snapshot.nodes, key=lambda node: node.name)}
+        self.occupants: dict[str | None, list[Occupant]] = defaultdict(list)
+        self.runners = {runner.key: runner for runner in snapshot.runners}
+        self.quotas = Quotas(snapshot)
+        self.neighbors = Neighbors(snapshot)
+        self._soon = {node.name: dict(node.allocatable) for node in snapshot.nodes}
+        # What `soon` counts as free and is still taken. Few nodes have any.
+        self._lingering: dict[str, Counter[str]] = defaultdict(Counter)
+        self._promised: dict[str, Resources] = {}
+        self._spread_domains: dict[Spread, frozenset[str]] = {}
+        self._with_room: dict[tuple[str, int], dict[str, Node]] = {}
+        self._free: dict[str, dict[str, int]] = {}
+        self._open: dict[str, dict[str, Node]] = {}
+        self._count(snapshot)
+        self.set_rivals([rival for rival in snapshot.rivals if rival.refused or not self._seat(rival)])
 
-    def __init__(self, ledger: Ledger) -> None:
-        self._ledger = ledger
-        # Each of these takes a look at every node, and is the same for all jobs of one footprint.
-        self._never: dict[str, Wait | None] = {}
-        self._slots: dict[str, dict[str, int]] = {}
+    def set_rivals(self, rivals: list[Rival]) -> None:
+        """Pending pods can be many, and are mostly copies of a few templates."""
+        alike: dict[str, list[Rival]] = defaultdict(list)
+        for rival in rivals:
+            alike[rival.shape.likeness].append(rival)
+        self.rivals, self.rivals_alike = rivals, list(alike.values())
 
-    def slots(self, job: Job) -> dict[str, int]:
-        if job.footprint not in self._slots:
-            self._slots[job.footprint] = free_slots(self._ledger, job, When.EVER)
-        return self._slots[job.footprint]
+    def _count(self, snapshot: Snapshot) -> None:
+        """Nearly every pod stays, and booking those one by one would take most of a cycle."""
+        taken: list[tuple[str | None, Resources]] = []
+        moving = []
+        for runner in snapshot.runners:
+            taken += runner.frees.items()
+        for occupant in snapshot.occupants:
+            self.occupants[occupant.node].append(occupant)
+            if occupant.stay is Stay.STAYING:
+                taken.append((occupant.node, occupant.shape.requests))
+            elif occupant.node:
+                moving.append(occupant)
+                self._book_on_node(occupant.node, occupant.shape, occupant.stay, 1)
+        self._secure_arrivals(moving)
+        for node, amounts in taken:
+            if node and (soon := self._soon.get(node)) is not None:
+                for name in amounts:
+                    soon[name] = soon.get(name, 0) - amounts[name]
 
-    def why_never(self, job: Job) -> Wait | None:
-        if short := self._ledger.quotas.shortfall_of(job, When.EVER):
-            return Wait("QuotaExceeded", reasons.over_quota(short))
-        if job.footprint not in self._never:
-            fits = usable(job, allowed_slots(self._ledger, job, When.EVER, self.slots(job))) >= job.workers
-            self._never[job.footprint] = None if fits else self._never_fits(job)
-        return self._never[job.footprint]
+    def _secure_arrivals(self, moving: Sequence[Occupant]) -> None:
+        leaving = {(o.namespace, o.title, o.node): o.shape for o in moving if o.stay is Stay.LEAVING}
+        for each in moving:
+            if each.stay is Stay.ARRIVING and each.node:
+                self.secure(each.node, each.shape, leaving.get((each.namespace, each.title, each.node)))
 
-    def indispensable(self, job: Job, notebooks: Iterable[Occupant]) -> tuple[str, ...]:
-        """Those of its namespace's notebooks that would each keep it from fitting an otherwise empty cluster."""
-        ledger = self._ledger
-        slots, spare = self.slots(job), ledger.quotas.spare(job, When.EVER)
-        total = sum(slots.values())
-        if not spare and not job.confined_by and total >= 2 * job.workers:  # no one node gives it more than half
-            return ()
-        roomy = {name for name, number in slots.items() if number >= job.workers}
-
-        def in_the_way(notebook: Occupant) -> bool:
-            held = ledger.quotas.charge_of_pod(notebook.namespace, notebook.shape)
-            if any(held.get(key, 0) > room for key, room in spare.items()):
+    def _seat(self, rival: Rival) -> bool:
+        """Sets aside the room that kube-scheduler is about to give to a new pod."""
+        for node in self.open_to(rival.shape).values():
+            if self.slots(node, rival.shape, When.NOW):
+                self.add(Occupant(rival.namespace, f"pod {rival.name}", replace(rival.shape, charge={}), node.name))
                 return True
-            if not notebook.node or notebook.node not in slots:
-                return False
-            room = plus(ledger.nodes[notebook.node].allocatable, notebook.shape.requests, -1)
-            left = slots_in(job, notebook.node, room)
-            if job.confined_by:
-                return left < job.workers and roomy == {notebook.node}
-            return total - slots[notebook.node] + left < job.workers
+        return False
 
-        holding = (each for each in notebooks if each.shape.requests.get(job.gpu_resource))
-        return tuple(sorted(each.title.removeprefix("notebook ") for each in holding if in_the_way(each)))
+    def add(self, occupant: Occupant) -> None:
+        self.occupants[occupant.node].append(occupant)
+        self._book(occupant.namespace, occupant.node, occupant.shape, occupant.stay, 1)
 
-    def _never_fits(self, job: Job) -> Wait:
-        if usable(job, self.slots(job)) >= job.workers:
-            detail = f"{rule_in_the_way(self._ledger, job, When.EVER, self.slots(job)).source} cannot be met"
-        else:
-            detail = some(self._causes(job), reasons.SHOWN) or "the cluster has no nodes"
-        return Wait("DoesNotFit", f"{reasons.needs(job)}, which does not fit even with nothing else running: {detail}")
+    def secure(self, node: str, arriving: Shape, replaced: Shape | None = None) -> None:
+        """Keeps room that is free now for an arriving pod, which waits for no pod but the one that it replaces."""
+        for name, amount in plus(arriving.requests, replaced.requests if replaced else {}, -1).items():
+            self._lingering[node][name] += max(0, amount)
 
-    def _causes(self, job: Job) -> list[str]:
-        by_cause: dict[str, list[str]] = defaultdict(list)
-        for node in self._ledger.nodes.values():
-            by_cause[job.shape.barred_from(node) or self._describe_size(job, node)].append(node.name)
-        return [
-            f"{names[0]} {cause}" if len(names) == 1 else f"each of {some(names, 2, ', ')} {cause}"
-            for cause, names in by_cause.items()
-        ]
+    def admit(self, runner: Runner, stay: Stay) -> None:
+        self.runners[runner.key] = runner
+        self._book_runner(runner, stay, 1)
 
-    def _describe_size(self, job: Job, node: Node) -> str:
-        slots = capped(job, self._ledger.slots(node, job.shape, When.EVER))
-        if slots and job.layout is Layout.ONE_PER_NODE:
-            return "takes 1 worker"
-        name = reasons.lacking(job, node.allocatable, slots + 1)
-        if words := reasons.none_left(name):
-            return f"{words} after {count(slots, 'worker')}" if slots else words
-        has = f"has {reasons.amount(name, node.allocatable.get(name, 0))} of {name}"
-        if slots:
-            return f"{has}, enough for {count(slots, 'worker')}"
-        return f"{has} where a worker needs {reasons.amount(name, job.shape.requests[name])}"
+    def preempt(self, runner: Runner) -> None:
+        del self.runners[runner.key]
+        self._book_runner(runner, Stay.ARRIVING, -1)
+
+    def shrink(self, lender: Lender) -> None:
+        """Counts a lender's GPUs as free soon, and keeps room for its replacement."""
+        self._book(lender.namespace, lender.node, lender.shape, Stay.ARRIVING, -1)
+        self._book(lender.namespace, lender.node, lender.shrunk, Stay.ARRIVING, 1)
+
+    @contextmanager
+    def without(self, namespace: str, node: str | None, shape: Shape) -> Iterator[None]:
+        self._book(namespace, node, shape, Stay.STAYING, -1)
+        try:
+            yield
+        finally:
+            self._book(namespace, node, shape, Stay.STAYING, 1)
+
+    def replace(self, namespace: str, node: str | None, shape: Shape, replacement: Occupant) -> None:
+        """Counts a pod as leaving, and another as taking its place."""
+        self._book(namespace, node, shape, Stay.ARRIVING, -1)
+        self.add(replacement)
+
+    def _book(self, namespace: str, node: str | None, shape: Shape, stay: Stay, sign: int) -> None:
+        if node:
+            self._book_on_node(node, shape, stay, sign)
+        self.quotas.book(namespace, self.quotas.charge_of_pod(namespace, shape), stay, sign)
+
+    def _book_on_node(self, node: str, shape: Shape, stay: Stay, sign: int) -> None:
+        self._take(node, shape.requests, stay, sign)
+        if shape.identity:
+            self.neighbors.book(shape.identity, node, stay, sign)
+
+    def _book_runner(self, runner: Runner, stay: Stay, sign: int) -> None:
+        for node, amounts in runner.frees.items():
+            self._take(node, amounts, stay, sign)
+        for pod in runner.neighbors:
+            self.neighbors.book(pod.identity, pod.node, stay, sign)
+        self.quotas.book(runner.namespace, self.quotas.refunds_of(runner), stay, sign)
+
+    def _take(self, node: str, amounts: Resources, stay: Stay, sign: int) -> None:
+        if (soon := self._soon.get(node)) is None:
+            return
+        if stay is not Stay.LEAVING:
+            for name, amount in amounts.items():
+                soon[name] = soon.get(name, 0) - sign * amount
+            for resource, free in self._free.items():
+                free[node] = soon.get(resource, 0)
+            for (resource, least), nodes in self._with_room.items():
+                if soon.get(resource, 0) >= least:
+                    nodes[node] = self.nodes[node]
+                else:
+                    nodes.pop(node, None)
+        if stay is not Stay.STAYING:
+            for name, amount in amounts.items():
+                soon.setdefault(name, 0)
+                self._lingering[node][name] += sign * amount if stay is Stay.LEAVING else -sign * amount
+        if stay is Stay.ARRIVING and sign > 0:
+            self._promised[node] = plus(self.promised(node), amounts)
+
+    @cached_property
+    def one_domain(self) -> bool:
+        """Whether all nodes are alike in their type of GPU and their place in the topology."""
+        labels = filter(None, (self.policy.gpu_type_label, self.policy.topology_label))
+        return all(len({node.labels.get(label, "") for node in self.nodes.values()}) <= 1 for label in labels)
+
+    def open_to(self, shape: Shape) -> dict[str, Node]:
+        """The nodes that a pod could run on if they had room."""
+        key = shape.node_filter
+        if key not in self._open:
+            self._open[key] = {name: node for name, node in self.nodes.items() if not shape.barred_from(node)}
+        return self._open[key]
+
+    def spread_domains(self, rule: Spread) -> frozenset[str]:
+        if rule not in self._spread_domains:
+            nodes = (node for node in self.nodes.values() if rule.includes(node))
+            values = (node.name if rule.key == NODE_NAME else node.labels.get(rule.key) for node in nodes)
+            self._spread_domains[rule] = frozenset(value for value in values if value is not None)
+        return self._spread_domains[rule]
+
+    def promised(self, node: str) -> Resources:
+        """What is kept on a node for pods that are not there yet."""
+        return self._promised.get(node, {})
+
+    def free(self, resource: str) -> Mapping[str, int]:
+        """How much of it each node has free soon."""
+        if resource not in self._free:
+            self._free[resource] = {name: soon.get(resource, 0) for name, soon in self._soon.items()}
+        return self._free[resource]
+
+    def with_room(self, resource: str, least: int) -> Mapping[str, Node]:
+        """In no order. In a busy cluster these are few, and no other node needs a look."""
+        if (nodes := self._with_room.get((resource, least))) is None:
+            nodes = {name: self.nodes[name] for name, free in self.free(resource).items() if free >= least}
+            self._with_room[resource, least] = nodes
+        return nodes
+
+    def room(self, node: Node, when: When) -> Resources:
+        if when is When.EVER:
+            return node.allocatable
+        soon = self._soon[node.name]
+        if when is When.NOW and (lingering := self._lingering.get(node.name)):
+            return {name: amount - max(0, lingering[name]) for name, amount in soon.items()}
+        return soon
+
+    def slots(self, node: Node, shape: Shape, when: When) -> int:
+        return copies(shape.requests, self.room(node, when))

@@ -3,9 +3,9 @@
 from collections.abc import Hashable
 
 from sublet.planner.admission import Admission
-from sublet.planner.capacity import Capacity
+from sublet.planner.capacity import Ledger
 from sublet.planner.explainer import Explainer
-from sublet.planner.ledger import Ledger
+from sublet.planner.feasibility import Capacity
 from sublet.planner.model import Job, Plan, Snapshot, Start, Wait
 from sublet.planner.neighbors import with_reverse_anti_affinity
 from sublet.planner.notebooks import Notebooks

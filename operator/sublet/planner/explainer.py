@@ -7,16 +7,16 @@ from functools import cached_property
 from itertools import chain, islice
 
 from sublet.planner import reasons
-from sublet.planner.capacity import Capacity
+from sublet.planner.capacity import Ledger
 from sublet.planner.constraints import Node, plus
-from sublet.planner.ledger import Ledger
+from sublet.planner.feasibility import Capacity
+from sublet.planner.foreign_pods import rivals_for
 from sublet.planner.model import Job, Occupant, Runner, Stay, Wait, When
 from sublet.planner.placement import capped, free_slots, place, usable
+from sublet.planner.preemption.candidates import Sources
 from sublet.planner.quotas import Shortfall
 from sublet.planner.reasons import SHOWN, amount, needs, title
 from sublet.planner.reservation import Reservations
-from sublet.planner.rivals import rivals_for
-from sublet.planner.sources import Sources
 from sublet.planner.topology import rule_in_the_way
 from sublet.text import some
 

@@ -8,9 +8,9 @@ from sublet.planner import reasons
 from sublet.planner.admission import Admission
 from sublet.planner.constraints import Shape, is_cap, plus
 from sublet.planner.explainer import Explainer
+from sublet.planner.foreign_pods import usurper, wants_claim_of
 from sublet.planner.model import Creditor, Entrant, Job, Lender, Occupant, Plan, Resize, Rival, Stay, Wait, When
 from sublet.planner.placement import allowed_slots, free_slots, within
-from sublet.planner.rivals import usurper, wants_claim_of
 
 
 class Notebooks:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Container, Hashable, Iterable
 from datetime import datetime
 from operator import attrgetter
 
-from sublet.planner.ledger import Ledger
+from sublet.planner.capacity import Ledger
 from sublet.planner.model import Job, Snapshot
 
 _Rank = tuple[bool, int, bool, float, datetime, str, str]

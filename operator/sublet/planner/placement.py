@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from sublet.planner.capacity import Ledger
 from sublet.planner.constraints import Resources, copies
-from sublet.planner.ledger import Ledger
 from sublet.planner.model import Job, Layout, When
 from sublet.planner.topology import Slots, Topology
 

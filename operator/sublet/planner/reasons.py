@@ -3,9 +3,9 @@
 from sublet.planner.constraints import CAP_PREFIX, FIRM, HELD, PORT_PREFIX, VOLUME_PREFIX, Resources, available, is_cap
 from sublet.planner.model import Job, Layout, Rival, Wait
 from sublet.planner.pod_rules import PodRule
+from sublet.planner.preemption.restarts import Hindrance
+from sublet.planner.preemption.search import Room
 from sublet.planner.quotas import Shortfall
-from sublet.planner.restarts import Hindrance
-from sublet.planner.room import Room
 from sublet.text import count, some
 
 SHOWN = 4

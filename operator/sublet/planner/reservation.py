@@ -7,12 +7,12 @@ from dataclasses import replace
 from math import inf
 from operator import itemgetter
 
+from sublet.planner.capacity import Ledger
 from sublet.planner.constraints import Resources, plus
-from sublet.planner.ledger import Ledger
 from sublet.planner.model import Job, Runner, Snapshot, Stay, When
 from sublet.planner.placement import Hold, allowed_slots, arrange, free_slots, slots_in, usable, within
 from sublet.planner.pod_rules import Together
-from sublet.planner.sources import Sources
+from sublet.planner.preemption.candidates import Sources
 from sublet.planner.topology import Slots, Topology
 
 _Release = tuple[float, float, str, Resources]

@@ -4,8 +4,8 @@ import heapq
 from collections import Counter, defaultdict, deque
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
+from sublet.planner.capacity import Ledger
 from sublet.planner.constraints import NODE_NAME
-from sublet.planner.ledger import Ledger
 from sublet.planner.model import Job, Layout, Neighbor, When
 from sublet.planner.pod_rules import CLUSTER, Apart, PodRule, Spread, Together
 

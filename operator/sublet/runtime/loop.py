@@ -9,16 +9,16 @@ from datetime import datetime
 from typing import NoReturn
 
 from sublet import clock
+from sublet.accounting.allocations import holdings
+from sublet.accounting.fair_share_history import UsageKeeper
+from sublet.accounting.writer import Accountant
 from sublet.cluster.cache import Cache
-from sublet.cluster.inventory import Inventory, Shapes
 from sublet.jobs.controller import JobController
 from sublet.notebooks.controller import NotebookController
 from sublet.planner import plan
 from sublet.runtime import metrics
-from sublet.runtime.accounting import Accountant
-from sublet.runtime.holdings import holdings
 from sublet.runtime.standstill import standstill
-from sublet.runtime.usage import UsageKeeper
+from sublet.snapshot.builder import Inventory, Shapes
 
 _TICK_SECONDS = 1.0  # deadlines pass without any event
 _QUICK_SECONDS, _SENT_WITHIN_SECONDS = 0.01, 0.001

@@ -11,22 +11,22 @@ import aiohttp
 import kopf
 import prometheus_client
 
+from sublet.accounting.fair_share_history import UsageKeeper
+from sublet.accounting.writer import Accountant
 from sublet.cluster.cache import Cache
 from sublet.cluster.client import Client
 from sublet.cluster.connection import Connection
-from sublet.cluster.tasks import Tasks
-from sublet.cluster.watching import follow
+from sublet.cluster.reflector import follow
+from sublet.cluster.workqueue import Tasks
 from sublet.cluster.writer import Writer
+from sublet.jobs.builder.pods import Images
 from sublet.jobs.controller import JobController
-from sublet.jobs.pods import Images
 from sublet.notebooks.controller import NotebookController
 from sublet.runtime import metrics
-from sublet.runtime.accounting import Accountant
-from sublet.runtime.lease import Leadership
+from sublet.runtime.leader_election import Leadership
 from sublet.runtime.loop import Loop
 from sublet.runtime.settings import Settings
-from sublet.runtime.usage import UsageKeeper
-from sublet.runtime.webhook_server import WebhookServer
+from sublet.runtime.webhook.server import WebhookServer
 
 log = logging.getLogger(__name__)
 

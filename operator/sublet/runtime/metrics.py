@@ -10,16 +10,16 @@ from prometheus_client import Gauge, Histogram
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
+from sublet.accounting.allocations import Holdings
 from sublet.api.job import JobPhase
 from sublet.api.quota import NotebookPhase
 from sublet.api.usage import Uses
 from sublet.cluster.cache import Cache
 from sublet.dcgm import Prometheus
 from sublet.gpus import is_gpu
-from sublet.notebooks.case import Case
-from sublet.notebooks.summary import listed
+from sublet.notebooks.status.quota import listed
+from sublet.notebooks.view import Case
 from sublet.planner.model import Snapshot, Stay
-from sublet.runtime.holdings import Holdings
 
 _SECONDS = (0.001, 0.005, 0.025, 0.1, 0.25, 0.5, 1, 2.5, 5, 15)
 PLAN = Histogram("sublet_plan_seconds", "The time that the planner takes.", buckets=_SECONDS)

@@ -12,8 +12,8 @@ from sublet.cluster.writer import Writer
 from sublet.dcgm import Prometheus
 from sublet.files import read_file
 from sublet.hub import Hub
-from sublet.notebooks import chat
-from sublet.notebooks.context import Context
+from sublet.notebooks.dependencies import Context
+from sublet.notebooks.status import chat
 from sublet.yaml_reader import MAX_BYTES, BadYaml, load_yaml
 
 _URL = r"^https?://\S+$"

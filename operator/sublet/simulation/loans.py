@@ -6,7 +6,7 @@ from sublet.planner.constraints import Shape
 from sublet.planner.model import Creditor, Lender, Occupant, Resize, Stay
 from sublet.simulation.clock import Timer
 from sublet.simulation.notebook import Notebook
-from sublet.simulation.terms import GPU, node_index, node_name, shape, time_of
+from sublet.simulation.snapshot import GPU, node_index, node_name, shape, time_of
 from sublet.simulation.training import Site
 
 _SETTLING = 1

@@ -7,8 +7,8 @@ from sublet.simulation.fifo import Culler, Fifo
 from sublet.simulation.notebook import Notebook
 from sublet.simulation.oracle import Oracle
 from sublet.simulation.outcome import Outcome, summarize
-from sublet.simulation.planned import Planned
 from sublet.simulation.scheduler import Scheduler
+from sublet.simulation.sublet_scheduler import Planned
 from sublet.simulation.training import Phase, Training
 
 SCHEDULERS: Mapping[str, type[Scheduler]] = {"fifo": Fifo, "culler": Culler, "sublet": Planned, "oracle": Oracle}

@@ -8,8 +8,8 @@ from random import Random
 
 from sublet.api.job import MAX_WORKERS
 from sublet.planner.policy import Policy
+from sublet.simulation.csv_reader import BadTrace
 from sublet.simulation.sessions import DAY, Habits, User, model_users
-from sublet.simulation.spreadsheet import BadTrace
 from sublet.simulation.trace import Submission
 
 LOADS = {"light": 0.7, "full": 1.0, "over-full": 1.25}

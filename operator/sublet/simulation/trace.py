@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from sublet.files import MIB
-from sublet.simulation.spreadsheet import BadTrace, Numbers, Row, read_sheet
+from sublet.simulation.csv_reader import BadTrace, Numbers, Row, read_sheet
 from sublet.text import printable
 
 MAX_TRACE_BYTES = 64 * MIB

@@ -139,8 +139,8 @@ def _naming(metadata: Json) -> Found:
 
 def _as_the_operator(stored: Json) -> Found:
     """What the server accepts, and the operator would then fail as InvalidSpec."""
-    from sublet.jobs.pods import Images, worker_pod
-    from sublet.jobs.template import InvalidJob
+    from sublet.jobs.builder.pods import Images, worker_pod
+    from sublet.jobs.builder.template import InvalidJob
 
     job = GpuTrainingJob.model_validate({"metadata": {"name": stored["metadata"]["name"]}, "spec": stored["spec"]})
     try:

@@ -9,8 +9,8 @@ import tarfile
 import pytest
 
 from sublet.client import BadInput
-from sublet.client.gitignore import MAX_BYTES, MAX_WILDCARD_PATTERNS
-from sublet.client.shipping import pack
+from sublet.client._submit.code_archive import pack
+from sublet.client._submit.gitignore import MAX_BYTES, MAX_WILDCARD_PATTERNS
 
 NAMES = ["a", "b", "ab", "A", "a.b", "a b", "b ", "é", "[a]", "!a", "#a", "a-b", "]", "*", "a\\b", "1"]
 PIECES = [*NAMES, *["*", "?", "/", "/", "a", "b"] * 3, "/**/", "\\", "\\ ", " ", "\t", "\\*", "\\!", "\\#", "\\[a]"]

@@ -4,8 +4,9 @@ import re
 
 import pytest
 
-from sublet.client import BadInput, Client, Job, secret_env
-from sublet.client.request import build
+from sublet.client import BadInput, Client, Job
+from sublet.client._submit import secret_env
+from sublet.client._submit.manifest import build
 from sublet.validation import check
 
 

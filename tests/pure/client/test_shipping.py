@@ -6,7 +6,7 @@ import tarfile
 import pytest
 
 from sublet.client import BadInput
-from sublet.client.shipping import command_for, pack
+from sublet.client._submit.code_archive import command_for, pack
 
 
 def packed(source, entry=None, requirements=None):

@@ -10,7 +10,7 @@ from aiohttp import web
 from aiohttp.test_utils import TestServer
 
 from sublet.cluster import client as client_module
-from sublet.cluster import turns
+from sublet.cluster import fair_limiter
 from sublet.cluster.client import ApiError, Client
 from sublet.cluster.kinds import ConfigMap
 from sublet.cluster.pod import Pod
@@ -26,7 +26,7 @@ async def client_of(answer, **options):
 
 
 async def test_hung_webhooks_hold_up_only_the_requests_that_they_apply_to(monkeypatch):
-    monkeypatch.setattr(turns, "SLOW_AFTER_SECONDS", 0.01)
+    monkeypatch.setattr(fair_limiter, "SLOW_AFTER_SECONDS", 0.01)
     over = asyncio.Event()
 
     async def answer(request):

@@ -2,9 +2,9 @@ import random
 from collections import Counter
 
 from sublet.cluster.cache import Cache
-from sublet.cluster.inventory import Inventory, Shapes
-from sublet.cluster.shapes import shape_of
 from sublet.planner.model import Stay
+from sublet.snapshot.builder import Inventory, Shapes
+from sublet.snapshot.requirements import shape_of
 from tests.objects import GPU
 from tests.pure.planner.build import at
 

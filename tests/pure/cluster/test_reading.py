@@ -6,9 +6,9 @@ from hypothesis import strategies as st
 
 from sublet.api import GpuTrainingJob
 from sublet.api.limits import MAX_CHARACTERS, MAX_DEPTH, MAX_VALUES
+from sublet.cluster.parsing import loads, read
 from sublet.cluster.pod import Pod
-from sublet.cluster.reading import loads, read
-from sublet.cluster.shapes import gpus_of
+from sublet.snapshot.requirements import gpus_of
 from tests.objects import GPU, job, pod
 
 TEXT = st.text('[]{}"\\,é\n', max_size=6)

@@ -3,7 +3,7 @@
 import pytest
 
 from sublet.cluster.pod import PodSpec
-from sublet.jobs import quota_checks
+from sublet.jobs.checks import resource_quotas
 from tests.objects import GPU, pod, priority_class, resource_quota
 from tests.pure.cluster.test_affinity import CACHE, away, term
 from tests.pure.cluster.test_volumes import scratch, storage_class
@@ -112,8 +112,8 @@ def test_a_refused_dry_run_is_planned_for_only_if_the_planner_sees_all_that_the_
 
     def planned_for(*manifests):
         cache = World(quota, *manifests).cache
-        spec = PodSpec.model_validate(quota_checks.with_defaults(pod("w"), "team", cache)["spec"])
-        return quota_checks.planned_for(refusal, spec, "team", cache)
+        spec = PodSpec.model_validate(resource_quotas.with_defaults(pod("w"), "team", cache)["spec"])
+        return resource_quotas.planned_for(refusal, spec, "team", cache)
 
     usual = priority_class("usual", 5, globalDefault=True)
     assert (planned_for(limit_range, usual), planned_for(limit_range), planned_for(usual)) == (True, False, False)

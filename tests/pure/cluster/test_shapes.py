@@ -2,9 +2,9 @@ import pytest
 
 from sublet.cluster.pinning import pinned, unpinned
 from sublet.cluster.pod import PodSpec
-from sublet.cluster.shapes import gpus_of, shape_of
 from sublet.planner import plan
 from sublet.planner.constraints import Node
+from sublet.snapshot.requirements import gpus_of, shape_of
 from tests.pure.planner.build import job, snapshot
 
 

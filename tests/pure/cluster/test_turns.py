@@ -3,8 +3,8 @@ from collections import Counter
 
 import pytest
 
-from sublet.cluster import turns
-from sublet.cluster.turns import Turns
+from sublet.cluster import fair_limiter
+from sublet.cluster.fair_limiter import Turns
 
 
 class Crowd:
@@ -43,7 +43,7 @@ def hanging(monkeypatch):
     """Sets whether the turns that begin from now on are overdue at once, or never."""
 
     def set_to(hang):
-        monkeypatch.setattr(turns, "SLOW_AFTER_SECONDS", 0 if hang else 3600)
+        monkeypatch.setattr(fair_limiter, "SLOW_AFTER_SECONDS", 0 if hang else 3600)
 
     set_to(False)
     return set_to

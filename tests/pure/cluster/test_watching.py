@@ -5,7 +5,7 @@ import aiohttp
 from aiohttp import web
 from aiohttp.test_utils import TestServer
 
-from sublet.cluster import watching
+from sublet.cluster import reflector
 from sublet.cluster.client import Client
 from sublet.cluster.pod import Pod
 from sublet.cluster.store import Store
@@ -16,7 +16,7 @@ def pod(name, version):
 
 
 async def test_a_watch_resumes_after_a_refusal_and_lists_again_after_it_expires(monkeypatch):
-    monkeypatch.setattr(watching, "_RETRY_SECONDS", 0)
+    monkeypatch.setattr(reflector, "_RETRY_SECONDS", 0)
     script = [
         (200, {"metadata": {"resourceVersion": "2", "continue": "more"}, "items": [pod("vanishes", 1)]}),
         (200, {"metadata": {"resourceVersion": "2"}, "items": [pod("stays", 2)]}),
@@ -40,7 +40,7 @@ async def test_a_watch_resumes_after_a_refusal_and_lists_again_after_it_expires(
     application.router.add_get("/api/v1/pods", answer)
     store = Store(Pod)
     async with TestServer(application) as server, aiohttp.ClientSession() as session:
-        task = asyncio.create_task(watching.follow(Client(str(server.make_url("")).rstrip("/"), session), store))
+        task = asyncio.create_task(reflector.follow(Client(str(server.make_url("")).rstrip("/"), session), store))
         await played.wait()
         task.cancel()
     assert asked == ["list", "list", "2", "7", "7", "list", "9"]

@@ -4,15 +4,15 @@ import itertools
 
 from sublet.api import GpuTrainingJob
 from sublet.cluster.cache import Cache
-from sublet.cluster.inventory import Inventory, Shapes
-from sublet.jobs import queueing
-from sublet.jobs.gang import Gang
-from sublet.jobs.holding import count_job
-from sublet.jobs.pods import Images, worker_pod
-from sublet.jobs.rights import Rights
-from sublet.jobs.vetting import unvetted
+from sublet.jobs.builder.pods import Images, worker_pod
+from sublet.jobs.checks.dry_run import unvetted
+from sublet.jobs.lifecycle.gang_state import Gang
+from sublet.jobs.snapshot import pending
+from sublet.jobs.snapshot.admitted import count_job
+from sublet.jobs.snapshot.preemption_rights import Rights
 from sublet.planner import plan
 from sublet.planner.model import Job, Start
+from sublet.snapshot.builder import Inventory, Shapes
 from tests import objects
 from tests.objects import GPU
 from tests.pure.planner.build import at
@@ -73,7 +73,7 @@ class World:
             gang = Gang.of(each, self.cache.pods_of(each), lambda name: self.cache.nodes.get("", name))
             count_job(each, gang, Rights(), inventory, None, preempted=False, can_return=True)
         for each, rights in self._queued:
-            request = queueing.request(each, unvetted(each, IMAGES, at(0)), rights, inventory, ready=True, cleared=True)
+            request = pending.request(each, unvetted(each, IMAGES, at(0)), rights, inventory, ready=True, cleared=True)
             if isinstance(request, Job):
                 inventory.jobs.append(request)
             else:

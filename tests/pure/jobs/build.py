@@ -5,9 +5,9 @@ import json
 from sublet.api import GpuTrainingJob
 from sublet.cluster.kinds import Node
 from sublet.cluster.pod import Pod
-from sublet.jobs.gang import Gang
-from sublet.jobs.lifecycle import advance
-from sublet.jobs.naming import pod_name
+from sublet.jobs.builder.object_names import pod_name
+from sublet.jobs.lifecycle.gang_state import Gang
+from sublet.jobs.lifecycle.state_machine import advance
 from tests.objects import job
 from tests.pure.planner.build import at
 

@@ -10,9 +10,9 @@ import pytest
 from sublet.api import GpuTrainingJob
 from sublet.api.names import RECORD_ANNOTATION
 from sublet.cluster.pod import Pod
-from sublet.jobs import backups
-from sublet.jobs.checkpoints import folder_of
-from sublet.jobs.pods import Images, worker_pod
+from sublet.jobs.builder.pods import Images, worker_pod
+from sublet.jobs.lifecycle import backups
+from sublet.jobs.lifecycle.checkpoint_folders import folder_of
 from tests.objects import job, template
 
 

@@ -4,8 +4,8 @@ from datetime import timedelta
 
 import pytest
 
-from sublet.jobs.lifecycle import VERDICT_PATIENCE
-from sublet.jobs.reports import Report
+from sublet.jobs.lifecycle.state_machine import VERDICT_PATIENCE
+from sublet.jobs.reports.fetch import Report
 from tests.pure.jobs.build import RUNNING, after, exited
 from tests.pure.planner.build import at
 

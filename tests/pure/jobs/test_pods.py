@@ -3,8 +3,8 @@ import re
 import pytest
 
 from sublet.api import GpuTrainingJob
-from sublet.jobs.pods import Images, companions, worker_pod
-from sublet.jobs.template import InvalidJob
+from sublet.jobs.builder.pods import Images, companions, worker_pod
+from sublet.jobs.builder.template import InvalidJob
 from tests.objects import GPU, env_of, job, template
 
 

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from sublet.api.job import JobStatus
-from sublet.jobs import status as change
+from sublet.jobs.lifecycle import transitions as change
 from sublet.planner import plan
 from sublet.planner.model import Wait
 from tests.pure.planner.build import at, job, node, running, snapshot

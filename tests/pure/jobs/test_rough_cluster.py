@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from sublet.jobs import queueing
-from sublet.jobs.teardown import teardown
+from sublet.jobs.lifecycle.teardown import teardown
+from sublet.jobs.snapshot import pending
 from tests.pure.jobs.build import GONE, RUNNING, after, down, exited, gang_of, waiting
 from tests.pure.planner.build import at
 
@@ -96,7 +96,7 @@ def test_a_gang_that_lacks_something_soon_frees_its_gpus_and_then_disturbs_nobod
     job = requeued(*workers, status=STARTING, now=30).job
     assert (job.status.reason, job.status.failures) == (reason, 0)
     assert "typo not found" in job.status.message
-    assert [queueing.may_disturb(job, at(seconds)) for seconds in (60, 1800, 3600)] == [False, False, True]
+    assert [pending.may_disturb(job, at(seconds)) for seconds in (60, 1800, 3600)] == [False, False, True]
 
 
 def test_a_slow_pull_is_waited_for_and_one_time_out_is_forgiven():
@@ -121,7 +121,7 @@ def test_a_cut_off_worker_that_may_be_writing_is_awaited_until_its_node_is_fence
     assert graces(requeued((RUNNING, pod), nodes={"node0": down()}, **spec)) == [None]
     gang = requeued((RUNNING, deleted(90, pod)), nodes={"node0": down()}, **spec)
     assert graces(gang, now=10**6) == []
-    assert queueing.own_obstacle(gang.job, gang, at(10**6)).reason == "WaitingForLostNode"
+    assert pending.own_obstacle(gang.job, gang, at(10**6)).reason == "WaitingForLostNode"
     for fenced in (None, down(taints=OUT_OF_SERVICE)):
         assert graces(requeued((RUNNING, deleted(90, pod)), nodes={"node0": fenced}, **spec)) == [0]
 

@@ -1,8 +1,8 @@
 import pytest
 
 from sublet.api import GpuTrainingJob
-from sublet.cluster.shapes import amounts
-from sublet.jobs.template import InvalidJob, checked_template
+from sublet.jobs.builder.template import InvalidJob, checked_template
+from sublet.snapshot.requirements import amounts
 from tests.objects import job, template
 
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from sublet.jupyter import JupyterError, NotSaved, discard, read_activity, unchanged
-from sublet.jupyter.scratch import SCRATCH_PATH
+from sublet.jupyter.helper_kernel import SCRATCH_PATH
 from tests.pure.jupyter.lab import appears, eventually
 
 

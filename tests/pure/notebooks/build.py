@@ -1,7 +1,7 @@
 from sublet.api import GpuLoan, NotebookGpuQuota
 from sublet.cluster.cache import Cache
 from sublet.cluster.kinds import ConfigMap
-from sublet.notebooks.census import find_notebooks
+from sublet.notebooks.discovery import find_notebooks
 from tests.objects import GPU
 from tests.pure.planner.build import at
 

@@ -8,9 +8,9 @@ from types import SimpleNamespace
 import pytest
 
 from sublet import clock, jupyter
-from sublet.notebooks import signals
-from sublet.notebooks.evidence import usable
-from sublet.notebooks.wishes import wishes_of
+from sublet.notebooks.activity import probes
+from sublet.notebooks.activity.model import usable
+from sublet.notebooks.eligibility.user_requests import wishes_of
 from tests.pure.jupyter.lab import Lab
 from tests.pure.notebooks.build import loan, notebook, raw_pod
 
@@ -60,7 +60,7 @@ class Watched:
             return self.lab.server.host, self.lab.server.port
 
         context = SimpleNamespace(route=route, client=None, prometheus=None)
-        self.evidence = await signals.gather(context, self.notebook, self.evidence, "")
+        self.evidence = await probes.gather(context, self.notebook, self.evidence, "")
         assert self.evidence.error is None
         return self.evidence.quiet_since(self.notebook.pod)
 

@@ -5,17 +5,17 @@ import asyncio
 import pytest
 
 from sublet.cluster.client import ApiError
-from sublet.cluster.inventory import Inventory, Shapes
 from sublet.cluster.pod import Pod
 from sublet.cluster.references import lost_by, missing
-from sublet.notebooks import retries
-from sublet.notebooks.access import jupyter_container, unwatched_gpus
-from sublet.notebooks.census import find_notebooks
-from sublet.notebooks.clearance import Refusal, Verdict, restricted
-from sublet.notebooks.offers import Offer, Terms
-from sublet.notebooks.standing import Standing
-from sublet.notebooks.wishes import Wishes
+from sublet.notebooks.activity.endpoint import jupyter_container, unwatched_gpus
+from sublet.notebooks.discovery import find_notebooks
+from sublet.notebooks.eligibility.assessment import Standing
+from sublet.notebooks.eligibility.restart_checks import Refusal, Verdict, restricted
+from sublet.notebooks.eligibility.user_requests import Wishes
+from sublet.notebooks.loan import retries
+from sublet.notebooks.snapshot import Offer, Terms
 from sublet.planner.model import Stay
+from sublet.snapshot.builder import Inventory, Shapes
 from tests.objects import GPU
 from tests.pure.notebooks.build import cache_of, loan, notebook, raw_pod, shrunk_pod
 from tests.pure.notebooks.test_standing import standing

@@ -3,8 +3,8 @@ import asyncio
 import pytest
 
 from sublet.cluster.pod import Pod
-from sublet.notebooks.census import find_notebooks
-from sublet.notebooks.grants import Grants
+from sublet.notebooks.admission.grants import Grants
+from sublet.notebooks.discovery import find_notebooks
 from sublet.notebooks.owners import Identity
 from tests.pure.notebooks.build import cache_of, loan, raw_pod
 
@@ -37,7 +37,7 @@ async def test_pods_that_are_admitted_before_any_is_cached_share_the_cap():
 
 @pytest.mark.parametrize("limit", ["_PROMISE_SECONDS", "_MAX_WAIT_SECONDS"])
 async def test_a_pod_that_is_refused_after_the_webhook_shrinks_no_other(monkeypatch, limit):
-    monkeypatch.setattr(f"sublet.notebooks.grants.{limit}", 0.1)
+    monkeypatch.setattr(f"sublet.notebooks.admission.grants.{limit}", 0.1)
     grants = Grants(cache_of(policies=[{"maxGpus": 2}]))
     await grants.admit(new("lab-7"), "never created")
     assert (await grants.admit(new(), "ticket")).gpus == 2

@@ -1,6 +1,6 @@
 import pytest
 
-from sublet.notebooks.census import find_notebooks, quotas_by_namespace
+from sublet.notebooks.discovery import find_notebooks, quotas_by_namespace
 from sublet.notebooks.guarantees import guaranteed
 from sublet.planner.policy import Policy, Share
 from tests.pure.notebooks.build import cache_of, raw_pod

@@ -2,13 +2,13 @@ import json
 
 import pytest
 
-from sublet.cluster.inventory import Inventory, Shapes
 from sublet.cluster.pod import Pod
-from sublet.cluster.shapes import shape_of
-from sublet.notebooks.census import find_notebooks
-from sublet.notebooks.offers import Offer, Terms, sketch
-from sublet.notebooks.standing import Standing
+from sublet.notebooks.discovery import find_notebooks
+from sublet.notebooks.eligibility.assessment import Standing
+from sublet.notebooks.snapshot import Offer, Terms, sketch
 from sublet.planner import plan
+from sublet.snapshot.builder import Inventory, Shapes
+from sublet.snapshot.requirements import shape_of
 from tests.pure.notebooks.build import cache_of, loan, notebook, raw_pod, shrunk_pod
 from tests.pure.planner.build import at
 

@@ -1,10 +1,10 @@
 import pytest
 
-from sublet.notebooks.access import running_since
-from sublet.notebooks.census import find_notebooks
-from sublet.notebooks.evidence import Evidence, usable
-from sublet.notebooks.judging import judge
-from sublet.notebooks.wishes import wishes_of
+from sublet.notebooks.activity.endpoint import running_since
+from sublet.notebooks.activity.model import Evidence, usable
+from sublet.notebooks.discovery import find_notebooks
+from sublet.notebooks.eligibility.assess import judge
+from sublet.notebooks.eligibility.user_requests import wishes_of
 from tests.pure.notebooks.build import cache_of, loan, notebook, raw_pod, shrunk_pod
 from tests.pure.planner.build import at
 

@@ -2,12 +2,12 @@
 
 import pytest
 
-from sublet.notebooks.case import Case
-from sublet.notebooks.context import Context
-from sublet.notebooks.evidence import Evidence
-from sublet.notebooks.standing import Standing
-from sublet.notebooks.steps import next_step
-from sublet.notebooks.wishes import Wishes
+from sublet.notebooks.activity.model import Evidence
+from sublet.notebooks.dependencies import Context
+from sublet.notebooks.eligibility.assessment import Standing
+from sublet.notebooks.eligibility.user_requests import Wishes
+from sublet.notebooks.loan.steps import next_step
+from sublet.notebooks.view import Case
 from sublet.planner.model import Resize
 from tests.pure.notebooks.build import loan, notebook, raw_pod, shrunk_pod
 from tests.pure.planner.build import at, shape

@@ -4,8 +4,8 @@ import json
 
 import jsonpatch
 
-from sublet.notebooks.grants import Grants
-from sublet.notebooks.webhook import review
+from sublet.notebooks.admission.grants import Grants
+from sublet.notebooks.admission.webhook import review
 from tests.objects import GPU, env_of
 from tests.pure.notebooks.build import cache_of, loan, raw_pod
 

@@ -3,8 +3,8 @@ from datetime import timedelta
 import pytest
 
 from sublet.jupyter import Requests
-from sublet.notebooks.evidence import Evidence
-from sublet.notebooks.wishes import pins_for, wishes_of
+from sublet.notebooks.activity.model import Evidence
+from sublet.notebooks.eligibility.user_requests import pins_for, wishes_of
 from tests.pure.notebooks.build import loan, notebook, raw_pod
 from tests.pure.planner.build import at
 

@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from sublet.planner.ledger import Ledger
+from sublet.planner.capacity import Ledger
 from sublet.planner.model import Stay, When
 from sublet.planner.placement import arrange, free_slots, place
 from tests.pure.planner.build import job, node, pod, snapshot

@@ -7,8 +7,9 @@ from itertools import combinations
 
 import pytest
 
-from sublet.planner import plan, room
+from sublet.planner import plan
 from sublet.planner.model import Lender, Quota
+from sublet.planner.preemption import search
 from tests.pure.planner.build import GPU, at, idle, job, node, running, snapshot
 
 NOW = 10_000
@@ -86,7 +87,7 @@ def test_the_choice_does_the_least_harm(cases):
 
 
 def test_the_search_for_large_clusters_takes_nobody_needlessly_and_is_nearly_always_best(cases, monkeypatch):
-    monkeypatch.setattr(room, "EXACT_UP_TO", 0)
+    monkeypatch.setattr(search, "EXACT_UP_TO", 0)
     possible = [(world, least) for world, least in cases if least and any(least)]
     best = 0
     for world, least in possible:

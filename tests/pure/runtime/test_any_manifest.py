@@ -6,15 +6,15 @@ import random
 import pytest
 
 from sublet import clock
+from sublet.accounting.gpu_hours import Books
 from sublet.api import GpuLoan, GpuTrainingJob, GpuUsage, NotebookGpuQuota
 from sublet.api.usage import Uses
 from sublet.cluster.client import ApiError
 from sublet.cluster.kinds import Claim
+from sublet.cluster.parsing import read
 from sublet.cluster.pod import Pod
-from sublet.cluster.reading import read
-from sublet.notebooks.grants import Grants
-from sublet.notebooks.webhook import review
-from sublet.runtime.books import Books
+from sublet.notebooks.admission.grants import Grants
+from sublet.notebooks.admission.webhook import review
 from tests.objects import GPU, claim, quota
 from tests.pure.runtime.manifests import custom_resource, notebook_pod
 from tests.pure.runtime.world import new_world
@@ -84,7 +84,7 @@ def test_any_usage():
 
 
 async def test_a_job_that_a_cycle_has_no_time_for_still_starts(world, monkeypatch):
-    monkeypatch.setattr("sublet.jobs.survey._SECONDS_FOR_NEW_JOBS", -1)
+    monkeypatch.setattr("sublet.jobs.snapshot.collect._SECONDS_FOR_NEW_JOBS", -1)
     world.submit()
     await world.run()
     assert world.status().phase == "Starting"

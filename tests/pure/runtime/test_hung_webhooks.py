@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from sublet.api import GpuTrainingJob
-from sublet.cluster import turns
+from sublet.cluster import fair_limiter
 from sublet.cluster.client import ApiError
 from sublet.cluster.kinds import PriorityClass
 from sublet.cluster.pod import Pod
@@ -15,7 +15,7 @@ from tests.pure.runtime.world import pass_time
 
 @pytest.fixture(autouse=True)
 def _impatient(monkeypatch):
-    monkeypatch.setattr(turns, "SLOW_AFTER_SECONDS", 0.02)
+    monkeypatch.setattr(fair_limiter, "SLOW_AFTER_SECONDS", 0.02)
 
 
 def hang(world, verb, kind, *, times_out):

@@ -7,21 +7,21 @@ from contextlib import asynccontextmanager
 from datetime import timedelta
 
 from sublet import clock
+from sublet.accounting.fair_share_history import UsageKeeper
+from sublet.accounting.writer import Accountant
 from sublet.api import GpuTrainingJob
 from sublet.cluster.cache import Cache
 from sublet.cluster.client import ApiError
 from sublet.cluster.kinds import ConfigMap, Node
+from sublet.cluster.parsing import loads
 from sublet.cluster.pod import Pod
-from sublet.cluster.reading import loads
-from sublet.cluster.tasks import Tasks
+from sublet.cluster.workqueue import Tasks
 from sublet.cluster.writer import Writer
+from sublet.jobs.builder.pods import Images
 from sublet.jobs.controller import JobController
-from sublet.jobs.pods import Images
-from sublet.notebooks.context import Context
 from sublet.notebooks.controller import NotebookController
-from sublet.runtime.accounting import Accountant
+from sublet.notebooks.dependencies import Context
 from sublet.runtime.loop import Loop
-from sublet.runtime.usage import UsageKeeper
 from tests.objects import GPU, job
 
 POLICY = "system", "policy"

@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from sublet.simulation.spreadsheet import BadTrace
+from sublet.simulation.csv_reader import BadTrace
 from sublet.simulation.trace import Submission, read_trace
 
 HEADER = "team,gpus,submit_minute,duration_minutes\n"

@@ -2,8 +2,8 @@ from dataclasses import replace
 
 import pytest
 
-from sublet_workloads.gpu_findings import Findings, allocated
-from sublet_workloads.nvidia_driver import Driver
+from sublet_workloads.gpu.diagnosis import Findings, allocated
+from sublet_workloads.gpu.nvidia_driver import Driver
 
 HEALTHY = Findings("node1", 2, ["a", "b"], ["H100", "H100"], Driver("580.1", (13, 0), 0), "13.0", None)
 

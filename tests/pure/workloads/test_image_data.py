@@ -3,8 +3,8 @@ import gzip
 import numpy as np
 import pytest
 
-from sublet_workloads import image_data
-from sublet_workloads.report import WorkloadError
+from sublet_workloads.common.output import WorkloadError
+from sublet_workloads.data import labelled_images
 
 PIXELS = np.random.default_rng(0).integers(256, size=(40, 4, 4), dtype=np.uint8)
 LABELS = np.arange(40) % 3
@@ -27,14 +27,14 @@ def npz(tmp_path, **arrays):
 )
 def test_every_fifth_image_is_held_out(tmp_path, name, content):
     (tmp_path / name).write_bytes(content)
-    training, held_out = image_data.load(tmp_path / name)
+    training, held_out = labelled_images.load(tmp_path / name)
     assert (len(training), training.shape, training.classes) == (32, (4, 4, 1), 3)
     assert (held_out.pixels[..., 0] == PIXELS[4::5]).all()
     assert (held_out.labels == LABELS[4::5]).all()
 
 
 def test_an_npz_file_can_hold_colour_images_of_any_size(tmp_path):
-    training, _ = image_data.load(npz(tmp_path, images=np.zeros((40, 6, 9, 3)), labels=LABELS[:, None]))
+    training, _ = labelled_images.load(npz(tmp_path, images=np.zeros((40, 6, 9, 3)), labels=LABELS[:, None]))
     images, labels = training.training_batch(step=0, batch_size=8, seed=0, rank=0, ranks=1)
     assert (images.shape, labels.shape) == ((8, 6, 9, 3), (8,))
 
@@ -56,7 +56,7 @@ def test_an_unreadable_file_is_named_with_the_reason(tmp_path, name, content, sa
     if content is not None:
         (tmp_path / name).write_bytes(content)
     with pytest.raises(WorkloadError, match=rf"cannot read images from .*{name}: .*{says}.*--data takes"):
-        image_data.load(tmp_path / name)
+        labelled_images.load(tmp_path / name)
 
 
 @pytest.mark.parametrize(
@@ -75,11 +75,11 @@ def test_an_unreadable_file_is_named_with_the_reason(tmp_path, name, content, sa
 )
 def test_arrays_that_would_train_wrongly_are_refused(tmp_path, arrays, says):
     with pytest.raises(WorkloadError, match=says):
-        image_data.load(npz(tmp_path, **arrays))
+        labelled_images.load(npz(tmp_path, **arrays))
 
 
 def test_the_ranks_share_each_epoch_without_overlap():
-    data = image_data.Images(PIXELS[..., None], np.arange(40), classes=40)
+    data = labelled_images.Images(PIXELS[..., None], np.arange(40), classes=40)
 
     def epoch(number):
         steps = range(4 * number, 4 * number + 4)

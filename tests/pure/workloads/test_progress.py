@@ -6,10 +6,10 @@ import signal
 
 import pytest
 
-from sublet_workloads.gang import Gang
-from sublet_workloads.progress import Progress
-from sublet_workloads.report import WorkloadError
-from sublet_workloads.volume import Volume
+from sublet_workloads.common.checkpoint_dir import Volume
+from sublet_workloads.common.checkpointing import Progress
+from sublet_workloads.common.distributed import Gang
+from sublet_workloads.common.output import WorkloadError
 
 
 class Alone(Gang):

@@ -2,9 +2,10 @@ import json
 
 import pytest
 
-from sublet_workloads import report, textsum_data
-from sublet_workloads.report import WorkloadError
-from sublet_workloads.textsum_data import END, PAD, UNKNOWN, Pair, Vocabulary
+from sublet_workloads.common import output
+from sublet_workloads.common.output import WorkloadError
+from sublet_workloads.data import summary_pairs
+from sublet_workloads.data.summary_pairs import END, PAD, UNKNOWN, Pair, Vocabulary
 
 LINES = [json.dumps({"text": f"The cat saw dog{n}. It ran.", "summary": f"The cat saw dog{n}."}) for n in range(10)]
 
@@ -15,7 +16,7 @@ def written(tmp_path, content):
 
 
 def test_every_fifth_pair_is_held_out(tmp_path):
-    training, held_out = textsum_data.load(written(tmp_path, "\r\n\r\n".join(LINES).encode("utf-8-sig")))
+    training, held_out = summary_pairs.load(written(tmp_path, "\r\n\r\n".join(LINES).encode("utf-8-sig")))
     assert len(training) == 8
     assert [pair.lead for pair in held_out] == ["The cat saw dog4.", "The cat saw dog9."]
 
@@ -31,14 +32,14 @@ def test_every_fifth_pair_is_held_out(tmp_path):
 )
 def test_a_bad_line_is_named(tmp_path, last, says):
     with pytest.raises(WorkloadError, match=rf"data\.jsonl: .*{says}.*--data takes"):
-        textsum_data.load(written(tmp_path, "\n".join([*LINES, ""]).encode() + last))
+        summary_pairs.load(written(tmp_path, "\n".join([*LINES, ""]).encode() + last))
 
 
 def test_a_missing_or_empty_file_is_refused(tmp_path):
     with pytest.raises(WorkloadError, match="No such file"):
-        textsum_data.load(tmp_path / "absent")
+        summary_pairs.load(tmp_path / "absent")
     with pytest.raises(WorkloadError, match="at least 5"):
-        textsum_data.load(written(tmp_path, b""))
+        summary_pairs.load(written(tmp_path, b""))
 
 
 def test_a_rare_word_can_be_spelt_only_if_the_text_has_it():
@@ -52,4 +53,4 @@ def test_a_rare_word_can_be_spelt_only_if_the_text_has_it():
 
 @pytest.mark.parametrize("character", ["a", '"', "語", "😀"])
 def test_a_sample_is_cut_to_its_share_of_the_result(character):
-    assert 240 - 12 < len(json.dumps(report.shorten(character * 999, 240))) - 2 <= 240
+    assert 240 - 12 < len(json.dumps(output.shorten(character * 999, 240))) - 2 <= 240

@@ -1,4 +1,4 @@
-from sublet_workloads import timing
+from sublet_workloads.common import timing
 
 
 def test_the_rate_counts_deferred_work_and_leaves_out_the_warm_up_and_an_outlier(monkeypatch):

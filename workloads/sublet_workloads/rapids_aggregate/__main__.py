@@ -8,13 +8,17 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from sublet_workloads import rapids_engines, rapids_flights, report, solo, termination
-from sublet_workloads.options import new_parser, positive_number, whole_number
+from sublet_workloads.common import output as report
+from sublet_workloads.common import sigterm as termination
+from sublet_workloads.common import single_device
+from sublet_workloads.common.checkpoint_dir import Volume
+from sublet_workloads.common.cli import new_parser, positive_number, whole_number
+from sublet_workloads.data import flights
+from sublet_workloads.rapids import engines
 from sublet_workloads.rapids_aggregate import ledger, replay
 from sublet_workloads.rapids_aggregate.ledger import Ledger
 from sublet_workloads.rapids_aggregate.records import Fields
 from sublet_workloads.rapids_aggregate.stream import Stream, read_properties
-from sublet_workloads.volume import Volume
 
 
 @dataclass(frozen=True)
@@ -40,12 +44,12 @@ def parse_options() -> Options:
     parser = new_parser("rapids-aggregate", __doc__)
     add, source = parser.add_argument, parser.add_mutually_exclusive_group().add_argument
     source("--brokers", help="your Kafka cluster, as HOST:PORT,...")
-    source("--data", type=Path, default=rapids_flights.BUNDLED, help="a .csv or .jsonl file for the built-in broker")
+    source("--data", type=Path, default=flights.BUNDLED, help="a .csv or .jsonl file for the built-in broker")
     add("--topic", action="append", help="a topic to read from --brokers; repeat it for several")
     add("--kafka-config", type=Path, help="a file of librdkafka's NAME=VALUE settings, as for TLS and SASL")
     add("--follow", action="store_true", help="wait for new records until stopped")
-    add("--group-by", default=rapids_flights.GROUP_BY, help="the field that names a record's group")
-    add("--value", default=rapids_flights.VALUE, help="the field to total")
+    add("--group-by", default=flights.GROUP_BY, help="the field that names a record's group")
+    add("--value", default=flights.VALUE, help="the field to total")
     add("--output", type=Path, help="the folder to write, if not $SUBLET_CHECKPOINT_DIR")
     add("--batch-size", type=whole_number(1, 1_000_000), default=50_000, help="the most messages in a batch")
     add("--checkpoint-seconds", type=positive_number, default=5, help="time between writes of the totals")
@@ -104,8 +108,8 @@ def consume(stream: Stream, book: Ledger, options: Options, sigterm: termination
 
 def main() -> None:
     options = parse_options()
-    solo.leave_unless_first("rapids-aggregate")
-    engine = rapids_engines.best()
+    single_device.leave_unless_first("rapids-aggregate")
+    engine = engines.best()
     report.placement(0, 1, str(engine))
     output = output_folder(options)
     source = ledger.KAFKA if options.brokers else replay.fingerprint(options.data)

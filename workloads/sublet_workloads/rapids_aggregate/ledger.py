@@ -15,11 +15,11 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from sublet_workloads import report
+from sublet_workloads.common import output
+from sublet_workloads.common.checkpoint_dir import Volume
+from sublet_workloads.rapids.engines import Engine
 from sublet_workloads.rapids_aggregate import totals
 from sublet_workloads.rapids_aggregate.records import Fields, Good, Message
-from sublet_workloads.rapids_engines import Engine
-from sublet_workloads.volume import Volume
 
 TOTALS, REJECTED, LOCK = "totals.parquet", "rejected", "totals.lock"
 KAFKA = "Kafka"
@@ -111,11 +111,11 @@ class Ledger:
                 progress = Progress(**json.loads(file.metadata.metadata[_METADATA]))
                 self.totals = file.read().to_pandas()
         except (OSError, ValueError, KeyError, TypeError) as error:
-            raise report.WorkloadError(
+            raise output.WorkloadError(
                 f"{path} is damaged, or is another program's ({type(error).__name__}). Use an empty folder."
             ) from error
         if progress.settings != self.progress.settings:
-            raise report.WorkloadError(
+            raise output.WorkloadError(
                 f"{path} totals {progress.settings}, not {self.progress.settings}. Use an empty folder."
             )
         self.progress = progress
@@ -137,5 +137,5 @@ def opened(directory: Path, fields: Fields, source: str, engine: Engine) -> Iter
             (directory / REJECTED).mkdir(parents=True, exist_ok=True)
             fcntl.flock(stack.enter_context((directory / LOCK).open("ab")), fcntl.LOCK_EX)
         except OSError as error:
-            raise report.WorkloadError(f"cannot write to {directory}: {error.strerror}") from error
+            raise output.WorkloadError(f"cannot write to {directory}: {error.strerror}") from error
         yield Ledger(directory, fields, source, engine)

@@ -8,12 +8,13 @@ from pathlib import Path
 
 from nuclio_sdk import Context, Event, Response
 
-from sublet_workloads import rapids_engines, rapids_flights
+from sublet_workloads.common.output import WorkloadError
+from sublet_workloads.data import flights
+from sublet_workloads.rapids import engines
+from sublet_workloads.rapids.engines import Engine
 from sublet_workloads.rapids_aggregate import ledger
 from sublet_workloads.rapids_aggregate.backlog import Backlog
 from sublet_workloads.rapids_aggregate.records import Fields, Message
-from sublet_workloads.rapids_engines import Engine
-from sublet_workloads.report import WorkloadError
 
 
 def init_context(context: Context) -> None:
@@ -21,10 +22,10 @@ def init_context(context: Context) -> None:
         raise RuntimeError("set AGGREGATE_OUTPUT to a folder on a persistent volume")
     context.user_data.output = Path(os.environ["AGGREGATE_OUTPUT"])
     context.user_data.fields = Fields(
-        os.environ.get("AGGREGATE_GROUP_BY", rapids_flights.GROUP_BY),
-        os.environ.get("AGGREGATE_VALUE", rapids_flights.VALUE),
+        os.environ.get("AGGREGATE_GROUP_BY", flights.GROUP_BY),
+        os.environ.get("AGGREGATE_VALUE", flights.VALUE),
     )
-    context.user_data.engine = rapids_engines.best()
+    context.user_data.engine = engines.best()
     context.logger.info(f"aggregating with {context.user_data.engine}")
 
 

@@ -15,8 +15,8 @@ from pathlib import Path
 
 from confluent_kafka import KafkaError, Producer
 
+from sublet_workloads.common.output import WorkloadError
 from sublet_workloads.rapids_aggregate.records import Fields
-from sublet_workloads.report import WorkloadError
 
 # The mock gives a topic four partitions, and drops a partition's oldest messages beyond 5 MB.
 _PARTITIONS = 4

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
 
+from sublet_workloads.common.output import WorkloadError
 from sublet_workloads.rapids_aggregate.records import Message
-from sublet_workloads.report import WorkloadError
 
 _POLL_SECONDS = 0.5
 _REQUIRED = {

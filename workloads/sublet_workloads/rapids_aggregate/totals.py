@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import pandas as pd
 
+from sublet_workloads.rapids.engines import Engine
 from sublet_workloads.rapids_aggregate.records import Good
-from sublet_workloads.rapids_engines import Engine
 
 # How each statistic of two batches becomes that of both.
 COMBINE = {"count": "sum", "sum": "sum", "min": "min", "max": "max"}

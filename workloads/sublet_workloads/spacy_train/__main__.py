@@ -17,12 +17,13 @@ from spacy.training import Corpus, Example
 from spacy.training.initialize import init_nlp
 from thinc.api import Config
 
-from sublet_workloads import report, solo, termination
-from sublet_workloads.options import positive_number
+from sublet_workloads.common import output, single_device
+from sublet_workloads.common import sigterm as termination
+from sublet_workloads.common.checkpoint_dir import Volume
+from sublet_workloads.common.cli import positive_number
 from sublet_workloads.spacy_train import corpus
 from sublet_workloads.spacy_train.checkpoints import Checkpoints, identity
 from sublet_workloads.spacy_train.run import Run
-from sublet_workloads.volume import Volume
 
 DEFAULT_CONFIG = Path(__file__).with_name("textcat.cfg")
 
@@ -53,7 +54,7 @@ def load_config(options: Options) -> Config:
     try:
         return spacy.util.load_config(options.config, overrides=options.overrides, interpolate=False)
     except Exception as error:  # configparser, confection and spaCy each have their own
-        raise report.WorkloadError(f"cannot read the config {options.config}: {str(error).strip()}") from error
+        raise output.WorkloadError(f"cannot read the config {options.config}: {str(error).strip()}") from error
 
 
 def attach_data(config: Config, data: Path | None, scratch: Path) -> tuple[list[Path], Path | None]:
@@ -68,9 +69,9 @@ def attach_data(config: Config, data: Path | None, scratch: Path) -> tuple[list[
                 corpus.check(path)
         return named, None
     if not reads_paths:
-        raise report.WorkloadError("--data sets paths.train and paths.dev, but the config's corpora do not read them")
+        raise output.WorkloadError("--data sets paths.train and paths.dev, but the config's corpora do not read them")
     data = data or corpus.BUNDLED
-    report.say(f"learning from {data}")
+    output.say(f"learning from {data}")
     files = corpus.prepare(data, spacy.blank(config.get("nlp", {}).get("lang") or "xx"), scratch)
     paths.update(train=str(files["train"]), dev=str(files["dev"]))
     return [files["train"], files["dev"]] if data.is_dir() else [data], files.get("test")
@@ -81,7 +82,7 @@ def initialise(config: Config, path: Path, device: str) -> Run:
         with show_validation_error(path, hint_fill=False):
             return Run(init_nlp(config, use_gpu=0 if device == "cuda" else -1))
     except (OSError, ValueError) as error:  # such as vectors that are not installed, or data without the right labels
-        raise report.WorkloadError(f"cannot set up the pipeline in {path}: {error}") from error
+        raise output.WorkloadError(f"cannot set up the pipeline in {path}: {error}") from error
 
 
 def train(run: Run, checkpoints: Checkpoints | None, interval: float, sigterm: termination.Termination) -> None:
@@ -91,20 +92,20 @@ def train(run: Run, checkpoints: Checkpoints | None, interval: float, sigterm: t
 
     def score() -> None:
         summary = "".join(f"{name} loss {loss:.3f}, " for name, loss in losses.items())
-        report.say(f"step {run.step}: {summary}dev score {run.evaluate():.3f}")
+        output.say(f"step {run.step}: {summary}dev score {run.evaluate():.3f}")
         losses.clear()
 
     for step_losses in run.steps():
         for name, loss in step_losses.items():
             if not math.isfinite(loss):
-                raise report.WorkloadError(f"the loss of {name} is {loss} at step {run.step}. Lower the learn_rate.")
+                raise output.WorkloadError(f"the loss of {name} is {loss} at step {run.step}. Lower the learn_rate.")
             losses[name] += loss
         if run.step % run.settings["eval_frequency"] == 0:
             score()
         if sigterm.requested:
             if checkpoints:
                 checkpoints.save()
-            report.say(f"stopped after step {run.step}" + (", checkpointed" if checkpoints else ""))
+            output.say(f"stopped after step {run.step}" + (", checkpointed" if checkpoints else ""))
             sys.exit(termination.EXIT_CODE)
         if checkpoints and time.monotonic() - saved_at >= interval:
             checkpoints.save()
@@ -149,12 +150,12 @@ def _label(example: Example) -> str | None:
 
 def main() -> None:
     options = parse_options()
-    solo.leave_unless_first("spacy-train")
+    single_device.leave_unless_first("spacy-train")
     volume = Volume.from_environment()
     device = "cuda" if spacy.prefer_gpu() else "cpu"
-    report.placement(0, 1, device)
+    output.placement(0, 1, device)
     if not volume:
-        report.say("the job has no checkpoint volume, so the trained pipeline will not be saved")
+        output.say("the job has no checkpoint volume, so the trained pipeline will not be saved")
     import_code(options.code)
     with termination.Termination() as sigterm, tempfile.TemporaryDirectory() as scratch:
         config = load_config(options)
@@ -164,14 +165,14 @@ def main() -> None:
         if checkpoints:
             checkpoints.resume()
         if first_step := run.step:
-            report.say(f"resuming after step {first_step}")
+            output.say(f"resuming after step {first_step}")
         started = time.monotonic()
         train(run, checkpoints, options.checkpoint_seconds, sigterm)
         result = held_out_scores(run, test)
         if checkpoints:
             checkpoints.save_model()
     steps = {"steps": run.step, "bestStep": run.best and run.best.step, "resumedFromStep": first_step}
-    report.result(result | steps | {"device": device, "seconds": round(time.monotonic() - started, 1)})
+    output.result(result | steps | {"device": device, "seconds": round(time.monotonic() - started, 1)})
 
 
 if __name__ == "__main__":

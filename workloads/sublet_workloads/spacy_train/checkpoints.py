@@ -13,9 +13,9 @@ from spacy.language import Language
 from spacy.training.loop import create_before_to_disk_callback
 from thinc.api import Config, Model, get_current_ops, to_numpy
 
-from sublet_workloads.report import WorkloadError
+from sublet_workloads.common.checkpoint_dir import Volume
+from sublet_workloads.common.output import WorkloadError
 from sublet_workloads.spacy_train.run import Best, Run
-from sublet_workloads.volume import Volume
 
 CHECKPOINT = "checkpoint.msgpack"
 MODEL = "model-best"

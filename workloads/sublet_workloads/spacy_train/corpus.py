@@ -10,7 +10,7 @@ from pathlib import Path
 from spacy.language import Language
 from spacy.tokens import DocBin
 
-from sublet_workloads.report import WorkloadError
+from sublet_workloads.common.output import WorkloadError
 
 BUNDLED = Path("/opt/sublet/data/sentences.csv")  # see workloads/spacy/DATA-NOTICE
 SPLITS = ("train", "dev", "test")

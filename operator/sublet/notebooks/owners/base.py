@@ -13,8 +13,8 @@ from sublet.api.loan import LoanSpec
 from sublet.cluster.client import ApiError
 from sublet.cluster.pod import Pod
 from sublet.jupyter import Server
-from sublet.notebooks.access import server_in
-from sublet.notebooks.context import Context
+from sublet.notebooks.activity.endpoint import server_in
+from sublet.notebooks.dependencies import Context
 
 _MAX_NAME = 253
 

@@ -6,11 +6,11 @@ from dataclasses import replace
 from sublet.api import names
 from sublet.api.base import Json
 from sublet.cluster.pod import HUB_TOKEN_VARIABLE, Pod
-from sublet.cluster.shapes import gpus_of
 from sublet.hub import Hub, HubError, HubPod, HubServer
 from sublet.jupyter import JupyterError, Server
-from sublet.notebooks.access import address_of, jupyter_container, requested_by
+from sublet.notebooks.activity.endpoint import address_of, jupyter_container, requested_by
 from sublet.notebooks.owners.base import Identity, Owner, OwnerError, WouldNotReturn
+from sublet.snapshot.requirements import gpus_of
 
 # The fields that admission and kube-scheduler fill in, and that a new pod may not bring along.
 _FILLED_IN = ("nodeName", "priority", "preemptionPolicy", "overhead", "ephemeralContainers", "schedulingGates")

@@ -1,0 +1,1 @@
+"""Counts the GPU time that each namespace uses, for reports and for fair sharing."""

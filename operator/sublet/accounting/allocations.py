@@ -1,0 +1,41 @@
+"""Who holds GPUs at this instant, and for what. Pure."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+
+from sublet.api import GpuTrainingJob, names
+from sublet.api.usage import Uses
+from sublet.notebooks.model import Notebook
+from sublet.notebooks.status.quota import lent_by, listed, row_of
+from sublet.notebooks.view import Case
+from sublet.text import printable
+
+_MAX_USER = 128
+
+Holders = dict[tuple[str, str], Uses]
+"""By user and resource."""
+Holdings = dict[str, Holders]
+"""By namespace."""
+
+
+def holdings(jobs: Iterable[GpuTrainingJob], cases: Iterable[Case]) -> Holdings:
+    counts: dict[tuple[str, str, str], Counter[str]] = defaultdict(Counter)
+    for job in jobs:
+        if job.admitted and (gpus := job.status.gpus.allocated):
+            user = job.metadata.annotations.get(names.USER_ANNOTATION, "")
+            counts[job.namespace, printable(user, _MAX_USER), job.spec.gpu_resource]["training"] += gpus
+    for case in filter(listed, cases):
+        row, notebook = row_of(case), case.notebook
+        count = counts[notebook.namespace, printable(_user_of(notebook), _MAX_USER), notebook.resource]
+        count["idle" if row.phase == "Idle" else "in_use"] += row.gpus_held
+        count["lent"] += lent_by(case, row)
+    found: Holdings = defaultdict(dict)
+    for (namespace, user, resource), count in counts.items():
+        if count.total():
+            found[namespace][user, resource] = Uses(**count)
+    return dict(found)
+
+
+def _user_of(notebook: Notebook) -> str:
+    said = notebook.pods[-1].metadata.annotations if notebook.pods else {}
+    return notebook.user or said.get(names.KUBEFLOW_CREATOR_ANNOTATION) or said.get(names.USER_ANNOTATION, "")

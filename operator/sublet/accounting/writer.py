@@ -1,0 +1,85 @@
+"""Keeps the books in GpuUsage objects, where they survive a restart and each namespace can read its own."""
+
+import asyncio
+import logging
+from collections.abc import Container
+from contextlib import suppress
+from datetime import datetime
+from functools import partial
+from typing import NoReturn
+
+from pydantic import ValidationError
+
+from sublet.accounting.allocations import Holdings
+from sublet.accounting.gpu_hours import Books, Page
+from sublet.api import GpuUsage
+from sublet.api.usage import UsageStatus
+from sublet.cluster.client import ApiError, Client
+from sublet.cluster.fair_limiter import Turns
+from sublet.cluster.parsing import read
+from sublet.cluster.workqueue import Tasks
+
+log = logging.getLogger(__name__)
+
+_SAVE_EVERY_SECONDS = 5
+_RETRY_SECONDS = 30
+
+
+class Accountant:
+    def __init__(self, client: Client, tasks: Tasks, namespaces: Container[str] | None = None) -> None:
+        self._client, self._tasks, self._namespaces = client, tasks, namespaces
+        self._turns = Turns(at_once=4, each=1)
+        self._books: Books | None = None
+
+    def observe(self, held: Holdings, now: datetime) -> None:
+        if self._books:
+            self._books.observe(held, now)
+
+    async def run(self) -> NoReturn:
+        """Nothing else waits for the books, so a fault here never holds up a job."""
+        while True:
+            try:
+                self._books = books = self._books or Books(await self._load())
+                await asyncio.sleep(_SAVE_EVERY_SECONDS)
+                for page in sorted(books.unsaved):
+                    self._tasks.start(f"GpuUsage {'/'.join(page)}", partial(self._save, books, page), wake=False)
+            except ApiError as error:
+                log.warning("Cannot keep count of GPU-hours for now: %s", error)
+                await asyncio.sleep(_SAVE_EVERY_SECONDS if error.transient else _RETRY_SECONDS)
+
+    async def _load(self) -> dict[Page, UsageStatus]:
+        stored = {}
+        async for page in self._client.pages(GpuUsage):
+            for raw in page["items"]:
+                with suppress(ValidationError):
+                    usage = read(GpuUsage, raw)
+                    if usage.name == usage.spec.month and (
+                        self._namespaces is None or usage.namespace in self._namespaces
+                    ):
+                        stored[usage.namespace, usage.name] = usage.status
+        return stored
+
+    async def _save(self, books: Books, page: Page) -> None:
+        try:
+            async with self._turns.take(page[0]):
+                status = books.pages[page]
+                await self._write(*page, status)
+        except ApiError as error:
+            if error.transient:
+                raise
+            if error.status == 404 or "being terminated" in str(error):  # its namespace has gone
+                books.forget(page)
+                return
+            log.warning("Cannot write the GpuUsage %s/%s: %s", *page, error)  # its next change tries again
+        if books.pages.get(page) is status:
+            books.unsaved.discard(page)
+
+    async def _write(self, namespace: str, month: str, status: UsageStatus) -> None:
+        operations = [{"op": "add", "path": "/status", "value": status.dump()}]
+        try:
+            await self._client.patch(GpuUsage, namespace, month, operations, "status")
+        except ApiError as error:
+            if error.status != 404:
+                raise
+            await self._client.create(GpuUsage, namespace, {"metadata": {"name": month}, "spec": {"month": month}})
+            await self._client.patch(GpuUsage, namespace, month, operations, "status")

@@ -1,0 +1,1 @@
+"""Blocking access to the API server, with the caller's credentials."""

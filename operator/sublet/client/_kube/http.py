@@ -1,0 +1,216 @@
+"""Blocking requests to the API server, which unlike the operator's can be made inside a notebook's event loop."""
+
+import json
+import os
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from datetime import UTC, datetime
+from email.utils import parsedate_to_datetime
+from typing import Any
+from urllib.parse import quote, unquote, urlencode
+
+import urllib3
+
+from sublet import __version__, clock
+from sublet.api import names
+from sublet.api.base import Json, Resource
+from sublet.client._kube.auth import Credentials, obtain
+from sublet.client._kube.kubeconfig import Target
+from sublet.client.errors import ApiError, BadInput, CannotConnect, Forbidden, NotFound, SubletError
+
+_CONNECT_SECONDS, _ANSWER_SECONDS = 10, 60
+_PAGE_SIZE = 500
+_MAX_LINE = 1 << 22
+# A write is repeated only if it was turned away unread.
+_RETRIES = urllib3.Retry(
+    total=3,
+    connect=0,
+    read=1,
+    other=0,
+    redirect=False,
+    allowed_methods=["GET"],
+    status_forcelist=[429],
+    raise_on_status=False,
+)
+
+Params = Mapping[str, str | int]
+
+
+def path(version: str, plural: str, namespace: str | None = None, name: str = "", part: str = "") -> str:
+    steps = [*(("namespaces", namespace) if namespace else ()), plural, name]
+    if unsafe := [step for step in steps if step in (".", "..") or "/" in step or "%" in step]:
+        raise BadInput(f"{unsafe[0]!r} is not the name of a Kubernetes object")
+    root = "/api/v1" if version == "v1" else f"/apis/{version}"
+    return "/".join([root, *(quote(step, safe=":", errors="replace") for step in steps if step), *filter(None, [part])])
+
+
+def path_of(kind: type[Resource], namespace: str | None = None, name: str = "") -> str:
+    return path(kind.API_VERSION, kind.PLURAL, namespace, name)
+
+
+def passing(error: SubletError) -> bool:
+    """Whether the same request may well succeed later."""
+    return isinstance(error, CannotConnect) or (
+        isinstance(error, ApiError) and (error.status == 429 or error.status >= 500)
+    )
+
+
+class Stream:
+    """An answer that arrives line by line. Another thread can end it."""
+
+    def __init__(self, response: urllib3.BaseHTTPResponse) -> None:
+        self._response = response
+
+    def __iter__(self) -> Iterator[bytes]:
+        rest = b""
+        try:
+            while chunk := self._response.read1(1 << 16):
+                *lines, rest = (rest + chunk).split(b"\n")
+                yield from lines
+                if len(rest) > _MAX_LINE:
+                    yield rest
+                    rest = b""
+            yield from filter(None, [rest])
+        except (urllib3.exceptions.HTTPError, OSError) as error:
+            raise CannotConnect(f"the connection to the cluster was lost: {_cause(error)}") from None
+        finally:
+            self._response.close()
+
+    def interrupt(self) -> None:
+        with suppress(OSError, ValueError, RuntimeError):  # it has ended by itself
+            self._response.shutdown()
+
+
+class Api:
+    def __init__(self, target: Target) -> None:
+        self._target, self._lock = target, threading.Lock()
+        server: str = target.cluster["server"].rstrip("/")
+        self.server = server if "://" in server else f"https://{server}"
+        self._session: tuple[Credentials, urllib3.PoolManager] | None = None
+
+    def get(self, where: str, params: Params | None = None) -> Json:
+        return self._json(self._send("GET", where, params))
+
+    def create(self, where: str, body: Json, *, dry_run: bool = False) -> Json:
+        params = {"fieldValidation": "Strict"} | ({"dryRun": "All"} if dry_run else {})
+        return self._json(self._send("POST", where, params, body))
+
+    def merge(self, where: str, changes: Json) -> Json:
+        return self._json(self._send("PATCH", where, None, changes))
+
+    def delete(self, where: str, uid: str) -> None:
+        self._send("DELETE", where, None, {"preconditions": {"uid": uid}, "propagationPolicy": "Background"})
+
+    def pages(self, where: str, params: Params | None = None) -> Iterator[Json]:
+        params = {**(params or {}), "limit": _PAGE_SIZE}
+        while True:
+            yield (page := self.get(where, params))
+            if not page["metadata"].get("continue"):
+                return
+            params["continue"] = page["metadata"]["continue"]
+
+    def items(self, where: str, params: Params | None = None) -> Iterator[Json]:
+        return (item for page in self.pages(where, params) for item in page["items"])
+
+    def stream(self, where: str, params: Params, patience: float) -> Stream:
+        """`patience` is the most seconds of silence."""
+        return Stream(self._send("GET", where, params, patience=patience))
+
+    def _send(
+        self, method: str, where: str, params: Params | None, body: Json | None = None, patience: float | None = None
+    ) -> urllib3.BaseHTTPResponse:
+        url = self.server + where + (f"?{urlencode(params, errors='replace')}" if params else "")
+        for renew in (False, True):  # tokens rotate
+            try:
+                credentials, pool = self._connect(renew)
+                headers = urllib3.HTTPHeaderDict([("User-Agent", f"sublet/{__version__}"), *credentials.headers])
+                headers["Content-Type"] = "application/merge-patch+json" if method == "PATCH" else "application/json"
+                asked_at = clock.now()
+                response = pool.request(
+                    method,
+                    url,
+                    body=None if body is None else json.dumps(body),
+                    headers=headers,
+                    timeout=urllib3.Timeout(connect=_CONNECT_SECONDS, read=patience or _ANSWER_SECONDS),
+                    retries=_RETRIES,
+                    redirect=False,
+                    preload_content=patience is None,
+                )
+                _read_clock(response, asked_at)
+                if response.status < 300:
+                    return response
+                answer = response.data
+            except (urllib3.exceptions.HTTPError, ValueError) as error:  # the latter is for a malformed kubeconfig
+                raise CannotConnect(f"cannot reach the cluster at {self.server}: {_cause(error)}") from None
+            if response.status != 401:
+                raise _refusal(response.status, answer, where)
+        raise CannotConnect(f"the cluster at {self.server} does not accept your credentials; log in again")
+
+    def _connect(self, renew: bool) -> tuple[Credentials, urllib3.PoolManager]:
+        with self._lock:
+            if renew or self._session is None or self._session[0].expired:
+                credentials, cluster = obtain(self._target), self._target.cluster
+                options: dict[str, Any] = {"ssl_context": credentials.tls, "maxsize": 8}
+                options |= {"server_hostname": name} if (name := cluster.get("tls-server-name")) else {}
+                if cluster.get("insecure-skip-tls-verify"):
+                    options["cert_reqs"] = "CERT_NONE"
+                    urllib3.disable_warnings(urllib3.exceptions.InsecureRequestWarning)
+                proxy = cluster.get("proxy-url") or _ambient_proxy(self.server)
+                self._session = credentials, _through(proxy, options) if proxy else urllib3.PoolManager(**options)
+            return self._session
+
+    def _json(self, response: urllib3.BaseHTTPResponse) -> Json:
+        try:
+            return dict(json.loads(response.data))
+        except (ValueError, TypeError):
+            raise CannotConnect(f"what answers at {self.server} is not a Kubernetes API server") from None
+
+
+def _read_clock(response: urllib3.BaseHTTPResponse, asked_at: datetime) -> None:
+    """Times are compared with the cluster's, and written for it, so `clock.now()` follows the API server's answers."""
+    with suppress(ValueError, OverflowError):
+        clock.adjust(parsedate_to_datetime(response.headers.get("Date", "")).replace(tzinfo=UTC), asked_at)
+
+
+def _ambient_proxy(server: str) -> str | None:
+    """Go's rules: loopback is never proxied, and NO_PROXY can hold domains and networks."""
+    url = urllib3.util.parse_url(server)
+    variable = f"{url.scheme}_proxy"
+    if not (proxy := os.environ.get(variable.upper()) or os.environ.get(variable)):
+        return None
+    import ipaddress
+
+    host, exempt = (url.host or "").strip("[]"), os.environ.get("NO_PROXY") or os.environ.get("no_proxy", "")
+    for entry in filter(None, ["localhost", "127.0.0.0/8", "::1", *exempt.replace(" ", "").lower().split(",")]):
+        with suppress(ValueError):
+            if ipaddress.ip_address(host) in ipaddress.ip_network(entry, strict=False):
+                return None
+        if entry == "*" or f".{host}".endswith("." + entry.lstrip("*.").removesuffix(f":{url.port or 443}")):
+            return None
+    return proxy if "://" in proxy else f"http://{proxy}"
+
+
+def _through(proxy: str, options: dict[str, Any]) -> urllib3.PoolManager:
+    url = urllib3.util.parse_url(proxy)
+    if url.scheme not in ("http", "https"):
+        raise CannotConnect(f"a {url.scheme} proxy is not supported; run `kubectl proxy`, and use that as the server")
+    headers = urllib3.make_headers(proxy_basic_auth=unquote(url.auth)) if url.auth else None
+    return urllib3.ProxyManager(proxy, proxy_headers=headers, **options)
+
+
+def _cause(error: BaseException) -> str:
+    while inner := error.__cause__ or next((each for each in error.args if isinstance(each, Exception)), None):
+        error = inner
+    return getattr(error, "strerror", None) or str(error) or type(error).__name__
+
+
+def _refusal(status: int, answer: bytes, where: str) -> ApiError:
+    try:
+        body = json.loads(answer)
+        message, named = str(body["message"]), bool((body.get("details") or {}).get("name"))
+    except (ValueError, KeyError, TypeError):
+        message, named = f"HTTP {status}: {answer[:200].decode(errors='replace').strip()}", False
+    if status == 404 and not named and where.startswith(f"/apis/{names.GROUP}/"):
+        return ApiError("Sublet is not installed in this cluster, or is too old; `sublet doctor` says more", status)
+    return {404: NotFound, 403: Forbidden}.get(status, ApiError)(message, status)

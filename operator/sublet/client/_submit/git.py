@@ -1,0 +1,116 @@
+"""What a git repository and its user's settings say about which files are ignored."""
+
+import os
+import re
+import subprocess
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from sublet.client._submit.gitignore import Glob, decoded, encoded, key_of
+from sublet.client.errors import BadInput
+from sublet.files import MIB, read_file
+
+_ANSWER_SECONDS = 30
+_MAX_CONFIG_BYTES = 4 * MIB
+_MAX_CONFIG_FILES = 100
+# A git hook sets these, and they would point git at another repository than the one that holds the files.
+_REDIRECTIONS = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_CONFIG")
+_CONFIG_LINE = re.compile(
+    r'\s*+(?:\[(?P<section>[\w.-]++)\s*+(?:"(?P<condition>[^"]*+)")?\]\s*+)?'
+    r'(?:(?P<key>[\w-]++)\s*+(?:=\s*+(?P<value>(?:"(?:\\.|[^"\\])*"|\\.|[^"\\#;])*))?)?'
+)
+
+
+@dataclass(frozen=True)
+class Settings:
+    exclude_files: list[Path]
+    """The user's and the repository's, in rising order of precedence. They need not exist."""
+    ignore_case: bool
+
+
+def git_folder(folder: Path) -> Path | None:
+    """Where the repository is kept, if `folder` is the top of one."""
+    if os.path.isfile(marker := folder / ".git"):  # a submodule, or a linked work tree
+        return folder / _text(marker).removeprefix("gitdir:").strip()
+    return marker if os.path.exists(marker / "HEAD") or os.path.isdir(marker / "info") else None
+
+
+def settings(top: Path) -> Settings:
+    """`top` need not be a repository. Without git, its configuration files are read as git would read them."""
+    own = git_folder(top)
+    common = own and own / _text(own / "commondir").strip()
+    user = Path(os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config"), "git")
+    if (listing := _ask(top, "config", "--list", "-z")) is not None:
+        values = {key: value if has else "true" for key, has, value in (each.partition("\n") for each in listing)}
+    else:
+        files = _config_files(user) + ([common / "config", own / "config.worktree"] if own and common else [])
+        values = dict(each for file in files for each in _read_config(file, own, []))
+    personal = top / os.path.expanduser(values.get("core.excludesfile", str(user / "ignore")))
+    return Settings(
+        [personal, *([common / "info" / "exclude"] if common else [])],
+        values.get("core.ignorecase", "").lower() in ("true", "yes", "on", "1"),
+    )
+
+
+def tracked(folder: Path) -> list[str]:
+    """The paths under a folder that are in git's index, which git never ignores. Without git, none is known."""
+    return _ask(folder, "ls-files", "-z") or []
+
+
+def _ask(folder: Path, *words: str) -> list[str] | None:
+    """None if git is not installed, or cannot work here."""
+    try:
+        answer = subprocess.run(
+            ["git", "-C", folder, "-c", "core.fsmonitor=", *words],
+            env={name: value for name, value in os.environ.items() if name not in _REDIRECTIONS},
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            timeout=_ANSWER_SECONDS,
+            check=True,
+        )
+    except (OSError, subprocess.CalledProcessError):
+        return None
+    except subprocess.TimeoutExpired:
+        raise BadInput(f"`git {words[0]}` did not answer within {_ANSWER_SECONDS} s in {folder}") from None
+    return decoded(answer.stdout).split("\0")[:-1]
+
+
+def _text(file: Path) -> str:
+    return decoded(read_file(file, _MAX_CONFIG_BYTES)) if os.path.isfile(file) else ""
+
+
+def _config_files(user: Path) -> list[Path]:
+    """The system's and the user's, in rising order of precedence."""
+    system = [] if os.environ.get("GIT_CONFIG_NOSYSTEM") else [os.environ.get("GIT_CONFIG_SYSTEM", "/etc/gitconfig")]
+    chosen = os.environ.get("GIT_CONFIG_GLOBAL")
+    personal = [chosen] if chosen else [str(user / "config"), os.path.expanduser("~/.gitconfig")]
+    return [Path(name) for name in system + personal]
+
+
+def _read_config(file: Path, repository: Path | None, seen: list[Path]) -> Iterator[tuple[str, str]]:
+    seen.append(file)
+    if len(seen) > _MAX_CONFIG_FILES:
+        raise BadInput(f"{seen[0]} includes itself, or more than {_MAX_CONFIG_FILES} files")
+    section, condition = "", None
+    for line in re.sub(r"\\\r?\n", "", _text(file)).splitlines():
+        found = _CONFIG_LINE.match(line)
+        assert found  # every part is optional
+        if found["section"]:
+            section, condition = found["section"].lower(), found["condition"]
+        key = f"{section}.{found['key']}".lower()
+        value = "true" if found["value"] is None else re.sub(r'"|\\(.)', r"\1", found["value"].rstrip())
+        if key == "include.path" or (key == "includeif.path" and _holds(condition or "", file, repository)):
+            yield from _read_config(file.parent / os.path.expanduser(value), repository, seen)
+        elif condition is None:
+            yield key, value
+
+
+def _holds(condition: str, file: Path, repository: Path | None) -> bool:
+    """Of the conditions for including a file, only the one about the repository's place is known."""
+    kind, _, pattern = condition.partition(":")
+    if kind not in ("gitdir", "gitdir/i") or repository is None:
+        return False
+    pattern = f"{file.parent}{pattern[1:]}" if pattern.startswith("./") else os.path.expanduser(pattern)
+    pattern = ("" if os.path.isabs(pattern) else "**/") + pattern + ("**" if pattern.endswith("/") else "")
+    return Glob(encoded(pattern), ignore_case=kind == "gitdir/i").matches(key_of(Path(os.path.realpath(repository))))

@@ -1,0 +1,102 @@
+"""Variables whose values travel in a Secret that belongs to the job, because the role `view` can read a job's spec."""
+
+import base64
+import hashlib
+import json
+import re
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+
+from sublet.api import GpuTrainingJob
+from sublet.api.base import Json
+from sublet.client._kube.http import Api, path, path_of
+from sublet.client.errors import ApiError, BadInput, Forbidden, NotFound
+
+_MAX_BYTES = 1_000_000  # a Secret holds 1 MiB
+_SHORTEST_HIDDEN = 4
+_COLLECTION_SECONDS = 60
+
+
+def checked(values: Mapping[str, object]) -> dict[str, str]:
+    """No message quotes a value, or a name that is wrong, which may be a value in the wrong place."""
+    for name, value in values.items():
+        if not (isinstance(name, str) and re.fullmatch(r"[-\w][-.\w]{0,252}", name, re.ASCII)):
+            raise BadInput("env: the name of a secret variable can have only letters, digits, _, - and .")
+        if value is None:
+            raise BadInput(f"env: {name} has no value")
+        if re.search("[\0\ud800-\udfff]", str(value)):
+            raise BadInput(f"env: the value of {name} is not text; mount it as a file with --secret NAME:PATH")
+    if sum(len(str(value).encode()) for value in values.values()) > _MAX_BYTES:
+        raise BadInput(f"env: the secret variables can hold at most {_MAX_BYTES:,} bytes in all")
+    return {name: str(value) for name, value in sorted(values.items())}
+
+
+def attach(job: Json, values: Mapping[str, str], namespace: str) -> tuple[Json, Json | None]:
+    """The job with variables that refer to a Secret, and that Secret.
+
+    The job's default checkpoint folder is a hash of its variables. So the Secret's name must be the same for the same
+    values, and differ for others. A slow, salted hash does that, and makes each guess at the values costly.
+    """
+    if not values:
+        return job, None
+    job_name = job["metadata"]["name"]
+    text, salt = json.dumps(values, sort_keys=True).encode(), f"sublet/{namespace}/{job_name}".encode(errors="replace")
+    digest = hashlib.scrypt(text, salt=salt, n=2**16, r=8, p=1, maxmem=2**27, dklen=8)
+    name = f"{job_name}-env-{digest.hex()}"
+    variables = [{"name": key, "valueFrom": {"secretKeyRef": {"name": name, "key": key}}} for key in values]
+    data = {key: base64.b64encode(value.encode()).decode() for key, value in values.items()}
+    secret = {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name}, "immutable": True, "data": data}
+    return job | {"spec": job["spec"] | {"env": [*(job["spec"].get("env") or ()), *variables]}}, secret
+
+
+def make_room(api: Api, namespace: str, secret: Json, job_name: str) -> None:
+    """Returns once the Secret could be created, or if a job of that name exists, which its creation then reports.
+
+    A job that has just been deleted leaves a Secret of the same name until the garbage collector gets to it. Taking
+    that one over would race with the collector. So it is deleted, or waited for if the caller may not delete Secrets.
+    """
+    name, deadline = secret["metadata"]["name"], time.monotonic() + _COLLECTION_SECONDS
+    where = path("v1", "secrets", namespace, name)
+    while not _can_create(api, namespace, secret):
+        old = None
+        with suppress(Forbidden, NotFound):
+            old = api.get(where)["metadata"]["uid"]  # before looking for the job, so that it is not a new job's
+        with suppress(NotFound):
+            api.get(path_of(GpuTrainingJob, namespace, job_name))
+            return
+        if time.monotonic() > deadline:
+            raise ApiError(f"the Secret {name} of an earlier job is still there; delete it, or use another name", 409)
+        if old:
+            with suppress(ApiError):
+                api.delete(where, old)
+        time.sleep(0.2)
+
+
+def _can_create(api: Api, namespace: str, secret: Json) -> bool:
+    try:
+        with hidden(secret):
+            api.create(path("v1", "secrets", namespace), secret, dry_run=True)
+    except Forbidden as error:
+        cure = "a variable from your shell travels in a Secret. If it is not secret, give it as NAME=VALUE"
+        raise Forbidden(f"{error}; {cure}", error.status) from None
+    except ApiError as error:
+        if error.status != 409:
+            raise
+        return False
+    return True
+
+
+@contextmanager
+def hidden(secret: Json | None) -> Iterator[None]:
+    """Takes a Secret's values out of a refusal, in which an admission policy may quote the object."""
+    try:
+        yield
+    except ApiError as error:
+        message = str(error)
+        for stored in sorted(secret["data"].values() if secret else (), key=len, reverse=True):
+            if len(value := base64.b64decode(stored).decode()) >= _SHORTEST_HIDDEN:
+                for form in (stored, json.dumps(value)[1:-1], value):
+                    message = message.replace(form, "(hidden)")
+        error.args = (message,)
+        raise

@@ -1,0 +1,62 @@
+"""Work that can wait, such as telling ten thousand jobs their place. It never crowds out an admission."""
+
+import heapq
+from collections import Counter, defaultdict
+from collections.abc import Hashable
+from functools import partial
+from operator import itemgetter
+
+from sublet.cluster.fair_limiter import Turns
+from sublet.cluster.workqueue import Tasks, Work
+
+_AT_ONCE, _FOR_EACH_NAMESPACE = 12, 8
+_MOST_STARTED = 200
+
+
+class Backlog:
+    """Namespaces take turns, so one whose requests hang holds up no other."""
+
+    def __init__(self, tasks: Tasks) -> None:
+        self._tasks = tasks
+        self._turns = Turns(at_once=_AT_ONCE, each=_FOR_EACH_NAMESPACE)
+        self._offered: dict[str, list[tuple[int, str, Work]]] = defaultdict(list)
+        self._started = Counter[str]()
+
+    def slow(self, namespace: str) -> bool:
+        return self._turns.slow(namespace)
+
+    @property
+    def overdue(self) -> frozenset[Hashable]:
+        """The namespaces that have work which has been under way for too long."""
+        return self._turns.overdue
+
+    def offer(self, namespace: str, rank: int, key: str, work: Work) -> None:
+        if not self._tasks.busy(key):
+            self._offered[namespace].append((rank, key, work))
+
+    def start_some(self) -> None:
+        """Each namespace's lowest ranks. The rest are dropped, since the next cycle offers whatever is still needed."""
+        self._started = +self._started
+        room = _MOST_STARTED - sum(count for namespace, count in self._started.items() if not self.slow(namespace))
+        candidates = []
+        for namespace, offers in self._offered.items():
+            started, slow = self._started[namespace], self.slow(namespace)
+            best = heapq.nsmallest(_FOR_EACH_NAMESPACE - started if slow else room, offers, key=itemgetter(0))
+            for place, (rank, key, work) in enumerate(best, started):
+                if slow:
+                    self._start(namespace, key, work)
+                else:
+                    candidates.append((place, rank, namespace, key, work))
+        for _, _, namespace, key, work in heapq.nsmallest(room, candidates, key=itemgetter(0, 1)):
+            self._start(namespace, key, work)
+        self._offered.clear()
+
+    def _start(self, namespace: str, key: str, work: Work) -> None:
+        self._started[namespace] += self._tasks.start(key, partial(self._in_turn, namespace, work))
+
+    async def _in_turn(self, namespace: str, work: Work) -> None:
+        try:
+            async with self._turns.take(namespace):
+                await work()
+        finally:
+            self._started[namespace] -= 1

@@ -1,0 +1,56 @@
+"""Mounts a job's checkpoint folder in a worker."""
+
+from sublet.api import GpuTrainingJob, names
+from sublet.api.base import Json
+from sublet.jobs.builder.code_volume import like_trainer
+from sublet.jobs.lifecycle.checkpoint_folders import ROOT
+from sublet.launcher.commands import is_python, is_shell
+
+_NAME, _CLAIM_DIR = "sublet-checkpoint", "/opt/sublet-claim"
+
+# Both give the folder the mode of the claim's root. If they may not write there, they leave it to the kubelet.
+_MAKE_IN_SHELL = f'mkdir -p -m "`stat -c %a {_CLAIM_DIR}`" "{_CLAIM_DIR}/$1" || true'
+_MAKE_IN_PYTHON = f"""\
+import os, sys
+os.umask(~os.stat("{_CLAIM_DIR}").st_mode & 0o777)
+try:
+    os.makedirs("{_CLAIM_DIR}/" + sys.argv[1])
+except OSError:
+    pass
+"""
+
+
+def mount_checkpoint(job: GpuTrainingJob, spec: Json, trainer: Json) -> None:
+    """A dry run can come before the folder is on record, and then uses the job's name in its place."""
+    assert job.spec.checkpoint
+    claim, recorded = job.spec.checkpoint.claim_name, job.status.checkpoint
+    folder = recorded.sub_path if recorded and recorded.sub_path else job.name
+    # A pod that lists one claim twice never starts with some volume drivers.
+    listed = (
+        v["name"] for v in spec.get("volumes", ()) if v.get("persistentVolumeClaim", {}).get("claimName") == claim
+    )
+    if (volume := next(listed, None)) is None:
+        volume = _NAME
+        spec.setdefault("volumes", []).append({"name": volume, "persistentVolumeClaim": {"claimName": claim}})
+    mount = {"name": volume, "mountPath": names.CHECKPOINT_DIR}
+    if folder != ROOT:
+        mount["subPath"] = folder
+        _make_folder(spec, trainer, volume, folder)
+    trainer["volumeMounts"].append(mount)
+
+
+def _make_folder(spec: Json, trainer: Json, volume: str, folder: str) -> None:
+    """The kubelet would make the folder as root, which closes it to a user who owns the volume.
+
+    So an init container makes it as the trainer's user, if the trainer's command shows an interpreter to do it with.
+    """
+    program = next(iter(trainer.get("command") or ()), "")
+    if is_python(program):
+        command = [program, "-S", "-c", _MAKE_IN_PYTHON]
+    elif is_shell(program):
+        command = [program, "-c", _MAKE_IN_SHELL, "sublet"]
+    else:
+        return
+    container: Json = like_trainer(trainer) | {"name": _NAME, "command": [*command, folder.replace("$", "$$")]}
+    container["volumeMounts"].append({"name": volume, "mountPath": _CLAIM_DIR})
+    spec.setdefault("initContainers", []).append(container)

@@ -1,0 +1,217 @@
+"""Builds a job's worker pods and what they need beside them. Nothing here talks to the API server."""
+
+import copy
+from dataclasses import dataclass
+from functools import cache
+
+from sublet.api import GpuTrainingJob, names
+from sublet.api.base import Json, Resource
+from sublet.api.workloads import FRAMEWORK_IMAGES, WORKLOADS
+from sublet.cluster.kinds import ConfigMap, Service
+from sublet.cluster.pinning import pin
+from sublet.jobs.builder import code_volume, object_names
+from sublet.jobs.builder.checkpoint_volume import mount_checkpoint
+from sublet.jobs.builder.security_context import harden
+from sublet.jobs.builder.template import InvalidJob, checked_template
+from sublet.launcher import delivery
+from sublet.launcher.gang import Gang
+
+_DEFAULT_GRACE_SECONDS = 30
+
+
+@dataclass(frozen=True)
+class Images:
+    """Where the bundled workloads' images are."""
+
+    registry: str
+    tag: str
+
+    def of(self, name: str) -> str:
+        return f"{self.registry.rstrip('/')}/{name}:{self.tag}".removeprefix("/")
+
+
+def has_launcher(job: GpuTrainingJob) -> bool:
+    """The launcher needs a command to start, and an image's entrypoint is not known to the operator."""
+    containers = (job.spec.template or {}).get("spec", {}).get("containers", ())
+    in_template = any(c["name"] == names.TRAINER_CONTAINER and c.get("command") for c in containers)
+    return job.framework != "plain" and bool(job.spec.command or job.spec.workload or in_template)
+
+
+def worker_pod(
+    job: GpuTrainingJob, images: Images, *, attempt: int, worker: int, node: str | None, restricted: bool
+) -> Json:
+    """Raises InvalidJob. `restricted` meets the Pod Security level of that name."""
+    template = checked_template(job)
+    spec = template.get("spec", {})
+    trainer = _trainer(job, images, spec)
+    _default_env(trainer, [{"name": "SUBLET_JOB_NAME", "value": job.name}])
+    if job.spec.code:
+        code_volume.add_files(job.spec.code, spec, trainer)
+    _add_gang(job, spec, trainer, attempt, worker)
+    if job.spec.code and job.spec.code.requirements:
+        trainer["command"] = code_volume.with_packages(trainer["command"])
+    _add_shared_memory(spec, trainer)
+    if job.spec.checkpoint:
+        mount_checkpoint(job, spec, trainer)
+        _default_env(trainer, [{"name": "SUBLET_CHECKPOINT_DIR", "value": names.CHECKPOINT_DIR}])
+    _add_gpus(job, spec, trainer)
+    _add_result_file(trainer)
+    spec["restartPolicy"] = "Never"
+    if not spec.get("serviceAccountName"):
+        spec.setdefault("automountServiceAccountToken", False)
+    if node:
+        pin(spec, node)
+    if restricted:
+        harden(spec, job.status.run_as_user)
+    given = template.get("metadata", {})
+    metadata = _metadata(job, object_names.pod_name(job, attempt, worker))
+    metadata["labels"] = given.get("labels", {}) | metadata["labels"]
+    metadata["labels"] |= {names.WORKER_LABEL: str(worker), names.ATTEMPT_LABEL: str(attempt)}
+    default_container = {"kubectl.kubernetes.io/default-container": names.TRAINER_CONTAINER}
+    metadata["annotations"] = default_container | given.get("annotations", {})
+    return {"metadata": metadata, "spec": spec}
+
+
+def companions(job: GpuTrainingJob) -> list[tuple[type[Resource], Json]]:
+    """What all of a job's attempts share: DNS names for its workers, and the launcher."""
+    found: list[tuple[type[Resource], Json]] = []
+    if job.spec.workers > 1:
+        spec = {"clusterIP": "None", "publishNotReadyAddresses": True, "selector": {names.JOB_LABEL: job.name}}
+        found.append((Service, {"metadata": _metadata(job, object_names.service_name(job)), "spec": spec}))
+    if has_launcher(job):
+        data = {_key(path): source for path, source in _launcher_files().items()}
+        found.append((ConfigMap, {"metadata": _metadata(job, _launcher_name(job)), "immutable": True, "data": data}))
+    return found
+
+
+def _metadata(job: GpuTrainingJob, name: str) -> Json:
+    owner = job.reference().but(controller=True)
+    return {"name": name, "labels": {names.JOB_LABEL: job.name}, "ownerReferences": [owner.dump()]}
+
+
+def _trainer(job: GpuTrainingJob, images: Images, spec: Json) -> Json:
+    """Finds or adds the worker's container. The job's fields win over the template's, and both over a workload's."""
+    containers = spec.setdefault("containers", [])
+    trainer: Json | None = next((c for c in containers if c["name"] == names.TRAINER_CONTAINER), None)
+    if trainer is None:
+        containers.insert(0, trainer := {"name": names.TRAINER_CONTAINER})
+    for field in ("image", "command", "args"):
+        if (value := getattr(job.spec, field)) is not None:
+            trainer[field] = copy.copy(value)
+    if workload := WORKLOADS.get(job.spec.workload or ""):
+        trainer.setdefault("image", images.of(workload.image))
+        trainer["command"] = trainer.get("command") or list(workload.command)
+    if job.spec.code:
+        trainer.setdefault("image", images.of(FRAMEWORK_IMAGES[job.framework]))
+    overridden = {variable["name"] for variable in job.spec.env or ()}
+    kept = [variable for variable in trainer.get("env", ()) if variable["name"] not in overridden]
+    trainer["env"] = kept + copy.deepcopy(job.spec.env or [])
+    resources = trainer.setdefault("resources", {})
+    for side, quantities in (job.spec.resources or {}).items():
+        resources[side] = resources.get(side, {}) | quantities
+    trainer.setdefault("terminationMessagePolicy", "FallbackToLogsOnError")
+    return trainer
+
+
+def _add_gang(job: GpuTrainingJob, spec: Json, trainer: Json, attempt: int, worker: int) -> None:
+    hosts = "localhost"
+    if job.spec.workers > 1:
+        spec["hostname"], spec["subdomain"] = (
+            object_names.host_pattern(attempt).format(worker),
+            object_names.service_name(job),
+        )
+        hosts = (
+            f"{object_names.host_pattern(attempt)}.{spec['subdomain']}"  # the search path supplies the cluster's domain
+        )
+        if spec.get("hostNetwork"):
+            spec.setdefault("dnsPolicy", "ClusterFirstWithHostNet")
+    gang = Gang(
+        framework=job.framework,
+        worker=worker,
+        workers=job.spec.workers,
+        host_pattern=hosts,
+        gpus_per_worker=job.spec.gpus_per_worker,
+        gpu_resource=job.spec.gpu_resource,
+        processes=job.spec.processes,
+        gpu_check=job.spec.gpu_check,
+        host_network=bool(spec.get("hostNetwork")),
+        grace_seconds=spec.get("terminationGracePeriodSeconds", _DEFAULT_GRACE_SECONDS),
+        wait_seconds=job.spec.startup_deadline_seconds + 60,  # longer, so that a late peer is never this worker's fault
+    )
+    try:
+        delivery.check_command(
+            trainer.get("command") or [],
+            trainer.get("args") or [],
+            trainer["env"],
+            framework=gang.framework,
+            workers=gang.workers,
+            gpus_per_worker=gang.gpus_per_worker,
+            processes=gang.processes,
+        )
+        variables = delivery.environment(gang, launched=has_launcher(job))
+    except ValueError as error:
+        raise InvalidJob(f"spec.command: {error}") from error
+    _default_env(trainer, [{"name": name, "value": value} for name, value in variables.items()])
+    _default_env(trainer, [{"name": "NODE_NAME", "valueFrom": {"fieldRef": {"fieldPath": "spec.nodeName"}}}])
+    if has_launcher(job):
+        trainer["command"] = delivery.wrap(trainer["command"])
+        trainer.pop("terminationMessagePath", None)  # the launcher writes its report to the usual one
+        items = [{"key": _key(path), "path": path} for path in _launcher_files()]
+        _mount(
+            spec,
+            trainer,
+            "sublet-launcher",
+            delivery.MOUNT_PATH,
+            configMap={"name": _launcher_name(job), "items": items},
+        )
+
+
+def _add_gpus(job: GpuTrainingJob, spec: Json, trainer: Json) -> None:
+    _default_env(trainer, [{"name": "SUBLET_GPUS_PER_WORKER", "value": str(job.spec.gpus_per_worker)}])
+    if job.spec.gpus_per_worker:
+        for side in ("limits", "requests"):
+            trainer["resources"].setdefault(side, {})[job.spec.gpu_resource] = str(job.spec.gpus_per_worker)
+    for container in (*spec.get("initContainers", ()), *spec["containers"]):
+        if container is not trainer or not job.spec.gpus_per_worker:
+            # CUDA images set this to "all", which shows a container with no GPUs every GPU on the node.
+            _default_env(container, [{"name": "NVIDIA_VISIBLE_DEVICES", "value": "void"}])
+
+
+def _add_shared_memory(spec: Json, trainer: Json) -> None:
+    if not any(mount["mountPath"].rstrip("/") == "/dev/shm" for mount in trainer.get("volumeMounts", ())):
+        _mount(spec, trainer, "sublet-shm", "/dev/shm", emptyDir={"medium": "Memory"})
+
+
+def _add_result_file(trainer: Json) -> None:
+    """The termination message is the one thing that a container with no credentials can leave in its pod's status."""
+    path = trainer.get("terminationMessagePath") or "/dev/termination-log"
+    _default_env(trainer, [{"name": "SUBLET_RESULT_FILE", "value": path}])
+
+
+def _default_env(container: Json, variables: list[Json]) -> None:
+    """Puts ours first, so that the user's can refer to them, and leaves out those that the user sets."""
+    given = {variable["name"] for variable in container.get("env", ())}
+    container["env"] = [v for v in variables if v["name"] not in given] + container.get("env", [])
+
+
+def _mount(spec: Json, container: Json, name: str, path: str, **source: Json) -> None:
+    spec.setdefault("volumes", []).append({"name": name, **source})
+    container.setdefault("volumeMounts", []).append({"name": name, "mountPath": path})
+
+
+@cache
+def _launcher_files() -> dict[str, str]:
+    return delivery.files()
+
+
+@cache
+def _launcher_version() -> str:
+    return object_names.digest(*_launcher_files().items(), length=16)
+
+
+def _launcher_name(job: GpuTrainingJob) -> str:
+    return f"{job.name}-launcher-{object_names.digest(job.uid, _launcher_version(), length=8)}"
+
+
+def _key(path: str) -> str:
+    return path.replace("/", ".")

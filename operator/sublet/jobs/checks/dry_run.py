@@ -1,0 +1,97 @@
+"""Tries a job's worker as a dry run, to learn whether it would be accepted and what admission would make of it."""
+
+import re
+from dataclasses import dataclass, replace
+from datetime import datetime
+
+from sublet.api import GpuTrainingJob
+from sublet.api.base import EPOCH, Json, Metadata
+from sublet.cluster.cache import Cache
+from sublet.cluster.client import ApiError, Client
+from sublet.cluster.parsing import read
+from sublet.cluster.pod import Pod
+from sublet.jobs.builder.pods import Images, worker_pod
+from sublet.jobs.builder.security_context import demands_hardening
+from sublet.jobs.builder.template import InvalidJob
+from sublet.jobs.checks import resource_quotas
+from sublet.planner.constraints import Shape
+from sublet.snapshot.requirements import one_of_a_kind, shape_of
+
+
+@dataclass(frozen=True, slots=True)
+class Vetted:
+    pod: Pod
+    """With the defaults, sidecars and tolerations that admission adds."""
+    shape: Shape
+    time: datetime
+    restricted: bool = False
+    refusal: str | None = None
+    """Why the API server turns it away for now."""
+    outage: bool = False
+    """The refusal is a failure of the API server or of a webhook, and says nothing about the pod."""
+    rules: int = 0
+    """The version of the admission rules that it was tried under."""
+    expires: datetime = EPOCH
+    """When it is due to be tried again."""
+
+
+def unvetted(job: GpuTrainingJob, images: Images, now: datetime) -> Vetted:
+    """The worker as Sublet builds it. Raises InvalidJob."""
+    return _result(_draft(job, images, restricted=False), now)
+
+
+async def vet(
+    client: Client, cache: Cache, job: GpuTrainingJob, images: Images, now: datetime, *, was_valid: bool = False
+) -> Vetted:
+    """Raises InvalidJob, unless the job `was_valid` before: then the cluster has changed, and can be changed back."""
+    worker = await _try_pod(client, cache, job, images, now, was_valid)
+    try:
+        return replace(worker, refusal=worker.refusal or await resource_quotas.companion_refusal(client, cache, job))
+    except ApiError as error:
+        return replace(worker, refusal=str(error), outage=error.transient)
+
+
+async def _try_pod(
+    client: Client, cache: Cache, job: GpuTrainingJob, images: Images, now: datetime, was_valid: bool
+) -> Vetted:
+    restricted = False
+    while True:
+        draft = _draft(job, images, restricted)
+        try:
+            return _result(await client.create(Pod, job.namespace, draft, dry_run=True), now, restricted)
+        except ApiError as error:
+            if restricted or not demands_hardening(str(error)):
+                if not was_valid and not _exceeds_default_limit(draft, error):
+                    raise_if_invalid(error)
+                worker = _result(resource_quotas.with_defaults(draft, job.namespace, cache), now, restricted)
+                if resource_quotas.planned_for(str(error), worker.pod.spec, job.namespace, cache):
+                    return worker
+                return replace(worker, refusal=str(error), outage=error.transient)
+            restricted = True
+
+
+def raise_if_invalid(error: ApiError) -> None:
+    """Tells a pod that can never be valid from one that a policy or an outage turns away."""
+    text = str(error)
+    if error.status in (400, 422) and not re.search("admission webhook|ValidatingAdmissionPolicy", text):
+        detail = re.sub(r'^Pod (".*?" is invalid|in version "v1" cannot be handled as a Pod): ', "", text)
+        raise InvalidJob(f"the worker pod built from spec is invalid: {detail}") from error
+
+
+def _exceeds_default_limit(draft: Json, error: ApiError) -> bool:
+    """Whether a request is above a limit that the pod does not set, and that a LimitRange must therefore have added."""
+    pattern = r"spec\.(containers|initContainers)\[([0-9]+)\]\.resources\.requests: .*? or equal to (\S+) limit"
+    if not (found := re.search(pattern, str(error))):
+        return False
+    containers = draft["spec"].get(found[1], [])[int(found[2]) :]
+    return not containers or found[3] not in containers[0].get("resources", {}).get("limits", {})
+
+
+def _draft(job: GpuTrainingJob, images: Images, restricted: bool) -> Json:
+    return worker_pod(job, images, attempt=job.status.attempt + 1, worker=0, node=None, restricted=restricted)
+
+
+def _result(raw: Json, now: datetime, restricted: bool = False) -> Vetted:
+    pod = read(Pod, raw)
+    slim = Pod(metadata=Metadata(labels=pod.metadata.labels), spec=pod.spec)  # every queued job has one
+    return Vetted(slim, one_of_a_kind(shape_of(pod.spec)), now, restricted)

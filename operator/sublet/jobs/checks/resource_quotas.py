@@ -1,0 +1,65 @@
+"""What ResourceQuotas mean for a job beyond what the planner counts: for its dry run, its Service and its ConfigMap."""
+
+import copy
+import re
+
+from sublet.api import GpuTrainingJob
+from sublet.api.base import Json
+from sublet.cluster.cache import Cache
+from sublet.cluster.client import ApiError, Client
+from sublet.cluster.pod import PodSpec
+from sublet.jobs.builder.pods import companions
+from sublet.snapshot.requirements import amounts, shape_of
+from sublet.snapshot.resource_quotas import counts
+
+
+def with_defaults(draft: Json, namespace: str, cache: Cache) -> Json:
+    """A dry run that a quota refuses returns no pod. This adds what LimitRanges and the default PriorityClass would."""
+    spec = copy.deepcopy(draft["spec"])
+    items = [item for each in cache.limit_ranges if each.namespace == namespace for item in each.spec.limits]
+    for container in (*spec["containers"], *(spec.get("initContainers") or ())):
+        given = container.get("resources") or {}
+        limits = given.get("limits") or {}
+        requests = limits | (given.get("requests") or {})
+        for item in (item for item in items if item.type == "Container"):
+            limits, requests = item.default | limits, item.default_request | requests
+        container["resources"] = given | {"limits": limits, "requests": requests}
+    defaults = (each for each in cache.priority_classes if each.global_default)
+    if not spec.get("priorityClassName") and (found := min(defaults, key=lambda each: each.value, default=None)):
+        spec |= {"priorityClassName": found.name, "priority": found.value, "preemptionPolicy": found.preemption_policy}
+    return draft | {"spec": spec}
+
+
+def planned_for(refusal: str, spec: PodSpec, namespace: str, cache: Cache) -> bool:
+    """Whether a dry run was refused by a quota whose sums the planner can do, and in which it may make room.
+
+    It cannot if the pod asked more of the quota than `spec` does, as when a webhook adds a sidecar.
+    """
+    found = re.search(r"is forbidden: exceeded quota: ([^,\s]+), requested: (\S+), used: ", refusal)
+    quota = cache.resource_quotas.get(namespace, found[1]) if found else None
+    if not (found and quota and counts(quota, spec)):
+        return False
+    requested = amounts(dict(re.findall(r"([^,=]+)=([0-9][0-9.]*(?:[numkMGTPE]|[KMGTPE]i|e[0-9]+)?)(?:,|$)", found[2])))
+    charge = shape_of(spec).charge
+    return bool(requested) and all(charge.get(key, 0) >= amount for key, amount in requested.items())
+
+
+async def companion_refusal(client: Client, cache: Cache, job: GpuTrainingJob) -> str | None:
+    """A full quota is no obstacle to a job that already has the object, so only then is the API server asked."""
+    full = {
+        key.removeprefix("count/"): f"exceeded quota: {quota.name}: the job needs 1 of {key}, and 0 of {hard} is left"
+        for quota in cache.resource_quotas_in[job.namespace]
+        if not quota.scoped
+        for used in [amounts(quota.status.used)]
+        for key, hard in amounts(quota.spec.hard).items()
+        if used[key] >= hard
+    }
+    for kind, body in companions(job) if full else ():
+        if kind.PLURAL in full:
+            try:
+                await client.get(kind, job.namespace, body["metadata"]["name"])
+            except ApiError as error:
+                if error.status != 404:
+                    raise
+                return full[kind.PLURAL]
+    return None

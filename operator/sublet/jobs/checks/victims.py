@@ -1,0 +1,51 @@
+"""Finds out whether a running job could come back, before it is preempted. Placing it is the planner's question."""
+
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from sublet import clock
+from sublet.api import GpuTrainingJob
+from sublet.cluster import references
+from sublet.cluster.cache import Cache
+from sublet.cluster.client import Client
+from sublet.jobs.builder.pods import Images
+from sublet.jobs.builder.template import InvalidJob
+from sublet.jobs.checks import config_maps
+from sublet.jobs.checks.dry_run import vet
+from sublet.jobs.lifecycle.gang_state import Gang
+from sublet.jobs.snapshot.preemption_rights import Rights
+
+_FRESH_FOR = timedelta(seconds=15)
+
+
+@dataclass(frozen=True, slots=True)
+class Clearance:
+    """The outcome of a dry run of the job's next gang."""
+
+    time: datetime
+    obstacle: str | None = None
+
+    def fresh(self, now: datetime) -> bool:
+        return now < self.time + _FRESH_FOR
+
+
+async def clear(client: Client, cache: Cache, job: GpuTrainingJob, images: Images) -> Clearance:
+    try:
+        refusal = (await vet(client, cache, job, images, clock.now())).refusal
+    except InvalidJob as error:
+        return Clearance(clock.now(), str(error))
+    if refusal and "exceeded quota" not in refusal:  # its present gang still counts against the quota
+        return Clearance(clock.now(), f"the API server refuses its pods: {refusal}")
+    if missing := (await config_maps.look_up(client, job)).missing:
+        return Clearance(clock.now(), missing.message)
+    worker = next((pod for pod in cache.pods_of(job) if not pod.ended), None)
+    return Clearance(clock.now(), await references.lost_by(client, worker) if worker else None)
+
+
+def obstacle(gang: Gang, rights: Rights, clearance: Clearance, cache: Cache) -> str | None:
+    """Why the job could not come back. A claim that is being deleted lasts only for as long as these pods do."""
+    for name in sorted({name for pod in gang.workers.values() for name in pod.spec.claims}):
+        claim = cache.claims.get(gang.job.namespace, name)
+        if claim is None or claim.metadata.deletion_timestamp:
+            return f"the PersistentVolumeClaim {name} is being deleted, and goes when these workers end"
+    return rights.refusal.message if rights.refusal else clearance.obstacle

@@ -1,0 +1,1 @@
+"""Decides a job's next phase from the state of its pods."""

@@ -1,0 +1,167 @@
+"""A job's pods, and what their state says has happened to the gang."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from datetime import datetime, timedelta
+from functools import cached_property
+
+from sublet.api import GpuTrainingJob
+from sublet.api.job import Failure
+from sublet.cluster.kinds import Node
+from sublet.cluster.pod import Pod, Waiting
+from sublet.jobs.builder.object_names import pod_name
+from sublet.jobs.lifecycle import worker_state
+from sublet.jobs.lifecycle.worker_state import Disruption
+
+# How long a node may be out of touch, beyond the time that Kubernetes takes to notice, before its workers are given up.
+NODE_PATIENCE = timedelta(seconds=30)
+# How long kube-scheduler may refuse a worker. It retries at once when room comes free.
+SCHEDULER_PATIENCE = timedelta(seconds=8)
+# How long a worker may lack its image, or a Secret. The kubelet tries a pull a second time within this.
+MISSING_PATIENCE = timedelta(seconds=30)
+# A pod that has outlived its grace period by this much cannot be killed, and nobody should wait for its room.
+KILL_PATIENCE = timedelta(seconds=60)
+# The kubelets report their workers' exits within this many seconds of each other.
+_REPORTING_LAG = 10
+_OUT_OF_SERVICE = "node.kubernetes.io/out-of-service"
+
+Sightings = Mapping[tuple[str, str], datetime]
+"""When the operator first saw each pod, by uid, in each state that has a time limit."""
+
+
+@dataclass(frozen=True)
+class Gang:
+    job: GpuTrainingJob
+    workers: dict[int, Pod]
+    """The pods of the latest attempt, by index."""
+    pods: tuple[Pod, ...]
+    """All the job's pods."""
+    find_node: Callable[[str], Node | None]
+    sightings: Sightings = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, job: GpuTrainingJob, pods: Iterable[Pod], find_node: Callable[[str], Node | None]) -> "Gang":
+        by_name = {pod.name: pod for pod in pods}
+        names = (pod_name(job, job.status.attempt, index) for index in range(job.spec.workers) if by_name)
+        workers = {index: by_name[name] for index, name in enumerate(names) if name in by_name}
+        return cls(job, workers, tuple(by_name.values()), find_node)
+
+    def seen(self, earlier: Sightings, now: datetime) -> "Gang":
+        """The times in a pod's or a node's status come from that node's clock, so the operator keeps its own."""
+        keys = ((pod.uid, state) for pod in self.pods if not pod.ended for state in self._timed_states(pod))
+        return replace(self, sightings={key: earlier.get(key, now) for key in keys})
+
+    def _timed_states(self, pod: Pod) -> Iterator[str]:
+        if self.node_down(pod.spec.node_name):
+            yield "cut off"
+        if pod.unschedulable:
+            yield "unschedulable"
+        if worker_state.halted(pod):
+            yield "halted"
+        if (waiting := worker_state.hold_up(pod)) and worker_state.missing(waiting):
+            yield "missing"
+
+    def _lasted(self, pod: Pod, state: str, limit: timedelta, now: datetime) -> bool:
+        since = self.sightings.get((pod.uid, state))
+        return since is not None and now >= since + limit
+
+    @cached_property
+    def finished(self) -> frozenset[int]:
+        """The workers that have done their work. Their pods may have gone since."""
+        status = self.job.status
+        recorded = status.finished_workers.indexes if status.finished_workers else ()
+        seen = (
+            index for index, pod in self.workers.items() if not status.stopping_since and worker_state.succeeded(pod)
+        )
+        return frozenset((*recorded, *seen))
+
+    @cached_property
+    def unfinished(self) -> dict[int, Pod | None]:
+        return {index: self.workers.get(index) for index in range(self.job.spec.workers) if index not in self.finished}
+
+    @property
+    def running(self) -> bool:
+        return all(pod and worker_state.started(pod) for pod in self.unfinished.values())
+
+    @property
+    def stopped(self) -> bool:
+        return all(pod.ended or worker_state.exit_of(pod) or not pod.spec.node_name for pod in self.workers.values())
+
+    def node_down(self, name: str | None) -> bool:
+        return bool(name) and ((node := self.find_node(name or "")) is None or node.down_since is not None)
+
+    def fenced(self, pod: Pod) -> bool:
+        """Whether an admin has declared that nothing runs on the pod's node, by deleting it or by a taint."""
+        if not self.node_down(pod.spec.node_name):
+            return False
+        node = self.find_node(pod.spec.node_name or "")
+        return node is None or any(taint.key == _OUT_OF_SERVICE for taint in node.spec.taints)
+
+    def cut_off(self, pod: Pod, now: datetime) -> bool:
+        """Whether the pod's node has stopped answering. The pod may well be running still."""
+        return self.fenced(pod) or self._lasted(pod, "cut off", NODE_PATIENCE, now)
+
+    def may_write(self, pod: Pod) -> bool:
+        """Whether the pod may write what the next gang will. A preemptible job keeps checkpoints somewhere."""
+        volumes = (volume.persistent_volume_claim for volume in pod.spec.volumes)
+        read_only = {v.name for v, claim in zip(pod.spec.volumes, volumes, strict=True) if claim and claim.read_only}
+        mounts = (mount for each in (*pod.spec.init_containers, *pod.spec.containers) for mount in each.volume_mounts)
+        return self.job.preemptible or any(not mount.read_only and mount.name not in read_only for mount in mounts)
+
+    def stuck(self, pod: Pod, now: datetime) -> bool:
+        """Whether a pod that was told to stop should no longer be expected to."""
+        if self.cut_off(pod, now) and not self.fenced(pod) and self.may_write(pod):
+            return True
+        if (deadline := pod.metadata.deletion_timestamp) and now >= deadline + KILL_PATIENCE:
+            return True
+        grace = timedelta(seconds=min(pod.spec.termination_grace_period_seconds, 2**31))
+        return self._lasted(pod, "halted", grace + KILL_PATIENCE, now)
+
+    def disruption(self, now: datetime) -> Disruption | None:
+        """Once a worker has failed, the others are being stopped, and only what could have caused that counts."""
+        status = self.job.status
+        stopping = status.stopping_since is not None
+        for index, pod in self.unfinished.items():
+            node = status.nodes[index] if index < len(status.nodes) else None
+            if pod and (found := worker_state.disruption_of(index, pod, had_started=status.phase == "Running")):
+                return found
+            if not (pod and pod.ended) and (self.node_down(node) if stopping else pod and self.cut_off(pod, now)):
+                return Disruption("NodeLost", f"{node}, the node of worker {index}, stopped answering", node)
+            if stopping:
+                continue
+            if pod is None or pod.terminating:
+                return Disruption("WorkerDeleted", f"the pod of worker {index} was deleted")
+            if (refusal := pod.unschedulable) and self._lasted(pod, "unschedulable", SCHEDULER_PATIENCE, now):
+                return Disruption("Unschedulable", f"kube-scheduler refused worker {index}: {refusal.message}", node)
+        return None
+
+    def first_failure(self) -> Failure | None:
+        """When one rank dies, the others usually follow. The first is the one worth reading.
+
+        That is the one that the operator saw first, unless another failed so shortly before that its kubelet's report
+        was still on its way. A larger difference between their times is one between their nodes' clocks.
+        """
+        recorded = self.job.status.failure if self.job.status.stopping_since else None
+        failed = {index: pod for index, pod in self.unfinished.items() if pod and _failed(pod, recorded)}
+        times = {index: worker_state.reported_failure_time(pod) for index, pod in failed.items()}
+        if recorded:
+            seen_first = times.get(recorded.worker, 0)
+            times = {index: time for index, time in times.items() if 0 < seen_first - time <= _REPORTING_LAG}
+        index = min(times, key=times.__getitem__, default=None)
+        return recorded if index is None else worker_state.describe_failure(index, failed[index])
+
+    def hold_up(self) -> tuple[int, Waiting] | None:
+        """The first worker whose containers cannot start, and what the kubelet says."""
+        found = ((index, waiting) for index, pod in self.workers.items() if (waiting := worker_state.hold_up(pod)))
+        return min(found, key=lambda each: (not worker_state.missing(each[1]), each[0]), default=None)
+
+    def lacks_for_long(self, now: datetime) -> bool:
+        """Whether a worker has waited for its image, or for a Secret or a ConfigMap, for as long as is worth it."""
+        return any(self._lasted(pod, "missing", MISSING_PATIENCE, now) for pod in self.workers.values())
+
+
+def _failed(pod: Pod, recorded: Failure | None) -> bool:
+    ending = worker_state.exit_of(pod)
+    if recorded and recorded.pod != pod.name:  # Sublet is stopping this one, and that alone is no failure
+        return bool(ending and ending.exit_code)
+    return ending is not None or pod.status.phase == "Failed"

@@ -1,0 +1,1 @@
+"""Reads what workers report about their GPUs, failures and results."""

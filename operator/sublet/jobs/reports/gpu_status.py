@@ -1,0 +1,55 @@
+"""Sums the workers' reports into `status.gpus` and the GpusUsable condition."""
+
+from collections.abc import Mapping
+from datetime import datetime
+
+from sublet.api import GpuTrainingJob
+from sublet.api.job import JobGpus, JobStatus
+from sublet.jobs.builder.pods import has_launcher
+from sublet.jobs.lifecycle.gang_state import Gang
+from sublet.jobs.lifecycle.transitions import with_condition
+from sublet.jobs.reports.fetch import Report, final_report
+from sublet.text import count, printable
+
+
+def with_gpu_report(job: GpuTrainingJob, gang: Gang, live: Mapping[str, Report], now: datetime) -> JobStatus:
+    """A total changes only when every worker has been heard, so it is never a guess."""
+    spec, old = job.spec, job.status.gpus
+    pods = gang.workers.items()
+    reports = {i: r for i, pod in pods if has_launcher(job) and (r := final_report(pod) or live.get(pod.uid))}
+    bound = sum(1 for _, pod in pods if pod.spec.node_name)
+    gpus = JobGpus(
+        requested=spec.workers * spec.gpus_per_worker,
+        allocated=max(old.allocated, bound * spec.gpus_per_worker),
+        visible=_total([report.visible for report in reports.values()], spec.workers, old.visible),
+        used=_total([report.used for report in reports.values()], spec.workers, old.used),
+    )
+    status = job.status.but(gpus=gpus)
+    if not spec.gpus_per_worker:
+        return with_condition(status, "GpusUsable", True, "NoGpusRequested", "the job runs on CPUs", now)
+    for worker, report in sorted(reports.items()):
+        if problem := report.problem:
+            message = f"worker {worker}: {printable(problem.message)}"
+            return with_condition(status, "GpusUsable", False, problem.reason, message, now)
+    if len(reports) == spec.workers and gpus.visible is not None:
+        message = f"{job.framework} sees {count(gpus.visible, 'GPU')} of {gpus.requested}"
+        usable = gpus.visible >= gpus.requested
+        return with_condition(status, "GpusUsable", usable, "AllVisible" if usable else "SomeMissing", message, now)
+    if any(condition.type == "GpusUsable" for condition in status.conditions):
+        return status
+    return with_condition(status, "GpusUsable", None, *_why_unknown(job), now)
+
+
+def _total(values: list[int | None], workers: int, previous: int | None) -> int | None:
+    known = [value for value in values if value is not None]
+    return sum(known) if len(known) == workers else previous
+
+
+def _why_unknown(job: GpuTrainingJob) -> tuple[str, str]:
+    if job.spec.gpu_check == "Skip":
+        return "NotChecked", "spec.gpuCheck is Skip"
+    if job.framework == "plain":
+        return "NotChecked", "a plain job has no framework to ask"
+    if not has_launcher(job):
+        return "NotChecked", "the image's entrypoint runs as it is; set spec.command to have its GPUs checked"
+    return "NotReported", "not every worker has reported yet"

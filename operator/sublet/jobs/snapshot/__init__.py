@@ -1,0 +1,1 @@
+"""Describes queued and admitted jobs to the planner."""

@@ -1,0 +1,75 @@
+"""Puts the room that a job holds in the planner's terms."""
+
+from dataclasses import dataclass, replace
+from datetime import datetime, timedelta
+
+from sublet.api import GpuTrainingJob
+from sublet.jobs.lifecycle.gang_state import Gang
+from sublet.jobs.lifecycle.worker_state import halted
+from sublet.jobs.snapshot.pending import charged
+from sublet.jobs.snapshot.preemption_rights import Rights
+from sublet.planner.model import Occupant, Runner, Start, Stay
+from sublet.snapshot.builder import Inventory
+
+
+@dataclass(frozen=True)
+class Launch:
+    """An admission whose pods are still being created."""
+
+    start: Start
+    workers: tuple[Occupant, ...]
+    time: datetime
+
+
+def count_job(
+    job: GpuTrainingJob,
+    gang: Gang,
+    rights: Rights,
+    inventory: Inventory,
+    launch: Launch | None,
+    *,
+    preempted: bool,
+    can_return: bool | None,
+    unstoppable: bool = False,
+) -> Runner | None:
+    """Counts each worker on its node from the moment of admission, before it has a pod and before that is bound.
+
+    `can_return` says whether the job could start again after a preemption. It is None if that was not checked lately.
+    `unstoppable` says that the API server does not let its pods be deleted or halted.
+    """
+    preemptible = job.preemptible and can_return is not False
+    status, workers = job.status, gang.workers if job.admitted and not preempted else {}
+    staying = [worker for index, worker in enumerate(launch.workers if launch else ()) if index not in workers]
+    budgets: list[str] = []
+    nodes = {pod.uid: node for index, node in enumerate(status.nodes) if (pod := workers.get(index))}
+    for pod in gang.pods:
+        stopping = pod.uid not in nodes or halted(pod)
+        if occupant := inventory.occupant(pod, f"job {job.name}", node=nodes.get(pod.uid), leaving=stopping):
+            if stopping and (gang.stuck(pod, inventory.now) or (unstoppable and not (pod.terminating or halted(pod)))):
+                occupant = replace(occupant, stay=Stay.STAYING)
+            covering = inventory.budgets.covering(job.namespace, pod)
+            occupant = replace(occupant, shape=charged(occupant.shape, preemptible and not covering))
+            if occupant.stay is Stay.STAYING and not stopping:
+                staying.append(occupant)
+                budgets += covering
+            else:
+                inventory.occupants.append(occupant)
+    if not staying:
+        return None
+    started = launch.time if launch else status.admission_time or inventory.now
+    deadline = job.spec.active_deadline_seconds
+    runner = Runner(
+        key=job.uid,
+        namespace=job.namespace,
+        name=job.name,
+        pods=tuple(staying),
+        started=started,
+        priority=rights.priority,
+        preemptible=preemptible and not status.stopping_since,
+        cleared=bool(can_return),
+        ends_by=None if deadline is None else started + timedelta(seconds=deadline - status.active_seconds),
+        backfills=launch.start.backfills if launch else tuple(status.backfills),
+        budgets=tuple(budgets),
+    )
+    inventory.runners.append(runner)
+    return runner

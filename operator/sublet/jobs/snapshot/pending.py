@@ -1,0 +1,130 @@
+"""Puts a queued job in the planner's terms, or says why it cannot be planned yet."""
+
+from dataclasses import replace
+from datetime import datetime, timedelta
+
+from sublet.api import GpuTrainingJob
+from sublet.api.base import INT32_MAX
+from sublet.cluster.interning import shared
+from sublet.cluster.pod import Pod
+from sublet.jobs.builder import priority
+from sublet.jobs.checks.dry_run import Vetted
+from sublet.jobs.lifecycle.gang_state import Gang
+from sublet.jobs.snapshot.preemption_rights import Rights
+from sublet.planner.constraints import FIRM, HELD, Shape
+from sublet.planner.model import Job, Layout, Wait
+from sublet.snapshot.builder import Inventory
+from sublet.snapshot.requirements import PRIORITY_SCOPE, priority_scopes
+
+# A job that restarts within this time keeps its room, so that a notebook is not given GPUs and robbed of them again.
+_KEEPS_ITS_PLACE = timedelta(seconds=6)
+# After its gangs have failed to start, a job disturbs nobody for this long. The time doubles with each further failure.
+_HARMLESS_FOR, _HARMLESS_AT_MOST = timedelta(minutes=30), timedelta(hours=24)
+
+
+def own_obstacle(job: GpuTrainingJob, gang: Gang, now: datetime) -> Wait | None:
+    """What the job waits for whatever room there is."""
+    if job.status.retry_time and now < job.status.retry_time:
+        return Wait(job.status.reason, job.status.message)
+    live = [pod for pod in gang.pods if not pod.ended]
+    if stuck := next((pod for pod in live if gang.stuck(pod, now)), None):
+        return _awaiting_stuck(stuck, cut_off=gang.cut_off(stuck, now))
+    if live:  # two gangs must never write one checkpoint
+        if job.status.reason == "Preempted" and job.status.preemption:
+            return Wait(job.status.reason, job.status.message)
+        return Wait("WaitingForPodsToStop", "the workers of its previous attempt are still stopping")
+    return None
+
+
+def _awaiting_stuck(pod: Pod, *, cut_off: bool) -> Wait:
+    node = pod.spec.node_name
+    if not cut_off:
+        message = f"{node} cannot stop {pod.name}, a worker of its previous attempt; an admin must repair that node"
+        return Wait("WaitingForPodsToStop", message)
+    message = (
+        f"{node} does not answer, and its worker {pod.name} may be writing still; it starts again once that node is"
+        " back, is deleted, or has the taint node.kubernetes.io/out-of-service"
+    )
+    return Wait("WaitingForLostNode", message)
+
+
+def may_disturb(job: GpuTrainingJob, now: datetime) -> bool:
+    status = job.status
+    if not (status.start_problem and status.retry_time):
+        return True
+    pause = _HARMLESS_FOR * 2 ** min(max(status.setbacks - 1, 0), 8)
+    return now >= status.retry_time + min(pause, _HARMLESS_AT_MOST)
+
+
+def request(
+    job: GpuTrainingJob, vetted: Vetted, rights: Rights, inventory: Inventory, *, ready: bool, cleared: bool
+) -> Job | Wait | None:
+    """None while it backs off."""
+    retry_time, now = job.status.retry_time, inventory.now
+    if retry_time and now < retry_time - _KEEPS_ITS_PLACE:
+        return None
+    if rights.refusal:
+        return rights.refusal
+    if vetted.refusal:
+        return Wait("CreationRefused", f"the API server refuses its pods: {vetted.refusal}")
+    limits = inventory.volumes.limits(job.namespace, vetted.pod.spec, job.spec.workers)
+    if limits.problem:
+        return Wait("WaitingForVolume", limits.problem)
+    preemptible = job.preemptible and not inventory.budgets.covering(job.namespace, vetted.pod)
+    return Job(
+        key=job.ticket,
+        namespace=job.namespace,
+        name=job.name,
+        created=job.metadata.created,
+        workers=job.spec.workers,
+        shape=charged(limits.narrow(_shape(job, vetted, inventory)), preemptible),
+        gpu_resource=job.spec.gpu_resource,
+        layout=_layout(vetted.pod),
+        confined_by=limits.single_node,
+        avoid=tuple(job.status.avoid_nodes),
+        # A worker that ran and then failed is more often wrong itself than its node is.
+        disturbs_to_avoid=bool(job.status.never_started),
+        ready=ready,
+        cleared=cleared,
+        priority=rights.priority,
+        preempts=rights.preempts,
+        may_disturb=may_disturb(job, now),
+        preemptible=preemptible,
+        time_limit=_time_limit(job, vetted.pod),
+        reserved=bool(job.status.reserved),
+    )
+
+
+def _shape(job: GpuTrainingJob, vetted: Vetted, inventory: Inventory) -> Shape:
+    shape = vetted.shape
+    if copy := priority.class_for(vetted.pod.spec, inventory.cache):  # its dry run did not name that class
+        shape = shared((shape.likeness, name := copy["metadata"]["name"]), lambda: _in_class(vetted.shape, name))
+    return inventory.shapes.complete(shape, vetted.pod, job.namespace)
+
+
+def _in_class(shape: Shape, name: str) -> Shape:
+    others = (scope for scope in shape.scopes if scope[0] != PRIORITY_SCOPE)
+    return replace(shape, scopes=(*others, *priority_scopes(name)))
+
+
+def charged(shape: Shape, preemptible: bool) -> Shape:
+    keys = (HELD,) if preemptible else (HELD, FIRM)
+    return shared((shape.likeness, keys), lambda: shape.known_as(None).charged(*keys)).known_as(shape.identity)
+
+
+def _time_limit(job: GpuTrainingJob, pod: Pod) -> timedelta | None:
+    if (deadline := job.spec.active_deadline_seconds) is None:
+        return None
+    seconds = deadline - job.status.active_seconds + pod.spec.termination_grace_period_seconds
+    return timedelta(seconds=seconds) if 0 < seconds <= INT32_MAX else None
+
+
+def _layout(pod: Pod) -> Layout:
+    """Hard spread constraints and anti-affinity are in the job's shape, and need no layout."""
+    spec = pod.spec
+    if spec.host_network or any(port.host_port for c in spec.containers for port in c.ports):
+        return Layout.ONE_PER_NODE
+    soft = (
+        each.label_selector for each in spec.topology_spread_constraints if each.when_unsatisfiable != "DoNotSchedule"
+    )
+    return Layout.SPREAD if any(each and each.matches(pod.metadata.labels) for each in soft) else Layout.PACKED

@@ -1,0 +1,68 @@
+"""Look for what Jupyter's API does not report: processes, threads, documents with no kernel, and the time of day."""
+
+import asyncio
+import time
+from datetime import datetime, timedelta
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, Field
+
+from sublet.jupyter.activity import Snapshot
+from sublet.jupyter.api import CHANGE_SECONDS, Instant, connect, plain_errors
+from sublet.jupyter.helper_kernel import scratch_kernel
+from sublet.jupyter.model import Inside, Marks, Server
+from sublet.jupyter.own_activity import EDITED
+
+_CLAUSES = {
+    "terminal": "has a command running in a terminal",
+    "kernel": "has a kernel that is working in the background",
+    "background": "has a process that is working in the background",
+}
+
+
+class Work(BaseModel):
+    kind: Literal["", "terminal", "kernel", "background"]
+    command: str = Field("", max_length=64)
+    terminals: list[bool] = Field(max_length=1000)
+    """For each terminal, oldest first, whether a command runs in it."""
+
+    @property
+    def detail(self) -> str:
+        where = "from a terminal" if self.kind == "terminal" else "in the background"
+        return _CLAUSES["kernel"] if self.kind == "kernel" else f"is running {self.command} {where}"
+
+
+class Edit(BaseModel):
+    time: Instant | None
+    now: Instant
+    """By the file system's clock, which on a network volume is not the server's."""
+
+    @property
+    def mark(self) -> str:
+        return self.time.isoformat() if self.time else "never"
+
+
+class _Uptime(BaseModel):
+    seconds: Annotated[float, Field(ge=0, le=1e9)]
+
+
+async def look_inside(server: Server, marks: Marks, *, find_work: bool = True) -> Inside:
+    """Takes a few seconds. An edited document goes into the marks, and so into the next `read_activity`."""
+    with plain_errors():
+        async with asyncio.timeout(CHANGE_SECONDS), connect(server) as api, scratch_kernel(api) as scratch:
+            busy = _CLAUSES.get((await scratch.call(Work, "processes.find_work")).kind) if find_work else None
+            edit = await scratch.call(Edit, "documents.last_edit")
+            uptime = timedelta(seconds=(await scratch.call(_Uptime, "processes.server_uptime")).seconds)
+            # The call that has just ended was stamped by the very clock that stamps the user's kernels and terminals.
+            server_time, read_at = await scratch.own_activity(), time.monotonic()
+            started, snapshot = await api.started(), await Snapshot.take(api)
+            edits = [*(await snapshot.edits(api)).values(), *filter(None, [edit.time])]
+    ages: dict[datetime, timedelta] = {}
+    if server_time:
+        # The uptime is counted by a clock that cannot be set. If more time than that seems to have passed, the server's
+        # clock has been put forward, and any use may be more recent than it looks.
+        step = max(server_time - started - uptime, timedelta(0))
+        correction = timedelta(seconds=time.monotonic() - read_at) - step
+        ages = {use: edit.now - use for use in edits} | {use: server_time - use for use in snapshot.uses(marks)}
+        ages = {use: max(age + correction, timedelta(0)) for use, age in ages.items()}
+    return Inside(busy, {**marks, EDITED: edit.mark}, uptime, ages)

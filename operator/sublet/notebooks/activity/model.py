@@ -1,0 +1,75 @@
+"""What is known about a notebook's use, and how old that knowledge may be.
+
+Times are by the operator's clock. The exceptions, `started` and `uses`, are only ever tested for a change.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+
+from sublet.cluster.pod import Pod
+from sublet.jupyter import Marks, Requests
+from sublet.notebooks.activity.endpoint import running_since
+from sublet.notebooks.model import Notebook
+
+# A probe that has to start a kernel can take this long.
+_GRACE = timedelta(seconds=60)
+
+
+@dataclass(frozen=True)
+class Evidence:
+    pod_uid: str
+    """Empty for a notebook that has no pod."""
+    time: datetime
+    last_used: datetime | None = None
+    """By its user, in this pod."""
+    started: datetime | None = None
+    """When the server that was probed had started, by its node's clock. None if none was running."""
+    running_since: datetime | None = None
+    """When it had started, or when Sublet first saw it running if that is all that is known."""
+    uses: frozenset[datetime] | None = None
+    """The times that the notebook reported for its last uses. None until those of this server have been dated."""
+    busy: str | None = None
+    in_cell: bool = False
+    error: str | None = None
+    kernels: int = 0
+
+    inspected_at: datetime | None = None
+    """When Sublet last looked for work that Jupyter's API cannot see."""
+    hidden_work: str | None = None
+    crashing_since: datetime | None = None
+    gpu_quiet_since: datetime | None = None
+    gpu_error: str | None = None
+    gpu_doubt: str | None = None
+    """Why the metrics could never prove its GPUs quiet."""
+
+    typed: Requests | None = None
+    owner_annotations: Mapping[str, str] | None = None
+    marks: Marks = field(default_factory=dict)
+    recorded_marks: Marks = field(default_factory=dict)
+    """What the loan's record held when this was gathered. If that has changed, it is the newer."""
+    monotonic: float | None = None
+    """`time` by the monotonic clock, which shows whether the operator's own clock has been set since."""
+
+    def quiet_since(self, pod: Pod) -> datetime:
+        """A restarted server starts the clock anew, whatever times it reports."""
+        return max(filter(None, (self.last_used, self.running_since, self.crashing_since, pod.metadata.created)))
+
+
+def interval(notebook: Notebook) -> timedelta:
+    if notebook.record.step == "Saved":
+        return timedelta(seconds=1)
+    return min(max(notebook.idle_after / 10, timedelta(seconds=1)), timedelta(seconds=10))
+
+
+def usable(evidence: Evidence | None, notebook: Notebook, now: datetime) -> Evidence | None:
+    """Evidence that is stale, or about another pod or another run of its server, is no evidence."""
+    pod = notebook.pod
+    subject = (pod.uid, running_since(pod)) if pod else ("", None)
+    if evidence is None or (evidence.pod_uid, evidence.started) != subject:
+        return None
+    if abs(now - evidence.time) < interval(notebook) + _GRACE:
+        return evidence
+    # Hundreds of hung notebooks take minutes to probe. Their reasons stand meanwhile, or statuses would never rest.
+    failure = Evidence(evidence.pod_uid, evidence.time, started=evidence.started, error=evidence.error)
+    return failure if failure.error else None

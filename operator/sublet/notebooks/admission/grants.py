@@ -1,0 +1,150 @@
+"""Decides how many GPUs a new notebook pod gets. A pod's GPUs cannot change once it exists, even behind a gate."""
+
+import asyncio
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from sublet.api import NotebookGpuQuota, names
+from sublet.cluster.cache import Cache
+from sublet.cluster.pod import Pod
+from sublet.notebooks.discovery import covers, quotas_by_namespace, selecting
+from sublet.notebooks.model import ceiling_for, user_of
+from sublet.notebooks.owners import OWNERS, Identity, identify
+from sublet.planner.constraints import gpus_in
+from sublet.snapshot.requirements import gpus_of, shape_of
+
+# By then an admitted pod is in the cache, or a later admission step has refused it.
+_PROMISE_SECONDS = 3
+# The API server waits 5 seconds for the webhook.
+_MAX_WAIT_SECONDS = 4
+_POLL_SECONDS = 0.05
+
+
+@dataclass(frozen=True)
+class Grant:
+    resource: str
+    requested: int
+    gpus: int
+    gate: bool
+    capped_by: str | None = None
+    """Its quota's name, if it shares a cap with other pods."""
+    ticket: str | None = None
+    """Lets the pod be matched with its promise."""
+    state_path: str | None = None
+    """A save that waits for this pod."""
+    expected: bool = False
+    """Sublet is restarting the notebook, and this is the pod that it waits for."""
+
+
+@dataclass(frozen=True)
+class _Holding:
+    namespace: str
+    quota: str | None
+    user: str | None
+    gpus: int
+
+
+@dataclass(frozen=True)
+class _Promise:
+    holding: _Holding
+    pod: str
+    expires: float
+
+
+class Grants:
+    """The planner has the last word on caps, at the gate. This sizes each pod so that it need not wait there."""
+
+    def __init__(self, cache: Cache) -> None:
+        self._cache = cache
+        self._promises: dict[str, _Promise] = {}
+
+    async def admit(self, pod: Pod, ticket: str) -> Grant | None:
+        """For a pod that is being created, and not for a dry run.
+
+        The pods that were sized just before it may yet be refused by a later admission step. If they would leave it
+        fewer GPUs, it waits to see which of them come to exist, so that a refused pod never shrinks another.
+        """
+        deadline = time.monotonic() + _MAX_WAIT_SECONDS
+        while (grant := self.decide(pod)) and grant.capped_by:
+            cautious = self.decide(pod, promised=True)
+            if cautious == grant:
+                break
+            if time.monotonic() > deadline:  # the gate still holds it to the cap, unless it cannot be gated
+                grant = cautious if pod.spec.node_name else grant
+                break
+            await asyncio.sleep(_POLL_SECONDS)
+        if grant is None or grant.capped_by is None:
+            return grant
+        holding = _Holding(pod.namespace, grant.capped_by, user_of(pod), grant.gpus)
+        self._promises[ticket] = _Promise(holding, pod.name, time.monotonic() + _PROMISE_SECONDS)
+        return replace(grant, ticket=ticket)
+
+    def decide(self, pod: Pod, *, promised: bool = False) -> Grant | None:
+        """With `promised`, pods that have been sized but not seen yet count against the caps too."""
+        identity = identify(pod)
+        loan = self._cache.loans.get(pod.namespace, identity.loan_name) if identity else None
+        loan = loan if loan and covers(loan, pod) else None
+        quotas = quotas_by_namespace(self._cache)[pod.namespace]
+        quota = next(iter(selecting(pod, quotas)), None)
+        resource = loan.spec.gpu_resource if loan else quota.spec.gpu_resource if quota else None
+        if resource is None:
+            return None
+        gpus = requested = gpus_of(pod.spec, resource)
+        if loan and loan.status.gpus_granted is not None:
+            gpus = min(gpus, loan.status.gpus_granted)
+        expected = loan is not None and loan.status.step == "Restarting"  # the planner has kept its room
+        ceiling = ceiling_for(self._cache.policy.of(pod.namespace), user_of(pod))
+        if quota:
+            gpus = quota.spec.allows(gpus if ceiling is None else min(gpus, ceiling))
+        capped_by, move = None, loan.status.move if loan else None
+        if quota and (quota.spec.max_gpus is not None or ceiling is not None):
+            if expected and move:  # no more room than that was kept, whatever its template asks for by now
+                gpus = min(gpus, move.to_gpus)
+            elif not expected:
+                capped_by, gpus = quota.name, self._within_caps(pod, quota, quotas, gpus, promised)
+        gate = (expected or (quota is not None and gpus > 0)) and not pod.spec.node_name
+        state_path = move.state_path if move else None
+        return Grant(resource, requested, gpus, gate, capped_by, state_path=state_path, expected=expected)
+
+    def _within_caps(
+        self, pod: Pod, quota: NotebookGpuQuota, quotas: list[NotebookGpuQuota], wanted: int, promised: bool
+    ) -> int:
+        identity = identify(pod)
+        others = [p for p in self._cache.pods_in(pod.namespace) if not p.ended and not p.terminating]
+        everywhere = [*self._holdings(pod, others, quotas), *(self._promised(pod) if promised else ())]
+        holdings = [each for each in everywhere if each.namespace == pod.namespace]
+        share, user = self._cache.policy.of(pod.namespace), user_of(pod)
+        caps = (
+            (quota.spec.max_gpus, sum(each.gpus for each in holdings if each.quota == quota.name)),
+            (share.cap, sum(each.gpus for each in holdings)),
+            (share.cap_for(user) if user else None, sum(each.gpus for each in holdings if each.user == user)),
+        )
+        left = max(0, min(cap - held for cap, held in caps if cap is not None))
+        if pod.spec.node_name:  # it cannot be gated
+            return min(wanted, left)
+        if identity is None:  # nothing could give it the rest later, so it waits for all
+            return wanted
+        # A rolling update ends the old pod only once this one runs, so waiting for the old pod's GPUs would never end.
+        replaces_another = any(identify(other) == identity for other in others)
+        can_wait = OWNERS[identity.kind].PATIENT and not replaces_another
+        return min(wanted, max(left, quota.spec.min_gpus_per_notebook if can_wait else 0))
+
+    def _promised(self, pod: Pod) -> list[_Holding]:
+        """The GPUs of pods that have been sized but not seen yet. An earlier attempt to create this pod is left out."""
+        seen = {other.metadata.annotations.get(names.TICKET_ANNOTATION) for other in self._cache.pods_in(pod.namespace)}
+        self._promises = {t: p for t, p in self._promises.items() if t not in seen and p.expires > time.monotonic()}
+        return [promise.holding for promise in self._promises.values() if promise.pod != pod.name or not promise.pod]
+
+    def _holdings(self, pod: Pod, others: list[Pod], quotas: list[NotebookGpuQuota]) -> Iterator[_Holding]:
+        """The GPUs of other pods, and of replacements to come."""
+        for other in others:
+            if quota := next(iter(selecting(other, quotas)), None):
+                yield _Holding(pod.namespace, quota.name, user_of(other), gpus_of(other.spec, quota.spec.gpu_resource))
+            elif other.spec.node_name:
+                yield _Holding(pod.namespace, None, None, gpus_in(shape_of(other.spec).requests))
+        for loan in self._cache.loans:
+            move, identity = loan.status.move, Identity.of(loan.spec)
+            if move and loan.status.step == "Restarting" and not any(identify(other) == identity for other in others):
+                user = identity.name if identity.server is not None else None
+                yield _Holding(loan.namespace, loan.status.quota, user, move.to_gpus)

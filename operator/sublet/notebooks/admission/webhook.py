@@ -1,0 +1,53 @@
+"""Answers the API server's admission reviews. It sizes and gates notebook pods, and refuses nothing."""
+
+import base64
+import json
+
+from sublet.api import GpuLoan
+from sublet.api.base import Json
+from sublet.api.names import ANSWERED_ANNOTATION, TRIAL_ANNOTATION
+from sublet.cluster.client import Client
+from sublet.cluster.parsing import read
+from sublet.cluster.pod import Pod
+from sublet.notebooks.admission.grants import Grant, Grants
+from sublet.notebooks.admission.pod_patch import patch_for
+from sublet.snapshot.requirements import gpus_of
+
+_MAX_DIGITS = 6
+
+
+async def review(grants: Grants, body: Json) -> Json:
+    request = body["request"]
+    response: Json = {"uid": request["uid"], "allowed": True}
+    if operations := await _operations(grants, request):
+        response |= {"patchType": "JSONPatch", "patch": base64.b64encode(json.dumps(operations).encode()).decode()}
+    return {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}
+
+
+async def _operations(grants: Grants, request: Json) -> list[Json]:
+    if request["kind"]["kind"] == GpuLoan.KIND:
+        stamp = {"op": "add", "path": "/metadata/annotations", "value": {ANSWERED_ANNOTATION: "true"}}
+        return [stamp] if request.get("dryRun") else []
+    pod = read(Pod, request["object"])
+    pod = pod.but(metadata=pod.metadata.but(namespace=request["namespace"]))
+    if request.get("dryRun"):
+        grant = _trial_grant(pod) or grants.decide(pod)
+    else:
+        grant = await grants.admit(pod, request["uid"])
+    return patch_for(request["object"], pod, grant) if grant else []
+
+
+def _trial_grant(pod: Pod) -> Grant | None:
+    """The grant that a dry run asks to be given. Anybody may ask, since nothing comes of a dry run."""
+    resource, _, gpus = pod.metadata.annotations.get(TRIAL_ANNOTATION, "").partition("=")
+    if not gpus.isdecimal() or len(gpus) > _MAX_DIGITS:
+        return None
+    requested = gpus_of(pod.spec, resource)
+    return Grant(resource, requested, min(requested, int(gpus)), gate=not pod.spec.node_name)
+
+
+async def reaches(client: Client, namespace: str) -> bool:
+    """Whether the API server calls the webhook for a namespace. Failures are ignored, so only a trial can tell."""
+    spec = {"ownerKind": "", "ownerName": "", "gpuResource": ""}
+    trial = await client.create(GpuLoan, namespace, {"metadata": {"name": "webhook-trial"}, "spec": spec}, dry_run=True)
+    return ANSWERED_ANNOTATION in trial["metadata"].get("annotations", {})

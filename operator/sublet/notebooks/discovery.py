@@ -1,0 +1,79 @@
+"""Finds the notebooks: the pods that a quota selects, joined with their loans."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from sublet.api import GpuLoan, NotebookGpuQuota
+from sublet.cluster.cache import Cache
+from sublet.cluster.pod import Pod
+from sublet.notebooks.activity.endpoint import requested_by
+from sublet.notebooks.model import Notebook, ceiling_for
+from sublet.notebooks.owners import OWNERS, Identity, identify
+
+Quotas = Sequence[NotebookGpuQuota]
+
+
+def quotas_by_namespace(cache: Cache) -> dict[str, list[NotebookGpuQuota]]:
+    """Oldest first: where quotas overlap, the oldest has the notebook."""
+    quotas = defaultdict(list)
+    for quota in sorted(cache.notebook_quotas, key=lambda quota: (quota.metadata.created, quota.name)):
+        quotas[quota.namespace].append(quota)
+    return quotas
+
+
+def selecting(pod: Pod, quotas: Quotas) -> list[NotebookGpuQuota]:
+    if pod.job_uid:
+        return []
+    return [q for q in quotas if q.spec.selects(pod.metadata.labels) and requested_by(pod, q.spec.gpu_resource)]
+
+
+def covers(loan: GpuLoan, pod: Pod) -> bool:
+    """For a pod with the loan's identity."""
+    return not OWNERS[loan.spec.owner_kind].FORGEABLE or loan.status.pod_name in ("", pod.name)
+
+
+def find_notebooks(cache: Cache) -> list[Notebook]:
+    quotas = quotas_by_namespace(cache)
+    loans = {(loan.namespace, Identity.of(loan.spec)): loan for loan in cache.loans if loan.spec.owner_kind in OWNERS}
+    watched = {*quotas, *(namespace for namespace, _ in loans)}
+
+    found: list[Notebook] = []
+    groups: dict[tuple[str, Identity], list[Pod]] = {key: [] for key in loans}
+    candidates = (pod for namespace in sorted(watched) for pod in cache.pods_in(namespace, workers=False))
+    for pod in sorted(candidates, key=lambda pod: pod.metadata.created):
+        if identity := identify(pod):
+            groups.setdefault((pod.namespace, identity), []).append(pod)
+        elif not pod.ended and (quota := next(iter(selecting(pod, quotas[pod.namespace])), None)):
+            found.append(Notebook(pod.namespace, quota.spec.gpu_resource, None, (pod,), quota))
+    for (namespace, identity), pods in groups.items():
+        loan = loans.get((namespace, identity))
+        if OWNERS[identity.kind].FORGEABLE:  # each claimant stands alone, and only the true one can be probed
+            claimants, pods = pods, [pod for pod in pods if loan and covers(loan, pod)][:1]
+            for pod in claimants:
+                if pod not in pods:
+                    found += _of_one_identity(namespace, identity, [pod], quotas[namespace], None)
+        found += _of_one_identity(namespace, identity, pods, quotas[namespace], loan)
+    policy = cache.policy
+    return [replace(each, ceiling=ceiling_for(policy.of(each.namespace), each.user)) for each in found]
+
+
+def _of_one_identity(
+    namespace: str, identity: Identity, pods: list[Pod], quotas: Quotas, loan: GpuLoan | None
+) -> Iterator[Notebook]:
+    if pods:
+        quota = next(iter(selecting(pods[-1], quotas)), None)
+    else:  # between two pods, or stopped
+        quota = next((quota for quota in quotas if loan and quota.name == loan.status.quota), None)
+    resource = loan.spec.gpu_resource if loan else quota.spec.gpu_resource if quota else None
+    if resource is None:
+        return
+    live = [pod for pod in pods if not pod.terminating and not pod.ended]
+    if len(live) < 2 or (loan and loan.status.move):
+        yield Notebook(namespace, resource, identity, tuple(pods), quota, loan)
+        return
+    group = Notebook(namespace, resource, identity, (), quota, loan, twins=tuple(live))
+    for pod in pods:
+        if not pod.ended:
+            yield Notebook(namespace, resource, None, (pod,), quota, group=group)
+    yield group

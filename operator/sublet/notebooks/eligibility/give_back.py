@@ -1,0 +1,54 @@
+"""Whether a notebook that is short of GPUs is ready to have them. Pure."""
+
+from datetime import datetime
+
+from sublet.cluster.pod import Pod
+from sublet.notebooks.activity.endpoint import running_since
+from sublet.notebooks.activity.model import Evidence
+from sublet.notebooks.eligibility.assessment import PAUSE_WHEN_ASKED, Standing, standing_obstacle, used_within
+from sublet.notebooks.eligibility.user_requests import Wishes
+from sublet.notebooks.model import Notebook
+
+_HOW_TO_CLAIM = "run `%sublet claim` in it, or annotate it with sublet.dev/claim"
+
+
+def why_no_gpus_yet(
+    notebook: Notebook, pod: Pod, evidence: Evidence | None, wishes: Wishes, now: datetime
+) -> str | None:
+    record = notebook.record
+    if evidence is None or evidence.error or not running_since(pod):
+        return "the rest come once it can be probed" + (f": {evidence.error}" if evidence and evidence.error else "")
+    if notebook.identity is None:
+        unused = notebook.twin and not evidence.kernels and not evidence.last_used
+        return None if unused else "delete its pod to have the rest"
+    if obstacle := standing_obstacle(notebook, evidence, now):
+        return f"the rest cannot come yet: {obstacle.message}"
+    if wishes.claim:
+        in_use = evidence.busy or used_within(evidence, PAUSE_WHEN_ASKED, now)
+        return "the rest come once they are free and no cell is running" if in_use else None
+    if record.gpus_granted is not None and not _returns_by_itself(notebook, now):
+        return f"to have them back, {_HOW_TO_CLAIM}"
+    if evidence.busy or used_within(evidence, notebook.idle_after, now):
+        return f"the rest come once they are free and it is quiet; to have them sooner, {_HOW_TO_CLAIM}"
+    return None
+
+
+def _returns_by_itself(notebook: Notebook, now: datetime) -> bool:
+    """GPUs that were taken with no job waiting are free at once, and would only go back and forth."""
+    record, policy = notebook.record, notebook.policy
+    if policy.give_back == "OnRequest" or policy.reclaim == "WhenIdle":
+        return False
+    return record.cause != "Asked" or record.since is None or now >= record.since + notebook.idle_after
+
+
+def judge_stopped(notebook: Notebook, wishes: Wishes, now: datetime) -> Standing:
+    record = notebook.record
+    by_us = record.move is not None and record.move.owner_stopped
+    if record.obstacle and now < record.obstacle.retry_time:
+        return Standing("Stopped", "is stopped", record.obstacle.message)
+    over_cap = record.cause == "Cap" and notebook.quota is not None
+    if by_us and (wishes.claim or (not over_cap and _returns_by_itself(notebook, now))):
+        return Standing(
+            "Stopped", "is stopped", "it starts again, with its variables, once its GPUs are free", collects=True
+        )
+    return Standing("Stopped", "is stopped", "start it again to have its variables back")

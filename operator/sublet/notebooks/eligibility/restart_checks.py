@@ -1,0 +1,124 @@
+"""Keeps a notebook from the planner until it is known that a restart would bring it back.
+
+The checks in preflight.py take several requests, so they run beside the loop, and their verdict is remembered.
+"""
+
+from dataclasses import dataclass, replace
+from datetime import datetime, timedelta
+
+from sublet import clock
+from sublet.cluster.cache import Cache
+from sublet.cluster.client import ApiError
+from sublet.cluster.pod import Pod
+from sublet.notebooks.activity.endpoint import unwatched_gpus
+from sublet.notebooks.activity.model import interval
+from sublet.notebooks.eligibility.assessment import Standing
+from sublet.notebooks.eligibility.user_requests import Wishes
+from sublet.notebooks.loan import retries
+from sublet.notebooks.loan.preflight import Preflight
+from sublet.notebooks.model import Notebook
+from sublet.notebooks.owners import WouldNotReturn
+
+# A notebook is checked a little before it goes idle, so that it is offered from the first moment.
+_AHEAD = timedelta(seconds=15)
+# An old pass costs nobody anything, because each move checks again before it saves, once it has, and before it deletes.
+_PASS_LASTS = timedelta(minutes=5)
+
+
+@dataclass(frozen=True)
+class Refusal:
+    reason: str
+    message: str
+
+
+@dataclass(frozen=True)
+class Verdict:
+    basis: object
+    """What it was based on. Once that has changed, it no longer holds."""
+    time: datetime
+    cannot_lend: Refusal | None = None
+    cannot_collect: Refusal | None = None
+    next_pod: Pod | None = None
+    """As admission would make it, if that could be seen."""
+
+
+def basis_of(notebook: Notebook, cache: Cache) -> object:
+    """The inputs of a verdict that are in the cache, and so cost nothing to watch. Each step of a loan changes them."""
+    pod = notebook.pod
+    if pod is None:
+        return notebook.record.since, notebook.entitled(None)
+    node = cache.nodes.get("", pod.spec.node_name or "")
+    place = node and (node.spec, node.metadata.labels, node.down_since)
+    claims = [cache.claims.get(pod.namespace, name) for name in pod.spec.claims]
+    quotas = [quota.spec for quota in cache.resource_quotas_in[pod.namespace]]
+    rules = cache.namespace_objects.get("", pod.namespace), cache.limit_ranges_in[pod.namespace], quotas
+    return notebook.record.since, notebook.entitled(pod), notebook.policy, pod.uid, place, claims, rules
+
+
+def check_due(notebook: Notebook, standing: Standing, verdict: Verdict | None, now: datetime) -> bool:
+    """`standing` is as it was before `restricted`."""
+    soon = standing.lends_at is not None and now > standing.lends_at - _AHEAD
+    if notebook.record.step == "Saving" or not (standing.lends or standing.collects or soon):
+        return False
+    if verdict is None:
+        return True
+    often = verdict.cannot_lend or verdict.cannot_collect or notebook.record.step == "Saved"
+    return now > verdict.time + (3 * interval(notebook) if often else _PASS_LASTS)
+
+
+async def check(preflight: Preflight, notebook: Notebook, basis: object) -> Verdict:
+    pod, least = notebook.pod, notebook.policy.min_gpus_per_notebook
+    verdict = Verdict(basis, clock.now())
+    if pod is None or notebook.short(pod):
+        try:
+            verdict = replace(verdict, next_pod=await preflight.returning(notebook, notebook.entitled(pod)))
+        except (WouldNotReturn, ApiError) as error:
+            verdict = replace(verdict, cannot_collect=refusal_for(error))
+    if pod and notebook.gpus(pod) > least and not notebook.twin:
+        try:
+            verdict = replace(
+                verdict, next_pod=await preflight.lending(notebook, least, stop=notebook.lends_by_stopping)
+            )
+        except (WouldNotReturn, ApiError) as error:
+            verdict = replace(verdict, cannot_lend=refusal_for(error))
+    return replace(verdict, time=clock.now())
+
+
+def refusal_for(error: WouldNotReturn | ApiError) -> Refusal:
+    if isinstance(error, WouldNotReturn):
+        return Refusal(error.reason, str(error))
+    return Refusal("WouldNotReturn", f"its next pod could not be checked ({error}); Sublet will try again")
+
+
+def restricted(notebook: Notebook, standing: Standing, wishes: Wishes, verdict: Verdict | None) -> Standing:
+    """The standing, without the restarts that are not known to be safe."""
+    if not (standing.lends or standing.collects):
+        return standing
+    under_way = notebook.record.step in ("Saving", "Saved")
+    cannot_lend, cannot_collect = (verdict.cannot_lend, verdict.cannot_collect) if verdict else (None, None)
+    if not under_way:
+        cannot_lend = cannot_lend or _unless_asked(notebook, wishes.lend, "lend")
+        cannot_collect = cannot_collect or _unless_asked(notebook, wishes.claim, "claim")
+    if standing.lends and cannot_lend:
+        doing = "is idle, but cannot lend" if standing.phase == "Idle" else standing.doing
+        standing = replace(standing, doing=doing, detail=cannot_lend.message, blocked=cannot_lend.reason)
+        standing = replace(standing, lends=None, lends_later=False, lends_at=None)
+    if standing.collects and cannot_collect:
+        standing = replace(standing, collects=False, detail=f"its GPUs cannot come back yet: {cannot_collect.message}")
+    if verdict is None and not under_way:
+        return replace(standing, lends=None, collects=False)
+    return standing
+
+
+def _unless_asked(notebook: Notebook, asked: bool, request: str) -> Refusal | None:
+    """What keeps Sublet from a restart of its own accord."""
+    if asked and not notebook.twin:
+        return None
+    if why := retries.exhausted(notebook):
+        cure = (
+            "delete its pod" if notebook.twin else f"run `%sublet {request}`, or annotate it with sublet.dev/{request}"
+        )
+        return Refusal(retries.REASON, f"{why}; once that is put right, {cure}")
+    if notebook.pod and notebook.gpus(notebook.pod) and (why := unwatched_gpus(notebook.pod, notebook.resource)):
+        return Refusal("UnwatchedContainer", why)
+    return None

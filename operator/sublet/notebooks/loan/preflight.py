@@ -1,0 +1,186 @@
+"""Checks, before Sublet ends a notebook's pod, that the next one would be made, admitted and given its volumes.
+
+Whether there is room for it on a node is the planner's question.
+"""
+
+import re
+from collections import Counter
+from dataclasses import dataclass
+
+from sublet.api import names
+from sublet.api.base import Json
+from sublet.cluster import references
+from sublet.cluster.cache import Cache
+from sublet.cluster.client import ApiError
+from sublet.cluster.parsing import read
+from sublet.cluster.pod import Pod
+from sublet.notebooks.admission import webhook
+from sublet.notebooks.dependencies import Context
+from sublet.notebooks.model import Notebook, gated
+from sublet.notebooks.owners import WouldNotReturn
+from sublet.snapshot.builder import Shapes
+from sublet.snapshot.nodes import node_of
+from sublet.snapshot.requirements import amounts, shape_of
+from sublet.snapshot.resource_quotas import counts
+from sublet.snapshot.volumes import Volumes
+from sublet.text import count
+
+_OVER_QUOTA = re.compile(r'pods "[^"]*" is forbidden: exceeded quota: \S+, requested: (\S+), used: ')
+_ABOUT_THE_POD = re.compile(r'^(pods|Pod) "[^"]*" is (forbidden|invalid): ')
+
+
+@dataclass(frozen=True)
+class _Trial:
+    """The outcome of a dry run that nothing but a ResourceQuota has refused."""
+
+    admitted: Json | None = None
+    """None if a quota refused it. That proves little, because the quota still counts the pod that is to be replaced."""
+    requested: dict[str, int] | None = None
+    """What the pod asks of that quota, for the resources that are short."""
+
+
+class Preflight:
+    """Its checks raise WouldNotReturn, or ApiError if the API server gave no answer to go by."""
+
+    def __init__(self, context: Context, cache: Cache) -> None:
+        self._context, self._cache = context, cache
+        self.outages: Counter[str] = Counter()
+        """By namespace, how many moves a hung webhook has held up. Each one voids the earlier passes there."""
+
+    async def lending(self, notebook: Notebook, gpus: int, *, stop: bool) -> Pod | None:
+        """A loan must be able to end, so this also tries the pod that would have the GPUs back.
+
+        Returns the next pod as admission makes it, if that could be seen.
+        """
+        pod = notebook.pod
+        assert pod
+        template = await self._template(notebook, stop=stop)
+        whole = await self._admit(notebook, template, notebook.entitled(pod), quotas=stop)
+        if stop:
+            return whole
+        shrunk = await self._admit(notebook, template, gpus, quotas=True)
+        self._check_node(shrunk or pod, pod.spec.node_name)
+        return shrunk
+
+    async def returning(self, notebook: Notebook, gpus: int, node: str | None = None) -> Pod | None:
+        """Until `node` is known, the planner has yet to make room, there and in the ResourceQuotas."""
+        template = await self._template(notebook, stop=False)
+        whole = await self._admit(notebook, template, gpus, quotas=node is not None)
+        if node and (pod := whole or notebook.pod):
+            self._check_node(pod, node)
+        return whole
+
+    async def _template(self, notebook: Notebook, *, stop: bool) -> Json | None:
+        pod, owner = notebook.pod, (notebook.group or notebook).owner(self._context)
+        if pod:
+            self._check_claims(pod, pod)
+            if problem := await references.lost_by(self._context.client, pod):
+                raise WouldNotReturn(f"its next pod would not start, because {problem}")
+        if pod and not notebook.twin:
+            await owner.confirm(pod, stop=stop, restarting=self._restarting(notebook.namespace))
+        return await owner.next_pod(pod, notebook.resource)
+
+    def _restarting(self, namespace: str) -> set[str]:
+        loans = (loan.status for loan in self._cache.loans if loan.namespace == namespace)
+        return {record.pod_name for record in loans if record.step in ("Restarting", "Restoring")}
+
+    async def _admit(self, notebook: Notebook, template: Json | None, gpus: int, *, quotas: bool) -> Pod | None:
+        if template is None:
+            return None
+        client, namespace = self._context.client, notebook.namespace
+        trial = await self._dry_run(notebook, template, gpus)
+        admitted = _as_pod(trial.admitted, template) if trial.admitted else None
+        if not (self._context.releasing or (admitted and gated(admitted)) or await webhook.reaches(client, namespace)):
+            message = "the API server does not call Sublet's webhook for this namespace; check its Service and firewall"
+            raise WouldNotReturn(message, "WebhookUnreachable")
+        if admitted:
+            self._check_as_intended(notebook, admitted, gpus)
+            self._check_claims(admitted, notebook.pod)
+        elif quotas:
+            self._check_quotas(notebook, trial, gpus)
+        needs = references.needed((trial.admitted or template)["spec"])
+        if problem := await references.missing(client, namespace, needs):
+            raise WouldNotReturn(f"its next pod would not start, because {problem}")
+        return admitted
+
+    async def _dry_run(self, notebook: Notebook, template: Json, gpus: int) -> _Trial:
+        """The running pod may have the name that the next one gets, so the trial has a name of its own."""
+        annotations = template["metadata"]["annotations"] | {names.TRIAL_ANNOTATION: f"{notebook.resource}={gpus}"}
+        metadata = template["metadata"] | {"name": f"{notebook.name[:50].rstrip('.-')}-sublet-trial"}
+        body = {"metadata": metadata | {"annotations": annotations}, "spec": template["spec"]}
+        try:
+            return _Trial(await self._context.client.create(Pod, notebook.namespace, body, dry_run=True))
+        except ApiError as error:
+            if error.transient or error.status == 409:
+                raise
+            if over := _OVER_QUOTA.match(str(error)):  # quotas come last in admission, so all else has accepted it
+                requested = dict(each.split("=") for each in over[1].split(","))
+                return _Trial(requested=dict(amounts(requested)))
+            refusal = _ABOUT_THE_POD.sub("", str(error))
+            raise WouldNotReturn(
+                f"its next pod, with {count(gpus, 'GPU')}, would be refused ({refusal}); change the notebook, or the"
+                " rule that refuses it"
+            ) from error
+
+    def _check_as_intended(self, notebook: Notebook, admitted: Pod, gpus: int) -> None:
+        _check_size(notebook.gpus(admitted), gpus)
+        if not (self._context.releasing or admitted.spec.node_name or gated(admitted)):
+            raise WouldNotReturn("admission would remove Sublet's scheduling gate; exempt notebooks from that webhook")
+        for gate in admitted.spec.scheduling_gates:
+            if gate.name != names.SCHEDULING_GATE:
+                raise WouldNotReturn(f"its next pod would wait at the scheduling gate {gate.name}; exempt it from that")
+        if notebook.pod and (lost := set(notebook.pod.spec.claims) - set(admitted.spec.claims)):
+            raise WouldNotReturn(f"its next pod would not mount the claim {min(lost)}; add that to its template")
+
+    def _check_claims(self, pod: Pod, replaced: Pod | None) -> None:
+        uid = replaced.uid if replaced else None
+        for name in pod.spec.claims:
+            claim = self._cache.claims.get(pod.namespace, name)
+            if claim and claim.metadata.deletion_timestamp:
+                raise WouldNotReturn(
+                    f"the PersistentVolumeClaim {name} is being deleted, and goes as soon as this pod ends; copy its"
+                    " data to a new claim"
+                )
+            if claim and {owner.uid for owner in claim.metadata.owner_references} == {uid}:
+                raise WouldNotReturn(
+                    f"the PersistentVolumeClaim {name} would be deleted with its pod; remove its owner"
+                )
+        if problem := Volumes(self._cache).limits(pod.namespace, pod.spec, 1, replacing=uid).problem:
+            raise WouldNotReturn(f"its next pod would not start, because {problem}")
+
+    def _check_quotas(self, notebook: Notebook, trial: _Trial, gpus: int) -> None:
+        """Does the sums that the API server will do once the running pod has gone."""
+        pod, requested = notebook.pod, trial.requested or {}
+        assert pod
+        _check_size(requested.get(f"requests.{notebook.resource}", gpus), gpus)
+        shape = shape_of(pod.spec)
+        needs = {**shape.with_gpus(notebook.resource, gpus).charge, **requested}
+        for quota in self._cache.resource_quotas_in[pod.namespace]:
+            if counts(quota, pod.spec):
+                used = amounts(quota.status.used)
+                for key, hard in amounts(quota.spec.hard).items():
+                    if needs.get(key) and used[key] - shape.charge.get(key, 0) + needs[key] > hard:
+                        raise WouldNotReturn(
+                            f"its next pod would exceed {key} in the ResourceQuota {quota.name}; raise that quota"
+                        )
+
+    def _check_node(self, pod: Pod, name: str | None) -> None:
+        node = self._cache.nodes.get("", name or "")
+        barred = Shapes().of_next(pod).barred_from(node_of(node)) if node else "no longer exists"
+        if barred:
+            raise WouldNotReturn(f"its next pod could not run on {name}, which {barred}; open that node to it")
+
+
+def _check_size(admitted: int, intended: int) -> None:
+    if admitted != intended:
+        raise WouldNotReturn(
+            f"admission would give its next pod {count(admitted, 'GPU')} in place of {intended}; exempt notebooks from"
+            " the LimitRange, policy or webhook that sets them"
+        )
+
+
+def _as_pod(admitted: Json, template: Json) -> Pod:
+    """A template that was copied from a running pod keeps that pod's pin, and so must keep the note of it."""
+    pin = {key: value for key, value in template["metadata"]["annotations"].items() if key == names.PINNED_ANNOTATION}
+    pod = read(Pod, admitted)
+    return pod.but(metadata=pod.metadata.but(annotations=pin))

@@ -1,0 +1,191 @@
+"""Puts a notebook in the planner's terms."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from datetime import timedelta
+
+from sublet.api import NotebookGpuQuota, names
+from sublet.api.base import Json
+from sublet.api.loan import Move
+from sublet.cluster.pod import Pod
+from sublet.notebooks.eligibility.assessment import Standing
+from sublet.notebooks.model import Notebook, gated
+from sublet.notebooks.owners import OWNERS
+from sublet.planner.constraints import CAP_PREFIX, HELD, USER_PREFIX, Shape, gpus_in
+from sublet.planner.model import Creditor, Entrant, Lender, Occupant, Quota, Stay
+from sublet.snapshot.builder import Inventory
+
+_NOTHING = Shape({}, {})
+_IMPATIENT_AFTER = timedelta(seconds=15)
+
+
+def cap_of(quota: NotebookGpuQuota) -> Quota | None:
+    cap = quota.spec.max_gpus
+    return None if cap is None else Quota(quota.namespace, quota.name, {CAP_PREFIX + quota.name: cap}, {})
+
+
+def sketch(pod: Pod) -> Json:
+    """What planning needs to know of a pod once it is gone. Its variables, which hold tokens, are left out."""
+    kept: dict[str, object] = {"containers": {"__all__": {"name", "resources", "ports"}}}
+    kept["init_containers"] = {"__all__": {"name", "resources", "restart_policy", "ports"}}
+    kept |= dict.fromkeys(("resources", "overhead", "node_selector", "affinity", "tolerations", "volumes"), True)
+    kept |= dict.fromkeys(("host_network", "topology_spread_constraints"), True)
+    kept |= dict.fromkeys(("priority_class_name", "active_deadline_seconds"), True)
+    spec = pod.spec.model_dump(mode="json", by_alias=True, exclude_defaults=True, include=kept)  # type: ignore[arg-type]
+    pin = {key: value for key, value in pod.metadata.annotations.items() if key == names.PINNED_ANNOTATION}
+    return {"metadata": {"namespace": pod.namespace, "labels": pod.metadata.labels, "annotations": pin}, "spec": spec}
+
+
+@dataclass(frozen=True)
+class Terms:
+    saved: bool = False
+    claimed: bool = False
+    guaranteed: bool = False
+    hopeless: bool = False
+    """kube-scheduler went on refusing its pod although there was room, so more would not help."""
+    next_pod: Pod | None = None
+    """Its next pod as admission would make it. That can differ from the pod it has, as when defaults have changed."""
+
+
+class Offer:
+    def __init__(self, inventory: Inventory, notebook: Notebook, terms: Terms) -> None:
+        self._inventory, self._notebook, self._terms = inventory, notebook, terms
+        self._user_cap = inventory.policy.of(notebook.namespace).cap_for(notebook.user) if notebook.user else None
+
+    def make(self, standing: Standing, let_in: Mapping[str, str | None]) -> None:
+        """`let_in` holds the uids of pods whose gates are being lifted, and the nodes that they are pinned to."""
+        notebook, inventory = self._notebook, self._inventory
+        record, pod = notebook.record, notebook.pod
+        if record.borrower:
+            inventory.borrowers.add(record.borrower.ticket)
+        if self._user_cap is not None:
+            inventory.caps.append(Quota(notebook.namespace, "", {f"{USER_PREFIX}{notebook.user}": self._user_cap}, {}))
+        if record.step == "Restarting":
+            self._keep_room()
+            if pod and record.move and record.move.node is None and self._lacks_room(pod):
+                self._ask_to_enter(pod)
+            return
+        for each in notebook.pods:
+            if each.spec.node_name:  # one that has no node yet is a rival like any other Pending pod
+                later = standing.lends_later and not standing.lends
+                may_lend = max(0, notebook.gpus(each) - notebook.policy.min_gpus_per_notebook) if later else 0
+                inventory.count(
+                    each, f"notebook {each.name}", doing=standing.doing, detail=standing.detail, may_lend=may_lend
+                )
+            if not gated(each) or each.uid in let_in:
+                self._charge_cap(each, Stay.LEAVING if each.terminating else Stay.STAYING)
+            if seat := gated(each) and let_in.get(each.uid):
+                room = replace(inventory.shapes.of(each), charge={})
+                inventory.occupants.append(Occupant(each.namespace, f"notebook {each.name}", room, seat, Stay.ARRIVING))
+        if pod and pod.uid not in let_in and record.step != "Stopped" and (gated(pod) or self._lacks_room(pod)):
+            self._ask_to_enter(pod)
+        if record.step in ("Stopped", "Lent") and pod is None:
+            self._ask_to_start(standing)
+        elif pod and pod.spec.node_name:
+            self._ask_to_move(pod, pod.spec.node_name, standing)
+
+    def _lacks_room(self, pod: Pod) -> bool:
+        notebook = self._notebook
+        if self._terms.hopeless or notebook.quota is None or notebook.record.gpus_granted is not None:
+            return False
+        return notebook.lacks_gpus(pod) and not notebook.can_make_do(pod)
+
+    def _may_preempt(self, gpus: int) -> bool:
+        """A claim takes back what was lent. It is no way to get more by editing the pod template."""
+        record = self._notebook.record
+        displaced = record.step == "Restarting" and record.cause not in (None, "Cap")
+        return self._terms.guaranteed or ((record.lending or displaced) and gpus <= record.gpus_requested)
+
+    def _ask_to_move(self, pod: Pod, node: str, standing: Standing) -> None:
+        saved, claimed = self._terms.saved, self._terms.claimed
+        notebook, inventory, record = self._notebook, self._inventory, self._notebook.record
+        if not (standing.collects or standing.lends):
+            return
+        gpus, entitled = notebook.gpus(pod), notebook.entitled(pod)
+        where = notebook.key, notebook.namespace, pod.name, node, notebook.resource
+        shape, free = self._capped(inventory.shapes.of(pod), gpus), self._as_its_owner_makes_it(pod)
+        since = standing.idle_since or record.since or pod.metadata.created
+        if standing.collects:
+            whole, preempts = self._sized(free, entitled), self._may_preempt(entitled)
+            inventory.creditors.append(Creditor(*where, shape, whole, since, claimed, saved, preempts=preempts))
+        if standing.lends:
+            policy = notebook.policy
+            shrunk = _NOTHING if notebook.lends_by_stopping else self._sized(free, policy.min_gpus_per_notebook)
+            surrenders = max(0, gpus - entitled) if standing.lends == "Job" else gpus
+            budgets = () if standing.lends == "Asked" else inventory.budgets.covering(pod.namespace, pod)
+            begun = record.move is not None
+            inventory.lenders.append(Lender(*where, shape, shrunk, since, surrenders, begun, saved, budgets))
+
+    def _ask_to_start(self, standing: Standing) -> None:
+        notebook, record = self._notebook, self._notebook.record
+        if last_pod := record.move.pod if record.move else record.last_pod:
+            whole = self._sized(self._as_its_owner_makes_it(Pod.model_validate(last_pod)), notebook.entitled(None))
+            where = notebook.key, notebook.namespace, notebook.name, None, notebook.resource
+            since = record.since or self._inventory.now
+            preempts = self._may_preempt(notebook.entitled(None))
+            self._inventory.creditors.append(
+                Creditor(*where, _NOTHING, whole, since, self._terms.claimed, True, not standing.collects, preempts)
+            )
+
+    def _ask_to_enter(self, pod: Pod) -> None:
+        notebook, inventory = self._notebook, self._inventory
+        patient = notebook.identity is None or OWNERS[notebook.identity.kind].PATIENT
+        patient = patient or inventory.now < pod.metadata.created + _IMPATIENT_AFTER
+        limits = inventory.volumes.limits(pod.namespace, pod.spec, 1)
+        shape = self._capped(limits.narrow(inventory.shapes.of(pod)), notebook.gpus(pod))
+        where = pod.uid, pod.namespace, pod.metadata.created, notebook.resource
+        preempts = self._may_preempt(notebook.gpus(pod)) if notebook.record.move else self._terms.guaranteed
+        inventory.entrants.append(Entrant(*where, shape, patient, pod.name, gated(pod), preempts))
+
+    def _keep_room(self) -> None:
+        """The old pod is leaving, and its replacement has room from before it exists until it is bound."""
+        notebook, inventory = self._notebook, self._inventory
+        record, title = notebook.record, f"notebook {notebook.name}"
+        overdue = record.move and record.move.due and inventory.now > record.move.due
+        arrived = False
+        for pod in notebook.pods:
+            if not pod.spec.node_name:
+                inventory.stands_in_for(pod.uid)
+                continue
+            leaving = pod.uid == record.pod_uid and not overdue
+            inventory.count(pod, title, leaving=leaving)
+            self._charge_cap(pod, Stay.LEAVING if leaving or pod.terminating else Stay.STAYING)
+            arrived |= not (leaving or pod.terminating or pod.ended)
+        if record.move and not arrived and (notebook.pod or not overdue):
+            sketched = inventory.shapes.of_next(Pod.model_validate(record.move.pod)) if record.move.pod else _NOTHING
+            room = replace(sketched, requests=record.move.requests, charge=record.move.charge)
+            inventory.occupants.append(Occupant(notebook.namespace, title, room, record.move.node, Stay.ARRIVING))
+        if record.move and not arrived and not overdue:
+            self._hold_lent_gpus(record.move)
+
+    def _hold_lent_gpus(self, move: Move) -> None:
+        """The borrower waits until the lender's next pod exists without the GPUs. If it has them, it needs them."""
+        notebook, record, pod = self._notebook, self._notebook.record, self._notebook.pod
+        old_pod_holds_them = any(each.uid == record.pod_uid and not each.ended for each in notebook.pods)
+        shrunk = pod is not None and notebook.gpus(pod) <= move.to_gpus
+        if move.requests and move.to_gpus < move.from_gpus and not (old_pod_holds_them or shrunk):
+            gpus = Shape({notebook.resource: move.from_gpus - move.to_gpus}, {})
+            title = f"the last pod of notebook {notebook.name}"
+            self._inventory.occupants.append(Occupant(notebook.namespace, title, gpus, record.lent_on, Stay.LEAVING))
+
+    def _charge_cap(self, pod: Pod, stay: Stay) -> None:
+        if not pod.ended:
+            cap = self._capped(_NOTHING, self._notebook.gpus(pod))
+            if pod.spec.node_name:  # it counts against its namespace like any other pod
+                cap = replace(cap, charge={**cap.charge, HELD: 0})
+            self._inventory.occupants.append(Occupant(pod.namespace, f"notebook {pod.name}", cap, None, stay))
+
+    def _capped(self, shape: Shape, gpus: int) -> Shape:
+        notebook = self._notebook
+        keys = [CAP_PREFIX + notebook.quota.name] if notebook.quota else []
+        keys += [] if self._user_cap is None else [f"{USER_PREFIX}{notebook.user}"]
+        held = {HELD: gpus_in({notebook.resource: gpus})}
+        return replace(shape, charge={**shape.charge, **dict.fromkeys(keys, gpus), **held})
+
+    def _sized(self, shape: Shape, gpus: int) -> Shape:
+        return self._capped(shape.with_gpus(self._notebook.resource, gpus), gpus)
+
+    def _as_its_owner_makes_it(self, pod: Pod) -> Shape:
+        next_pod = self._terms.next_pod or pod
+        limits = self._inventory.volumes.limits(pod.namespace, next_pod.spec, 1, replacing=pod.uid)
+        return limits.narrow(self._inventory.shapes.of_next(next_pod))

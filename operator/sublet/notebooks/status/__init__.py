@@ -1,0 +1,1 @@
+"""Tells users and admins about notebooks, through quota statuses, notifications and metrics."""

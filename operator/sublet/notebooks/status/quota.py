@@ -1,0 +1,79 @@
+"""A quota's status. It changes only when a phase or a reason does, or a count of hours has grown markedly."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+
+from sublet.api import NotebookGpuQuota
+from sublet.api.quota import MAX_LISTED_NOTEBOOKS, Blocked, NotebookStatus, Overlap, QuotaGpus, QuotaStatus
+from sublet.notebooks.status.metrics import CURES
+from sublet.notebooks.view import Case
+from sublet.text import printable
+
+
+def summarize(quota: NotebookGpuQuota, cases: Sequence[Case], blocked_hours: Mapping[str, float]) -> QuotaStatus:
+    """`cases` are all the notebooks of the quota's namespace."""
+    own = [case for case in cases if case.notebook.quota is quota and listed(case)]
+    rows = [row_of(case) for case in own]
+    gpus = QuotaGpus(
+        requested=sum(row.gpus_requested for row in rows),
+        held=sum(row.gpus_held for row in rows),
+        idle=sum(row.gpus_held for row in rows if row.phase == "Idle"),
+        lent=sum(lent_by(case, row) for case, row in zip(own, rows, strict=True)),
+    )
+    return QuotaStatus(
+        gpus=gpus,
+        notebooks=sorted(rows, key=lambda row: row.name)[:MAX_LISTED_NOTEBOOKS],
+        blocked=_blocked(quota.status.blocked, blocked_hours),
+        overlaps=_overlaps(quota, cases),
+        observed_generation=quota.metadata.generation,
+    )
+
+
+def listed(case: Case) -> bool:
+    notebook = case.notebook
+    return any(not pod.ended for pod in notebook.pods) or notebook.record.step != "Kept"
+
+
+def row_of(case: Case) -> NotebookStatus:
+    notebook, standing = case.notebook, case.standing
+    holding = [pod for pod in notebook.pods if pod.spec.node_name and not pod.ended]  # until it is gone
+    since = standing.idle_since if standing.phase == "Idle" else None
+    return NotebookStatus(
+        name=notebook.name,
+        phase=standing.phase,
+        gpus_requested=notebook.requested(notebook.pod or next(reversed(holding), None)),
+        gpus_held=sum(map(notebook.gpus, holding)),
+        idle_since=since and since.replace(microsecond=0),
+        message=printable(standing.message),
+    )
+
+
+def lent_by(case: Case, row: NotebookStatus) -> int:
+    if not case.notebook.record.lending:
+        return 0
+    return max(0, case.notebook.allows(row.gpus_requested) - row.gpus_held)
+
+
+def _blocked(written: Iterable[Blocked], hours: Mapping[str, float]) -> list[Blocked]:
+    before = {entry.reason: entry for entry in written}
+    entries = []
+    for reason, total in sorted(hours.items()):
+        old = before.get(reason)
+        stale = old is None or total - old.gpu_hours > min(1, max(0.01, old.gpu_hours / 10))
+        entries.append(
+            old if old and not stale else Blocked(reason=reason, gpu_hours=round(total, 4), cure=CURES[reason])
+        )
+    return entries
+
+
+def _overlaps(quota: NotebookGpuQuota, cases: Iterable[Case]) -> list[Overlap]:
+    others = Counter(
+        notebook.quota.name
+        for notebook in (case.notebook for case in cases)
+        if notebook.quota
+        and notebook.quota is not quota
+        and notebook.pod
+        and notebook.resource == quota.spec.gpu_resource
+        if quota.spec.selects(notebook.pod.metadata.labels)
+    )
+    return [Overlap(quota=name, notebooks=number) for name, number in sorted(others.items())]

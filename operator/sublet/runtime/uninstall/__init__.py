@@ -1,0 +1,1 @@
+"""Ends every loan, so that Sublet can be removed."""

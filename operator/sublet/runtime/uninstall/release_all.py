@@ -1,0 +1,146 @@
+"""`sublet release-all`: ends every loan and lifts every gate, so that Sublet can be removed.
+
+It runs the operator's own notebook logic with no jobs and no quotas, and with every loan claimed.
+"""
+
+import asyncio
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import aiohttp
+
+from sublet import clock
+from sublet.cluster.cache import Cache
+from sublet.cluster.client import Client
+from sublet.cluster.connection import Connection
+from sublet.cluster.kinds import Deployment
+from sublet.cluster.pod import Pod
+from sublet.cluster.reflector import follow
+from sublet.cluster.workqueue import Tasks
+from sublet.cluster.writer import News, Writer
+from sublet.notebooks.admission import webhook
+from sublet.notebooks.controller import NotebookController
+from sublet.notebooks.view import Case
+from sublet.planner import plan
+from sublet.runtime.settings import Integrations
+from sublet.runtime.uninstall.port_forward import Tunnels
+from sublet.snapshot.builder import Inventory, Shapes
+
+_TICK_SECONDS = 0.25
+_CALM_SECONDS = 5  # longer than the pause that a claim waits for
+
+
+class OperatorRunning(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class Outcome:
+    notebook: str
+    message: str
+    restored: bool
+
+
+async def release_all(
+    kubeconfig: Path | None,
+    integrations: Integrations,
+    operator: tuple[str, str] | None,
+    timeout: float,
+    namespaces: frozenset[str] | None = None,
+) -> list[Outcome]:
+    """What could not be put right. `operator` is the namespace and name of a Deployment to stop first."""
+    deadline = time.monotonic() + timeout
+    connection = await Connection.load(kubeconfig)
+    async with connection.session() as session, aiohttp.ClientSession() as http:
+        cache, client = Cache(namespaces=namespaces), Client(connection.server, session)
+        await anext(client.pages(cache.loans.kind))  # fails at once, and plainly, without access or CRDs
+        if operator:
+            await _stop(client, *operator, deadline)
+        writer, tasks = Writer(client, cache), Tasks(cache.changed.set)
+        context = replace(integrations.context(writer, http), releasing=True, prometheus=None, chat=None)
+        tunnels = Tunnels(kubeconfig) if kubeconfig else None
+        controller = NotebookController(cache, replace(context, route=tunnels.route) if tunnels else context, tasks)
+        for ignored in (cache.jobs, cache.notebook_quotas):
+            ignored.replace([], 0)
+        watches = [asyncio.create_task(follow(client, store)) for store in cache.stores.values() if not store.synced]
+        try:
+            await _until(lambda: cache.synced, deadline)
+            affected = [*cache.loans, *cache.gated_pods]
+            for namespace in {item.namespace for item in affected if not item.metadata.deletion_timestamp}:
+                if await webhook.reaches(client, namespace):
+                    raise OperatorRunning("the operator is running; uninstall it, or scale its Deployment to 0, first")
+            await _run(cache, controller, deadline)
+            await tasks.cancel()
+            return [outcome for case in controller.cases if (outcome := await _close(writer, case))]
+        finally:
+            await tasks.cancel()
+            for watch in watches:
+                watch.cancel()
+            if tunnels:
+                await tunnels.close()
+
+
+async def _stop(client: Client, namespace: str, name: str, deadline: float) -> None:
+    scale = await client.merge(Deployment, namespace, name, {"spec": {"replicas": 0}}, "scale")
+    while time.monotonic() < deadline:  # a Deployment's own count leaves out pods that are still stopping
+        pods = await client.select(Pod, namespace, scale["status"]["selector"])
+        if all(Pod.model_validate(pod).ended for pod in pods):
+            return
+        await asyncio.sleep(_TICK_SECONDS)
+    raise OperatorRunning(f"the pods of the Deployment {namespace}/{name} did not stop")
+
+
+async def _until(condition: Callable[[], bool], deadline: float) -> None:
+    while not condition():
+        if time.monotonic() > deadline:
+            raise TimeoutError("the cluster could not be listed in time")
+        await asyncio.sleep(_TICK_SECONDS)
+
+
+async def _run(cache: Cache, controller: NotebookController, deadline: float) -> None:
+    shapes, calm_from = Shapes(), time.monotonic()
+    while time.monotonic() < deadline:
+        inventory = Inventory(cache, shapes, clock.now())
+        controller.survey(inventory)
+        decisions = plan(inventory.snapshot())
+        controller.act(decisions, inventory.now)
+        gates = any(not pod.terminating for pod in cache.gated_pods)
+        if gates or decisions.notebooks or any(map(_unsettled, controller.cases)):
+            calm_from = time.monotonic()
+        elif not controller.cases or time.monotonic() > calm_from + _CALM_SECONDS:
+            return
+        await asyncio.sleep(_TICK_SECONDS)
+
+
+def _unsettled(case: Case) -> bool:
+    """A cell that is running may yet end, so that counts too."""
+    notebook, move = case.notebook, case.notebook.record.move
+    if notebook.record.step == "Stopped":
+        return bool(move and move.owner_stopped and not notebook.record.obstacle)
+    return move is not None or (not notebook.twins and (case.evidence is None or bool(case.evidence.busy)))
+
+
+async def _close(writer: Writer, case: Case) -> Outcome | None:
+    notebook, record, pod = case.notebook, case.notebook.record, case.notebook.pod
+    name = f"{notebook.namespace}/{notebook.name}"
+    if record.step in ("Restarting", "Stopped", "Restoring") and record.move and record.move.state_path:
+        message = (
+            f"its variables are saved in {record.move.state_path}, and not restored. Once its pod runs, run"
+            " `sublet release-all` again, or load them by hand."
+        )
+        outcome = Outcome(name, message, restored=False)
+    elif pod and notebook.gpus(pod) < notebook.requested(pod):
+        message = (
+            f"it runs, with its variables, on {notebook.gpus(pod)} of its {notebook.requested(pod)} GPUs, because the"
+            " rest are not free or it cannot be saved now. Its next pod gets them all."
+        )
+        outcome = Outcome(name, message, restored=True)
+    else:
+        outcome = None
+    if notebook.loan and (outcome is None or outcome.restored):
+        await writer.delete(notebook.loan)
+    if outcome and (subject := pod or notebook.loan):
+        await writer.record(notebook.namespace, subject.reference(), News("Released", outcome.message, warning=True))
+    return outcome

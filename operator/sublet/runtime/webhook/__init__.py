@@ -1,0 +1,1 @@
+"""Serves the mutating webhook over TLS."""

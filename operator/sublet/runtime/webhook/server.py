@@ -1,0 +1,148 @@
+"""Serves the webhook over TLS, keeps the API server trusting it, and answers nobody else.
+
+An API server sends a webhook no credentials unless its own flags are changed, which managed clusters do not allow. So
+the webhook's path ends in a random token. It is kept only in the MutatingWebhookConfiguration, where all replicas and
+the API server read it, and tenants cannot.
+"""
+
+import asyncio
+import logging
+import re
+import secrets
+import ssl
+import time
+from datetime import datetime
+from typing import NoReturn
+
+from aiohttp import web
+from yarl import URL
+
+from sublet import clock
+from sublet.api.base import Json
+from sublet.cluster.cache import Cache
+from sublet.cluster.client import ApiError, Client
+from sublet.cluster.kinds import WebhookConfiguration
+from sublet.cluster.parsing import loads
+from sublet.notebooks.admission.grants import Grants
+from sublet.notebooks.admission.webhook import review
+from sublet.runtime.webhook.certificate import Certificate
+
+log = logging.getLogger(__name__)
+
+_CHECK_SECONDS = 15
+_RETRY_SECONDS = 0.5
+_MAX_REVIEW_BYTES = 8 * 2**20
+_TOKEN_PATH = re.compile(r"/mutate/([0-9a-f]{32})$")
+
+
+class WebhookServer:
+    def __init__(self, client: Client, cache: Cache, configuration: str) -> None:
+        self._client, self._cache, self._configuration = client, cache, configuration
+        self._grants = Grants(cache)
+        self._tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+        self._certificate: Certificate | None = None
+        self._tokens: list[str] = []
+        self._checking, self._checked_at = asyncio.Lock(), 0.0
+
+    async def run(self, address: str, port: int) -> NoReturn:
+        """The port opens only once answers would be right, so it also serves as the readiness probe."""
+        while True:
+            if self._cache.synced and await self.keep_trusted(clock.now()):
+                break
+            await asyncio.sleep(_RETRY_SECONDS)
+        runner = web.AppRunner(self.application(), access_log=None, shutdown_timeout=1)
+        await runner.setup()
+        try:
+            await web.TCPSite(runner, address or None, port, ssl_context=self._tls).start()
+            while True:
+                await asyncio.sleep(_CHECK_SECONDS)
+                await self._check_again()
+        finally:
+            await runner.cleanup()
+
+    def application(self) -> web.Application:
+        application = web.Application(client_max_size=_MAX_REVIEW_BYTES)
+        application.router.add_get("/readyz", self._ready)
+        application.router.add_post("/{path:.*}", self._mutate)
+        return application
+
+    async def keep_trusted(self, now: datetime) -> bool:
+        """Renews the certificate when it is due, and restores a caBundle or a token that a reinstall has removed."""
+        try:
+            configuration = await self._client.get(WebhookConfiguration, "", self._configuration)
+            clients = [webhook["clientConfig"] for webhook in configuration["webhooks"]]
+            hosts, certificate = sorted(set(map(_host, clients))), self._certificate
+            if certificate is None or certificate.due(hosts, now):
+                certificate = Certificate.make(hosts, now)
+            operations = [
+                {"op": "add", "path": f"/webhooks/{index}/clientConfig/caBundle", "value": bundle}
+                for index, client in enumerate(clients)
+                if (bundle := certificate.added_to(client.get("caBundle", ""))) != client.get("caBundle")
+            ]
+            paths = [_with_token(_path(client)) for client in clients]
+            operations += [_set_path(n, each, paths[n]) for n, each in enumerate(clients) if paths[n] != _path(each)]
+            if operations:  # unless another replica has just added its own
+                unchanged = {
+                    "op": "replace",
+                    "path": "/metadata/resourceVersion",
+                    "value": configuration["metadata"]["resourceVersion"],
+                }
+                await self._client.patch(WebhookConfiguration, "", self._configuration, [*operations, unchanged])
+        except ApiError as error:
+            log.warning("Cannot update the webhook's certificate and path: %s", error)
+            return False
+        self._tokens = [match[1] for match in map(_TOKEN_PATH.search, paths) if match]
+        if certificate is not self._certificate:
+            certificate.load_into(self._tls)
+            self._certificate = certificate
+        return True
+
+    async def _check_again(self) -> None:
+        """Callers that arrive together share one check, and checks are spaced out, however many strangers call."""
+        asked_at = time.monotonic()
+        async with self._checking:
+            if self._checked_at < asked_at:
+                await asyncio.sleep(self._checked_at + _RETRY_SECONDS - time.monotonic())
+                self._checked_at = time.monotonic()
+                await self.keep_trusted(clock.now())
+
+    def _has_token(self, request: web.Request) -> bool:
+        match = _TOKEN_PATH.search(request.path)
+        return match is not None and any(secrets.compare_digest(match[1], token) for token in self._tokens)
+
+    async def _mutate(self, request: web.Request) -> web.Response:
+        if not self._has_token(request):
+            await self._check_again()  # the path may just have been reset, or renewed by another replica
+            if not self._has_token(request):
+                raise web.HTTPForbidden(text="only the API server may call this webhook")
+        try:
+            return web.json_response(await review(self._grants, loads(await request.read())))
+        except (ValueError, KeyError, TypeError, AttributeError) as error:
+            # The error's text could quote the pod, and with it a token.
+            raise web.HTTPBadRequest(text=f"not an admission review: {type(error).__name__}") from None
+
+    async def _ready(self, request: web.Request) -> web.Response:
+        return web.Response(text="ok")
+
+
+def _path(client_config: Json) -> str:
+    service = client_config.get("service")
+    return str(service.get("path", "")) if service else URL(client_config["url"]).path
+
+
+def _with_token(path: str) -> str:
+    path = path.rstrip("/") or "/mutate"
+    return f"{path}/{secrets.token_hex(16)}" if path.endswith("/mutate") else path
+
+
+def _set_path(index: int, client_config: Json, path: str) -> Json:
+    if "service" in client_config:
+        return {"op": "add", "path": f"/webhooks/{index}/clientConfig/service/path", "value": path}
+    url = URL(client_config["url"]).with_path(path)
+    return {"op": "add", "path": f"/webhooks/{index}/clientConfig/url", "value": str(url)}
+
+
+def _host(client_config: Json) -> str:
+    if service := client_config.get("service"):
+        return f"{service['name']}.{service['namespace']}.svc"
+    return URL(client_config["url"]).host or ""

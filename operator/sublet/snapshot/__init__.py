@@ -1,0 +1,1 @@
+"""Turns the cached Kubernetes objects into the snapshot that the planner reads."""

@@ -1,0 +1,98 @@
+"""The pods that Sublet does not manage. They are most of a cluster, so a cycle looks only at those that changed."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Mapping, Set
+
+from sublet.cluster.pod import Pod
+from sublet.planner.constraints import Scopes, Shape
+from sublet.planner.model import Neighbor, Occupant
+from sublet.planner.pod_rules import Apart
+from sublet.snapshot.affinity import Namespaces, identity_of
+from sublet.snapshot.requirements import shape_of
+
+_Key = tuple[str, str | None, Scopes]
+"""A node, for a sum of requests. Or else a namespace and ResourceQuota scopes, for a sum of charges."""
+
+
+class Bystanders:
+    """No message names a pod that has no GPUs. While such pods stay, they are one sum for each node and namespace."""
+
+    def __init__(self, namespaces: Namespaces) -> None:
+        self._namespaces = namespaces
+        self._summed: dict[str, Pod] = {}
+        self._single: dict[str, Pod] = {}
+        self._amounts: dict[_Key, Counter[str]] = defaultdict(Counter)
+        self._sums: dict[_Key, Occupant] = {}
+        self._neighbors: dict[str, dict[str, Neighbor]] = defaultdict(dict)
+        self._repels = Counter[Apart]()
+
+    @property
+    def sums(self) -> Iterable[Occupant]:
+        return self._sums.values()
+
+    @property
+    def neighbors(self) -> Mapping[str, Collection[Neighbor]]:
+        """By namespace, the pods in the sums."""
+        return {namespace: pods.values() for namespace, pods in self._neighbors.items()}
+
+    @property
+    def repels(self) -> Collection[Apart]:
+        """The required anti-affinity of the pods in the sums."""
+        return self._repels.keys()
+
+    def update(self, came: Iterable[Pod], went: Iterable[Pod], managed: Set[str]) -> list[Pod]:
+        """Returns the pods that are neither among the uids in `managed` nor in the sums, and have not ended."""
+        for pod in went:
+            self._single.pop(pod.uid, None)
+            self._remove(pod.uid)
+        for pod in (pod for pod in came if not pod.ended):
+            if pod.uid in managed or not self._add_if_plain(pod):
+                self._single[pod.uid] = pod
+        for uid in self._summed.keys() & managed:  # such as a notebook that has lent all its GPUs
+            self._single[uid] = self._summed[uid]
+            self._remove(uid)
+        return [pod for uid, pod in self._single.items() if uid not in managed]
+
+    def read_rules_again(self) -> None:
+        """For when the namespaces that their anti-affinity selects may have changed."""
+        ruled = [uid for pods in self._neighbors.values() for uid, each in pods.items() if each.identity.repels]
+        for pod in [self._summed[uid] for uid in ruled]:
+            self._remove(pod.uid)
+            self._add_if_plain(pod)
+
+    def _add_if_plain(self, pod: Pod) -> bool:
+        """A plain pod stays on its node, and holds nothing that a job could name as its gpuResource."""
+        if not pod.spec.node_name or pod.terminating:
+            return False
+        shape = shape_of(pod.spec)
+        if any("/" in name for name in shape.requests):
+            return False
+        self._summed[pod.uid] = pod
+        self._count(pod, shape, 1)
+        identity = identity_of(pod, pod.namespace, self._namespaces)
+        self._neighbors[pod.namespace][pod.uid] = Neighbor(identity, pod.spec.node_name)
+        self._repels.update(identity.repels)
+        return True
+
+    def _remove(self, uid: str) -> None:
+        if (pod := self._summed.pop(uid, None)) is None:
+            return
+        self._count(pod, shape_of(pod.spec), -1)
+        for rule in self._neighbors[pod.namespace].pop(uid).identity.repels:
+            self._repels[rule] -= 1
+            if not self._repels[rule]:
+                del self._repels[rule]
+        if not self._neighbors[pod.namespace]:
+            del self._neighbors[pod.namespace]
+
+    def _count(self, pod: Pod, shape: Shape, sign: int) -> None:
+        on_node, in_namespace = ("", pod.spec.node_name, ()), (pod.namespace, None, shape.scopes)
+        for key, amounts in ((on_node, shape.requests), (in_namespace, shape.charge)):
+            total, (namespace, node, scopes) = self._amounts[key], key
+            total.update({name: sign * amount for name, amount in amounts.items()})
+            if total["pods"]:
+                total = self._amounts[key] = +total
+                summed = Shape(dict(total), {}) if node else Shape({}, dict(total), scopes=scopes)
+                self._sums[key] = Occupant(namespace, "pods", summed, node)
+            else:
+                del self._amounts[key], self._sums[key]

@@ -1,0 +1,74 @@
+"""Puts the nodes in the planner's terms, and remembers how each was before it lost something."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from dataclasses import replace
+from datetime import datetime, timedelta
+
+from sublet.cluster import kinds
+from sublet.cluster.cache import Cache
+from sublet.planner.constraints import VOLUME_PREFIX, WHOLE_VOLUME, Node, Taint, plus
+from sublet.snapshot.requirements import amounts
+
+# A node that has been worse, or gone, for this long is taken to be staying so.
+_FLAPS_WITHIN = timedelta(minutes=30)
+
+
+class Nodes:
+    def __init__(self) -> None:
+        self.current: tuple[Node, ...] = ()
+        self.usual: tuple[Node, ...] | None = None
+        """Each node at its recent best. None if none is worse than that now."""
+        self._known: dict[str, tuple[kinds.Node, Node]] = {}
+        self._better: dict[str, tuple[Node, datetime]] = {}
+        """For each node that is worse than it was: how it was, and when that is forgotten."""
+        self._changes = 0, 0, 0
+
+    def follow(self, cache: Cache, now: datetime) -> None:
+        changes = cache.nodes.changes, cache.volumes.changes, cache.storage_classes.changes
+        if changes == self._changes and all(now < until for _, until in self._better.values()):
+            return
+        before, self._known, self._changes = self._known, {}, changes
+        for raw in cache.nodes:
+            was = before.get(raw.name)
+            self._known[raw.name] = was if was and was[0] is raw else (raw, node_of(raw))
+        nodes = {name: node for name, (_, node) in self._known.items()}
+        changed = {name: (old, now + _FLAPS_WITHIN) for name, (_, old) in before.items() if nodes.get(name) is not old}
+        self._better = {
+            name: (old, until)
+            for name, (old, until) in (changed | self._better).items()
+            if now < until and (name not in nodes or _is_worse(nodes[name], old))
+        }
+        volumes, best = _local_volumes(cache), nodes | {name: old for name, (old, _) in self._better.items()}
+        self.current = _with_volumes(nodes.values(), volumes)
+        self.usual = _with_volumes(best.values(), volumes) if self._better else None
+
+
+def node_of(node: kinds.Node) -> Node:
+    closed = "is not ready" if node.down_since else "is cordoned" if node.spec.unschedulable else None
+    taints = tuple(Taint(taint.key, taint.value, taint.effect) for taint in node.spec.taints)
+    return Node(node.name, amounts(node.status.allocatable), node.metadata.labels, taints, closed)
+
+
+def _is_worse(new: Node, old: Node) -> bool:
+    return not old.closed and (
+        new.closed is not None
+        or not set(new.taints) <= set(old.taints)
+        or not old.labels.keys() <= new.labels.keys()
+        or any(new.allocatable.get(name, 0) < amount for name, amount in old.allocatable.items())
+    )
+
+
+def _local_volumes(cache: Cache) -> dict[str, Counter[str]]:
+    """By hostname, the free volumes of the classes that cannot make more."""
+    free: dict[str, Counter[str]] = defaultdict(Counter)
+    classes = {each.name for each in cache.storage_classes if not each.provisions}
+    for volume in cache.volumes if classes else ():
+        if volume.spec.storage_class_name in classes and volume.free and volume.hostname:
+            free[volume.hostname][VOLUME_PREFIX + volume.spec.storage_class_name] += WHOLE_VOLUME
+    return free
+
+
+def _with_volumes(nodes: Iterable[Node], volumes: dict[str, Counter[str]]) -> tuple[Node, ...]:
+    found = ((node, volumes.get(node.labels.get(kinds.HOSTNAME, ""))) for node in nodes)
+    return tuple(replace(node, allocatable=plus(node.allocatable, free)) if free else node for node, free in found)

@@ -1,0 +1,150 @@
+"""Counts what a pod takes, the way Kubernetes does, and puts it in the planner's terms."""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from decimal import Decimal
+from functools import lru_cache
+
+from kubernetes.utils.quantity import parse_quantity
+
+from sublet.api import names
+from sublet.cluster.interning import shared
+from sublet.cluster.pod import NodeSelector, PodSpec, Quantities, Requirements
+from sublet.launcher import delivery
+from sublet.planner.constraints import PORT_PREFIX, WHOLE_PORT, NodeRule, Requirement, Scopes, Shape, Toleration
+
+ALL_PODS = "count/pods"
+"""A ResourceQuota's key. Unlike `pods`, it counts those that have ended too."""
+PRIORITY_SCOPE = "PriorityClass"
+
+# Kubernetes accepts any exponent, and one pod's absurd request must not stall or crash the planner.
+_MOST = 2**63
+# These are checked against every node. A pod with more is taken to be allowed anywhere. No job can have so many.
+_MOST_REQUIREMENTS, _MOST_TOLERATIONS = 256, 512
+
+
+@lru_cache(maxsize=4096)
+def _amount(quantity: str, thousandths: bool) -> int:
+    if re.fullmatch(r"\+?[0-9.]+[eE]\+?[0-9]{4,}", quantity):
+        return _MOST
+    value: Decimal = parse_quantity(quantity)  # type: ignore[no-untyped-call]
+    return math.ceil(max(Decimal(0), min(value, Decimal(_MOST))) * (1000 if thousandths else 1))
+
+
+def amounts(quantities: Mapping[str, str]) -> Counter[str]:
+    return Counter({n: _amount(q, n in ("cpu", "requests.cpu", "limits.cpu")) for n, q in quantities.items()})
+
+
+def requested(resources: Requirements) -> Quantities:
+    """A limit with no request is also the request."""
+    return resources.limits | resources.requests
+
+
+def gpus_of(spec: PodSpec, resource: str) -> int:
+    """The same sum as `_total`, for one resource. It is asked for many times in each cycle."""
+
+    def gpus(resources: Requirements) -> int:
+        quantity = resources.requests.get(resource) or resources.limits.get(resource)
+        return _amount(quantity, False) if quantity else 0
+
+    running = peak = 0
+    for container in spec.init_containers:
+        if container.restart_policy == "Always":
+            running += gpus(container.resources)
+        else:
+            peak = max(peak, running + gpus(container.resources))
+    running += sum(gpus(container.resources) for container in spec.containers)
+    return max(peak, running) + _amount(spec.overhead.get(resource, "0"), False)
+
+
+def _total(spec: PodSpec, pick: Callable[[Requirements], Quantities]) -> Counter[str]:
+    """The larger of what the pod needs while it runs, and while each init container does."""
+    running: Counter[str] = Counter()
+    peak: Counter[str] = Counter()
+    for container in spec.init_containers:
+        own = amounts(pick(container.resources))
+        if container.restart_policy == "Always":
+            running.update(own)
+        else:
+            for name, number in own.items():
+                peak[name] = max(peak[name], running[name] + number)
+    for container in spec.containers:
+        running.update(amounts(pick(container.resources)))
+    return Counter({**(peak | running), **amounts(pick(spec.resources))}) + amounts(spec.overhead)
+
+
+def shape_of(spec: PodSpec) -> Shape:
+    requests = _total(spec, requested)
+    charge = {"pods": 1, ALL_PODS: 1}
+    charge |= {f"limits.{n}": a for n, a in _total(spec, lambda resources: resources.limits).items()}
+    for name, number in requests.items():
+        charge[f"requests.{name}"] = number
+        if "/" not in name:
+            charge[name] = number
+    rules = []
+    if spec.node_selector:
+        term = tuple(Requirement(key, "In", (value,)) for key, value in spec.node_selector.items())
+        rules.append(NodeRule("its nodeSelector", (term,)))
+    if required := spec.affinity.node_affinity.required:
+        rule = node_rule("its node affinity", required)
+        size = sum(max(1, len(term) - 1) for term in rule.terms)  # a pin adds one requirement to each term
+        rules += [rule] if size <= _MOST_REQUIREMENTS else []
+    tolerations = tuple(
+        Toleration(t.key, None if t.operator == "Exists" else t.value, t.effect) for t in spec.tolerations
+    )
+    if len(tolerations) > _MOST_TOLERATIONS:
+        tolerations = (Toleration(),)
+    return Shape({**requests, **_host_ports(spec), "pods": 1}, charge, tuple(rules), tolerations, scopes_of(spec))
+
+
+def _host_ports(spec: PodSpec) -> dict[str, int]:
+    """A port on one address takes all of that port there, and a sliver of the port on all addresses."""
+    taken: dict[str, int] = {}
+    sidecars = (each for each in spec.init_containers if each.restart_policy == "Always")
+    for port in (port for container in (*spec.containers, *sidecars) for port in container.ports):
+        if number := port.container_port if spec.host_network else port.host_port:
+            name = f"{PORT_PREFIX}{port.protocol}:{number}"
+            if port.host_ip not in ("", "0.0.0.0"):
+                taken.setdefault(name, 1)
+                name += f" on {port.host_ip}"
+            taken[name] = WHOLE_PORT
+    return taken
+
+
+def with_launcher_ports(shape: Shape) -> Shape:
+    """A worker on the host's network listens on these without declaring them."""
+    ports = {f"{PORT_PREFIX}TCP:{number}": WHOLE_PORT for number in delivery.PORTS}
+    return replace(shape, requests={**shape.requests, **ports})
+
+
+def scopes_of(spec: PodSpec) -> Scopes:
+    sizes = (spec.resources, *(each.resources for each in (*spec.containers, *spec.init_containers)))
+    asked = (amounts(side) for size in sizes for side in (size.requests, size.limits) if side)
+    scopes: list[tuple[str, str | None]] = [
+        ("NotBestEffort" if any(each["cpu"] or each["memory"] for each in asked) else "BestEffort", ""),
+        ("NotTerminating" if spec.active_deadline_seconds is None else "Terminating", ""),
+    ]
+    if spec.affinity.crosses_namespaces:
+        scopes.append(("CrossNamespacePodAffinity", ""))
+    return (*scopes, *priority_scopes(spec.priority_class_name))
+
+
+def priority_scopes(name: str) -> Scopes:
+    """A worker may name Sublet's copy of a class. The API server goes by that name, and Sublet by the original too."""
+    original = re.sub(rf"^{names.WORKER_CLASS_PREFIX}-?[0-9]+([.]|$)", "", name)
+    return tuple((PRIORITY_SCOPE, each or None) for each in dict.fromkeys((name, original)) if name)
+
+
+def one_of_a_kind(shape: Shape) -> Shape:
+    return shared(shape.likeness, lambda: shape)
+
+
+def node_rule(source: str, selector: NodeSelector) -> NodeRule:
+    terms = (
+        tuple(Requirement(r.key, r.operator, r.values) for r in (*term.match_expressions, *term.match_fields))
+        for term in selector.node_selector_terms
+    )
+    return NodeRule(source, tuple(term for term in terms if term))  # an empty term matches no node

@@ -1,0 +1,1 @@
+"""What the workloads share, whatever their framework."""

@@ -1,0 +1,14 @@
+"""Workloads that run on one device, however many workers the job has."""
+
+import os
+import sys
+
+from sublet_workloads.common import output
+
+
+def leave_unless_first(workload: str) -> None:
+    """End every worker but the first, successfully, so that none repeats its work or writes over its files."""
+    rank = os.environ.get("RANK", "0")
+    if rank != "0":
+        output.say(f"worker {rank} has nothing to do: {workload} runs in worker 0 alone. Set workers: 1.")
+        sys.exit(0)

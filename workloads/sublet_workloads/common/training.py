@@ -1,0 +1,50 @@
+"""What the training workloads share: their options, their learning-rate schedule and their check on the loss."""
+
+import argparse
+import hashlib
+import math
+from dataclasses import dataclass
+from pathlib import Path
+
+from sublet_workloads.common.cli import positive_number, whole_number
+from sublet_workloads.common.output import WorkloadError
+
+WARM_UP = 0.15  # of the run
+
+
+@dataclass(frozen=True)
+class Options:
+    data: Path | None
+    epochs: int
+    batch_size: int
+    learning_rate: float
+    seed: int
+    checkpoint_seconds: float
+
+    def settings(self) -> dict[str, int | str]:
+        """The options that give a step number its meaning, so that a checkpoint is tied to them."""
+        settings: dict[str, int | str] = {"--batch-size": self.batch_size, "--seed": self.seed}
+        if self.data:
+            with self.data.open("rb") as file:
+                settings["--data"] = f"whose SHA-256 begins {hashlib.file_digest(file, 'sha256').hexdigest()[:12]}"
+        return settings
+
+
+def add_options(parser: argparse.ArgumentParser, *, formats: str, epochs: int) -> None:
+    """All but --batch-size and --learning-rate, whose meaning depends on how the ranks share the work."""
+    add = parser.add_argument
+    add("--data", type=Path, help=f"your own data in place of the bundled: {formats}")
+    add("--epochs", type=whole_number(1), default=epochs, help="passes over the training set")
+    add("--seed", type=whole_number(0), default=0, help="decides the first weights and every batch")
+    add("--checkpoint-seconds", type=positive_number, default=30, help="time between checkpoints")
+
+
+def schedule(step: int, steps: int) -> float:
+    """The share of the peak learning rate to use: a linear warm-up, then a linear decay."""
+    progress = (step + 0.5) / steps
+    return min(progress / WARM_UP, (1 - progress) / (1 - WARM_UP))
+
+
+def require_finite(loss: float, step: int) -> None:
+    if not math.isfinite(loss):
+        raise WorkloadError(f"the loss is {loss} at step {step}. Lower --learning-rate, and delete any checkpoint.")

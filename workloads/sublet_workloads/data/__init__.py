@@ -1,0 +1,1 @@
+"""The bundled data sets, and readers for the user's own."""

@@ -1,0 +1,1 @@
+"""Finds out which GPUs a worker can see, and why."""

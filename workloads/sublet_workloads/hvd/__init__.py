@@ -1,0 +1,1 @@
+"""Ranks and benchmark steps in Horovod."""

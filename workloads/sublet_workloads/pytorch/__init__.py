@@ -1,0 +1,1 @@
+"""Devices, process groups, models and checkpoints in PyTorch."""

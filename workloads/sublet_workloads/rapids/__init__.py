@@ -1,0 +1,1 @@
+"""What the RAPIDS workloads share."""

@@ -1,0 +1,1 @@
+"""Devices, distribution strategies, models and checkpoints in TensorFlow."""
