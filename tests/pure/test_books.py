@@ -3,7 +3,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from sublet.accounting.gpu_hours import Books
+from sublet.accounting.gpu_hours import GpuHours
 from sublet.api import GpuUsage
 from sublet.api.usage import MAX_ACCOUNTS, Uses
 from sublet.client.usage import add_up
@@ -36,10 +36,10 @@ def read(stored, now, month=None):
 @pytest.mark.parametrize("seed", range(20))
 def test_totals_are_exact_through_restarts_and_the_turn_of_a_month(seed):
     dice, stored = random.Random(seed), {}
-    books, hours, expected = Books({}), 0.0, {"2030-01": 0.0, "2030-02": 0.0}
+    books, hours, expected = GpuHours({}), 0.0, {"2030-01": 0.0, "2030-02": 0.0}
     while hours < 9:
         gpus, step = dice.choice([0, 1, 1, 4]), dice.uniform(0.01, 0.9)
-        books = Books(stored) if dice.random() < 0.3 else books
+        books = GpuHours(stored) if dice.random() < 0.3 else books
         books.observe(holding(training=gpus, lent=2 * gpus), after(hours))
         save(books, stored)
         in_january = max(0, min(4, hours + step) - hours)
@@ -52,7 +52,7 @@ def test_totals_are_exact_through_restarts_and_the_turn_of_a_month(seed):
 
 
 def test_nothing_is_written_within_an_hour_in_which_nothing_changes():
-    books = Books({})
+    books = GpuHours({})
     books.observe(holding(idle=2), after(0.1))
     save(books, {})
     books.observe(holding(idle=2), after(0.9))
@@ -64,17 +64,17 @@ def test_nothing_is_written_within_an_hour_in_which_nothing_changes():
 
 
 def test_an_outage_counts_for_two_hours_at_most():
-    books, stored = Books({}), {}
+    books, stored = GpuHours({}), {}
     books.observe(holding(in_use=1), after(0))
     save(books, stored)
     assert read(stored, after(100))[0].hours.in_use == 2
-    (books := Books(stored)).observe({}, after(100))
+    (books := GpuHours(stored)).observe({}, after(100))
     save(books, stored)
     assert read(stored, after(200))[0].hours.in_use == 2
 
 
 def test_a_flood_of_user_names_is_bounded_and_loses_no_hours():
-    books, stored = Books({}), {}
+    books, stored = GpuHours({}), {}
     books.observe({"team": {(f"user-{n}", GPU): Uses(training=1) for n in range(1500)}}, after(0))
     save(books, stored)
     rows = read(stored, after(1))

@@ -27,12 +27,12 @@ from dev.faults.proxy import Proxy
 from dev.operator_process import Operator
 from dev.paths import LOCAL
 from sublet.api import GpuLoan, GpuTrainingJob, NotebookGpuQuota
-from sublet.cluster.kinds import Claim, Deployment, Event, StatefulSet
+from sublet.cluster.kinds import Deployment, Event, PersistentVolumeClaim, StatefulSet
 
 SECONDS, LEAST_SECONDS = 180, 100
 _SETTLES_WITHIN_SECONDS = 400  # A job's longest back-off is 300 s.
 _MOST_GROWTH = 1.1
-_WATCHED = (GpuTrainingJob, NotebookGpuQuota, GpuLoan, StatefulSet, Deployment, Claim, Event)
+_WATCHED = (GpuTrainingJob, NotebookGpuQuota, GpuLoan, StatefulSet, Deployment, PersistentVolumeClaim, Event)
 
 
 def report(seeds: Iterable[int] = (0,), seconds: int = SECONDS) -> None:

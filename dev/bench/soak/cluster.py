@@ -4,7 +4,7 @@ from dev.bench.rig import GPU
 from dev.bench.soak.run import Run, deck
 from dev.bench.soak.sandbox import Machine
 from dev.demo.kubectl import Json
-from sublet.cluster.kinds import Claim, Node, PersistentVolume, PriorityClass, StorageClass
+from sublet.cluster.kinds import Node, PersistentVolume, PersistentVolumeClaim, PriorityClass, StorageClass
 
 TEAMS = TEAM_WITH_CAPS, TEAM_WITH_QUOTA, TEAM_WITH_GUARANTEE = "team-a", "team-b", "team-c"
 CANARIES, OUTSIDERS = "team-canary", "team-outside"
@@ -55,7 +55,7 @@ async def add_claim(run: Run, namespace: str, name: str, mode: str) -> None:
     spec: Json = common | {"capacity": _ONE_GIB, "hostPath": {"path": "/none"}}
     await run.create(PersistentVolume, "", {"metadata": {"name": volume}, "spec": spec})
     spec = common | {"resources": {"requests": _ONE_GIB}, "volumeName": volume}
-    await run.create(Claim, namespace, {"metadata": {"name": name}, "spec": spec})
+    await run.create(PersistentVolumeClaim, namespace, {"metadata": {"name": name}, "spec": spec})
 
 
 async def _add_local_claim(run: Run, namespace: str, name: str, node: str) -> None:
@@ -66,4 +66,4 @@ async def _add_local_claim(run: Run, namespace: str, name: str, node: str) -> No
     spec |= {"nodeAffinity": {"required": {"nodeSelectorTerms": [term]}}}
     await run.create(PersistentVolume, "", {"metadata": {"name": f"disk-of-{node}"}, "spec": spec})
     spec = common | {"resources": {"requests": _ONE_GIB}}
-    await run.create(Claim, namespace, {"metadata": {"name": name}, "spec": spec})
+    await run.create(PersistentVolumeClaim, namespace, {"metadata": {"name": name}, "spec": spec})

@@ -7,7 +7,7 @@ from sublet.api import GpuTrainingJob, names
 from sublet.api.usage import Uses
 from sublet.notebooks.model import Notebook
 from sublet.notebooks.status.quota import lent_by, listed, row_of
-from sublet.notebooks.view import Case
+from sublet.notebooks.view import NotebookView
 from sublet.text import printable
 
 _MAX_USER = 128
@@ -18,7 +18,7 @@ Holdings = dict[str, Holders]
 """By namespace."""
 
 
-def holdings(jobs: Iterable[GpuTrainingJob], cases: Iterable[Case]) -> Holdings:
+def holdings(jobs: Iterable[GpuTrainingJob], cases: Iterable[NotebookView]) -> Holdings:
     counts: dict[tuple[str, str, str], Counter[str]] = defaultdict(Counter)
     for job in jobs:
         if job.admitted and (gpus := job.status.gpus.allocated):

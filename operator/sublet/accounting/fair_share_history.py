@@ -11,7 +11,7 @@ from sublet import clock
 from sublet.cluster.cache import Cache
 from sublet.cluster.client import ApiError, Client
 from sublet.cluster.kinds import ConfigMap
-from sublet.planner.constraints import HELD
+from sublet.planner.constraints import TOTAL_GPUS
 from sublet.planner.model import Snapshot, Stay
 from sublet.planner.usage import Usage
 
@@ -32,11 +32,11 @@ class UsageKeeper:
     def observe(self, snapshot: Snapshot) -> dict[str, float]:
         """The averages up to now."""
         held: Counter[str] = Counter()
-        for occupant in snapshot.occupants:
-            if occupant.node and occupant.stay is not Stay.ARRIVING:
-                held[occupant.namespace] += occupant.shape.charge.get(HELD, 0)
-        for runner in snapshot.runners:
-            held[runner.namespace] += runner.gpus
+        for pod_usage in snapshot.pod_usages:
+            if pod_usage.node and pod_usage.stay is not Stay.ARRIVING:
+                held[pod_usage.namespace] += pod_usage.requirements.quota_usage.get(TOTAL_GPUS, 0)
+        for workload in snapshot.admitted_workloads:
+            held[workload.namespace] += workload.gpus
         half_life = snapshot.policy.usage_half_life
         self._usage = self._usage.changed(snapshot.now, held, half_life)
         return self._usage.at(snapshot.now, half_life)

@@ -12,7 +12,7 @@ Page = tuple[str, str]
 """A namespace and a month."""
 
 
-class Books:
+class GpuHours:
     def __init__(self, stored: dict[Page, UsageStatus]) -> None:
         self.pages = {page: status for page, status in stored.items() if status.as_of}
         self.unsaved: set[Page] = set()

@@ -11,13 +11,13 @@ from typing import NoReturn
 from pydantic import ValidationError
 
 from sublet.accounting.allocations import Holdings
-from sublet.accounting.gpu_hours import Books, Page
+from sublet.accounting.gpu_hours import GpuHours, Page
 from sublet.api import GpuUsage
 from sublet.api.usage import UsageStatus
 from sublet.cluster.client import ApiError, Client
-from sublet.cluster.fair_limiter import Turns
+from sublet.cluster.fair_limiter import FairLimiter
 from sublet.cluster.parsing import read
-from sublet.cluster.workqueue import Tasks
+from sublet.cluster.workqueue import WorkQueue
 
 log = logging.getLogger(__name__)
 
@@ -26,10 +26,10 @@ _RETRY_SECONDS = 30
 
 
 class Accountant:
-    def __init__(self, client: Client, tasks: Tasks, namespaces: Container[str] | None = None) -> None:
+    def __init__(self, client: Client, tasks: WorkQueue, namespaces: Container[str] | None = None) -> None:
         self._client, self._tasks, self._namespaces = client, tasks, namespaces
-        self._turns = Turns(at_once=4, each=1)
-        self._books: Books | None = None
+        self._turns = FairLimiter(at_once=4, each=1)
+        self._books: GpuHours | None = None
 
     def observe(self, held: Holdings, now: datetime) -> None:
         if self._books:
@@ -39,7 +39,7 @@ class Accountant:
         """Nothing else waits for the books, so a fault here never holds up a job."""
         while True:
             try:
-                self._books = books = self._books or Books(await self._load())
+                self._books = books = self._books or GpuHours(await self._load())
                 await asyncio.sleep(_SAVE_EVERY_SECONDS)
                 for page in sorted(books.unsaved):
                     self._tasks.start(f"GpuUsage {'/'.join(page)}", partial(self._save, books, page), wake=False)
@@ -59,7 +59,7 @@ class Accountant:
                         stored[usage.namespace, usage.name] = usage.status
         return stored
 
-    async def _save(self, books: Books, page: Page) -> None:
+    async def _save(self, books: GpuHours, page: Page) -> None:
         try:
             async with self._turns.take(page[0]):
                 status = books.pages[page]

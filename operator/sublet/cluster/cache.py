@@ -10,12 +10,12 @@ from sublet.api.base import INT32_MAX, Resource
 from sublet.api.names import JOB_LABEL, SCHEDULING_GATE
 from sublet.cluster.admission_kinds import LimitRange, RuntimeClass, ServiceAccount
 from sublet.cluster.kinds import (
-    Claim,
     ConfigMap,
     DisruptionBudget,
     Namespace,
     Node,
     PersistentVolume,
+    PersistentVolumeClaim,
     PriorityClass,
     ResourceQuota,
     StorageClass,
@@ -54,7 +54,7 @@ class Cache:
             lambda pod: [] if pod.metadata.controller else [(pod.namespace, pod.metadata.labels.get(JOB_LABEL))]
         )
         self.nodes = self._add(Node)
-        self.claims = self._add(Claim)
+        self.claims = self._add(PersistentVolumeClaim)
         self.volumes = self._add(PersistentVolume)
         self.storage_classes = self._add(StorageClass)
         self.resource_quotas = self._add(ResourceQuota)

@@ -13,7 +13,7 @@ from prometheus_client import Counter
 
 from sublet import clock
 from sublet.api.base import Json, Resource
-from sublet.cluster.fair_limiter import Turns
+from sublet.cluster.fair_limiter import FairLimiter
 from sublet.cluster.parsing import loads
 
 _TIMEOUT = aiohttp.ClientTimeout(total=30)
@@ -76,7 +76,7 @@ class Client:
         self, server: str, session: aiohttp.ClientSession, may_write: Callable[[], bool] = lambda: True
     ) -> None:
         self._server, self._session, self._may_write = server, session, may_write
-        self._turns = Turns(at_once=48, each=16)
+        self._turns = FairLimiter(at_once=48, each=16)
 
     def fence(self) -> None:
         """Comes before every write, because a process can be frozen at any instant and wake as a former leader."""

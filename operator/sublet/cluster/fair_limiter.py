@@ -12,7 +12,7 @@ from contextlib import asynccontextmanager
 SLOW_AFTER_SECONDS = 2.0
 
 
-class Turns:
+class FairLimiter:
     """Groups, such as namespaces, are served in rotation. Each has at most `each` turns at a time.
 
     A group is slow once one of its turns has lasted too long, and until one ends in good time. Slow groups share

@@ -1,11 +1,10 @@
 """The other built-in kinds, reduced to what Sublet reads."""
 
-from datetime import datetime
 from typing import Any
 
 from pydantic import field_validator, model_validator
 
-from sublet.api.base import EPOCH, Condition, Model, Resource
+from sublet.api.base import Condition, Model, Resource
 from sublet.api.selector import LabelSelector
 from sublet.cluster.pod import ClaimSpec, NodeRequirement, NodeSelector, NodeTerm, Quantities
 
@@ -40,9 +39,8 @@ class Node(Resource):
     status: NodeStatus = NodeStatus()
 
     @property
-    def down_since(self) -> datetime | None:
-        ready = next(iter(self.status.conditions), None)
-        return None if ready is None or ready.status == "True" else ready.last_transition_time or EPOCH
+    def is_down(self) -> bool:
+        return any(ready.status != "True" for ready in self.status.conditions)
 
 
 class Namespace(Resource):
@@ -59,7 +57,7 @@ class VolumeStatus(Model):
     phase: str = ""
 
 
-class Claim(Resource):
+class PersistentVolumeClaim(Resource):
     API_VERSION, KIND, PLURAL = "v1", "PersistentVolumeClaim", "persistentvolumeclaims"
 
     spec: ClaimSpec = ClaimSpec()
@@ -111,7 +109,7 @@ class PersistentVolume(Resource):
                 return value if key == HOSTNAME else None
         return None
 
-    def is_kept_for(self, claim: Claim) -> bool:
+    def is_kept_for(self, claim: PersistentVolumeClaim) -> bool:
         kept = self.spec.claim_ref
         named = kept is not None and (kept.namespace, kept.name) == (claim.namespace, claim.name)
         return kept is not None and named and kept.uid in ("", claim.uid)

@@ -6,19 +6,19 @@ from collections.abc import Hashable
 from functools import partial
 from operator import itemgetter
 
-from sublet.cluster.fair_limiter import Turns
-from sublet.cluster.workqueue import Tasks, Work
+from sublet.cluster.fair_limiter import FairLimiter
+from sublet.cluster.workqueue import Work, WorkQueue
 
 _AT_ONCE, _FOR_EACH_NAMESPACE = 12, 8
 _MOST_STARTED = 200
 
 
-class Backlog:
+class LowPriorityQueue:
     """Namespaces take turns, so one whose requests hang holds up no other."""
 
-    def __init__(self, tasks: Tasks) -> None:
+    def __init__(self, tasks: WorkQueue) -> None:
         self._tasks = tasks
-        self._turns = Turns(at_once=_AT_ONCE, each=_FOR_EACH_NAMESPACE)
+        self._turns = FairLimiter(at_once=_AT_ONCE, each=_FOR_EACH_NAMESPACE)
         self._offered: dict[str, list[tuple[int, str, Work]]] = defaultdict(list)
         self._started = Counter[str]()
 

@@ -4,7 +4,7 @@ import copy
 from dataclasses import replace
 
 from sublet.api.base import Json
-from sublet.planner.constraints import NODE_NAME, Requirement, Shape
+from sublet.planner.constraints import NODE_NAME, PodRequirements, Requirement
 
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 
@@ -31,14 +31,14 @@ def pin(spec: Json, node: str) -> None:
             constraint.pop("minDomains", None)
 
 
-def unpinned(shape: Shape, node: str) -> Shape:
+def unpinned(requirements: PodRequirements, node: str) -> PodRequirements:
     """The shape that a pinned pod had before."""
     added = Requirement(NODE_NAME, "In", (node,))
     rules = (
         replace(rule, terms=tuple(term[:-1] if term[-1:] == (added,) else term for term in rule.terms))
-        for rule in shape.rules
+        for rule in requirements.rules
     )
-    return replace(shape, rules=tuple(rules))
+    return replace(requirements, rules=tuple(rules))
 
 
 def _section(parent: Json, key: str) -> Json:

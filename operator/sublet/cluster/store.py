@@ -137,7 +137,7 @@ class Store(Generic[T]):
         self._on_change()
 
 
-class Follower(Generic[T]):
+class ChangeTracker(Generic[T]):
     """Finds what has changed in one store. It compares addresses, which is far quicker than a look into each object."""
 
     def __init__(self) -> None:

@@ -16,7 +16,7 @@ _FAILING_AFTER = 4
 Work = Callable[[], Awaitable[object]]
 
 
-class Tasks:
+class WorkQueue:
     """A task that fails harms only its own object, which is left alone for a while that grows with each failure."""
 
     def __init__(self, on_done: Callable[[], None]) -> None:

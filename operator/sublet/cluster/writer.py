@@ -23,7 +23,7 @@ _RETRY_FOR_SECONDS = 8
 
 
 @dataclass(frozen=True)
-class News:
+class NewEvent:
     """An Event to record."""
 
     reason: str
@@ -107,7 +107,7 @@ class Writer:
         else:
             self._forget(item)
 
-    async def record(self, namespace: str, subject: OwnerReference, news: News) -> None:
+    async def record(self, namespace: str, subject: OwnerReference, news: NewEvent) -> None:
         fields = {"kind": subject.kind, "namespace": namespace, "name": subject.name, "reason": news.reason}
         # The message can quote a worker's or a notebook's output, which is for its own namespace only.
         log.info("%s %s/%s: %s", *fields.values(), extra={"fields": fields})

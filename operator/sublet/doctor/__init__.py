@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from sublet.client import ApiError, Client, Forbidden
 from sublet.doctor import cullers, gpus, installation, notebooks, permissions
-from sublet.doctor.context import Finding, Patient
+from sublet.doctor.context import Context, Finding
 
 # A new check is one function, and one line here.
 _CHECKS = {
@@ -23,10 +23,10 @@ _CHECKS = {
 
 def examine(client: Client, namespace: str | None) -> Iterator[Finding]:
     """Notebooks are those of `namespace`, or else of all that the caller may read."""
-    patient = Patient(client, namespace)
+    context = Context(client, namespace)
     for name, check in _CHECKS.items():
         try:
-            yield from (Finding(name, *result) for result in check(patient))
+            yield from (Finding(name, *result) for result in check(context))
         except Forbidden as error:
             yield Finding(name, "skipped", f"it needs an admin's rights: {str(error).rpartition(': ')[2]}")
         except ApiError as error:

@@ -25,7 +25,7 @@ class Finding:
     cure: str = ""
 
 
-class Patient:
+class Context:
     def __init__(self, client: Client, namespace: str | None) -> None:
         self.client, self.api, self._chosen = client, client.api, namespace
 

@@ -7,35 +7,35 @@ from contextlib import suppress
 from sublet.api.base import Json
 from sublet.client import ApiError, NotFound
 from sublet.client._kube.http import path
-from sublet.doctor.context import Patient, Results, named
+from sublet.doctor.context import Context, Results, named
 from sublet.yaml_reader import load_yaml
 
 _LOSES = "stops idle notebooks, and their variables are lost"
 _JUPYTER_TIMEOUT = re.compile(r"(cull_idle_timeout|shutdown_no_activity_timeout)[= ]+['\"]?[1-9]")
 
 
-def rivals(patient: Patient) -> Results:
+def rivals(context: Context) -> Results:
     found: dict[str, str] = {}
-    for pod in patient.pods:
-        found |= dict(_in_pod(patient, pod))
-    for job in patient.items("batch/v1", "cronjobs", patient.namespace):
+    for pod in context.pods:
+        found |= dict(_in_pod(context, pod))
+    for job in context.items("batch/v1", "cronjobs", context.namespace):
         if not job["spec"].get("suspend") and "cull" in job["metadata"]["name"]:
             found[f"the CronJob {named(job)} looks like a culler"] = "suspend it, if it stops GPU notebooks"
     yield from (("warning", message, cure) for message, cure in found.items())
     if not found:
-        yield "ok", f"none found in {patient.namespace or 'any namespace'}", ""
+        yield "ok", f"none found in {context.namespace or 'any namespace'}", ""
 
 
-def _in_pod(patient: Patient, pod: Json) -> list[tuple[str, str]]:
+def _in_pod(context: Context, pod: Json) -> list[tuple[str, str]]:
     namespace, labels = pod["metadata"]["namespace"], pod["metadata"].get("labels", {})
     found = []
-    if labels.get("component") == "hub" and (timeout := _hub_timeout(patient, namespace)):
+    if labels.get("component") == "hub" and (timeout := _hub_timeout(context, namespace)):
         cure = "set cull.enabled to false in JupyterHub's values, or cull.timeout to days"
         found.append((f"JupyterHub in {namespace} {_LOSES} (after {timeout} s)", cure))
     for container in pod["spec"]["containers"]:
         words = " ".join([*container.get("command", ()), *container.get("args", ())])
         settings = " ".join(each.get("value", "") for each in container.get("env", ()))
-        if _variable(patient, namespace, container, "ENABLE_CULLING") == "true":
+        if _variable(context, namespace, container, "ENABLE_CULLING") == "true":
             found.append((f"Kubeflow's controller in {namespace} {_LOSES}", "set its ENABLE_CULLING to false"))
         elif re.search("idle[-_]culler|cull_idle_servers", f"{container['image']} {words}"):
             found.append((f"the pod {named(pod)} {_LOSES}", "remove it, or give it a timeout of days"))
@@ -44,20 +44,20 @@ def _in_pod(patient: Patient, pod: Json) -> list[tuple[str, str]]:
     return found
 
 
-def _variable(patient: Patient, namespace: str, container: Json, name: str) -> str:
+def _variable(context: Context, namespace: str, container: Json, name: str) -> str:
     for variable in (each for each in container.get("env", ()) if each["name"] == name):
         if source := variable.get("valueFrom", {}).get("configMapKeyRef"):
             with suppress(NotFound):
-                data = patient.api.get(path("v1", "configmaps", namespace, source["name"])).get("data", {})
+                data = context.api.get(path("v1", "configmaps", namespace, source["name"])).get("data", {})
                 return str(data.get(source["key"], ""))
         return str(variable.get("value", ""))
     return ""
 
 
-def _hub_timeout(patient: Patient, namespace: str) -> str:
+def _hub_timeout(context: Context, namespace: str) -> str:
     """Zero to JupyterHub keeps its values, with the defaults, in a Secret."""
     with suppress(ApiError, AttributeError, KeyError, TypeError, ValueError):
-        secret = patient.api.get(path("v1", "secrets", namespace, "hub"))
+        secret = context.api.get(path("v1", "secrets", namespace, "hub"))
         cull = load_yaml(base64.b64decode(secret["data"]["values.yaml"]))["cull"]
         return str(int(cull.get("timeout", 3600))) if cull["enabled"] else ""
     return ""

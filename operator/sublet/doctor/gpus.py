@@ -6,7 +6,7 @@ from sublet.api.base import Json
 from sublet.client import ApiError, Forbidden
 from sublet.client._kube.http import path
 from sublet.client.facts import extended
-from sublet.doctor.context import UPGRADE, Patient, Results, named
+from sublet.doctor.context import UPGRADE, Context, Results, named
 from sublet.planner.constraints import gpus_in
 from sublet.text import count, some
 from sublet.yaml_reader import BadYaml, load_yaml
@@ -22,8 +22,8 @@ _SIGNS = (
 _PLUGIN = "look at the device plugin's pod on that node, and at `nvidia-smi` there"
 
 
-def device_plugin(patient: Patient) -> Results:
-    nodes = patient.items("v1", "nodes")
+def device_plugin(context: Context) -> Results:
+    nodes = context.items("v1", "nodes")
     offering = [node for node in nodes if _gpus(node, "allocatable")]
     sick = [node for node in nodes if _gpus(node, "allocatable") < _gpus(node, "capacity")]
     silent = [node for node in nodes if _has_sign(node) and not _gpus(node, "capacity")]
@@ -52,10 +52,10 @@ def _has_sign(node: Json) -> bool:
     return any(node["metadata"].get("labels", {}).get(label, "false") != "false" for label in _SIGNS)
 
 
-def prometheus(patient: Patient) -> Results:
+def prometheus(context: Context) -> Results:
     """It asks the operator, whose route and token are the ones that matter."""
-    namespace, name = named(patient.deployment).split("/")
-    files = patient.api.get(path("v1", "configmaps", namespace, name)).get("data", {})
+    namespace, name = named(context.deployment).split("/")
+    files = context.api.get(path("v1", "configmaps", namespace, name)).get("data", {})
     try:
         config = load_yaml(files.get("config.yaml", ""))
     except BadYaml as error:
@@ -66,7 +66,7 @@ def prometheus(patient: Patient) -> Results:
         yield "warning", "none is configured, so use is judged from kernels and processes alone", cure
         return
     try:
-        lines = patient.api.stream(path("v1", "services", namespace, f"{name}:metrics", "proxy/metrics"), {}, 30)
+        lines = context.api.stream(path("v1", "services", namespace, f"{name}:metrics", "proxy/metrics"), {}, 30)
         text = "\n".join(line.decode() for line in lines if line.startswith(b"sublet_gpu_metrics_up"))
     except Forbidden:
         raise

@@ -8,24 +8,24 @@ from sublet.api.base import Json
 from sublet.api.crds import KINDS, definition
 from sublet.client import ApiError, Forbidden
 from sublet.client._kube.http import path, path_of
-from sublet.doctor.context import UPGRADE, Patient, Results, named
+from sublet.doctor.context import UPGRADE, Context, Results, named
 from sublet.text import count, some
 
 _OLDEST = (1, 30)
 _UPGRADE_CRDS = f"{UPGRADE}; without Helm, run `kubectl apply -f crds/`"
 
 
-def version(patient: Patient) -> Results:
-    text = patient.api.get("/version")["gitVersion"]
+def version(context: Context) -> Results:
+    text = context.api.get("/version")["gitVersion"]
     if tuple(map(int, re.findall(r"\d+", text)[:2])) < _OLDEST:
         yield "fault", f"{text} is too old for scheduling gates", "upgrade the cluster to 1.30 or later"
     else:
-        yield "ok", f"{text} at {patient.api.server}", ""
+        yield "ok", f"{text} at {context.api.server}", ""
 
 
-def crds(patient: Patient) -> Results:
+def crds(context: Context) -> Results:
     try:
-        served = {each["name"] for each in patient.api.get(f"/apis/{names.API_VERSION}")["resources"]}
+        served = {each["name"] for each in context.api.get(f"/apis/{names.API_VERSION}")["resources"]}
     except ApiError as error:
         if error.status != 404:
             raise
@@ -37,7 +37,7 @@ def crds(patient: Patient) -> Results:
     try:
         for wanted in map(definition, KINDS):
             where = path("apiextensions.k8s.io/v1", "customresourcedefinitions", None, wanted["metadata"]["name"])
-            lacking += sorted(_fields(wanted) - _fields(patient.api.get(where)))
+            lacking += sorted(_fields(wanted) - _fields(context.api.get(where)))
     except Forbidden:
         yield "ok", "all are served; comparing their fields needs an admin's rights", ""
         return
@@ -58,41 +58,41 @@ def _fields(crd: Json) -> set[str]:
     }
 
 
-def operator(patient: Patient) -> Results:
-    if len(patient.deployments) > 1:
-        places = ", ".join(map(named, patient.deployments))
+def operator(context: Context) -> Results:
+    if len(context.deployments) > 1:
+        places = ", ".join(map(named, context.deployments))
         yield (
             "fault",
             f"it is installed more than once ({places}), and each hands out the same GPUs",
             "uninstall all but one",
         )
-    elif not patient.deployments:
+    elif not context.deployments:
         yield "fault", "no Deployment runs it, so no job starts unless it runs outside the cluster", UPGRADE
-    elif ready := patient.deployment.get("status", {}).get("readyReplicas"):
-        yield "ok", f"{named(patient.deployment)} has {count(ready, 'replica')} ready", ""
-        if patient.only_namespaces and (own := patient.client.namespace) not in patient.only_namespaces:
+    elif ready := context.deployment.get("status", {}).get("readyReplicas"):
+        yield "ok", f"{named(context.deployment)} has {count(ready, 'replica')} ready", ""
+        if context.only_namespaces and (own := context.client.namespace) not in context.only_namespaces:
             yield "warning", f"it does not act in the namespace {own}", "add that to the Helm value namespaces"
     else:
-        namespace, name = named(patient.deployment).split("/")
+        namespace, name = named(context.deployment).split("/")
         kubectl = f"kubectl -n {namespace}"
         cure = f"read `{kubectl} describe pods` and `{kubectl} logs deployment/{name}`; is image.registry right?"
         cure = (
-            cure if patient.deployment["spec"]["replicas"] else f"run `{kubectl} scale deployment/{name} --replicas=1`"
+            cure if context.deployment["spec"]["replicas"] else f"run `{kubectl} scale deployment/{name} --replicas=1`"
         )
         yield "fault", f"{namespace}/{name} has no ready replica, so no job starts and no notebook lends", cure
 
 
-def webhook(patient: Patient) -> Results:
-    if not patient.webhook_configurations:
+def webhook(context: Context) -> Results:
+    if not context.webhook_configurations:
         yield "fault", "it is not registered, so no notebook is capped or lends", UPGRADE
         return
-    hook = patient.webhook_configurations[0]["webhooks"][0]
+    hook = context.webhook_configurations[0]["webhooks"][0]
     if not hook["clientConfig"].get("caBundle"):
         yield "fault", "it has no certificate", "start the operator, and tell any GitOps tool to ignore caBundle"
         return
     rules = hook.get("namespaceSelector", {}).get("matchExpressions", ())
     excluded = {name for rule in rules if rule["operator"] == "NotIn" for name in rule["values"]}
-    wanted = {each["metadata"]["namespace"] for each in patient.api.items(path_of(NotebookGpuQuota, patient.namespace))}
+    wanted = {each["metadata"]["namespace"] for each in context.api.items(path_of(NotebookGpuQuota, context.namespace))}
     listed = {name for rule in rules if rule["operator"] == "In" for name in rule["values"]}
     excluded |= wanted - listed if listed else set()
     for namespace in sorted(wanted & excluded):
@@ -100,7 +100,7 @@ def webhook(patient: Patient) -> Results:
         yield "fault", f"it never sees the namespace {namespace}, which has a NotebookGpuQuota", cure
     spec = {"ownerKind": "", "ownerName": "", "gpuResource": ""}
     trial = {"apiVersion": names.API_VERSION, "kind": GpuLoan.KIND, "metadata": {"name": "webhook-trial"}, "spec": spec}
-    answer = patient.api.create(
+    answer = context.api.create(
         path_of(GpuLoan, min(wanted - excluded, default=min(listed, default="default"))), trial, dry_run=True
     )
     if names.ANSWERED_ANNOTATION in answer["metadata"].get("annotations", {}):

@@ -5,7 +5,7 @@ from collections import defaultdict
 from sublet.api.quota import QuotaSpec
 from sublet.client.facts import pod_facts
 from sublet.client.notebook import list_notebooks
-from sublet.doctor.context import Patient, Results
+from sublet.doctor.context import Context, Results
 from sublet.planner.constraints import gpus_in
 from sublet.text import count, some
 
@@ -19,8 +19,8 @@ _CURES = {
 _OTHERWISE = "check that the container's first port is Jupyter's, and that NB_PREFIX is its base URL"
 
 
-def each_notebook(patient: Patient) -> Results:
-    notebooks = list(list_notebooks(patient.api, patient.namespace))
+def each_notebook(context: Context) -> Results:
+    notebooks = list(list_notebooks(context.api, context.namespace))
     probed = 0
     for notebook in notebooks:
         row, name = notebook.status, f"{notebook.namespace}/{notebook.name}"
@@ -40,7 +40,7 @@ def each_notebook(patient: Patient) -> Results:
 
     managed = {notebook.namespace for notebook in notebooks}
     left_out, usual = defaultdict(list), QuotaSpec()
-    for raw in patient.pods:
+    for raw in context.pods:
         pod = pod_facts(raw)
         is_notebook = usual.selects(raw["metadata"].get("labels", {}))
         if pod and is_notebook and gpus_in(pod.resources) and pod.namespace not in managed:

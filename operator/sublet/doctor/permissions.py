@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 
 from sublet.api.base import Json
 from sublet.client._kube.http import path
-from sublet.doctor.context import UPGRADE, Patient, Results
+from sublet.doctor.context import UPGRADE, Context, Results
 from sublet.text import some
 
 # What it needs for any work at all, as kubectl names resources.
@@ -32,28 +32,28 @@ _CALLER_NEEDS = {
 }
 
 
-def of_operator(patient: Patient) -> Results:
-    namespace = patient.deployment["metadata"]["namespace"]
-    account = patient.deployment["spec"]["template"]["spec"].get("serviceAccountName", "default")
+def of_operator(context: Context) -> Results:
+    namespace = context.deployment["metadata"]["namespace"]
+    account = context.deployment["spec"]["template"]["spec"].get("serviceAccountName", "default")
     groups = ["system:authenticated", "system:serviceaccounts", f"system:serviceaccounts:{namespace}"]
     subject = {"user": f"system:serviceaccount:{namespace}:{account}", "groups": groups}
-    where = next(iter(patient.only_namespaces), "")
-    if denied := list(_denied(patient, "SubjectAccessReview", subject, OPERATOR_NEEDS, where)):
+    where = next(iter(context.only_namespaces), "")
+    if denied := list(_denied(context, "SubjectAccessReview", subject, OPERATOR_NEEDS, where)):
         yield "fault", f"{namespace}/{account} cannot {some(denied, 5, ', ')}", UPGRADE
     else:
         yield "ok", f"{namespace}/{account} has those that it needs", ""
 
 
-def of_caller(patient: Patient) -> Results:
-    namespace = patient.client.namespace
-    if denied := list(_denied(patient, "SelfSubjectAccessReview", {}, _CALLER_NEEDS, namespace)):
+def of_caller(context: Context) -> Results:
+    namespace = context.client.namespace
+    if denied := list(_denied(context, "SelfSubjectAccessReview", {}, _CALLER_NEEDS, namespace)):
         cure = f"an admin runs `kubectl -n {namespace} create rolebinding NAME --clusterrole=sublet-submit --user=YOU`"
         yield "warning", f"in {namespace}, you cannot {some(denied, 5, ', ')}", cure
     else:
         yield "ok", f"you can run jobs in {namespace}", ""
 
 
-def _denied(patient: Patient, kind: str, subject: Json, needs: Mapping[str, str], namespace: str) -> Iterator[str]:
+def _denied(context: Context, kind: str, subject: Json, needs: Mapping[str, str], namespace: str) -> Iterator[str]:
     version = "authorization.k8s.io/v1"
     for verbs, resources in needs.items():
         for verb, full in ((verb, full) for verb in verbs.split() for full in resources.split()):
@@ -61,5 +61,5 @@ def _denied(patient: Patient, kind: str, subject: Json, needs: Mapping[str, str]
             resource, _, group = qualified.partition(".")
             asked = {"verb": verb, "group": group, "resource": resource, "subresource": part, "namespace": namespace}
             review = {"apiVersion": version, "kind": kind, "spec": subject | {"resourceAttributes": asked}}
-            if not patient.api.create(path(version, f"{kind.lower()}s"), review)["status"]["allowed"]:
+            if not context.api.create(path(version, f"{kind.lower()}s"), review)["status"]["allowed"]:
                 yield f"{verb} {full}"

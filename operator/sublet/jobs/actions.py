@@ -10,8 +10,8 @@ from sublet.api.job import JobStatus
 from sublet.cluster.client import ApiError
 from sublet.cluster.kinds import PriorityClass
 from sublet.cluster.pod import Pod
-from sublet.cluster.writer import News, Writer
-from sublet.jobs.builder.pods import Images, companions, worker_pod
+from sublet.cluster.writer import NewEvent, Writer
+from sublet.jobs.builder.pods import Images, owned_resources, worker_pod
 from sublet.jobs.lifecycle import transitions as change
 from sublet.jobs.lifecycle.teardown import Teardown
 from sublet.jobs.lifecycle.worker_state import HALT_DEADLINE
@@ -28,7 +28,7 @@ async def write_status(writer: Writer, job: GpuTrainingJob, status: JobStatus) -
 
 
 async def create_companions(writer: Writer, job: GpuTrainingJob) -> None:
-    await _all(writer.ensure(kind, job.namespace, body) for kind, body in companions(job))
+    await _all(writer.ensure(kind, job.namespace, body) for kind, body in owned_resources(job))
 
 
 async def launch(
@@ -96,7 +96,7 @@ async def _announce(writer: Writer, job: GpuTrainingJob, new: JobStatus) -> None
     if (old.phase, old.reason) != (new.phase, new.reason) and not _follows_nodes(old, new):
         setback = new.phase == "Queued" and (job.admitted or new.reason == "CreationRefused")
         warning = setback or new.phase == "Failed" or (new.phase == "Starting" and new.reason != "Admitted")
-        news.append(News(new.reason, new.message, warning))
+        news.append(NewEvent(new.reason, new.message, warning))
     if (unusable := _unusable(new)) and not _unusable(old):
         news.append(unusable)
     for item in news:
@@ -109,6 +109,6 @@ def _follows_nodes(old: JobStatus, new: JobStatus) -> bool:
     return old.phase == new.phase and "DoesNotFit" in reasons and any(each.startswith("Waiting") for each in reasons)
 
 
-def _unusable(status: JobStatus) -> News | None:
+def _unusable(status: JobStatus) -> NewEvent | None:
     found = (c for c in status.conditions if c.type == "GpusUsable" and c.status == "False")
-    return next((News(condition.reason, condition.message, warning=True) for condition in found), None)
+    return next((NewEvent(condition.reason, condition.message, warning=True) for condition in found), None)

@@ -14,8 +14,8 @@ from sublet.api.job import MAX_NEEDED_NOTEBOOKS, JobStatus, Preemption
 from sublet.api.names import RECORD_ANNOTATION, TRAINER_CONTAINER
 from sublet.cluster.cache import Cache
 from sublet.cluster.client import ApiError
-from sublet.cluster.low_priority_queue import Backlog
-from sublet.cluster.workqueue import Tasks
+from sublet.cluster.low_priority_queue import LowPriorityQueue
+from sublet.cluster.workqueue import WorkQueue
 from sublet.cluster.writer import Writer
 from sublet.jobs import actions, metrics
 from sublet.jobs.builder import priority
@@ -27,21 +27,23 @@ from sublet.jobs.lifecycle import backups
 from sublet.jobs.lifecycle import transitions as change
 from sublet.jobs.lifecycle.failed_writes import STALLED
 from sublet.jobs.lifecycle.teardown import Teardown, teardown
-from sublet.jobs.memo import NEVER, Case, Notes
+from sublet.jobs.memo import NEVER, JobMemo, JobView
 from sublet.jobs.reports.fetch import fetch_report
 from sublet.jobs.snapshot.admitted import Launch
 from sublet.jobs.snapshot.collect import Survey
-from sublet.planner.model import Occupant, Plan, Start, Wait
+from sublet.planner.model import Plan, PodUsage, Start, Wait
 from sublet.planner.reasons import title
-from sublet.snapshot.builder import Inventory
+from sublet.snapshot.builder import SnapshotBuilder
 
 log = logging.getLogger(__name__)
 
 
 class JobController:
-    def __init__(self, cache: Cache, writer: Writer, tasks: Tasks, http: aiohttp.ClientSession, images: Images) -> None:
+    def __init__(
+        self, cache: Cache, writer: Writer, tasks: WorkQueue, http: aiohttp.ClientSession, images: Images
+    ) -> None:
         self._cache, self._writer, self._tasks, self._http, self._images = cache, writer, tasks, http, images
-        self._dry_runs, self._news = DryRuns(cache, writer, tasks, images), Backlog(tasks)
+        self._dry_runs, self._news = DryRuns(cache, writer, tasks, images), LowPriorityQueue(tasks)
         self.launches = Launches()
         self._survey = survey = Survey(cache, tasks, images, self._dry_runs, self.launches)
         self._status_writes, self._teardowns, self._folders = survey.status_writes, survey.teardowns, survey.folders
@@ -56,8 +58,8 @@ class JobController:
         self._dry_runs.start_some()
         return bool(new)
 
-    def survey(self, inventory: Inventory) -> None:
-        self._survey.run(inventory)
+    def survey(self, builder: SnapshotBuilder) -> None:
+        self._survey.run(builder)
 
     def act(self, plan: Plan, now: datetime) -> None:
         for case in self._survey.cases:
@@ -69,14 +71,14 @@ class JobController:
         self._dry_runs.start_some()
         self._news.start_some()
 
-    def _content(self, case: Case, plan: Plan, now: datetime) -> bool:
+    def _content(self, case: JobView, plan: Plan, now: datetime) -> bool:
         """Whether a settled job needs nothing. This is all that a cycle spends on most jobs."""
         notes, status = case.notes, case.status
         if notes.settled is None:
             return False
         if not case.queued:
             uid = case.job.uid
-            return not case.runner or (
+            return not case.workload or (
                 now < notes.poll_due and not (uid in plan.victims or uid in plan.victims_to_clear)
             )
         if not plan.explained:  # all that can have happened is that it has been given room
@@ -90,12 +92,14 @@ class JobController:
         queued = (metrics.queued_since(case.job, case.notes.suspended_at) for case in self._survey.cases if case.queued)
         return max(0.0, (now - min(queued, default=now)).total_seconds())
 
-    def _act(self, case: Case, plan: Plan, now: datetime) -> None:
+    def _act(self, case: JobView, plan: Plan, now: datetime) -> None:
         job, notes, status = case.job, case.notes, case.status
         key, decision = f"job {job.namespace}/{job.name}", plan.jobs.get(job.ticket)
         if case.queued and isinstance(decision, Start) and notes.request:
             if self._start_launch(key, job.but(status=status), notes, decision):
-                workers = (Occupant(job.namespace, notes.request.title, notes.request.shape, n) for n in decision.nodes)
+                workers = (
+                    PodUsage(job.namespace, notes.request.title, notes.request.requirements, n) for n in decision.nodes
+                )
                 notes.launching, notes.settled = Launch(decision, tuple(workers), now), None
             return
         if (claimant := plan.victims.get(job.uid)) and status.phase in ("Starting", "Running"):
@@ -140,21 +144,21 @@ class JobController:
             self._look_up_if_due(notes, True, 0, now)
         self._poll_if_due(case, now)
 
-    def _look_up_if_due(self, notes: Notes, urgent: bool, rank: int, now: datetime) -> None:
+    def _look_up_if_due(self, notes: JobMemo, urgent: bool, rank: int, now: datetime) -> None:
         job = notes.job
         if config_maps.due(job, notes.lookup, urgent=urgent, now=now):
             self._news.offer(job.namespace, rank, config_maps.task_key(job), partial(self._look_up, notes))
 
-    async def _look_up(self, notes: Notes) -> None:
+    async def _look_up(self, notes: JobMemo) -> None:
         notes.lookup, notes.settled = await config_maps.look_up(self._writer.client, notes.job), None
 
-    def _start_launch(self, key: str, job: GpuTrainingJob, notes: Notes, start: Start) -> bool:
+    def _start_launch(self, key: str, job: GpuTrainingJob, notes: JobMemo, start: Start) -> bool:
         folder = job.status.checkpoint
         if self._tasks.busy(key) or (folder and not self._folders.begin_launch(job, folder)):
             return False
         return self._tasks.start(key, partial(self._launch, job, notes, start))
 
-    async def _launch(self, job: GpuTrainingJob, notes: Notes, start: Start) -> None:
+    async def _launch(self, job: GpuTrainingJob, notes: JobMemo, start: Start) -> None:
         try:
             assert notes.worker
             async with self.launches.turn(job.namespace):
@@ -173,7 +177,7 @@ class JobController:
             notes.launching, notes.reports, notes.poll_due = None, {}, EPOCH
             notes.vetted = False  # a next attempt has a new dry run
 
-    async def _complete(self, notes: Notes) -> None:
+    async def _complete(self, notes: JobMemo) -> None:
         try:
             await actions.create_companions(self._writer, notes.job)
         except ApiError as error:
@@ -190,7 +194,7 @@ class JobController:
         with self._teardowns.attempt(job):
             await actions.tear_down(self._writer, job, work)
 
-    async def _preempt(self, job: GpuTrainingJob, notes: Notes, status: JobStatus) -> None:
+    async def _preempt(self, job: GpuTrainingJob, notes: JobMemo, status: JobStatus) -> None:
         """Only the status is written. The pods of a job that is not admitted are then torn down like any others."""
         try:
             await self._write_status(job, status)
@@ -198,7 +202,7 @@ class JobController:
         finally:
             notes.preempting = None
 
-    def _poll_if_due(self, case: Case, now: datetime) -> None:
+    def _poll_if_due(self, case: JobView, now: datetime) -> None:
         job, notes = case.job, case.notes
         if not (job.admitted and job.status.admission_time and job.spec.gpus_per_worker and has_launcher(job)):
             notes.poll_due = NEVER if job.admitted else EPOCH
@@ -208,7 +212,7 @@ class JobController:
         if now >= notes.poll_due and self._tasks.start(f"reports of {job.uid}", partial(self._poll, case), wake=False):
             notes.poll_due = now + pause
 
-    async def _poll(self, case: Case) -> None:
+    async def _poll(self, case: JobView) -> None:
         pods = [pod for pod in case.gang.workers.values() if pod.state_of(TRAINER_CONTAINER).running]
         reports = await asyncio.gather(*(fetch_report(self._http, pod) for pod in pods))
         notes, heard = case.notes, {pod.uid: report for pod, report in zip(pods, reports, strict=True) if report}

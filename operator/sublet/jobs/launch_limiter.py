@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 
-from sublet.cluster.fair_limiter import Turns
+from sublet.cluster.fair_limiter import FairLimiter
 
 _AT_ONCE, _FOR_EACH_NAMESPACE = 24, 16
 _SECONDS_EACH, _MOST_SECONDS = 0.05, 0.5
@@ -15,7 +15,7 @@ class Launches:
     """Nothing waits for the launches of a namespace that is slow, as one is whose admission webhook hangs."""
 
     def __init__(self) -> None:
-        self._turns = Turns(at_once=_AT_ONCE, each=_FOR_EACH_NAMESPACE)
+        self._turns = FairLimiter(at_once=_AT_ONCE, each=_FOR_EACH_NAMESPACE)
         self._counts = Counter[str]()
         self._none_left = asyncio.Event()
 

@@ -16,7 +16,7 @@ from sublet.jobs.lifecycle.teardown import teardown
 from sublet.jobs.lifecycle.worker_state import halted
 from sublet.jobs.reports.fetch import Report
 from sublet.jobs.snapshot.admitted import Launch
-from sublet.planner.model import Job, Runner, Wait
+from sublet.planner.model import AdmittedWorkload, PendingWorkload, Wait
 
 NEVER = datetime.max.replace(tzinfo=UTC)
 CLEARED_FOR = timedelta(seconds=30)
@@ -26,7 +26,7 @@ _SETTLED_FOR = timedelta(minutes=5)
 
 
 @dataclass(slots=True)
-class Notes:
+class JobMemo:
     """All of it can be learned again after a restart."""
 
     job: GpuTrainingJob
@@ -40,7 +40,7 @@ class Notes:
     rules_changed_at: datetime = EPOCH
     invalid: str | None = None
     cleared_at: datetime = EPOCH
-    request: Job | None = None
+    request: PendingWorkload | None = None
     launching: Launch | None = None
     has_companions: bool = False
     clearance: Clearance | None = None
@@ -82,35 +82,35 @@ class Notes:
 
 
 @dataclass(frozen=True, slots=True)
-class Case:
+class JobView:
     """One job in one cycle."""
 
     job: GpuTrainingJob
     gang: Gang
-    notes: Notes
+    notes: JobMemo
     status: JobStatus
     queued: bool
     obstacle: Wait | None = None
-    runner: Runner | None = None
+    workload: AdmittedWorkload | None = None
 
 
 @dataclass(frozen=True, slots=True)
 class Settled:
-    case: Case
+    case: JobView
     until: datetime
     pod_uids: tuple[str, ...]
 
     def is_on(self, nodes: set[str]) -> bool:
-        return self.case.runner is not None and not nodes.isdisjoint(self.case.runner.frees)
+        return self.case.workload is not None and not nodes.isdisjoint(self.case.workload.frees)
 
 
-def only_counts_gpus(case: Case) -> bool:
+def only_counts_gpus(case: JobView) -> bool:
     """Whether all that its next status adds is that its pods are bound."""
     old, new = case.job.status, case.status
     return old.phase == "Starting" and old.gpus != new.gpus and new.but(gpus=old.gpus, conditions=old.conditions) == old
 
 
-def settled_until(case: Case, now: datetime) -> datetime | None:
+def settled_until(case: JobView, now: datetime) -> datetime | None:
     """None if the mere passing of time, or anything but its own objects, could soon change what it needs."""
     job, gang, notes, status = case.job, case.gang, case.notes, case.job.status
     if (

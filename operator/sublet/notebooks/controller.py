@@ -10,17 +10,17 @@ from sublet import clock
 from sublet.api.base import EPOCH
 from sublet.cluster.cache import Cache
 from sublet.cluster.pod import Pod
-from sublet.cluster.workqueue import Tasks, Work
-from sublet.cluster.writer import News
+from sublet.cluster.workqueue import Work, WorkQueue
+from sublet.cluster.writer import NewEvent
 from sublet.notebooks.activity import probes
 from sublet.notebooks.activity.model import Evidence, interval, usable
 from sublet.notebooks.admission.gates import lift_gate
-from sublet.notebooks.dependencies import Context
+from sublet.notebooks.dependencies import Dependencies
 from sublet.notebooks.discovery import find_notebooks, quotas_by_namespace
 from sublet.notebooks.eligibility import restart_checks
 from sublet.notebooks.eligibility.assess import judge
-from sublet.notebooks.eligibility.assessment import Standing
-from sublet.notebooks.eligibility.user_requests import wishes_of
+from sublet.notebooks.eligibility.assessment import Assessment
+from sublet.notebooks.eligibility.user_requests import user_requests_of
 from sublet.notebooks.guarantees import guaranteed
 from sublet.notebooks.loan.preflight import Preflight
 from sublet.notebooks.loan.steps import next_step
@@ -28,9 +28,9 @@ from sublet.notebooks.model import Notebook
 from sublet.notebooks.snapshot import Offer, Terms, cap_of
 from sublet.notebooks.status.notifications import notice_for, status_for
 from sublet.notebooks.status.writer import Reporter
-from sublet.notebooks.view import Case
+from sublet.notebooks.view import NotebookView
 from sublet.planner.model import Plan, Resize
-from sublet.snapshot.builder import Inventory
+from sublet.snapshot.builder import SnapshotBuilder
 
 log = logging.getLogger(__name__)
 
@@ -42,13 +42,13 @@ _BOUND_WITHIN = timedelta(seconds=30)  # kube-scheduler backs off for 10 s at mo
 
 
 @dataclass
-class _Notes:
+class _NotebookMemo:
     """What the operator remembers of a notebook. Losing it only delays a loan."""
 
     evidence: Evidence | None = None
     current: bool = False
     """No step of a loan has been taken since the evidence was gathered."""
-    shown: Standing | None = None
+    shown: Assessment | None = None
     offered_since: datetime | None = None
     seated_since: datetime | None = None
     hopeless: str = ""
@@ -62,26 +62,26 @@ class _Notes:
 
 
 class NotebookController:
-    def __init__(self, cache: Cache, context: Context, tasks: Tasks) -> None:
+    def __init__(self, cache: Cache, context: Dependencies, tasks: WorkQueue) -> None:
         self._cache, self._context, self._tasks = cache, context, tasks
         self._reporter = Reporter(cache, context.writer, tasks)
         self._preflight = Preflight(context, cache)
         self._checks: list[tuple[Notebook, object]] = []
-        self._notes: dict[str, _Notes] = {}
+        self._notes: dict[str, _NotebookMemo] = {}
         self._letting_in: dict[str, str | None] = {}
         self._probes = asyncio.Semaphore(_PROBES_AT_ONCE)
         self._doubtful_probes = asyncio.Semaphore(_PROBES_AT_ONCE)  # so that hung notebooks delay only each other
-        self.cases: list[Case] = []
+        self.cases: list[NotebookView] = []
 
-    def survey(self, inventory: Inventory) -> None:
-        inventory.caps += filter(None, map(cap_of, self._cache.notebook_quotas))
+    def survey(self, builder: SnapshotBuilder) -> None:
+        builder.caps += filter(None, map(cap_of, self._cache.notebook_quotas))
         notebooks = find_notebooks(self._cache)
-        self._notes = {notebook.key: self._notes.get(notebook.key) or _Notes() for notebook in notebooks}
+        self._notes = {notebook.key: self._notes.get(notebook.key) or _NotebookMemo() for notebook in notebooks}
         self.cases, self._checks = [], []
-        within = guaranteed(notebooks, quotas_by_namespace(self._cache), inventory.policy)
+        within = guaranteed(notebooks, quotas_by_namespace(self._cache), builder.policy)
         for notebook in notebooks:
             try:
-                self.cases.append(self._survey(notebook, inventory, notebook.key in within))
+                self.cases.append(self._survey(notebook, builder, notebook.key in within))
             except Exception:
                 log.exception("Cannot handle %s", notebook.key)
 
@@ -99,10 +99,10 @@ class NotebookController:
         self._lift_gates(plan)
         self._reporter.report(self.cases, now)
 
-    def _with_answer(self, case: Case, plan: Plan, now: datetime) -> Case:
+    def _with_answer(self, case: NotebookView, plan: Plan, now: datetime) -> NotebookView:
         notebook, notes = case.notebook, self._notes[case.notebook.key]
         uid = notebook.pod.uid if notebook.pod else ""
-        notes.seated_since = (notes.seated_since or now) if uid in plan.seats else None
+        notes.seated_since = (notes.seated_since or now) if uid in plan.nominated_nodes else None
         if notes.seated_since and now > notes.seated_since + _BOUND_WITHIN:
             notes.hopeless = uid
         if not (notebook.pod and notebook.pod.unschedulable):
@@ -110,55 +110,55 @@ class NotebookController:
         else:
             notes.refused = notes.refused if notes.refused and notes.refused[0] == uid else (uid, now)
             case = replace(case, refused_since=notes.refused[1])
-        if wait := plan.entrants.get(uid) or plan.waiting.get(uid):
+        if wait := plan.pending_notebooks.get(uid) or plan.waiting.get(uid):
             detail = wait.message
         elif wait := plan.waiting.get(notebook.key):
-            detail = "; ".join(filter(None, (case.standing.detail, f"its claim waits: {wait.message}")))
+            detail = "; ".join(filter(None, (case.assessment.detail, f"its claim waits: {wait.message}")))
         else:
             return case
-        return replace(case, standing=replace(case.standing, detail=detail), wait=wait)
+        return replace(case, assessment=replace(case.assessment, detail=detail), wait=wait)
 
-    def _survey(self, notebook: Notebook, inventory: Inventory, within_guarantee: bool) -> Case:
-        notes, now = self._notes[notebook.key], inventory.now
+    def _survey(self, notebook: Notebook, builder: SnapshotBuilder, within_guarantee: bool) -> NotebookView:
+        notes, now = self._notes[notebook.key], builder.now
         latest = usable(notes.evidence, notebook, now)
-        wishes = wishes_of(notebook, latest, now)
+        user_requests = user_requests_of(notebook, latest, now)
         if self._context.releasing:
-            wishes = replace(wishes, claim=True, lend=False)
+            user_requests = replace(user_requests, claim=True, lend=False)
         evidence = latest if notes.current else None
-        standing = judge(notebook, evidence, wishes, now)
-        verdict = self._verdict(notebook, standing, now)
-        standing = restart_checks.restricted(notebook, standing, wishes, verdict)
+        assessment = judge(notebook, evidence, user_requests, now)
+        verdict = self._verdict(notebook, assessment, now)
+        assessment = restart_checks.restricted(notebook, assessment, user_requests, verdict)
         just_stepped = not notes.current and now < notes.stepped_at + _PROBE_FOLLOWS_WITHIN
         if notes.shown and just_stepped and notebook.record.move is None:
-            standing = replace(
-                notes.shown, lends=None, collects=False
+            assessment = replace(
+                notes.shown, lends=None, may_take_back=False
             )  # so that status does not flicker through Unknown
-        notes.shown = standing
+        notes.shown = assessment
         saved = notebook.record.step == "Saved" and evidence is not None and verdict is not None
         hopeless = notebook.pod is not None and notebook.pod.uid == notes.hopeless
         # Each step of a move outdates the verdict, but the planner must go on seeing the same next pod meanwhile.
         latest_verdict = notes.verdict if notebook.record.step in ("Saving", "Saved") else verdict
         terms = Terms(
-            saved, wishes.claim, within_guarantee, hopeless, latest_verdict.next_pod if latest_verdict else None
+            saved, user_requests.claim, within_guarantee, hopeless, latest_verdict.next_pod if latest_verdict else None
         )
-        Offer(inventory, notebook, terms).make(standing, self._letting_in)
-        return Case(notebook, evidence, wishes, standing)
+        Offer(builder, notebook, terms).make(assessment, self._letting_in)
+        return NotebookView(notebook, evidence, user_requests, assessment)
 
-    def _verdict(self, notebook: Notebook, standing: Standing, now: datetime) -> restart_checks.Verdict | None:
+    def _verdict(self, notebook: Notebook, assessment: Assessment, now: datetime) -> restart_checks.Verdict | None:
         """Whether a restart would bring it back, if that is known. A check is asked for when one is due."""
-        if not (standing.lends or standing.collects or standing.lends_at):
+        if not (assessment.lends or assessment.may_take_back or assessment.lends_at):
             return None
         basis = restart_checks.basis_of(notebook, self._cache), self._preflight.outages[notebook.namespace]
         latest = self._notes[notebook.key].verdict
         verdict = latest if latest and latest.basis == basis else None
-        if restart_checks.check_due(notebook, standing, verdict, now):
+        if restart_checks.check_due(notebook, assessment, verdict, now):
             self._checks.append((notebook, basis))
         return verdict
 
-    async def _check(self, notebook: Notebook, basis: object, notes: _Notes) -> None:
+    async def _check(self, notebook: Notebook, basis: object, notes: _NotebookMemo) -> None:
         notes.verdict = await restart_checks.check(self._preflight, notebook, basis)
 
-    def _act(self, case: Case, resize: Resize | None, now: datetime) -> None:
+    def _act(self, case: NotebookView, resize: Resize | None, now: datetime) -> None:
         """Probes and steps share one task, so that no probe can mistake Sublet's own work for the user's."""
         notebook, notes = case.notebook, self._notes[case.notebook.key]
         if step := next_step(self._context, self._preflight, case, self._settled(case, notes, resize, now), now):
@@ -172,30 +172,32 @@ class NotebookController:
             routine = case.evidence is not None and notebook.record.move is None
             self._tasks.start(notebook.key, partial(self._probe, case, notes), wake=not routine)
 
-    def _settled(self, case: Case, notes: _Notes, resize: Resize | None, now: datetime) -> Resize | None:
+    def _settled(self, case: NotebookView, notes: _NotebookMemo, resize: Resize | None, now: datetime) -> Resize | None:
         """Lent GPUs go back only after staying free for a while, so that back-to-back jobs cost no restarts."""
         notebook = case.notebook
         held = notebook.gpus(notebook.pod) if notebook.pod else 0
-        returning = resize and case.standing.collects and resize.shape.requests.get(notebook.resource, 0) > held
+        returning = (
+            resize and case.assessment.may_take_back and resize.requirements.requests.get(notebook.resource, 0) > held
+        )
         if not returning or notebook.record.step not in ("Lent", "Stopped"):
             notes.offered_since = None
             return resize
         notes.offered_since = notes.offered_since or now
         waited = now >= notes.offered_since + min(notebook.idle_after, _MAX_SETTLING)
-        return resize if waited or case.wishes.claim else None
+        return resize if waited or case.user_requests.claim else None
 
-    async def _take(self, step: Work, notes: _Notes) -> None:
+    async def _take(self, step: Work, notes: _NotebookMemo) -> None:
         try:
             await step()
         finally:
             notes.current, notes.stepped_at = False, clock.now()
 
-    async def _probe(self, case: Case, notes: _Notes) -> None:
+    async def _probe(self, case: NotebookView, notes: _NotebookMemo) -> None:
         async with self._doubtful_probes if notes.evidence is None or notes.evidence.error else self._probes:
             notes.evidence = await probes.gather(self._context, case.notebook, notes.evidence, status_for(case))
             notes.current = True
 
-    def _tell(self, case: Case, now: datetime) -> None:
+    def _tell(self, case: NotebookView, now: datetime) -> None:
         notice, told, pod = notice_for(case, now), self._notes[case.notebook.key].told, case.notebook.pod
         if notice is None or pod is None:
             return
@@ -205,7 +207,7 @@ class NotebookController:
         if self._tasks.start(f"notice to {case.notebook.key}", partial(self._send, pod, notice.news)):
             told[notice.news.reason] = notice.occasion, now
 
-    async def _send(self, pod: Pod, news: News) -> None:
+    async def _send(self, pod: Pod, news: NewEvent) -> None:
         await self._context.writer.record(pod.namespace, pod.reference(), news)
         if self._context.chat:
             await self._context.chat(news.message)
@@ -215,8 +217,8 @@ class NotebookController:
         moving = (case.notebook for case in self.cases if case.notebook.record.step in ("Restarting", "Stopped"))
         held = {notebook.pod.uid for notebook in moving if notebook.pod}
         for pod in self._cache.gated_pods:
-            free = pod.uid not in held and not plan.entrants.get(pod.uid) and not pod.terminating
-            seat = plan.seats.get(pod.uid)
+            free = pod.uid not in held and not plan.pending_notebooks.get(pod.uid) and not pod.terminating
+            seat = plan.nominated_nodes.get(pod.uid)
             if free and self._tasks.start(f"gate of pod {pod.namespace}/{pod.name}", partial(self._let_in, pod, seat)):
                 self._letting_in[pod.uid] = seat
 

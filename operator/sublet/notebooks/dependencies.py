@@ -17,7 +17,7 @@ async def direct(pod: Pod, port: int) -> tuple[str, int]:
 
 
 @dataclass(frozen=True)
-class Context:
+class Dependencies:
     writer: Writer
     hubs: Mapping[str, Hub] = field(default_factory=dict)
     """By the namespace that their servers run in."""

@@ -30,7 +30,7 @@ def selecting(pod: Pod, quotas: Quotas) -> list[NotebookGpuQuota]:
 
 def covers(loan: GpuLoan, pod: Pod) -> bool:
     """For a pod with the loan's identity."""
-    return not OWNERS[loan.spec.owner_kind].FORGEABLE or loan.status.pod_name in ("", pod.name)
+    return not OWNERS[loan.spec.owner_kind].UNTRUSTED_IDENTITY or loan.status.pod_name in ("", pod.name)
 
 
 def find_notebooks(cache: Cache) -> list[Notebook]:
@@ -48,7 +48,7 @@ def find_notebooks(cache: Cache) -> list[Notebook]:
             found.append(Notebook(pod.namespace, quota.spec.gpu_resource, None, (pod,), quota))
     for (namespace, identity), pods in groups.items():
         loan = loans.get((namespace, identity))
-        if OWNERS[identity.kind].FORGEABLE:  # each claimant stands alone, and only the true one can be probed
+        if OWNERS[identity.kind].UNTRUSTED_IDENTITY:  # each claimant stands alone, and only the true one can be probed
             claimants, pods = pods, [pod for pod in pods if loan and covers(loan, pod)][:1]
             for pod in claimants:
                 if pod not in pods:

@@ -13,7 +13,7 @@ from sublet.cluster.parsing import read
 from sublet.cluster.pod import Pod
 from sublet.jupyter import JupyterError, Server, read_activity
 from sublet.notebooks.activity.endpoint import crashing, requested_by, running_since, server_in
-from sublet.notebooks.dependencies import Context
+from sublet.notebooks.dependencies import Dependencies
 from sublet.notebooks.owners import OWNERS, Identity, Owner
 from sublet.planner.policy import Share
 from sublet.snapshot.requirements import gpus_of
@@ -56,7 +56,7 @@ class Notebook:
 
     @cached_property
     def key(self) -> str:
-        if self.identity is None or OWNERS[self.identity.kind].FORGEABLE:
+        if self.identity is None or OWNERS[self.identity.kind].UNTRUSTED_IDENTITY:
             return f"notebook {self.namespace}/pod/{self.name}"
         return f"notebook {self.namespace}/{self.identity.loan_name}"
 
@@ -121,7 +121,7 @@ class Notebook:
 
     def crashing(self, pod: Pod) -> bool:
         """A pod that must be vouched for cannot be while its server is down, so it does not count."""
-        return crashing(pod) and not (self.identity and OWNERS[self.identity.kind].FORGEABLE)
+        return crashing(pod) and not (self.identity and OWNERS[self.identity.kind].UNTRUSTED_IDENTITY)
 
     @property
     def lends_by_stopping(self) -> bool:
@@ -134,15 +134,15 @@ class Notebook:
             return record.gpus_granted
         return self.gpus(pod) if self.short(pod) and record.cause not in (None, "Cap") else None
 
-    def owner(self, context: Context) -> Owner:
+    def owner(self, context: Dependencies) -> Owner:
         assert self.identity
         return OWNERS[self.identity.kind](context, self.namespace, self.identity)
 
-    async def server(self, context: Context, pod: Pod) -> Server:
+    async def server(self, context: Dependencies, pod: Pod) -> Server:
         """Raises JupyterError."""
         return await (self.owner(context).server(pod) if self.identity else server_in(context, pod))
 
-    async def still_serves(self, context: Context, pod: Pod, started: datetime | None) -> bool:
+    async def still_serves(self, context: Dependencies, pod: Pod, started: datetime | None) -> bool:
         """Whether the server that started at that time still answers. The cache could be too late to tell."""
         try:
             await read_activity(await self.server(context, pod))

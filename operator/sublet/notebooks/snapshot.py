@@ -8,14 +8,14 @@ from sublet.api import NotebookGpuQuota, names
 from sublet.api.base import Json
 from sublet.api.loan import Move
 from sublet.cluster.pod import Pod
-from sublet.notebooks.eligibility.assessment import Standing
+from sublet.notebooks.eligibility.assessment import Assessment
 from sublet.notebooks.model import Notebook, gated
 from sublet.notebooks.owners import OWNERS
-from sublet.planner.constraints import CAP_PREFIX, HELD, USER_PREFIX, Shape, gpus_in
-from sublet.planner.model import Creditor, Entrant, Lender, Occupant, Quota, Stay
-from sublet.snapshot.builder import Inventory
+from sublet.planner.constraints import CAP_PREFIX, TOTAL_GPUS, USER_PREFIX, PodRequirements, gpus_in
+from sublet.planner.model import GiveBackRequest, Lender, PendingNotebook, PodUsage, Quota, Stay
+from sublet.snapshot.builder import SnapshotBuilder
 
-_NOTHING = Shape({}, {})
+_NOTHING = PodRequirements({}, {})
 _IMPATIENT_AFTER = timedelta(seconds=15)
 
 
@@ -48,18 +48,18 @@ class Terms:
 
 
 class Offer:
-    def __init__(self, inventory: Inventory, notebook: Notebook, terms: Terms) -> None:
-        self._inventory, self._notebook, self._terms = inventory, notebook, terms
-        self._user_cap = inventory.policy.of(notebook.namespace).cap_for(notebook.user) if notebook.user else None
+    def __init__(self, builder: SnapshotBuilder, notebook: Notebook, terms: Terms) -> None:
+        self._builder, self._notebook, self._terms = builder, notebook, terms
+        self._user_cap = builder.policy.of(notebook.namespace).cap_for(notebook.user) if notebook.user else None
 
-    def make(self, standing: Standing, let_in: Mapping[str, str | None]) -> None:
+    def make(self, assessment: Assessment, let_in: Mapping[str, str | None]) -> None:
         """`let_in` holds the uids of pods whose gates are being lifted, and the nodes that they are pinned to."""
-        notebook, inventory = self._notebook, self._inventory
+        notebook, builder = self._notebook, self._builder
         record, pod = notebook.record, notebook.pod
         if record.borrower:
-            inventory.borrowers.add(record.borrower.ticket)
+            builder.borrowers.add(record.borrower.ticket)
         if self._user_cap is not None:
-            inventory.caps.append(Quota(notebook.namespace, "", {f"{USER_PREFIX}{notebook.user}": self._user_cap}, {}))
+            builder.caps.append(Quota(notebook.namespace, "", {f"{USER_PREFIX}{notebook.user}": self._user_cap}, {}))
         if record.step == "Restarting":
             self._keep_room()
             if pod and record.move and record.move.node is None and self._lacks_room(pod):
@@ -67,22 +67,22 @@ class Offer:
             return
         for each in notebook.pods:
             if each.spec.node_name:  # one that has no node yet is a rival like any other Pending pod
-                later = standing.lends_later and not standing.lends
+                later = assessment.lends_later and not assessment.lends
                 may_lend = max(0, notebook.gpus(each) - notebook.policy.min_gpus_per_notebook) if later else 0
-                inventory.count(
-                    each, f"notebook {each.name}", doing=standing.doing, detail=standing.detail, may_lend=may_lend
+                builder.count(
+                    each, f"notebook {each.name}", doing=assessment.doing, detail=assessment.detail, may_lend=may_lend
                 )
             if not gated(each) or each.uid in let_in:
                 self._charge_cap(each, Stay.LEAVING if each.terminating else Stay.STAYING)
             if seat := gated(each) and let_in.get(each.uid):
-                room = replace(inventory.shapes.of(each), charge={})
-                inventory.occupants.append(Occupant(each.namespace, f"notebook {each.name}", room, seat, Stay.ARRIVING))
+                room = replace(builder.shapes.of(each), quota_usage={})
+                builder.pod_usages.append(PodUsage(each.namespace, f"notebook {each.name}", room, seat, Stay.ARRIVING))
         if pod and pod.uid not in let_in and record.step != "Stopped" and (gated(pod) or self._lacks_room(pod)):
             self._ask_to_enter(pod)
         if record.step in ("Stopped", "Lent") and pod is None:
-            self._ask_to_start(standing)
+            self._ask_to_start(assessment)
         elif pod and pod.spec.node_name:
-            self._ask_to_move(pod, pod.spec.node_name, standing)
+            self._ask_to_move(pod, pod.spec.node_name, assessment)
 
     def _lacks_room(self, pod: Pod) -> bool:
         notebook = self._notebook
@@ -96,65 +96,69 @@ class Offer:
         displaced = record.step == "Restarting" and record.cause not in (None, "Cap")
         return self._terms.guaranteed or ((record.lending or displaced) and gpus <= record.gpus_requested)
 
-    def _ask_to_move(self, pod: Pod, node: str, standing: Standing) -> None:
+    def _ask_to_move(self, pod: Pod, node: str, assessment: Assessment) -> None:
         saved, claimed = self._terms.saved, self._terms.claimed
-        notebook, inventory, record = self._notebook, self._inventory, self._notebook.record
-        if not (standing.collects or standing.lends):
+        notebook, builder, record = self._notebook, self._builder, self._notebook.record
+        if not (assessment.may_take_back or assessment.lends):
             return
         gpus, entitled = notebook.gpus(pod), notebook.entitled(pod)
         where = notebook.key, notebook.namespace, pod.name, node, notebook.resource
-        shape, free = self._capped(inventory.shapes.of(pod), gpus), self._as_its_owner_makes_it(pod)
-        since = standing.idle_since or record.since or pod.metadata.created
-        if standing.collects:
+        requirements, free = self._capped(builder.shapes.of(pod), gpus), self._as_its_owner_makes_it(pod)
+        since = assessment.idle_since or record.since or pod.metadata.created
+        if assessment.may_take_back:
             whole, preempts = self._sized(free, entitled), self._may_preempt(entitled)
-            inventory.creditors.append(Creditor(*where, shape, whole, since, claimed, saved, preempts=preempts))
-        if standing.lends:
+            builder.give_back_requests.append(
+                GiveBackRequest(*where, requirements, whole, since, claimed, saved, preempts=preempts)
+            )
+        if assessment.lends:
             policy = notebook.policy
             shrunk = _NOTHING if notebook.lends_by_stopping else self._sized(free, policy.min_gpus_per_notebook)
-            surrenders = max(0, gpus - entitled) if standing.lends == "Job" else gpus
-            budgets = () if standing.lends == "Asked" else inventory.budgets.covering(pod.namespace, pod)
+            surrenders = max(0, gpus - entitled) if assessment.lends == "Job" else gpus
+            budgets = () if assessment.lends == "Asked" else builder.budgets.covering(pod.namespace, pod)
             begun = record.move is not None
-            inventory.lenders.append(Lender(*where, shape, shrunk, since, surrenders, begun, saved, budgets))
+            builder.lenders.append(Lender(*where, requirements, shrunk, since, surrenders, begun, saved, budgets))
 
-    def _ask_to_start(self, standing: Standing) -> None:
+    def _ask_to_start(self, assessment: Assessment) -> None:
         notebook, record = self._notebook, self._notebook.record
         if last_pod := record.move.pod if record.move else record.last_pod:
             whole = self._sized(self._as_its_owner_makes_it(Pod.model_validate(last_pod)), notebook.entitled(None))
             where = notebook.key, notebook.namespace, notebook.name, None, notebook.resource
-            since = record.since or self._inventory.now
+            since = record.since or self._builder.now
             preempts = self._may_preempt(notebook.entitled(None))
-            self._inventory.creditors.append(
-                Creditor(*where, _NOTHING, whole, since, self._terms.claimed, True, not standing.collects, preempts)
+            self._builder.give_back_requests.append(
+                GiveBackRequest(
+                    *where, _NOTHING, whole, since, self._terms.claimed, True, not assessment.may_take_back, preempts
+                )
             )
 
     def _ask_to_enter(self, pod: Pod) -> None:
-        notebook, inventory = self._notebook, self._inventory
-        patient = notebook.identity is None or OWNERS[notebook.identity.kind].PATIENT
-        patient = patient or inventory.now < pod.metadata.created + _IMPATIENT_AFTER
-        limits = inventory.volumes.limits(pod.namespace, pod.spec, 1)
-        shape = self._capped(limits.narrow(inventory.shapes.of(pod)), notebook.gpus(pod))
+        notebook, builder = self._notebook, self._builder
+        patient = notebook.identity is None or OWNERS[notebook.identity.kind].CAN_WAIT_AT_GATE
+        patient = patient or builder.now < pod.metadata.created + _IMPATIENT_AFTER
+        limits = builder.volumes.limits(pod.namespace, pod.spec, 1)
+        requirements = self._capped(limits.narrow(builder.shapes.of(pod)), notebook.gpus(pod))
         where = pod.uid, pod.namespace, pod.metadata.created, notebook.resource
         preempts = self._may_preempt(notebook.gpus(pod)) if notebook.record.move else self._terms.guaranteed
-        inventory.entrants.append(Entrant(*where, shape, patient, pod.name, gated(pod), preempts))
+        builder.pending_notebooks.append(PendingNotebook(*where, requirements, patient, pod.name, gated(pod), preempts))
 
     def _keep_room(self) -> None:
         """The old pod is leaving, and its replacement has room from before it exists until it is bound."""
-        notebook, inventory = self._notebook, self._inventory
+        notebook, builder = self._notebook, self._builder
         record, title = notebook.record, f"notebook {notebook.name}"
-        overdue = record.move and record.move.due and inventory.now > record.move.due
+        overdue = record.move and record.move.due and builder.now > record.move.due
         arrived = False
         for pod in notebook.pods:
             if not pod.spec.node_name:
-                inventory.stands_in_for(pod.uid)
+                builder.stands_in_for(pod.uid)
                 continue
             leaving = pod.uid == record.pod_uid and not overdue
-            inventory.count(pod, title, leaving=leaving)
+            builder.count(pod, title, leaving=leaving)
             self._charge_cap(pod, Stay.LEAVING if leaving or pod.terminating else Stay.STAYING)
             arrived |= not (leaving or pod.terminating or pod.ended)
         if record.move and not arrived and (notebook.pod or not overdue):
-            sketched = inventory.shapes.of_next(Pod.model_validate(record.move.pod)) if record.move.pod else _NOTHING
-            room = replace(sketched, requests=record.move.requests, charge=record.move.charge)
-            inventory.occupants.append(Occupant(notebook.namespace, title, room, record.move.node, Stay.ARRIVING))
+            sketched = builder.shapes.of_next(Pod.model_validate(record.move.pod)) if record.move.pod else _NOTHING
+            room = replace(sketched, requests=record.move.requests, quota_usage=record.move.charge)
+            builder.pod_usages.append(PodUsage(notebook.namespace, title, room, record.move.node, Stay.ARRIVING))
         if record.move and not arrived and not overdue:
             self._hold_lent_gpus(record.move)
 
@@ -164,28 +168,28 @@ class Offer:
         old_pod_holds_them = any(each.uid == record.pod_uid and not each.ended for each in notebook.pods)
         shrunk = pod is not None and notebook.gpus(pod) <= move.to_gpus
         if move.requests and move.to_gpus < move.from_gpus and not (old_pod_holds_them or shrunk):
-            gpus = Shape({notebook.resource: move.from_gpus - move.to_gpus}, {})
+            gpus = PodRequirements({notebook.resource: move.from_gpus - move.to_gpus}, {})
             title = f"the last pod of notebook {notebook.name}"
-            self._inventory.occupants.append(Occupant(notebook.namespace, title, gpus, record.lent_on, Stay.LEAVING))
+            self._builder.pod_usages.append(PodUsage(notebook.namespace, title, gpus, record.lent_on, Stay.LEAVING))
 
     def _charge_cap(self, pod: Pod, stay: Stay) -> None:
         if not pod.ended:
             cap = self._capped(_NOTHING, self._notebook.gpus(pod))
             if pod.spec.node_name:  # it counts against its namespace like any other pod
-                cap = replace(cap, charge={**cap.charge, HELD: 0})
-            self._inventory.occupants.append(Occupant(pod.namespace, f"notebook {pod.name}", cap, None, stay))
+                cap = replace(cap, quota_usage={**cap.quota_usage, TOTAL_GPUS: 0})
+            self._builder.pod_usages.append(PodUsage(pod.namespace, f"notebook {pod.name}", cap, None, stay))
 
-    def _capped(self, shape: Shape, gpus: int) -> Shape:
+    def _capped(self, requirements: PodRequirements, gpus: int) -> PodRequirements:
         notebook = self._notebook
         keys = [CAP_PREFIX + notebook.quota.name] if notebook.quota else []
         keys += [] if self._user_cap is None else [f"{USER_PREFIX}{notebook.user}"]
-        held = {HELD: gpus_in({notebook.resource: gpus})}
-        return replace(shape, charge={**shape.charge, **dict.fromkeys(keys, gpus), **held})
+        held = {TOTAL_GPUS: gpus_in({notebook.resource: gpus})}
+        return replace(requirements, quota_usage={**requirements.quota_usage, **dict.fromkeys(keys, gpus), **held})
 
-    def _sized(self, shape: Shape, gpus: int) -> Shape:
-        return self._capped(shape.with_gpus(self._notebook.resource, gpus), gpus)
+    def _sized(self, requirements: PodRequirements, gpus: int) -> PodRequirements:
+        return self._capped(requirements.with_gpus(self._notebook.resource, gpus), gpus)
 
-    def _as_its_owner_makes_it(self, pod: Pod) -> Shape:
+    def _as_its_owner_makes_it(self, pod: Pod) -> PodRequirements:
         next_pod = self._terms.next_pod or pod
-        limits = self._inventory.volumes.limits(pod.namespace, next_pod.spec, 1, replacing=pod.uid)
-        return limits.narrow(self._inventory.shapes.of_next(next_pod))
+        limits = self._builder.volumes.limits(pod.namespace, next_pod.spec, 1, replacing=pod.uid)
+        return limits.narrow(self._builder.shapes.of_next(next_pod))

@@ -4,18 +4,18 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from sublet.notebooks.activity.model import Evidence
-from sublet.notebooks.eligibility.assessment import Standing
-from sublet.notebooks.eligibility.user_requests import Wishes
+from sublet.notebooks.eligibility.assessment import Assessment
+from sublet.notebooks.eligibility.user_requests import UserRequests
 from sublet.notebooks.model import Notebook
 from sublet.planner.model import Wait
 
 
 @dataclass(frozen=True)
-class Case:
+class NotebookView:
     notebook: Notebook
     evidence: Evidence | None
-    wishes: Wishes
-    standing: Standing
+    user_requests: UserRequests
+    assessment: Assessment
     wait: Wait | None = None
     """Why the planner has no GPUs for its claim, or for its new pod."""
     refused_since: datetime | None = None

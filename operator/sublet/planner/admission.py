@@ -4,24 +4,35 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from sublet.planner import reasons
-from sublet.planner.capacity import Ledger
-from sublet.planner.model import Job, Occupant, Plan, Resize, Runner, Snapshot, Start, Stay, Wait, When
-from sublet.planner.placement import Hold, place
-from sublet.planner.preemption.candidates import Sources
-from sublet.planner.preemption.search import Room, find_room
+from sublet.planner.capacity import ClusterCapacity
+from sublet.planner.model import (
+    AdmittedWorkload,
+    Horizon,
+    PendingWorkload,
+    Plan,
+    PodUsage,
+    Resize,
+    Snapshot,
+    Start,
+    Stay,
+    Wait,
+)
+from sublet.planner.placement import Reservation, place
+from sublet.planner.preemption.candidates import Candidates
+from sublet.planner.preemption.search import PreemptionTargets, find_room
 from sublet.planner.reservation import Reservations
 
-_Choice = tuple[list[Hold], tuple[str, ...]]
+_Choice = tuple[list[Reservation], tuple[str, ...]]
 """The holds that a job keeps clear of, and the jobs in whose reserved room it then runs."""
 
 
 @dataclass(frozen=True)
-class Way:
+class Assignment:
     """A way for a job to start."""
 
-    room: Room
+    room: PreemptionTargets
     free_now: bool
-    minding: Sequence[Hold]
+    respected: Sequence[Reservation]
     backfills: tuple[str, ...] = ()
 
     @property
@@ -34,11 +45,11 @@ class Admission:
 
     def __init__(self, snapshot: Snapshot, plan: Plan) -> None:
         self._snapshot, self._plan = snapshot, plan
-        self.ledger = Ledger(snapshot)
-        self.sources = Sources(snapshot, self.ledger)
-        self.reservations = Reservations(snapshot, self.ledger, self.sources)
+        self.capacity = ClusterCapacity(snapshot)
+        self.sources = Candidates(snapshot, self.capacity)
+        self.reservations = Reservations(snapshot, self.capacity, self.sources)
 
-    def admit(self, job: Job) -> bool:
+    def admit(self, job: PendingWorkload) -> bool:
         """False if there is no way for it to start."""
         way = self.find_way(job)
         if way is None:
@@ -46,14 +57,14 @@ class Admission:
         self.reservations.release(job)
         wait = self.make_room(job, way)
         now, nodes = self._snapshot.now, way.room.nodes
-        pods = tuple(Occupant(job.namespace, job.title, job.shape, node) for node in nodes)
+        pods = tuple(PodUsage(job.namespace, job.title, job.requirements, node) for node in nodes)
         ends_by = now + job.time_limit if job.time_limit else None
-        runner = Runner(job.key, job.namespace, job.name, pods, now, job.priority, job.preemptible, ends_by)
-        self.ledger.admit(runner, Stay.STAYING if way.free_now else Stay.ARRIVING)
+        workload = AdmittedWorkload(job.key, job.namespace, job.name, pods, now, job.priority, job.preemptible, ends_by)
+        self.capacity.admit(workload, Stay.STAYING if way.free_now else Stay.ARRIVING)
         self._plan.jobs[job.key] = wait or Start(nodes, way.backfills)
         return True
 
-    def find_way(self, job: Job) -> Way | None:
+    def find_way(self, job: PendingWorkload) -> Assignment | None:
         """Free GPUs, then those about to be free, then those of idle notebooks, then those of preemptible jobs.
 
         Nodes on which the job has failed come after all others, and the latest of them last.
@@ -75,34 +86,38 @@ class Admission:
             or _on_avoided_nodes(job, choices, disturbing)
         )
 
-    def _in_free_room(self, job: Job, choices: Sequence[_Choice]) -> Way | None:
-        ledger, firm = self.ledger, choices[-1][0]
-        if soon := place(ledger, job, When.SOON, firm):
-            for when in (When.NOW, When.SOON) if job.ready else (When.SOON,):
-                for minding, backfills in choices:
-                    if nodes := (soon if when is When.SOON and minding is firm else place(ledger, job, when, minding)):
-                        return Way(Room(nodes), when is When.NOW, minding, backfills)
+    def _in_free_room(self, job: PendingWorkload, choices: Sequence[_Choice]) -> Assignment | None:
+        capacity, firm = self.capacity, choices[-1][0]
+        if soon := place(capacity, job, Horizon.AFTER_TERMINATIONS, firm):
+            for when in (Horizon.NOW, Horizon.AFTER_TERMINATIONS) if job.ready else (Horizon.AFTER_TERMINATIONS,):
+                for respected, backfills in choices:
+                    if nodes := (
+                        soon
+                        if when is Horizon.AFTER_TERMINATIONS and respected is firm
+                        else place(capacity, job, when, respected)
+                    ):
+                        return Assignment(PreemptionTargets(nodes), when is Horizon.NOW, respected, backfills)
         return None
 
-    def _by_disturbing(self, job: Job, choices: Sequence[_Choice]) -> Way | None:
-        ledger, sources, every = self.ledger, self.sources, choices[0][0]
+    def _by_disturbing(self, job: PendingWorkload, choices: Sequence[_Choice]) -> Assignment | None:
+        capacity, sources, every = self.capacity, self.sources, choices[0][0]
         if not job.may_disturb or not (job.ready or job.key in self._snapshot.borrowers):
             return None
         lenders = sources.lenders_for(job)
-        for minding, backfills in choices:
-            if room := find_room(ledger, sources, job, lenders, minding):
-                return Way(room, False, minding, backfills)
+        for respected, backfills in choices:
+            if room := find_room(capacity, sources, job, lenders, respected):
+                return Assignment(room, False, respected, backfills)
         # No job is preempted for one that would only run in a gap.
         if (victims := sources.victims_for(job)) and (
-            room := find_room(ledger, sources, job, lenders + victims, every)
+            room := find_room(capacity, sources, job, lenders + victims, every)
         ):
-            return Way(room, False, every)
+            return Assignment(room, False, every)
         return None
 
-    def make_room(self, job: Job, way: Way) -> Wait | None:
+    def make_room(self, job: PendingWorkload, way: Assignment) -> Wait | None:
         """Returns what the job waits for, unless its room is free now."""
         room = way.room
-        short = None if way.free_now else self.ledger.quotas.recorded_shortfall(job, [*room.lenders, *room.victims])
+        short = None if way.free_now else self.capacity.quotas.recorded_shortfall(job, [*room.lenders, *room.victims])
         # Nobody is disturbed until all the notebooks have saved, because any of them may yet turn out unable to.
         # Nor until it is known that every victim can come back.
         uncleared = {victim.key for victim in room.victims if not victim.cleared}
@@ -115,7 +130,7 @@ class Admission:
             self.sources.take(victim)
             if go:
                 self._plan.victims[victim.key] = job
-        self.reservations.count(job, room.nodes, way.minding)
+        self.reservations.count(job, room.nodes, way.respected)
         if short:
             return replace(reasons.awaiting_recount(short), borrowing=way.disturbs)
         if way.disturbs:
@@ -124,8 +139,10 @@ class Admission:
 
 
 def _on_avoided_nodes(
-    job: Job, choices: Sequence[_Choice], find: Callable[[Job, Sequence[_Choice]], Way | None]
-) -> Way | None:
+    job: PendingWorkload,
+    choices: Sequence[_Choice],
+    find: Callable[[PendingWorkload, Sequence[_Choice]], Assignment | None],
+) -> Assignment | None:
     """Leaves out as many of the nodes as it can, beginning with the latest to fail."""
     way, left_out = find(replace(job, avoid=()), choices), list[str]()
     for node in reversed(list(job.avoid)) if way else ():

@@ -6,19 +6,19 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
 
-from sublet.planner.constraints import NODE_NAME, Node, Resources, Shape, copies, plus
-from sublet.planner.model import Lender, Occupant, Rival, Runner, Snapshot, Stay, When
+from sublet.planner.constraints import NODE_NAME, Node, PodRequirements, Resources, copies, plus
+from sublet.planner.model import AdmittedWorkload, ForeignPendingPod, Horizon, Lender, PodUsage, Snapshot, Stay
 from sublet.planner.neighbors import Neighbors
 from sublet.planner.pod_rules import Spread
 from sublet.planner.quotas import Quotas
 
 
-class Ledger:
+class ClusterCapacity:
     def __init__(self, snapshot: Snapshot) -> None:
         self.policy = snapshot.policy
         self.nodes = {node.name: node for node in sorted(snapshot.nodes, key=lambda node: node.name)}
-        self.occupants: dict[str | None, list[Occupant]] = defaultdict(list)
-        self.runners = {runner.key: runner for runner in snapshot.runners}
+        self.pod_usages: dict[str | None, list[PodUsage]] = defaultdict(list)
+        self.admitted_workloads = {workload.key: workload for workload in snapshot.admitted_workloads}
         self.quotas = Quotas(snapshot)
         self.neighbors = Neighbors(snapshot)
         self._soon = {node.name: dict(node.allocatable) for node in snapshot.nodes}
@@ -30,99 +30,108 @@ class Ledger:
         self._free: dict[str, dict[str, int]] = {}
         self._open: dict[str, dict[str, Node]] = {}
         self._count(snapshot)
-        self.set_rivals([rival for rival in snapshot.rivals if rival.refused or not self._seat(rival)])
+        self.set_foreign_pods(
+            [foreign_pod for foreign_pod in snapshot.foreign_pods if foreign_pod.refused or not self._seat(foreign_pod)]
+        )
 
-    def set_rivals(self, rivals: list[Rival]) -> None:
+    def set_foreign_pods(self, foreign_pods: list[ForeignPendingPod]) -> None:
         """Pending pods can be many, and are mostly copies of a few templates."""
-        alike: dict[str, list[Rival]] = defaultdict(list)
-        for rival in rivals:
-            alike[rival.shape.likeness].append(rival)
-        self.rivals, self.rivals_alike = rivals, list(alike.values())
+        alike: dict[str, list[ForeignPendingPod]] = defaultdict(list)
+        for foreign_pod in foreign_pods:
+            alike[foreign_pod.requirements.equivalence_key].append(foreign_pod)
+        self.foreign_pods, self.equivalent_foreign_pods = foreign_pods, list(alike.values())
 
     def _count(self, snapshot: Snapshot) -> None:
         """Nearly every pod stays, and booking those one by one would take most of a cycle."""
         taken: list[tuple[str | None, Resources]] = []
         moving = []
-        for runner in snapshot.runners:
-            taken += runner.frees.items()
-        for occupant in snapshot.occupants:
-            self.occupants[occupant.node].append(occupant)
-            if occupant.stay is Stay.STAYING:
-                taken.append((occupant.node, occupant.shape.requests))
-            elif occupant.node:
-                moving.append(occupant)
-                self._book_on_node(occupant.node, occupant.shape, occupant.stay, 1)
+        for workload in snapshot.admitted_workloads:
+            taken += workload.frees.items()
+        for pod_usage in snapshot.pod_usages:
+            self.pod_usages[pod_usage.node].append(pod_usage)
+            if pod_usage.stay is Stay.STAYING:
+                taken.append((pod_usage.node, pod_usage.requirements.requests))
+            elif pod_usage.node:
+                moving.append(pod_usage)
+                self._book_on_node(pod_usage.node, pod_usage.requirements, pod_usage.stay, 1)
         self._secure_arrivals(moving)
         for node, amounts in taken:
             if node and (soon := self._soon.get(node)) is not None:
                 for name in amounts:
                     soon[name] = soon.get(name, 0) - amounts[name]
 
-    def _secure_arrivals(self, moving: Sequence[Occupant]) -> None:
-        leaving = {(o.namespace, o.title, o.node): o.shape for o in moving if o.stay is Stay.LEAVING}
+    def _secure_arrivals(self, moving: Sequence[PodUsage]) -> None:
+        leaving = {(o.namespace, o.title, o.node): o.requirements for o in moving if o.stay is Stay.LEAVING}
         for each in moving:
             if each.stay is Stay.ARRIVING and each.node:
-                self.secure(each.node, each.shape, leaving.get((each.namespace, each.title, each.node)))
+                self.secure(each.node, each.requirements, leaving.get((each.namespace, each.title, each.node)))
 
-    def _seat(self, rival: Rival) -> bool:
+    def _seat(self, foreign_pod: ForeignPendingPod) -> bool:
         """Sets aside the room that kube-scheduler is about to give to a new pod."""
-        for node in self.open_to(rival.shape).values():
-            if self.slots(node, rival.shape, When.NOW):
-                self.add(Occupant(rival.namespace, f"pod {rival.name}", replace(rival.shape, charge={}), node.name))
+        for node in self.open_to(foreign_pod.requirements).values():
+            if self.slots(node, foreign_pod.requirements, Horizon.NOW):
+                self.add(
+                    PodUsage(
+                        foreign_pod.namespace,
+                        f"pod {foreign_pod.name}",
+                        replace(foreign_pod.requirements, quota_usage={}),
+                        node.name,
+                    )
+                )
                 return True
         return False
 
-    def add(self, occupant: Occupant) -> None:
-        self.occupants[occupant.node].append(occupant)
-        self._book(occupant.namespace, occupant.node, occupant.shape, occupant.stay, 1)
+    def add(self, pod_usage: PodUsage) -> None:
+        self.pod_usages[pod_usage.node].append(pod_usage)
+        self._book(pod_usage.namespace, pod_usage.node, pod_usage.requirements, pod_usage.stay, 1)
 
-    def secure(self, node: str, arriving: Shape, replaced: Shape | None = None) -> None:
+    def secure(self, node: str, arriving: PodRequirements, replaced: PodRequirements | None = None) -> None:
         """Keeps room that is free now for an arriving pod, which waits for no pod but the one that it replaces."""
         for name, amount in plus(arriving.requests, replaced.requests if replaced else {}, -1).items():
             self._lingering[node][name] += max(0, amount)
 
-    def admit(self, runner: Runner, stay: Stay) -> None:
-        self.runners[runner.key] = runner
-        self._book_runner(runner, stay, 1)
+    def admit(self, workload: AdmittedWorkload, stay: Stay) -> None:
+        self.admitted_workloads[workload.key] = workload
+        self._book_workload(workload, stay, 1)
 
-    def preempt(self, runner: Runner) -> None:
-        del self.runners[runner.key]
-        self._book_runner(runner, Stay.ARRIVING, -1)
+    def preempt(self, workload: AdmittedWorkload) -> None:
+        del self.admitted_workloads[workload.key]
+        self._book_workload(workload, Stay.ARRIVING, -1)
 
     def shrink(self, lender: Lender) -> None:
         """Counts a lender's GPUs as free soon, and keeps room for its replacement."""
-        self._book(lender.namespace, lender.node, lender.shape, Stay.ARRIVING, -1)
+        self._book(lender.namespace, lender.node, lender.requirements, Stay.ARRIVING, -1)
         self._book(lender.namespace, lender.node, lender.shrunk, Stay.ARRIVING, 1)
 
     @contextmanager
-    def without(self, namespace: str, node: str | None, shape: Shape) -> Iterator[None]:
-        self._book(namespace, node, shape, Stay.STAYING, -1)
+    def without(self, namespace: str, node: str | None, requirements: PodRequirements) -> Iterator[None]:
+        self._book(namespace, node, requirements, Stay.STAYING, -1)
         try:
             yield
         finally:
-            self._book(namespace, node, shape, Stay.STAYING, 1)
+            self._book(namespace, node, requirements, Stay.STAYING, 1)
 
-    def replace(self, namespace: str, node: str | None, shape: Shape, replacement: Occupant) -> None:
+    def replace(self, namespace: str, node: str | None, requirements: PodRequirements, replacement: PodUsage) -> None:
         """Counts a pod as leaving, and another as taking its place."""
-        self._book(namespace, node, shape, Stay.ARRIVING, -1)
+        self._book(namespace, node, requirements, Stay.ARRIVING, -1)
         self.add(replacement)
 
-    def _book(self, namespace: str, node: str | None, shape: Shape, stay: Stay, sign: int) -> None:
+    def _book(self, namespace: str, node: str | None, requirements: PodRequirements, stay: Stay, sign: int) -> None:
         if node:
-            self._book_on_node(node, shape, stay, sign)
-        self.quotas.book(namespace, self.quotas.charge_of_pod(namespace, shape), stay, sign)
+            self._book_on_node(node, requirements, stay, sign)
+        self.quotas.book(namespace, self.quotas.quota_usage_of_pod(namespace, requirements), stay, sign)
 
-    def _book_on_node(self, node: str, shape: Shape, stay: Stay, sign: int) -> None:
-        self._take(node, shape.requests, stay, sign)
-        if shape.identity:
-            self.neighbors.book(shape.identity, node, stay, sign)
+    def _book_on_node(self, node: str, requirements: PodRequirements, stay: Stay, sign: int) -> None:
+        self._take(node, requirements.requests, stay, sign)
+        if requirements.identity:
+            self.neighbors.book(requirements.identity, node, stay, sign)
 
-    def _book_runner(self, runner: Runner, stay: Stay, sign: int) -> None:
-        for node, amounts in runner.frees.items():
+    def _book_workload(self, workload: AdmittedWorkload, stay: Stay, sign: int) -> None:
+        for node, amounts in workload.frees.items():
             self._take(node, amounts, stay, sign)
-        for pod in runner.neighbors:
+        for pod in workload.neighbors:
             self.neighbors.book(pod.identity, pod.node, stay, sign)
-        self.quotas.book(runner.namespace, self.quotas.refunds_of(runner), stay, sign)
+        self.quotas.book(workload.namespace, self.quotas.refunds_of(workload), stay, sign)
 
     def _take(self, node: str, amounts: Resources, stay: Stay, sign: int) -> None:
         if (soon := self._soon.get(node)) is None:
@@ -150,11 +159,11 @@ class Ledger:
         labels = filter(None, (self.policy.gpu_type_label, self.policy.topology_label))
         return all(len({node.labels.get(label, "") for node in self.nodes.values()}) <= 1 for label in labels)
 
-    def open_to(self, shape: Shape) -> dict[str, Node]:
+    def open_to(self, requirements: PodRequirements) -> dict[str, Node]:
         """The nodes that a pod could run on if they had room."""
-        key = shape.node_filter
+        key = requirements.node_filter
         if key not in self._open:
-            self._open[key] = {name: node for name, node in self.nodes.items() if not shape.barred_from(node)}
+            self._open[key] = {name: node for name, node in self.nodes.items() if not requirements.barred_from(node)}
         return self._open[key]
 
     def spread_domains(self, rule: Spread) -> frozenset[str]:
@@ -181,13 +190,13 @@ class Ledger:
             self._with_room[resource, least] = nodes
         return nodes
 
-    def room(self, node: Node, when: When) -> Resources:
-        if when is When.EVER:
+    def room(self, node: Node, when: Horizon) -> Resources:
+        if when is Horizon.EMPTY_CLUSTER:
             return node.allocatable
         soon = self._soon[node.name]
-        if when is When.NOW and (lingering := self._lingering.get(node.name)):
+        if when is Horizon.NOW and (lingering := self._lingering.get(node.name)):
             return {name: amount - max(0, lingering[name]) for name, amount in soon.items()}
         return soon
 
-    def slots(self, node: Node, shape: Shape, when: When) -> int:
-        return copies(shape.requests, self.room(node, when))
+    def slots(self, node: Node, requirements: PodRequirements, when: Horizon) -> int:
+        return copies(requirements.requests, self.room(node, when))

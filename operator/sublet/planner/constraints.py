@@ -21,7 +21,7 @@ _PLENTY = 2**63
 NODE_NAME = "metadata.name"
 CAP_PREFIX = "notebooks:"
 """With a NotebookGpuQuota's name, the key under which its maxGpus is counted like a ResourceQuota."""
-HELD, FIRM, USER_PREFIX = "policy:gpus", "policy:nonPreemptibleGpus", "policy:user:"
+TOTAL_GPUS, NON_PREEMPTIBLE_GPUS, USER_PREFIX = "policy:gpus", "policy:nonPreemptibleGpus", "policy:user:"
 """The keys under which the admin's caps are counted in the same way."""
 PORT_PREFIX, WHOLE_PORT = "port:", 2**20
 """A host port is a resource of which every node has this much, without saying so in its `allocatable`."""
@@ -103,12 +103,12 @@ class NodeRule:
 
 
 @dataclass(frozen=True)
-class Shape:
+class PodRequirements:
     """All that placement needs to know about one pod."""
 
     requests: Resources
     """What it takes from its node."""
-    charge: Resources
+    quota_usage: Resources
     """What it takes from its namespace's ResourceQuotas, by their keys."""
     rules: tuple[NodeRule, ...] = ()
     tolerations: tuple[Toleration, ...] = ()
@@ -117,7 +117,7 @@ class Shape:
     identity: "Identity | None" = field(default=None, repr=False, compare=False)
 
     @cached_property
-    def likeness(self) -> str:
+    def equivalence_key(self) -> str:
         """The same for pods that fit in the same places. Labels matter only to the pod rules that select them."""
         identity, rules = self.identity, (rule for rule in self.pod_rules if not rule.claim)
         return repr(self) + "".join("+" if identity and identity.matches(rule.selector) else "-" for rule in rules)
@@ -127,33 +127,35 @@ class Shape:
         """The same for pods that are barred from the same nodes."""
         return repr((self.rules, self.tolerations))
 
-    def known_as(self, identity: "Identity | None") -> "Shape":
+    def known_as(self, identity: "Identity | None") -> "PodRequirements":
         """The same shape for one particular pod. If it can, it shares what the original has cached, which is costly."""
         if self._depends_on_labels:
             return replace(self, identity=identity)
-        twin = object.__new__(Shape)
-        vars(twin).update(vars(self), identity=identity, likeness=self.likeness, node_filter=self.node_filter)
+        twin = object.__new__(PodRequirements)
+        vars(twin).update(
+            vars(self), identity=identity, equivalence_key=self.equivalence_key, node_filter=self.node_filter
+        )
         return twin
 
     @cached_property
     def _depends_on_labels(self) -> bool:
         return not all(rule.claim for rule in self.pod_rules)
 
-    def barred(self, source: str, nodes: Iterable[str]) -> "Shape":
+    def barred(self, source: str, nodes: Iterable[str]) -> "PodRequirements":
         """The same pod, kept off some nodes."""
         rule = NodeRule(source, ((Requirement(NODE_NAME, "NotIn", tuple(sorted(nodes))),),))
         return replace(self, rules=(*self.rules, rule))
 
-    def charged(self, *keys: str) -> "Shape":
+    def charged(self, *keys: str) -> "PodRequirements":
         """The same pod, with its GPUs counted under these keys too."""
         gpus = gpus_in(self.requests)
-        return replace(self, charge={**self.charge, **dict.fromkeys(keys, gpus)}) if gpus else self
+        return replace(self, quota_usage={**self.quota_usage, **dict.fromkeys(keys, gpus)}) if gpus else self
 
-    def with_gpus(self, resource: str, gpus: int) -> "Shape":
+    def with_gpus(self, resource: str, gpus: int) -> "PodRequirements":
         """The same pod with another number of GPUs, in every quota that counts them."""
-        keys = f"requests.{resource}", f"limits.{resource}", *filter(is_cap, self.charge)
-        charge = {**self.charge, **dict.fromkeys(keys, gpus)}
-        return replace(self, requests={**self.requests, resource: gpus}, charge=charge)
+        keys = f"requests.{resource}", f"limits.{resource}", *filter(is_cap, self.quota_usage)
+        quota_usage = {**self.quota_usage, **dict.fromkeys(keys, gpus)}
+        return replace(self, requests={**self.requests, resource: gpus}, quota_usage=quota_usage)
 
     def barred_from(self, node: Node) -> str | None:
         """Why it could not run on this node however much were free, as a clause about the node."""

@@ -3,10 +3,10 @@
 from collections.abc import Hashable
 
 from sublet.planner.admission import Admission
-from sublet.planner.capacity import Ledger
+from sublet.planner.capacity import ClusterCapacity
 from sublet.planner.explainer import Explainer
-from sublet.planner.feasibility import Capacity
-from sublet.planner.model import Job, Plan, Snapshot, Start, Wait
+from sublet.planner.feasibility import Feasibility
+from sublet.planner.model import PendingWorkload, Plan, Snapshot, Start, Wait
 from sublet.planner.neighbors import with_reverse_anti_affinity
 from sublet.planner.notebooks import Notebooks
 from sublet.planner.ordering import Order, by_age
@@ -23,10 +23,12 @@ def plan(snapshot: Snapshot, *, explain: bool = True, explain_queue: bool = True
     """
     snapshot, result = with_reverse_anti_affinity(snapshot), Plan()
     admission = Admission(snapshot, result)
-    notebooks, order = Notebooks(admission, result, explain), Order(snapshot, admission.ledger)
-    creditors = sorted(snapshot.creditors, key=lambda creditor: (creditor.lent_since, creditor.key))
+    notebooks, order = Notebooks(admission, result, explain), Order(snapshot, admission.capacity)
+    give_back_requests = sorted(
+        snapshot.give_back_requests, key=lambda give_back_request: (give_back_request.lent_since, give_back_request.key)
+    )
 
-    def admit_or_reserve(job: Job) -> bool:
+    def admit_or_reserve(job: PendingWorkload) -> bool:
         if not (admitted := admission.admit(job)):
             admission.reservations.offer(job)
         elif job.may_disturb and isinstance(result.jobs[job.key], Wait) and not admission.reservations.on_nodes:
@@ -37,13 +39,16 @@ def plan(snapshot: Snapshot, *, explain: bool = True, explain_queue: bool = True
     for job in sorted((job for job in snapshot.jobs if job.key in snapshot.borrowers), key=by_age):
         admission.admit(job)
     # Then notebooks whose users have asked for theirs back.
-    for creditor in (creditor for creditor in creditors if creditor.claimed):
-        notebooks.claim(creditor)
-    # New notebooks come in while their quota has room.
-    for entrant in sorted(
-        snapshot.entrants, key=lambda entrant: (not entrant.guaranteed, entrant.created, entrant.key)
+    for give_back_request in (
+        give_back_request for give_back_request in give_back_requests if give_back_request.claimed
     ):
-        notebooks.let_in(entrant)
+        notebooks.claim(give_back_request)
+    # New notebooks come in while their quota has room.
+    for pending_notebook in sorted(
+        snapshot.pending_notebooks,
+        key=lambda pending_notebook: (not pending_notebook.guaranteed, pending_notebook.created, pending_notebook.key),
+    ):
+        notebooks.let_in(pending_notebook)
     # Then the queue. The first job that is blocked gets a reservation, and those behind it may fill the gap.
     queue = [job for job in snapshot.jobs if job.key not in result.jobs]
     for job in order.passed_by_guarantees(queue):
@@ -53,7 +58,9 @@ def plan(snapshot: Snapshot, *, explain: bool = True, explain_queue: bool = True
     for lender in sorted(snapshot.lenders, key=lambda lender: (not lender.begun, lender.idle_since, lender.key)):
         notebooks.trim(lender)
     # What is left returns to the notebooks that lent it.
-    notebooks.give_back_what_is_left(creditor for creditor in creditors if not creditor.claimed)
+    notebooks.give_back_what_is_left(
+        give_back_request for give_back_request in give_back_requests if not give_back_request.claimed
+    )
 
     # A job keeps the reservation while its room is being cleared.
     holders = (job for job in snapshot.jobs if job.reserved and job.may_disturb)
@@ -68,25 +75,25 @@ def plan(snapshot: Snapshot, *, explain: bool = True, explain_queue: bool = True
     return result
 
 
-def _usual(snapshot: Snapshot) -> Capacity | None:
+def _usual(snapshot: Snapshot) -> Feasibility | None:
     if snapshot.usual_nodes is None:
         return None
     empty = Snapshot(snapshot.now, snapshot.usual_nodes, quotas=snapshot.quotas, policy=snapshot.policy)
-    return Capacity(Ledger(empty))
+    return Feasibility(ClusterCapacity(empty))
 
 
 def _explain(snapshot: Snapshot, admission: Admission, order: Order, result: Plan) -> None:
-    explainer = Explainer(admission.ledger, admission.sources, admission.reservations, _usual(snapshot))
+    explainer = Explainer(admission.capacity, admission.sources, admission.reservations, _usual(snapshot))
     blocked = [job for job in snapshot.jobs if job.key not in result.jobs]
-    examples = {job.likeness: job for job in blocked}
+    examples = {job.equivalence_key: job for job in blocked}
     # A job that lacks only a node that has just gone out of service keeps its place, because that node may be flapping.
-    hopeless: dict[Hashable, Wait] = {
-        like: wait for like, job in examples.items() if (wait := explainer.why_hopeless(job))
+    never_fits: dict[Hashable, Wait] = {
+        like: wait for like, job in examples.items() if (wait := explainer.why_never_fits(job))
     }
     # Those that only wait for their room to be cleared are at the very front.
     clearing = [key for key, decision in result.jobs.items() if not isinstance(decision, Start)]
     result.positions = {key: position for position, key in enumerate(clearing, 1)}
-    result.positions |= {key: len(clearing) + n for key, n in order.positions(blocked, hopeless).items()}
+    result.positions |= {key: len(clearing) + n for key, n in order.positions(blocked, never_fits).items()}
     told: set[str] = set()
     detailed = 0
     for job in sorted(blocked, key=lambda job: result.positions[job.key]):
@@ -95,4 +102,4 @@ def _explain(snapshot: Snapshot, admission: Admission, order: Order, result: Pla
             told.add(job.namespace)
             detailed += 1
         else:
-            result.jobs[job.key] = hopeless.get(job.likeness) or explainer.why_behind(job)
+            result.jobs[job.key] = never_fits.get(job.equivalence_key) or explainer.why_behind(job)

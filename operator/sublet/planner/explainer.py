@@ -7,13 +7,13 @@ from functools import cached_property
 from itertools import chain, islice
 
 from sublet.planner import reasons
-from sublet.planner.capacity import Ledger
+from sublet.planner.capacity import ClusterCapacity
 from sublet.planner.constraints import Node, plus
-from sublet.planner.feasibility import Capacity
-from sublet.planner.foreign_pods import rivals_for
-from sublet.planner.model import Job, Occupant, Runner, Stay, Wait, When
+from sublet.planner.feasibility import Feasibility
+from sublet.planner.foreign_pods import foreign_pods_for
+from sublet.planner.model import AdmittedWorkload, Horizon, PendingWorkload, PodUsage, Stay, Wait
 from sublet.planner.placement import capped, free_slots, place, usable
-from sublet.planner.preemption.candidates import Sources
+from sublet.planner.preemption.candidates import Candidates
 from sublet.planner.quotas import Shortfall
 from sublet.planner.reasons import SHOWN, amount, needs, title
 from sublet.planner.reservation import Reservations
@@ -25,61 +25,77 @@ class Explainer:
     """Good for as long as the ledger does not change."""
 
     def __init__(
-        self, ledger: Ledger, sources: Sources, reservations: Reservations, usual: Capacity | None = None
+        self,
+        capacity: ClusterCapacity,
+        sources: Candidates,
+        reservations: Reservations,
+        usual: Feasibility | None = None,
     ) -> None:
         """`usual` has the nodes at their recent best, if any is worse than that now."""
-        self._ledger, self._sources, self._reservations = ledger, sources, reservations
-        self._capacity = Capacity(ledger)
-        self._usual = usual or self._capacity
+        self._capacity, self._sources, self._reservations = capacity, sources, reservations
+        self._feasibility = Feasibility(capacity)
+        self._usual = usual or self._feasibility
         self._told: dict[Hashable, Wait] = {}
         self._behind: dict[Hashable, Wait] = {}
         self._busy: dict[str, dict[str, str]] = {}
 
-    def why_hopeless(self, job: Job) -> Wait | None:
+    def why_never_fits(self, job: PendingWorkload) -> Wait | None:
         """Why it would not fit an empty cluster, even if the nodes that have just gone out of service came back."""
-        return self._capacity.why_never(job) and self._usual.why_never(job)
+        return self._feasibility.why_never(job) and self._usual.why_never(job)
 
-    def why_blocked(self, job: Job) -> Wait:
-        if never := self._capacity.why_never(job):
+    def why_blocked(self, job: PendingWorkload) -> Wait:
+        if never := self._feasibility.why_never(job):
             return never
-        if job.likeness not in self._told:
-            self._told[job.likeness] = replace(self._why_not_yet(job), needs=self._needed(job, self._capacity))
-        wait, hold = self._told[job.likeness], self._reservations.on_nodes
+        if job.equivalence_key not in self._told:
+            self._told[job.equivalence_key] = replace(
+                self._why_not_yet(job), needs=self._needed(job, self._feasibility)
+            )
+        wait, hold = self._told[job.equivalence_key], self._reservations.on_nodes
         notes = ["room is reserved for it as it comes free"] if hold and hold.job.key == job.key else []
         notes += [] if job.may_disturb else ["it takes only free GPUs, because its last attempt could not start"]
-        notes += ["the admin has paused loans and preemption"] if self._ledger.policy.paused else []
+        notes += ["the admin has paused loans and preemption"] if self._capacity.policy.paused else []
         return replace(wait, message="; ".join([wait.message, *notes]))
 
-    def why_behind(self, job: Job) -> Wait:
+    def why_behind(self, job: PendingWorkload) -> Wait:
         """An answer that stays the same when jobs end and nodes come and go."""
-        if job.likeness not in self._behind:
-            self._behind[job.likeness] = replace(reasons.behind_others(job), needs=self._needed(job, self._usual))
-        return self._behind[job.likeness]
+        if job.equivalence_key not in self._behind:
+            self._behind[job.equivalence_key] = replace(
+                reasons.behind_others(job), needs=self._needed(job, self._usual)
+            )
+        return self._behind[job.equivalence_key]
 
-    def _needed(self, job: Job, capacity: Capacity) -> tuple[str, ...]:
+    def _needed(self, job: PendingWorkload, feasibility: Feasibility) -> tuple[str, ...]:
         notebooks = self._notebooks.get(job.namespace)
-        return capacity.indispensable(job, notebooks) if notebooks else ()
+        return feasibility.indispensable(job, notebooks) if notebooks else ()
 
-    def _why_not_yet(self, job: Job) -> Wait:
-        ledger = self._ledger
-        if short := ledger.quotas.shortfall_of(job, When.SOON):
+    def _why_not_yet(self, job: PendingWorkload) -> Wait:
+        capacity = self._capacity
+        if short := capacity.quotas.shortfall_of(job, Horizon.AFTER_TERMINATIONS):
             return Wait("QuotaExceeded", some([reasons.over_quota(short), *self._charged(job, short)], SHOWN))
-        if place(ledger, job, When.SOON):
+        if place(capacity, job, Horizon.AFTER_TERMINATIONS):
             return self._held_back(job)
-        if job.shape.pod_rules and usable(job, slots := free_slots(ledger, job, When.SOON)) >= job.workers:
-            return reasons.ruled_out(job, rule_in_the_way(ledger, job, When.SOON, slots))
-        if job.footprint not in self._busy:
-            self._busy[job.footprint] = {
-                name: reasons.lacking(job, ledger.room(ledger.nodes[name], When.SOON), free + 1)
-                for name, most in self._capacity.slots(job).items()
-                if (free := capped(job, ledger.slots(ledger.nodes[name], job.shape, When.SOON))) < most
+        if (
+            job.requirements.pod_rules
+            and usable(job, slots := free_slots(capacity, job, Horizon.AFTER_TERMINATIONS)) >= job.workers
+        ):
+            return reasons.ruled_out(job, rule_in_the_way(capacity, job, Horizon.AFTER_TERMINATIONS, slots))
+        if job.placement_key not in self._busy:
+            self._busy[job.placement_key] = {
+                name: reasons.lacking(job, capacity.room(capacity.nodes[name], Horizon.AFTER_TERMINATIONS), free + 1)
+                for name, most in self._feasibility.slots(job).items()
+                if (
+                    free := capped(
+                        job, capacity.slots(capacity.nodes[name], job.requirements, Horizon.AFTER_TERMINATIONS)
+                    )
+                )
+                < most
             }
-        busy = self._busy[job.footprint]
+        busy = self._busy[job.placement_key]
         # The user can act on notebooks, and above all on those of their own namespace.
         own = sorted({each.node for each in self._notebooks.get(job.namespace, ()) if each.node})
         first = islice((name for name in chain(own, self._notebook_nodes, busy) if name in busy), 3 * SHOWN)
         shown = list(dict.fromkeys(first))[:SHOWN]
-        details = [self._describe_busy(job, ledger.nodes[name], busy[name]) for name in shown]
+        details = [self._describe_busy(job, capacity.nodes[name], busy[name]) for name in shown]
         details += [""] * (len(busy) - len(details))
         reason = "WaitingForGpus" if job.gpu_resource in busy.values() else "WaitingForResources"
         return Wait(reason, f"{needs(job)}; {some(details, SHOWN)}")
@@ -89,48 +105,52 @@ class Explainer:
         return sorted({each.node for notebooks in self._notebooks.values() for each in notebooks if each.node})
 
     @cached_property
-    def _notebooks(self) -> dict[str, list[Occupant]]:
+    def _notebooks(self) -> dict[str, list[PodUsage]]:
         by_namespace = defaultdict(list)
-        for occupants in self._ledger.occupants.values():
-            for occupant in occupants:
-                if occupant.doing and occupant.stay is Stay.STAYING:
-                    by_namespace[occupant.namespace].append(occupant)
+        for pod_usages in self._capacity.pod_usages.values():
+            for pod_usage in pod_usages:
+                if pod_usage.doing and pod_usage.stay is Stay.STAYING:
+                    by_namespace[pod_usage.namespace].append(pod_usage)
         return by_namespace
 
-    def _held_back(self, job: Job) -> Wait:
+    def _held_back(self, job: PendingWorkload) -> Wait:
         holds = self._reservations.binding(job)
         if not holds:  # the room has come free in this very cycle
             return reasons.awaiting_exits()
-        hold = next((hold for hold in holds if not place(self._ledger, job, When.SOON, [hold])), holds[0])
+        hold = next(
+            (hold for hold in holds if not place(self._capacity, job, Horizon.AFTER_TERMINATIONS, [hold])), holds[0]
+        )
         holder = title(job.namespace, hold.job.namespace, hold.job.title)
         message = f"{needs(job)}; what is free is reserved for {holder}"
         if not job.notebook and not job.preemptible:
             message += "; to run in the gap, it must be preemptible, or end in time by spec.activeDeadlineSeconds"
         return Wait("WaitingForTurn", message)
 
-    def _charged(self, job: Job, short: Shortfall) -> list[str]:
+    def _charged(self, job: PendingWorkload, short: Shortfall) -> list[str]:
         notebooks = [
-            f"{occupant.title} holds {amount(short.key, held)} and {_doing(job, occupant)}"
-            for occupants in self._ledger.occupants.values()
-            for occupant in occupants
-            if occupant.doing and occupant.namespace == job.namespace and (held := occupant.shape.charge.get(short.key))
-            if short.quota.covers(occupant.shape.scopes)
+            f"{pod_usage.title} holds {amount(short.key, held)} and {_doing(job, pod_usage)}"
+            for pod_usages in self._capacity.pod_usages.values()
+            for pod_usage in pod_usages
+            if pod_usage.doing
+            and pod_usage.namespace == job.namespace
+            and (held := pod_usage.requirements.quota_usage.get(short.key))
+            if short.quota.covers(pod_usage.requirements.scopes)
         ]
         jobs = [
-            f"job {runner.name} holds {amount(short.key, held)}"
-            for runner in self._ledger.runners.values()
-            if runner.namespace == job.namespace and (held := runner.refunds.get(short.key))
-            if short.quota.covers(runner.pods[0].shape.scopes)
+            f"job {workload.name} holds {amount(short.key, held)}"
+            for workload in self._capacity.admitted_workloads.values()
+            if workload.namespace == job.namespace and (held := workload.refunds.get(short.key))
+            if short.quota.covers(workload.pods[0].requirements.scopes)
         ]
         return [*sorted(notebooks), *sorted(jobs)]
 
-    def _describe_busy(self, job: Job, node: Node, lacking: str) -> str:
+    def _describe_busy(self, job: PendingWorkload, node: Node, lacking: str) -> str:
         if words := reasons.none_left(lacking):
             return f"{node.name} {words}"
-        room = self._ledger.room(node, When.SOON)
+        room = self._capacity.room(node, Horizon.AFTER_TERMINATIONS)
         free = max(0, room.get(lacking, 0))
         if lacking != job.gpu_resource:
-            each = amount(lacking, job.shape.requests[lacking])
+            each = amount(lacking, job.requirements.requests[lacking])
             return f"{node.name} has {amount(lacking, free)} of {lacking} free where a worker needs {each}"
         held: Counter[tuple[str, str]] = Counter()
         for namespace, name, doing, gpus in self._holders(job, node):
@@ -143,32 +163,37 @@ class Explainer:
         for source in (*self._sources.lenders_for(job), *self._sources.victims_for(job)):
             room = plus(room, source.frees[node.name]) if node.name in source.frees else room
         if room.get(lacking, 0) > free:
-            rivals = (title(job.namespace, r.namespace, f"pod {r.name}") for r in rivals_for(self._ledger, node, room))
-            holders += [f"{rival} is Pending and would take any that come free" for rival in sorted(rivals)[:1]]
+            foreign_pods = (
+                title(job.namespace, r.namespace, f"pod {r.name}") for r in foreign_pods_for(self._capacity, node, room)
+            )
+            holders += [
+                f"{foreign_pod} is Pending and would take any that come free"
+                for foreign_pod in sorted(foreign_pods)[:1]
+            ]
         return f"{node.name} has {free} free" + (f": {some(holders, SHOWN, ', ')}" if holders else "")
 
-    def _holders(self, job: Job, node: Node) -> Iterator[tuple[str, str, str, int]]:
+    def _holders(self, job: PendingWorkload, node: Node) -> Iterator[tuple[str, str, str, int]]:
         hindrances = {
             (lender.namespace, f"notebook {lender.name}"): f", but {reasons.cannot_restart(job.namespace, why)}"
             for lender, why in self._sources.hindered(node.name)
         }
-        for each in self._ledger.occupants.get(node.name, ()):
+        for each in self._capacity.pod_usages.get(node.name, ()):
             if each.stay is not Stay.LEAVING:
                 doing = _doing(job, each) + hindrances.get((each.namespace, each.title), "")
-                yield each.namespace, each.title, doing, each.shape.requests.get(job.gpu_resource, 0)
-        for runner in self._runners[node.name]:
-            gpus = runner.frees[node.name].get(job.gpu_resource, 0)
-            yield runner.namespace, f"job {runner.name}", self._sources.protection(job, runner), gpus
+                yield each.namespace, each.title, doing, each.requirements.requests.get(job.gpu_resource, 0)
+        for workload in self._admitted_workloads[node.name]:
+            gpus = workload.frees[node.name].get(job.gpu_resource, 0)
+            yield workload.namespace, f"job {workload.name}", self._sources.protection(job, workload), gpus
 
     @cached_property
-    def _runners(self) -> dict[str, list[Runner]]:
+    def _admitted_workloads(self) -> dict[str, list[AdmittedWorkload]]:
         by_node = defaultdict(list)
-        for runner in self._ledger.runners.values():
-            for name in runner.frees:
-                by_node[name].append(runner)
+        for workload in self._capacity.admitted_workloads.values():
+            for name in workload.frees:
+                by_node[name].append(workload)
         return by_node
 
 
-def _doing(job: Job, occupant: Occupant) -> str:
-    shown = occupant.detail and occupant.namespace == job.namespace
-    return f"{occupant.doing} ({occupant.detail})" if shown else occupant.doing
+def _doing(job: PendingWorkload, pod_usage: PodUsage) -> str:
+    shown = pod_usage.detail and pod_usage.namespace == job.namespace
+    return f"{pod_usage.doing} ({pod_usage.detail})" if shown else pod_usage.doing

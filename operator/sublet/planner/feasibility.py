@@ -4,78 +4,82 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from sublet.planner import reasons
-from sublet.planner.capacity import Ledger
+from sublet.planner.capacity import ClusterCapacity
 from sublet.planner.constraints import Node, plus
-from sublet.planner.model import Job, Layout, Occupant, Wait, When
+from sublet.planner.model import Horizon, Layout, PendingWorkload, PodUsage, Wait
 from sublet.planner.placement import allowed_slots, capped, free_slots, slots_in, usable
 from sublet.planner.topology import rule_in_the_way
 from sublet.text import count, some
 
 
-class Capacity:
+class Feasibility:
     """Good for one cycle."""
 
-    def __init__(self, ledger: Ledger) -> None:
-        self._ledger = ledger
+    def __init__(self, capacity: ClusterCapacity) -> None:
+        self._capacity = capacity
         # Each of these takes a look at every node, and is the same for all jobs of one footprint.
         self._never: dict[str, Wait | None] = {}
         self._slots: dict[str, dict[str, int]] = {}
 
-    def slots(self, job: Job) -> dict[str, int]:
-        if job.footprint not in self._slots:
-            self._slots[job.footprint] = free_slots(self._ledger, job, When.EVER)
-        return self._slots[job.footprint]
+    def slots(self, job: PendingWorkload) -> dict[str, int]:
+        if job.placement_key not in self._slots:
+            self._slots[job.placement_key] = free_slots(self._capacity, job, Horizon.EMPTY_CLUSTER)
+        return self._slots[job.placement_key]
 
-    def why_never(self, job: Job) -> Wait | None:
-        if short := self._ledger.quotas.shortfall_of(job, When.EVER):
+    def why_never(self, job: PendingWorkload) -> Wait | None:
+        if short := self._capacity.quotas.shortfall_of(job, Horizon.EMPTY_CLUSTER):
             return Wait("QuotaExceeded", reasons.over_quota(short))
-        if job.footprint not in self._never:
-            fits = usable(job, allowed_slots(self._ledger, job, When.EVER, self.slots(job))) >= job.workers
-            self._never[job.footprint] = None if fits else self._never_fits(job)
-        return self._never[job.footprint]
+        if job.placement_key not in self._never:
+            fits = (
+                usable(job, allowed_slots(self._capacity, job, Horizon.EMPTY_CLUSTER, self.slots(job))) >= job.workers
+            )
+            self._never[job.placement_key] = None if fits else self._never_fits(job)
+        return self._never[job.placement_key]
 
-    def indispensable(self, job: Job, notebooks: Iterable[Occupant]) -> tuple[str, ...]:
+    def indispensable(self, job: PendingWorkload, notebooks: Iterable[PodUsage]) -> tuple[str, ...]:
         """Those of its namespace's notebooks that would each keep it from fitting an otherwise empty cluster."""
-        ledger = self._ledger
-        slots, spare = self.slots(job), ledger.quotas.spare(job, When.EVER)
+        capacity = self._capacity
+        slots, spare = self.slots(job), capacity.quotas.spare(job, Horizon.EMPTY_CLUSTER)
         total = sum(slots.values())
         if not spare and not job.confined_by and total >= 2 * job.workers:  # no one node gives it more than half
             return ()
         roomy = {name for name, number in slots.items() if number >= job.workers}
 
-        def in_the_way(notebook: Occupant) -> bool:
-            held = ledger.quotas.charge_of_pod(notebook.namespace, notebook.shape)
+        def in_the_way(notebook: PodUsage) -> bool:
+            held = capacity.quotas.quota_usage_of_pod(notebook.namespace, notebook.requirements)
             if any(held.get(key, 0) > room for key, room in spare.items()):
                 return True
             if not notebook.node or notebook.node not in slots:
                 return False
-            room = plus(ledger.nodes[notebook.node].allocatable, notebook.shape.requests, -1)
+            room = plus(capacity.nodes[notebook.node].allocatable, notebook.requirements.requests, -1)
             left = slots_in(job, notebook.node, room)
             if job.confined_by:
                 return left < job.workers and roomy == {notebook.node}
             return total - slots[notebook.node] + left < job.workers
 
-        holding = (each for each in notebooks if each.shape.requests.get(job.gpu_resource))
+        holding = (each for each in notebooks if each.requirements.requests.get(job.gpu_resource))
         return tuple(sorted(each.title.removeprefix("notebook ") for each in holding if in_the_way(each)))
 
-    def _never_fits(self, job: Job) -> Wait:
+    def _never_fits(self, job: PendingWorkload) -> Wait:
         if usable(job, self.slots(job)) >= job.workers:
-            detail = f"{rule_in_the_way(self._ledger, job, When.EVER, self.slots(job)).source} cannot be met"
+            detail = (
+                f"{rule_in_the_way(self._capacity, job, Horizon.EMPTY_CLUSTER, self.slots(job)).source} cannot be met"
+            )
         else:
             detail = some(self._causes(job), reasons.SHOWN) or "the cluster has no nodes"
         return Wait("DoesNotFit", f"{reasons.needs(job)}, which does not fit even with nothing else running: {detail}")
 
-    def _causes(self, job: Job) -> list[str]:
+    def _causes(self, job: PendingWorkload) -> list[str]:
         by_cause: dict[str, list[str]] = defaultdict(list)
-        for node in self._ledger.nodes.values():
-            by_cause[job.shape.barred_from(node) or self._describe_size(job, node)].append(node.name)
+        for node in self._capacity.nodes.values():
+            by_cause[job.requirements.barred_from(node) or self._describe_size(job, node)].append(node.name)
         return [
             f"{names[0]} {cause}" if len(names) == 1 else f"each of {some(names, 2, ', ')} {cause}"
             for cause, names in by_cause.items()
         ]
 
-    def _describe_size(self, job: Job, node: Node) -> str:
-        slots = capped(job, self._ledger.slots(node, job.shape, When.EVER))
+    def _describe_size(self, job: PendingWorkload, node: Node) -> str:
+        slots = capped(job, self._capacity.slots(node, job.requirements, Horizon.EMPTY_CLUSTER))
         if slots and job.layout is Layout.ONE_PER_NODE:
             return "takes 1 worker"
         name = reasons.lacking(job, node.allocatable, slots + 1)
@@ -84,4 +88,4 @@ class Capacity:
         has = f"has {reasons.amount(name, node.allocatable.get(name, 0))} of {name}"
         if slots:
             return f"{has}, enough for {count(slots, 'worker')}"
-        return f"{has} where a worker needs {reasons.amount(name, job.shape.requests[name])}"
+        return f"{has} where a worker needs {reasons.amount(name, job.requirements.requests[name])}"

@@ -8,17 +8,17 @@ from functools import cached_property
 from sys import intern
 from typing import NamedTuple
 
-from sublet.planner.constraints import HELD, Node, Requirement, Resources, Scopes, Shape, plus
+from sublet.planner.constraints import TOTAL_GPUS, Node, PodRequirements, Requirement, Resources, Scopes, plus
 from sublet.planner.pod_rules import Apart, Identity
 from sublet.planner.policy import Policy
 
 
-class When(Enum):
+class Horizon(Enum):
     NOW = auto()
     """Free now, and not promised to anyone."""
-    SOON = auto()
+    AFTER_TERMINATIONS = auto()
     """Free once leaving pods have gone and promised ones have come."""
-    EVER = auto()
+    EMPTY_CLUSTER = auto()
     """Free if nothing else ran."""
 
 
@@ -31,13 +31,13 @@ class Stay(Enum):
 
 
 @dataclass(frozen=True, slots=True)
-class Occupant:
+class PodUsage:
     """A pod, or the room promised to one."""
 
     namespace: str
     title: str
     """How its own namespace knows it: "job resnet"."""
-    shape: Shape
+    requirements: PodRequirements
     node: str | None
     """None if it only counts against ResourceQuotas."""
     stay: Stay = Stay.STAYING
@@ -61,12 +61,12 @@ class Neighbor(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class Rival:
+class ForeignPendingPod:
     """A Pending pod that Sublet does not manage. kube-scheduler would give it any room that came free."""
 
     namespace: str
     name: str
-    shape: Shape
+    requirements: PodRequirements
     refused: bool
     """kube-scheduler has found no node for it as things stand."""
 
@@ -100,15 +100,15 @@ class Layout(Enum):
 
 
 @dataclass(frozen=True)
-class Job:
-    """A job in the queue. Its shape is charged to HELD, and to FIRM unless it is preemptible."""
+class PendingWorkload:
+    """A job in the queue. Its shape is charged to TOTAL_GPUS, and to FIRM unless it is preemptible."""
 
     key: str
     namespace: str
     name: str
     created: datetime
     workers: int
-    shape: Shape
+    requirements: PodRequirements
     gpu_resource: str
     layout: Layout = Layout.PACKED
     confined_by: str | None = None
@@ -138,29 +138,35 @@ class Job:
 
     @cached_property
     def gpus(self) -> int:
-        return self.shape.charge.get(HELD, 0) * self.workers
+        return self.requirements.quota_usage.get(TOTAL_GPUS, 0) * self.workers
 
     @cached_property
-    def charge(self) -> Resources:
+    def quota_usage(self) -> Resources:
         """What the whole gang takes from its namespace's quotas."""
-        return plus({}, self.shape.charge, self.workers)
+        return plus({}, self.requirements.quota_usage, self.workers)
 
     @cached_property
-    def elsewhere(self) -> "Job":
+    def elsewhere(self) -> "PendingWorkload":
         """The same job, kept off the nodes that it avoids."""
-        return replace(self, shape=self.shape.barred("the nodes on which it has not failed", self.avoid), avoid=())
+        return replace(
+            self, requirements=self.requirements.barred("the nodes on which it has not failed", self.avoid), avoid=()
+        )
 
     @cached_property
-    def likeness(self) -> Hashable:
+    def equivalence_key(self) -> Hashable:
         """The same for jobs that get the same answer, as long as nothing starts in between."""
         rights = self.priority, self.preempts, self.preemptible, self.time_limit, self.reserved, self.ready
         avoidance = tuple(self.avoid), self.disturbs_to_avoid, self.may_disturb
-        return intern(repr((self.namespace, self.footprint, *avoidance, *rights)))
+        return intern(repr((self.namespace, self.placement_key, *avoidance, *rights)))
 
     @cached_property
-    def footprint(self) -> str:
+    def placement_key(self) -> str:
         """The same for jobs that fit on the same nodes, whoever's they are."""
-        return intern(repr((self.workers, self.shape.likeness, self.gpu_resource, self.layout.name, self.confined_by)))
+        return intern(
+            repr(
+                (self.workers, self.requirements.equivalence_key, self.gpu_resource, self.layout.name, self.confined_by)
+            )
+        )
 
     @property
     def title(self) -> str:
@@ -168,13 +174,13 @@ class Job:
 
 
 @dataclass(frozen=True)
-class Runner:
+class AdmittedWorkload:
     """An admitted gang. Its pods are counted from here, and are not among the snapshot's occupants."""
 
     key: str
     namespace: str
     name: str
-    pods: tuple[Occupant, ...]
+    pods: tuple[PodUsage, ...]
     started: datetime
     """When this attempt was admitted."""
     priority: int = 0
@@ -198,7 +204,7 @@ class Runner:
         freed: dict[str, Resources] = {}
         for pod in self.pods:
             if pod.node:
-                freed[pod.node] = plus(freed.get(pod.node, {}), pod.shape.requests)
+                freed[pod.node] = plus(freed.get(pod.node, {}), pod.requirements.requests)
         return freed
 
     @cached_property
@@ -206,20 +212,24 @@ class Runner:
         """What its end would free in its namespace's quotas."""
         total: Resources = {}
         for pod in self.pods:
-            total = plus(total, pod.shape.charge)
+            total = plus(total, pod.requirements.quota_usage)
         return total
 
     @cached_property
     def gpus(self) -> int:
-        return self.refunds.get(HELD, 0)
+        return self.refunds.get(TOTAL_GPUS, 0)
 
     @cached_property
     def neighbors(self) -> tuple[Neighbor, ...]:
-        return tuple(Neighbor(pod.shape.identity, pod.node) for pod in self.pods if pod.node and pod.shape.identity)
+        return tuple(
+            Neighbor(pod.requirements.identity, pod.node) for pod in self.pods if pod.node and pod.requirements.identity
+        )
 
     @cached_property
     def repels(self) -> frozenset[Apart]:
-        return frozenset(rule for pod in self.pods if pod.shape.identity for rule in pod.shape.identity.repels)
+        return frozenset(
+            rule for pod in self.pods if pod.requirements.identity for rule in pod.requirements.identity.repels
+        )
 
 
 @dataclass(frozen=True, slots=True)
@@ -231,8 +241,8 @@ class Lender:
     name: str
     node: str
     gpu_resource: str
-    shape: Shape
-    shrunk: Shape
+    requirements: PodRequirements
+    shrunk: PodRequirements
     """At its smallest. It has no requests at all if it lends by stopping."""
     idle_since: datetime
     surrenders: int = 0
@@ -244,15 +254,15 @@ class Lender:
 
     @property
     def gpus(self) -> int:
-        return self.shape.requests.get(self.gpu_resource, 0) - self.shrunk.requests.get(self.gpu_resource, 0)
+        return self.requirements.requests.get(self.gpu_resource, 0) - self.shrunk.requests.get(self.gpu_resource, 0)
 
     @property
     def frees(self) -> Mapping[str, Resources]:
-        return {self.node: plus(self.shape.requests, self.shrunk.requests, -1)}
+        return {self.node: plus(self.requirements.requests, self.shrunk.requests, -1)}
 
     @property
     def refunds(self) -> Resources:
-        return plus(self.shape.charge, self.shrunk.charge, -1)
+        return plus(self.requirements.quota_usage, self.shrunk.quota_usage, -1)
 
     @property
     def stops(self) -> bool:
@@ -261,18 +271,18 @@ class Lender:
     @property
     def neighbors(self) -> tuple[Neighbor, ...]:
         """The pods that are gone for as long as it lends."""
-        return (Neighbor(self.shape.identity, self.node),) if self.stops and self.shape.identity else ()
+        return (Neighbor(self.requirements.identity, self.node),) if self.stops and self.requirements.identity else ()
 
     def lending(self, gpus: int) -> "Lender":
         """The same notebook, giving up no more than it must to free this many."""
         if self.stops or gpus >= self.gpus:
             return self
-        kept = self.shape.requests[self.gpu_resource] - gpus
+        kept = self.requirements.requests[self.gpu_resource] - gpus
         return replace(self, shrunk=self.shrunk.with_gpus(self.gpu_resource, kept))
 
 
 @dataclass(frozen=True, slots=True)
-class Creditor:
+class GiveBackRequest:
     """A quiet notebook that is owed GPUs."""
 
     key: str
@@ -281,8 +291,8 @@ class Creditor:
     node: str | None
     """None if it is stopped."""
     gpu_resource: str
-    shape: Shape
-    whole: Shape
+    requirements: PodRequirements
+    whole: PodRequirements
     lent_since: datetime
     claimed: bool = False
     saved: bool = False
@@ -293,14 +303,14 @@ class Creditor:
 
 
 @dataclass(frozen=True, slots=True)
-class Entrant:
+class PendingNotebook:
     """A new notebook pod that has no node yet."""
 
     key: str
     namespace: str
     created: datetime
     gpu_resource: str
-    shape: Shape
+    requirements: PodRequirements
     patient: bool = True
     """It can wait for GPUs that are changing hands."""
     name: str = ""
@@ -314,24 +324,24 @@ class Entrant:
 class Snapshot:
     now: datetime
     nodes: tuple[Node, ...] = ()
-    occupants: tuple[Occupant, ...] = ()
-    rivals: tuple[Rival, ...] = ()
+    pod_usages: tuple[PodUsage, ...] = ()
+    foreign_pods: tuple[ForeignPendingPod, ...] = ()
     quotas: tuple[Quota, ...] = ()
-    jobs: tuple[Job, ...] = ()
+    jobs: tuple[PendingWorkload, ...] = ()
     lenders: tuple[Lender, ...] = ()
-    creditors: tuple[Creditor, ...] = ()
-    entrants: tuple[Entrant, ...] = ()
+    give_back_requests: tuple[GiveBackRequest, ...] = ()
+    pending_notebooks: tuple[PendingNotebook, ...] = ()
     borrowers: frozenset[str] = frozenset()
     """The jobs for which a notebook or another job has been disturbed."""
-    runners: tuple[Runner, ...] = ()
+    admitted_workloads: tuple[AdmittedWorkload, ...] = ()
     policy: Policy = field(default_factory=Policy)
     usage: Mapping[str, float] = field(default_factory=dict)
     """The GPUs that each namespace has held, as a decaying average."""
     budgets: Mapping[str, int] = field(default_factory=dict)
     """How many more pods each PodDisruptionBudget can spare."""
-    bystanders: Mapping[str, Collection[Neighbor]] = field(default_factory=dict)
+    unmanaged_pods: Mapping[str, Collection[Neighbor]] = field(default_factory=dict)
     """By namespace, the pods that are among the occupants only as sums."""
-    bystander_rules: Collection[Apart] = ()
+    unmanaged_pod_rules: Collection[Apart] = ()
     """Their required anti-affinity."""
     usual_nodes: tuple[Node, ...] | None = None
     """Each node at its recent best, if any is worse than that now."""
@@ -359,11 +369,11 @@ class Wait:
 class Resize:
     """Save a notebook's state, to restart it in another shape."""
 
-    shape: Shape
+    requirements: PodRequirements
     node: str
     restart: bool
     """Everything that this is for has been saved, so go on."""
-    borrower: Job | None = None
+    borrower: PendingWorkload | None = None
     """The job or notebook that it makes room for."""
 
 
@@ -374,13 +384,13 @@ class Plan:
     """Blocked jobs have their reasons and positions too."""
     notebooks: dict[str, Resize] = field(default_factory=dict)
     """A save that is missing here is called off."""
-    entrants: dict[str, Wait | None] = field(default_factory=dict)
+    pending_notebooks: dict[str, Wait | None] = field(default_factory=dict)
     """None lets the pod through its gate."""
-    seats: dict[str, str] = field(default_factory=dict)
+    nominated_nodes: dict[str, str] = field(default_factory=dict)
     """The node on which an entrant's room is free. A gated pod is pinned there."""
     waiting: dict[str, Wait] = field(default_factory=dict)
     """What a claim, or an entrant that is past its gate, waits for."""
-    victims: dict[str, Job] = field(default_factory=dict)
+    victims: dict[str, PendingWorkload] = field(default_factory=dict)
     """The runners to preempt, each with the job or notebook that needs its room."""
     victims_to_clear: set[str] = field(default_factory=set)
     """The runners that would be preempted, and hold that up because they have not been cleared."""

@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import cached_property
 from itertools import chain
 
-from sublet.planner.constraints import Shape
+from sublet.planner.constraints import PodRequirements
 from sublet.planner.model import Neighbor, Snapshot, Stay
 from sublet.planner.pod_rules import Apart, Identity, Selector, lookup_of, namespaces_of
 
@@ -30,7 +30,7 @@ class Neighbors:
     def selected_by(self, selector: Selector) -> Iterator[Neighbor]:
         namespaces: Iterable[str] | None = namespaces_of(selector)
         if namespaces is None:
-            namespaces = {*self._staying, *self._booked, *self._snapshot.bystanders}
+            namespaces = {*self._staying, *self._booked, *self._snapshot.unmanaged_pods}
         lookup = lookup_of(selector)
         for namespace in set(namespaces):
             if lookup:
@@ -43,8 +43,8 @@ class Neighbors:
             yield from (each for each in found if each.identity.matches(selector))
 
     def _in(self, namespace: str) -> Iterable[Neighbor]:
-        bystanders = self._snapshot.bystanders.get(namespace, ())
-        return chain(self._staying.get(namespace, ()), self._booked.get(namespace, ()), bystanders)
+        unmanaged_pods = self._snapshot.unmanaged_pods.get(namespace, ())
+        return chain(self._staying.get(namespace, ()), self._booked.get(namespace, ()), unmanaged_pods)
 
     def _index(self, namespace: str, key: str) -> dict[str, list[Neighbor]]:
         indexes = self._indexes[namespace]
@@ -56,11 +56,11 @@ class Neighbors:
     @cached_property
     def _staying(self) -> dict[str, list[Neighbor]]:
         by_namespace: dict[str, list[Neighbor]] = defaultdict(list)
-        for runner in self._snapshot.runners:
-            by_namespace[runner.namespace] += runner.neighbors
-        for each in self._snapshot.occupants:
-            if each.stay is Stay.STAYING and each.node and each.shape.identity:
-                by_namespace[each.namespace].append(Neighbor(each.shape.identity, each.node))
+        for workload in self._snapshot.admitted_workloads:
+            by_namespace[workload.namespace] += workload.neighbors
+        for each in self._snapshot.pod_usages:
+            if each.stay is Stay.STAYING and each.node and each.requirements.identity:
+                by_namespace[each.namespace].append(Neighbor(each.requirements.identity, each.node))
         return by_namespace
 
 
@@ -76,25 +76,30 @@ def with_reverse_anti_affinity(snapshot: Snapshot) -> Snapshot:
     After this, a pod whose shape has no pod rules can be placed without a look at any other pod.
     """
     shapes = chain(
-        (each.shape for each in snapshot.jobs),
-        (each.shape for each in snapshot.occupants),
-        (each.shape for each in snapshot.rivals),
+        (each.requirements for each in snapshot.jobs),
+        (each.requirements for each in snapshot.pod_usages),
+        (each.requirements for each in snapshot.foreign_pods),
         (each.shrunk for each in snapshot.lenders),
-        (each.whole for each in snapshot.creditors),
-        (each.shape for each in snapshot.entrants),
+        (each.whole for each in snapshot.give_back_requests),
+        (each.requirements for each in snapshot.pending_notebooks),
     )
-    rules = {rule for shape in shapes if shape.identity for rule in shape.identity.repels}
-    rules.update(snapshot.bystander_rules, *(runner.repels for runner in snapshot.runners))
+    rules = {rule for requirements in shapes if requirements.identity for rule in requirements.identity.repels}
+    rules.update(snapshot.unmanaged_pod_rules, *(workload.repels for workload in snapshot.admitted_workloads))
     if not rules:
         return snapshot
     repelled = _AntiAffinities(rules).applied_to
     return replace(
         snapshot,
-        jobs=tuple(x if (new := repelled(x.shape)) is x.shape else replace(x, shape=new) for x in snapshot.jobs),
-        rivals=tuple(replace(each, shape=repelled(each.shape)) for each in snapshot.rivals),
+        jobs=tuple(
+            x if (new := repelled(x.requirements)) is x.requirements else replace(x, requirements=new)
+            for x in snapshot.jobs
+        ),
+        foreign_pods=tuple(replace(each, requirements=repelled(each.requirements)) for each in snapshot.foreign_pods),
         lenders=tuple(replace(each, shrunk=repelled(each.shrunk)) for each in snapshot.lenders),
-        creditors=tuple(replace(each, whole=repelled(each.whole)) for each in snapshot.creditors),
-        entrants=tuple(replace(each, shape=repelled(each.shape)) for each in snapshot.entrants),
+        give_back_requests=tuple(replace(each, whole=repelled(each.whole)) for each in snapshot.give_back_requests),
+        pending_notebooks=tuple(
+            replace(each, requirements=repelled(each.requirements)) for each in snapshot.pending_notebooks
+        ),
     )
 
 
@@ -110,10 +115,10 @@ class _AntiAffinities:
                 for value in lookup.values if lookup else ("",):
                     by_value.setdefault(value, []).append(rule)
 
-    def applied_to(self, shape: Shape) -> Shape:
-        identity = shape.identity
+    def applied_to(self, requirements: PodRequirements) -> PodRequirements:
+        identity = requirements.identity
         if identity is None or not (identity.namespace in self._rules or None in self._rules):
-            return shape
+            return requirements
         found = {
             rule.reverse
             for namespace in (identity.namespace, None)
@@ -121,5 +126,9 @@ class _AntiAffinities:
             for value in (identity.values(key) if key else ("",))
             for rule in by_value.get(value, ())
             if identity.matches(rule.selector)
-        }.difference(shape.pod_rules)
-        return replace(shape, pod_rules=(*shape.pod_rules, *sorted(found, key=repr))) if found else shape
+        }.difference(requirements.pod_rules)
+        return (
+            replace(requirements, pod_rules=(*requirements.pod_rules, *sorted(found, key=repr)))
+            if found
+            else requirements
+        )

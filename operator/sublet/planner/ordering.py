@@ -6,24 +6,24 @@ from collections.abc import Callable, Container, Hashable, Iterable
 from datetime import datetime
 from operator import attrgetter
 
-from sublet.planner.capacity import Ledger
-from sublet.planner.model import Job, Snapshot
+from sublet.planner.capacity import ClusterCapacity
+from sublet.planner.model import PendingWorkload, Snapshot
 
 _Rank = tuple[bool, int, bool, float, datetime, str, str]
 by_age = attrgetter("created", "namespace", "name")
 
 
 class Order:
-    def __init__(self, snapshot: Snapshot, ledger: Ledger) -> None:
-        self._ledger, self._usage = ledger, snapshot.usage
+    def __init__(self, snapshot: Snapshot, capacity: ClusterCapacity) -> None:
+        self._capacity, self._usage = capacity, snapshot.usage
         self._holder = next((job for job in snapshot.jobs if job.reserved), None)
 
-    def serve(self, jobs: Iterable[Job], admit: Callable[[Job], bool]) -> None:
+    def serve(self, jobs: Iterable[PendingWorkload], admit: Callable[[PendingWorkload], bool]) -> None:
         """Offers each job its turn. One that is refused answers for all those like it."""
-        lines: dict[Hashable, list[Job]] = defaultdict(list)
+        lines: dict[Hashable, list[PendingWorkload]] = defaultdict(list)
         for job in jobs:
-            lines[job.likeness].append(job)
-        heap: list[tuple[_Rank, int, deque[Job]]] = []
+            lines[job.equivalence_key].append(job)
+        heap: list[tuple[_Rank, int, deque[PendingWorkload]]] = []
         for line in lines.values():
             line.sort(key=by_age)
             heap.append((self._rank(line[0]), len(heap), deque(line)))
@@ -37,32 +37,32 @@ class Order:
             if waiting:
                 heapq.heappush(heap, (self._rank(waiting[0]), number, waiting))
 
-    def passed_by_guarantees(self, jobs: Iterable[Job]) -> list[Job]:
+    def passed_by_guarantees(self, jobs: Iterable[PendingWorkload]) -> list[PendingWorkload]:
         """Jobs too large for their namespace's guarantee, whose quota its smaller jobs would otherwise keep taking."""
-        policy, held = self._ledger.policy, self._ledger.quotas.held
+        policy, held = self._capacity.policy, self._capacity.quotas.held
         left = {namespace: share.guarantee - held[namespace] for namespace, share in policy.namespaces.items()}
         if not policy.defaults.guarantee and all(gpus <= 0 for gpus in left.values()):
             return []
-        passed, reached = dict[Hashable, Job](), set[str]()
+        passed, reached = dict[Hashable, PendingWorkload](), set[str]()
         for job in sorted(jobs, key=lambda job: (-job.priority, by_age(job))):
             gpus = left.get(job.namespace, policy.defaults.guarantee - held[job.namespace])
             if 0 < job.gpus <= gpus:
                 reached.add(job.namespace)
             elif gpus > 0 and job.namespace not in reached:
-                passed.setdefault(job.likeness, job)
+                passed.setdefault(job.equivalence_key, job)
         return [job for job in passed.values() if job.namespace in reached]
 
-    def positions(self, jobs: Iterable[Job], hopeless: Container[Hashable]) -> dict[str, int]:
+    def positions(self, jobs: Iterable[PendingWorkload], never_fits: Container[Hashable]) -> dict[str, int]:
         """The order in which the jobs would start if there were room for one after another."""
         ahead: dict[str, int] = defaultdict(int)
         ranks = []
         for job in sorted(jobs, key=lambda job: (-job.priority, not job.reserved, by_age(job))):
-            ranks.append((job.likeness in hopeless, self._rank(job, ahead[job.namespace]), job.key))
-            ahead[job.namespace] += 0 if job.likeness in hopeless else job.gpus
+            ranks.append((job.equivalence_key in never_fits, self._rank(job, ahead[job.namespace]), job.key))
+            ahead[job.namespace] += 0 if job.equivalence_key in never_fits else job.gpus
         return {key: position for position, (*_, key) in enumerate(sorted(ranks), 1)}
 
-    def _rank(self, job: Job, ahead: int = 0) -> _Rank:
-        share, held = self._ledger.policy.of(job.namespace), self._ledger.quotas.held[job.namespace] + ahead
+    def _rank(self, job: PendingWorkload, ahead: int = 0) -> _Rank:
+        share, held = self._capacity.policy.of(job.namespace), self._capacity.quotas.held[job.namespace] + ahead
         guaranteed = job.gpus > 0 and held + job.gpus <= share.guarantee
         if (holder := self._holder) and holder is not job and holder.namespace == job.namespace:
             guaranteed &= job.priority > holder.priority  # a guarantee is no way past one's own large job

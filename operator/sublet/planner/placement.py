@@ -4,17 +4,17 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from sublet.planner.capacity import Ledger
+from sublet.planner.capacity import ClusterCapacity
 from sublet.planner.constraints import Resources, copies
-from sublet.planner.model import Job, Layout, When
+from sublet.planner.model import Horizon, Layout, PendingWorkload
 from sublet.planner.topology import Slots, Topology
 
 
 @dataclass(frozen=True, eq=False)
-class Hold:
+class Reservation:
     """Room that is kept for a blocked job, given as what others may still take."""
 
-    job: Job
+    job: PendingWorkload
     until: float
     """When the job can start at the latest, as a timestamp. Infinite if that is not known."""
     nodes: dict[str, Resources]
@@ -22,74 +22,78 @@ class Hold:
     """In the job's own namespace."""
 
 
-def capped(job: Job, slots: int) -> int:
+def capped(job: PendingWorkload, slots: int) -> int:
     """How many of a node's slots the job could use."""
     return min(slots, 1 if job.layout is Layout.ONE_PER_NODE else job.workers)
 
 
-def slots_in(job: Job, node: str, room: Resources, holds: Sequence[Hold] = ()) -> int:
-    slots = copies(job.shape.requests, room)
+def slots_in(job: PendingWorkload, node: str, room: Resources, holds: Sequence[Reservation] = ()) -> int:
+    slots = copies(job.requirements.requests, room)
     for hold in holds:
         if node in hold.nodes:
-            slots = min(slots, copies(job.shape.requests, hold.nodes[node]))
+            slots = min(slots, copies(job.requirements.requests, hold.nodes[node]))
     return slots and capped(job, slots)
 
 
-def free_slots(ledger: Ledger, job: Job, when: When, holds: Sequence[Hold] = ()) -> dict[str, int]:
-    allowed = ledger.open_to(job.shape)
-    gpus = 0 if when is When.EVER else job.shape.requests.get(job.gpu_resource, 0)
+def free_slots(
+    capacity: ClusterCapacity, job: PendingWorkload, when: Horizon, holds: Sequence[Reservation] = ()
+) -> dict[str, int]:
+    allowed = capacity.open_to(job.requirements)
+    gpus = 0 if when is Horizon.EMPTY_CLUSTER else job.requirements.requests.get(job.gpu_resource, 0)
     return {
         name: slots
-        for name, node in (ledger.with_room(job.gpu_resource, gpus) if gpus > 0 else allowed).items()
-        if name in allowed and (slots := slots_in(job, name, ledger.room(node, when), holds))
+        for name, node in (capacity.with_room(job.gpu_resource, gpus) if gpus > 0 else allowed).items()
+        if name in allowed and (slots := slots_in(job, name, capacity.room(node, when), holds))
     }
 
 
-def within(ledger: Ledger, job: Job, holds: Sequence[Hold]) -> bool:
+def within(capacity: ClusterCapacity, job: PendingWorkload, holds: Sequence[Reservation]) -> bool:
     """Whether the holds leave it enough of its namespace's quotas."""
     for hold in holds:
         for key, spare in hold.quota.items():
-            if ledger.quotas.charge_of(job).get(key, 0) > max(0, spare):
+            if capacity.quotas.quota_usage_of(job).get(key, 0) > max(0, spare):
                 return False
     return True
 
 
-def place(ledger: Ledger, job: Job, when: When, holds: Sequence[Hold] = ()) -> tuple[str, ...] | None:
+def place(
+    capacity: ClusterCapacity, job: PendingWorkload, when: Horizon, holds: Sequence[Reservation] = ()
+) -> tuple[str, ...] | None:
     """A node for each worker, or None if the gang does not fit."""
-    if ledger.quotas.shortfall_of(job, when) or not within(ledger, job, holds):
+    if capacity.quotas.shortfall_of(job, when) or not within(capacity, job, holds):
         return None
-    if not holds and when is not When.EVER and (node := _fullest_that_takes_all(ledger, job, when)):
+    if not holds and when is not Horizon.EMPTY_CLUSTER and (node := _fullest_that_takes_all(capacity, job, when)):
         return (node,) * job.workers
-    if not (slots := free_slots(ledger, job, when, holds)):
+    if not (slots := free_slots(capacity, job, when, holds)):
         return None
-    return arrange(ledger, job, allowed_slots(ledger, job, when, slots))
+    return arrange(capacity, job, allowed_slots(capacity, job, when, slots))
 
 
-def allowed_slots(ledger: Ledger, job: Job, when: When, slots: Slots) -> Slots:
+def allowed_slots(capacity: ClusterCapacity, job: PendingWorkload, when: Horizon, slots: Slots) -> Slots:
     """Those that its pod rules leave it."""
-    return Topology(ledger, job, when).narrow(slots) if job.shape.pod_rules and slots else slots
+    return Topology(capacity, job, when).narrow(slots) if job.requirements.pod_rules and slots else slots
 
 
-def _fullest_that_takes_all(ledger: Ledger, job: Job, when: When) -> str | None:
+def _fullest_that_takes_all(capacity: ClusterCapacity, job: PendingWorkload, when: Horizon) -> str | None:
     """The usual case. It is what `arrange` would choose, found without a look at every node."""
-    gpus = job.shape.requests.get(job.gpu_resource, 0) * job.workers
-    if gpus <= 0 or job.shape.pod_rules or job.layout is not Layout.PACKED:
+    gpus = job.requirements.requests.get(job.gpu_resource, 0) * job.workers
+    if gpus <= 0 or job.requirements.pod_rules or job.layout is not Layout.PACKED:
         return None
-    if job.workers > 1 and not ledger.one_domain:
+    if job.workers > 1 and not capacity.one_domain:
         return None
-    allowed, free = ledger.open_to(job.shape), ledger.free(job.gpu_resource)
-    for name in sorted(sorted(ledger.with_room(job.gpu_resource, gpus)), key=free.__getitem__):
-        if name in allowed and ledger.slots(allowed[name], job.shape, when) >= job.workers:
+    allowed, free = capacity.open_to(job.requirements), capacity.free(job.gpu_resource)
+    for name in sorted(sorted(capacity.with_room(job.gpu_resource, gpus)), key=free.__getitem__):
+        if name in allowed and capacity.slots(allowed[name], job.requirements, when) >= job.workers:
             return name
     return None
 
 
-def usable(job: Job, slots: Slots) -> int:
+def usable(job: PendingWorkload, slots: Slots) -> int:
     """How many workers the slots take together."""
     return max(slots.values(), default=0) if job.confined_by else sum(slots.values())
 
 
-def arrange(ledger: Ledger, job: Job, slots: Slots) -> tuple[str, ...] | None:
+def arrange(capacity: ClusterCapacity, job: PendingWorkload, slots: Slots) -> tuple[str, ...] | None:
     """Keeps to one type of GPU if it can, then to few topology domains, then to few nodes, and packs those tightly."""
     if usable(job, slots) < job.workers:
         return None
@@ -97,18 +101,20 @@ def arrange(ledger: Ledger, job: Job, slots: Slots) -> tuple[str, ...] | None:
     if job.layout is Layout.SPREAD and not job.confined_by:
         turns = sorted((turn, name) for name, number in left.items() for turn in range(number))
         return tuple(name for _, name in turns[: job.workers])
-    free = {name: ledger.room(ledger.nodes[name], When.SOON).get(job.gpu_resource, 0) for name in left}
-    for label in (ledger.policy.gpu_type_label, ledger.policy.topology_label):
+    free = {
+        name: capacity.room(capacity.nodes[name], Horizon.AFTER_TERMINATIONS).get(job.gpu_resource, 0) for name in left
+    }
+    for label in (capacity.policy.gpu_type_label, capacity.policy.topology_label):
         if label and job.workers > 1:
-            left = _within_few(ledger, label, job.workers, left, free)
+            left = _within_few(capacity, label, job.workers, left, free)
     return _pack(job.workers, left, free)
 
 
-def _within_few(ledger: Ledger, label: str, workers: int, slots: Slots, free: Slots) -> dict[str, int]:
+def _within_few(capacity: ClusterCapacity, label: str, workers: int, slots: Slots, free: Slots) -> dict[str, int]:
     """The slots under as few values of a label as will do."""
     domains: dict[str, dict[str, int]] = defaultdict(dict)
     for name, number in slots.items():
-        domains[ledger.nodes[name].labels.get(label, "")][name] = number
+        domains[capacity.nodes[name].labels.get(label, "")][name] = number
     if len(domains) == 1:
         return dict(slots)
 

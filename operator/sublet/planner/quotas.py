@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from sublet.planner.constraints import FIRM, HELD, Resources, Shape, plus
-from sublet.planner.model import Job, Lender, Quota, Runner, Snapshot, Stay, When
+from sublet.planner.constraints import NON_PREEMPTIBLE_GPUS, TOTAL_GPUS, PodRequirements, Resources, plus
+from sublet.planner.model import AdmittedWorkload, Horizon, Lender, PendingWorkload, Quota, Snapshot, Stay
 
 SCOPED = "@"
 """Joins a key to the name of a quota that counts only some pods. Those pods are charged under both keys."""
@@ -23,10 +23,10 @@ class _Limit:
     unexplained: int = 0
     """How much more the API server has recorded than the pods account for."""
 
-    def room(self, when: When) -> int:
-        if when is When.EVER:
+    def room(self, when: Horizon) -> int:
+        if when is Horizon.EMPTY_CLUSTER:
             return self.quota.hard[self.key]
-        return min(self.now, self.soon) if when is When.NOW else self.soon
+        return min(self.now, self.soon) if when is Horizon.NOW else self.soon
 
 
 @dataclass(frozen=True)
@@ -62,61 +62,69 @@ class Quotas:
         if namespace not in self._limits:
             self._limits[namespace] = {}
             share = self._policy.of(namespace)
-            caps = {HELD: share.cap, FIRM: share.max_non_preemptible_gpus}
+            caps = {TOTAL_GPUS: share.cap, NON_PREEMPTIBLE_GPUS: share.max_non_preemptible_gpus}
             self._add(Quota(namespace, "", {key: cap for key, cap in caps.items() if cap is not None}, {}))
         return self._limits[namespace]
 
     def _count(self, snapshot: Snapshot) -> None:
         """Nearly every pod stays, and booking those one by one would take most of a cycle."""
         staying: dict[str, list[Resources]] = defaultdict(list)
-        for runner in snapshot.runners:
-            staying[runner.namespace].append(self.refunds_of(runner))
-        for each in snapshot.occupants:
+        for workload in snapshot.admitted_workloads:
+            staying[workload.namespace].append(self.refunds_of(workload))
+        for each in snapshot.pod_usages:
             if each.stay is Stay.STAYING:
-                staying[each.namespace].append(self.charge_of_pod(each.namespace, each.shape))
+                staying[each.namespace].append(self.quota_usage_of_pod(each.namespace, each.requirements))
             else:
-                self.book(each.namespace, self.charge_of_pod(each.namespace, each.shape), each.stay, 1)
+                self.book(each.namespace, self.quota_usage_of_pod(each.namespace, each.requirements), each.stay, 1)
         for namespace, charges in staying.items():
-            keys = {HELD, *self._limits_of(namespace)}
+            keys = {TOTAL_GPUS, *self._limits_of(namespace)}
             self.book(namespace, {key: sum([each.get(key, 0) for each in charges]) for key in keys}, Stay.STAYING, 1)
         for limit in (limit for by_key in self._limits.values() for limits in by_key.values() for limit in limits):
             if (used := limit.quota.used.get(limit.key)) is not None:  # the API server admits pods by its own record
-                limit.unexplained = max(0, limit.now - (limit.room(When.EVER) - used))
+                limit.unexplained = max(0, limit.now - (limit.room(Horizon.EMPTY_CLUSTER) - used))
                 limit.now -= limit.unexplained
 
-    def charge_of_pod(self, namespace: str, shape: Shape) -> Resources:
+    def quota_usage_of_pod(self, namespace: str, requirements: PodRequirements) -> Resources:
         """The shape's charge, and the same again for each scoped quota that covers the pod."""
         if namespace not in self._scoped:
-            return shape.charge
-        charge = dict(shape.charge)
+            return requirements.quota_usage
+        quota_usage = dict(requirements.quota_usage)
         for quota in self._scoped[namespace]:
-            if quota.covers(shape.scopes):
-                charge |= {_scoped(key, quota): shape.charge[key] for key in quota.hard if key in shape.charge}
-        return charge
+            if quota.covers(requirements.scopes):
+                quota_usage |= {
+                    _scoped(key, quota): requirements.quota_usage[key]
+                    for key in quota.hard
+                    if key in requirements.quota_usage
+                }
+        return quota_usage
 
-    def charge_of(self, job: Job) -> Resources:
+    def quota_usage_of(self, job: PendingWorkload) -> Resources:
         """What the whole gang takes."""
         if job.namespace not in self._scoped:
-            return job.charge
-        return plus({}, self.charge_of_pod(job.namespace, job.shape), job.workers)
+            return job.quota_usage
+        return plus({}, self.quota_usage_of_pod(job.namespace, job.requirements), job.workers)
 
-    def refunds_of(self, giver: Lender | Runner) -> Resources:
+    def refunds_of(self, target: Lender | AdmittedWorkload) -> Resources:
         """What a loan, or the end of a gang, would free."""
-        namespace = giver.namespace
+        namespace = target.namespace
         if namespace not in self._scoped:
-            return giver.refunds
-        if isinstance(giver, Lender):
-            return plus(self.charge_of_pod(namespace, giver.shape), self.charge_of_pod(namespace, giver.shrunk), -1)
+            return target.refunds
+        if isinstance(target, Lender):
+            return plus(
+                self.quota_usage_of_pod(namespace, target.requirements),
+                self.quota_usage_of_pod(namespace, target.shrunk),
+                -1,
+            )
         total: Resources = {}
-        for pod in giver.pods:
-            total = plus(total, self.charge_of_pod(namespace, pod.shape))
+        for pod in target.pods:
+            total = plus(total, self.quota_usage_of_pod(namespace, pod.requirements))
         return total
 
-    def book(self, namespace: str, charge: Resources, stay: Stay, sign: int) -> None:
+    def book(self, namespace: str, quota_usage: Resources, stay: Stay, sign: int) -> None:
         if stay is not Stay.LEAVING:
-            self.held[namespace] += sign * charge.get(HELD, 0)
+            self.held[namespace] += sign * quota_usage.get(TOTAL_GPUS, 0)
         if limits := self._limits_of(namespace):
-            for key, amount in charge.items():
+            for key, amount in quota_usage.items():
                 for limit in limits.get(key, ()):
                     limit.now -= 0 if stay is Stay.ARRIVING else sign * amount
                     limit.soon -= 0 if stay is Stay.LEAVING else sign * amount
@@ -124,46 +132,48 @@ class Quotas:
     def is_limited(self, namespace: str) -> bool:
         return bool(self._limits_of(namespace))
 
-    def headroom(self, namespace: str, charge: Resources, when: When) -> dict[str, int]:
+    def headroom(self, namespace: str, quota_usage: Resources, when: Horizon) -> dict[str, int]:
         """What the tightest quota leaves, under each limited key of a charge."""
         limits = self._limits_of(namespace)
         return {
             key: min(limit.room(when) for limit in limits[key])
-            for key, amount in charge.items()
+            for key, amount in quota_usage.items()
             if amount and key in limits
         }
 
-    def spare(self, job: Job, when: When) -> dict[str, int]:
+    def spare(self, job: PendingWorkload, when: Horizon) -> dict[str, int]:
         """What would be left with the gang in, under each limited key that it is charged to. It can be negative."""
         if not self.is_limited(job.namespace):
             return {}
-        charge = self.charge_of(job)
-        return {key: room - charge[key] for key, room in self.headroom(job.namespace, charge, when).items()}
+        quota_usage = self.quota_usage_of(job)
+        return {key: room - quota_usage[key] for key, room in self.headroom(job.namespace, quota_usage, when).items()}
 
-    def shortfall(self, namespace: str, charge: Resources, when: When) -> Shortfall | None:
+    def shortfall(self, namespace: str, quota_usage: Resources, when: Horizon) -> Shortfall | None:
         """The first quota that has no room for a charge."""
         if limits := self._limits_of(namespace):
-            for key, amount in charge.items():
+            for key, amount in quota_usage.items():
                 for limit in limits.get(key, ()):
                     if amount and amount > limit.room(when):
                         return Shortfall(limit.quota, limit.key, amount, max(0, limit.room(when)))
         return None
 
-    def shortfall_of(self, job: Job, when: When) -> Shortfall | None:
-        return self.shortfall(job.namespace, self.charge_of(job), when) if self.is_limited(job.namespace) else None
+    def shortfall_of(self, job: PendingWorkload, when: Horizon) -> Shortfall | None:
+        return self.shortfall(job.namespace, self.quota_usage_of(job), when) if self.is_limited(job.namespace) else None
 
-    def recorded_shortfall(self, job: Job, givers: Iterable[Lender | Runner]) -> Shortfall | None:
+    def recorded_shortfall(
+        self, job: PendingWorkload, targets: Iterable[Lender | AdmittedWorkload]
+    ) -> Shortfall | None:
         """The first quota that would still lack room after these refunds, if the API server kept its own record.
 
         That record can count pods that were never made, for minutes, and the API server admits pods by it.
         """
-        charge = self.charge_of(job)
-        refunds = [self.refunds_of(giver) for giver in givers if giver.namespace == job.namespace]
+        quota_usage = self.quota_usage_of(job)
+        refunds = [self.refunds_of(target) for target in targets if target.namespace == job.namespace]
         for key, limits in self._limits_of(job.namespace).items():
             for limit in limits:
                 left = limit.soon - limit.unexplained + sum(each.get(key, 0) for each in refunds)
-                if limit.unexplained and charge.get(key, 0) > max(0, left):
-                    return Shortfall(limit.quota, limit.key, charge[key], max(0, left))
+                if limit.unexplained and quota_usage.get(key, 0) > max(0, left):
+                    return Shortfall(limit.quota, limit.key, quota_usage[key], max(0, left))
         return None
 
 

@@ -1,10 +1,19 @@
 """The words in which a job or a notebook is told why it waits. Names from other namespaces never appear."""
 
-from sublet.planner.constraints import CAP_PREFIX, FIRM, HELD, PORT_PREFIX, VOLUME_PREFIX, Resources, available, is_cap
-from sublet.planner.model import Job, Layout, Rival, Wait
+from sublet.planner.constraints import (
+    CAP_PREFIX,
+    NON_PREEMPTIBLE_GPUS,
+    PORT_PREFIX,
+    TOTAL_GPUS,
+    VOLUME_PREFIX,
+    Resources,
+    available,
+    is_cap,
+)
+from sublet.planner.model import ForeignPendingPod, Layout, PendingWorkload, Wait
 from sublet.planner.pod_rules import PodRule
 from sublet.planner.preemption.restarts import Hindrance
-from sublet.planner.preemption.search import Room
+from sublet.planner.preemption.search import PreemptionTargets
 from sublet.planner.quotas import Shortfall
 from sublet.text import count, some
 
@@ -15,7 +24,7 @@ def awaiting_exits() -> Wait:
     return Wait("WaitingForPodsToStop", "its room is reserved; the pods that are there now are stopping")
 
 
-def awaiting_room(job: Job, room: Room) -> Wait:
+def awaiting_room(job: PendingWorkload, room: PreemptionTargets) -> Wait:
     lenders = dict.fromkeys(title(job.namespace, each.namespace, f"notebook {each.name}") for each in room.lenders)
     victims = dict.fromkeys(title(job.namespace, each.namespace, f"job {each.name}") for each in room.victims)
     gpus = count(sum(lender.gpus for lender in room.lenders), "GPU")
@@ -28,19 +37,21 @@ def awaiting_recount(short: Shortfall) -> Wait:
     return Wait("QuotaExceeded", f"{over_quota(short)}, until Kubernetes has counted the namespace's pods again")
 
 
-def ruled_out(job: Job, rule: PodRule) -> Wait:
+def ruled_out(job: PendingWorkload, rule: PodRule) -> Wait:
     reason = "WaitingForVolume" if rule.claim else "WaitingForPlacement"
     return Wait(reason, f"{needs(job)}; there is room, but not where {rule.source} allows it")
 
 
-def would_lose_its_place(job: Job, rival: Rival) -> Wait:
-    return Wait("WaitingForPlacement", f"{needs(job)}, but {cannot_restart(job.namespace, Hindrance(rival=rival))}")
+def would_lose_its_place(job: PendingWorkload, foreign_pod: ForeignPendingPod) -> Wait:
+    return Wait(
+        "WaitingForPlacement", f"{needs(job)}, but {cannot_restart(job.namespace, Hindrance(foreign_pod=foreign_pod))}"
+    )
 
 
 def cannot_restart(reader: str, why: Hindrance) -> str:
-    if why.rival is None:
+    if why.foreign_pod is None:
         return f"its next pod {why.problem}"
-    pod = title(reader, why.rival.namespace, f"pod {why.rival.name}")
+    pod = title(reader, why.foreign_pod.namespace, f"pod {why.foreign_pod.name}")
     return f"{pod} is Pending and would take its place during a restart"
 
 
@@ -48,7 +59,7 @@ def at_cap(short: Shortfall) -> Wait:
     return Wait("WaitingForQuota", f"it needs {count(short.needed, 'GPU')}, and {short.left} of {_cap(short)} are left")
 
 
-def behind_others(job: Job) -> Wait:
+def behind_others(job: PendingWorkload) -> Wait:
     return Wait("WaitingInQueue", f"{needs(job)}; other jobs are ahead of it in the queue")
 
 
@@ -57,8 +68,8 @@ def title(reader: str, namespace: str, name: str) -> str:
     return name if namespace == reader else f"a {name.split()[0]} in another namespace"
 
 
-def needs(job: Job) -> str:
-    gpus = job.shape.requests.get(job.gpu_resource, 0)
+def needs(job: PendingWorkload) -> str:
+    gpus = job.requirements.requests.get(job.gpu_resource, 0)
     if not gpus:
         need = f"needs room for {count(job.workers, 'worker')}"
     elif job.workers == 1:
@@ -70,9 +81,13 @@ def needs(job: Job) -> str:
     return f"{need}, one to a node" if job.layout is Layout.ONE_PER_NODE and job.workers > 1 else need
 
 
-def lacking(job: Job, room: Resources, workers: int) -> str:
+def lacking(job: PendingWorkload, room: Resources, workers: int) -> str:
     """The resource that keeps this many workers out of a node's room. GPUs come first."""
-    short = [name for name, number in job.shape.requests.items() if number and number * workers > available(room, name)]
+    short = [
+        name
+        for name, number in job.requirements.requests.items()
+        if number and number * workers > available(room, name)
+    ]
     return min(short, key=lambda name: (name != job.gpu_resource, name))
 
 
@@ -86,14 +101,17 @@ def none_left(resource: str) -> str | None:
 
 
 def _cap(short: Shortfall) -> str:
-    names = {HELD: "the admin's cap for its namespace", FIRM: "the admin's cap on GPUs that cannot be preempted"}
+    names = {
+        TOTAL_GPUS: "the admin's cap for its namespace",
+        NON_PREEMPTIBLE_GPUS: "the admin's cap on GPUs that cannot be preempted",
+    }
     other = "its quota's maxGpus" if short.key.startswith(CAP_PREFIX) else "the admin's cap for its user"
     return f"{names.get(short.key, other)} ({short.quota.hard[short.key]})"
 
 
 def over_quota(short: Shortfall) -> str:
     if is_cap(short.key):
-        cure = "; give it a checkpoint, or set spec.preemptible" if short.key == FIRM else ""
+        cure = "; give it a checkpoint, or set spec.preemptible" if short.key == NON_PREEMPTIBLE_GPUS else ""
         return at_cap(short).message + cure
     needed, left, hard = (amount(short.key, n) for n in (short.needed, short.left, short.quota.hard[short.key]))
     return f"exceeded quota: {short.quota.name}: the gang needs {needed} of {short.key}, and {left} of {hard} is left"

@@ -7,12 +7,12 @@ from dataclasses import replace
 from math import inf
 from operator import itemgetter
 
-from sublet.planner.capacity import Ledger
+from sublet.planner.capacity import ClusterCapacity
 from sublet.planner.constraints import Resources, plus
-from sublet.planner.model import Job, Runner, Snapshot, Stay, When
-from sublet.planner.placement import Hold, allowed_slots, arrange, free_slots, slots_in, usable, within
+from sublet.planner.model import AdmittedWorkload, Horizon, PendingWorkload, Snapshot, Stay
+from sublet.planner.placement import Reservation, allowed_slots, arrange, free_slots, slots_in, usable, within
 from sublet.planner.pod_rules import Together
-from sublet.planner.preemption.candidates import Sources
+from sublet.planner.preemption.candidates import Candidates
 from sublet.planner.topology import Slots, Topology
 
 _Release = tuple[float, float, str, Resources]
@@ -25,52 +25,52 @@ the GPUs with no known end."""
 class Reservations:
     """The first blocked job holds nodes, and each namespace's first holds room in its quotas. Good for one cycle."""
 
-    def __init__(self, snapshot: Snapshot, ledger: Ledger, sources: Sources) -> None:
-        self._ledger, self._sources, self._policy = ledger, sources, snapshot.policy
+    def __init__(self, snapshot: Snapshot, capacity: ClusterCapacity, sources: Candidates) -> None:
+        self._capacity, self._sources, self._policy = capacity, sources, snapshot.policy
         self._now = snapshot.now.timestamp()
         self._min_run = snapshot.policy.min_run_time.total_seconds()
-        self.on_nodes: Hold | None = None
-        self._in_quotas: dict[str, Hold] = {}
-        self._hopeless: set[str] = set()
+        self.on_nodes: Reservation | None = None
+        self._in_quotas: dict[str, Reservation] = {}
+        self._never_fits: set[str] = set()
         """Footprints for which no ends would make room."""
 
-    def against(self, namespace: str) -> list[Hold]:
+    def against(self, namespace: str) -> list[Reservation]:
         return [hold for hold in (self.on_nodes, self._in_quotas.get(namespace)) if hold]
 
-    def binding(self, job: Job) -> list[Hold]:
+    def binding(self, job: PendingWorkload) -> list[Reservation]:
         """The holds that a job might still be in the way of when they fall due."""
         ends = self._now + job.time_limit.total_seconds() if job.time_limit else inf
         return [
             hold for hold in self.against(job.namespace) if hold.job.key != job.key and not ends <= hold.until < inf
         ]
 
-    def can_backfill(self, job: Job, hold: Hold) -> bool:
+    def can_backfill(self, job: PendingWorkload, hold: Reservation) -> bool:
         return job.preemptible and not self._policy.paused and self._now + self._min_run <= hold.until
 
-    def count(self, job: Job, nodes: Sequence[str], holds: Sequence[Hold]) -> None:
+    def count(self, job: PendingWorkload, nodes: Sequence[str], holds: Sequence[Reservation]) -> None:
         """Takes a job's room out of what the holds leave to others."""
         for hold in holds:
             for name in nodes:
                 if name in hold.nodes:
-                    hold.nodes[name] = plus(hold.nodes[name], job.shape.requests, -1)
+                    hold.nodes[name] = plus(hold.nodes[name], job.requirements.requests, -1)
             for key in hold.quota:
-                hold.quota[key] -= self._ledger.quotas.charge_of(job).get(key, 0)
+                hold.quota[key] -= self._capacity.quotas.quota_usage_of(job).get(key, 0)
 
-    def offer(self, job: Job, *, nodes: bool = True) -> None:
+    def offer(self, job: PendingWorkload, *, nodes: bool = True) -> None:
         """Reserves for a job, unless it would be blocked even after all that can end or lend has done so."""
         if not job.may_disturb:
             return
-        spare = self._ledger.quotas.spare(job, When.SOON)
-        if (self.on_nodes and not spare) or job.footprint in self._hopeless:
+        spare = self._capacity.quotas.spare(job, Horizon.AFTER_TERMINATIONS)
+        if (self.on_nodes and not spare) or job.placement_key in self._never_fits:
             return
-        wants_nodes = nodes and self.on_nodes is None and within(self._ledger, job, self.binding(job))
+        wants_nodes = nodes and self.on_nodes is None and within(self._capacity, job, self.binding(job))
         wants_quota = bool(spare) and job.namespace not in self._in_quotas
         if not (wants_nodes or wants_quota) or not (quota := self._in_quota(job, spare, self._now)):
             return
         wants_nodes &= quota.until <= self._now + self._min_run  # nodes are not kept empty while it waits for that
         hold = self._on_nodes(job, hopeful=True) if wants_nodes or wants_quota else None
         if hold is None and (wants_nodes or wants_quota) and not job.notebook:
-            self._hopeless.add(job.footprint)
+            self._never_fits.add(job.placement_key)
         if hold and wants_nodes and max(hold.until, quota.until) <= self._now:
             hold = self._on_nodes(job, hopeful=False)  # something that is not modelled here spares a lender or a victim
         if hold and wants_nodes:
@@ -78,41 +78,51 @@ class Reservations:
         if hold and wants_quota:
             self._in_quotas[job.namespace] = self._in_quota(job, spare, hold.until) or quota
 
-    def release(self, job: Job) -> None:
+    def release(self, job: PendingWorkload) -> None:
         if (hold := self._in_quotas.get(job.namespace)) and hold.job is job:
             del self._in_quotas[job.namespace]
 
-    def _in_quota(self, job: Job, spare: dict[str, int], until: float) -> Hold | None:
-        own = [runner for runner in self._ledger.runners.values() if runner.namespace == job.namespace] if spare else []
-        for runner in sorted(own, key=lambda runner: (self._end(job, runner, True), runner.started, runner.key)):
-            end, refunds = self._end(job, runner, True), self._ledger.quotas.refunds_of(runner)
+    def _in_quota(self, job: PendingWorkload, spare: dict[str, int], until: float) -> Reservation | None:
+        own = (
+            [workload for workload in self._capacity.admitted_workloads.values() if workload.namespace == job.namespace]
+            if spare
+            else []
+        )
+        for workload in sorted(
+            own, key=lambda workload: (self._end(job, workload, True), workload.started, workload.key)
+        ):
+            end, refunds = self._end(job, workload, True), self._capacity.quotas.refunds_of(workload)
             if end <= until < inf or any(spare[key] < 0 < refunds.get(key, 0) for key in spare):
                 spare = {key: amount + refunds.get(key, 0) for key, amount in spare.items()}
                 until = max(until, end)
-        return Hold(job, until, {}, spare) if all(amount >= 0 for amount in spare.values()) else None
+        return Reservation(job, until, {}, spare) if all(amount >= 0 for amount in spare.values()) else None
 
-    def _on_nodes(self, job: Job, hopeful: bool) -> Hold | None:
-        find = self._soonest if all(rule.claim for rule in job.shape.pod_rules) else self._by_pod_rules
+    def _on_nodes(self, job: PendingWorkload, hopeful: bool) -> Reservation | None:
+        find = self._soonest if all(rule.claim for rule in job.requirements.pod_rules) else self._by_pod_rules
         hold = find(job.elsewhere, hopeful) if job.avoid else None
         return replace(hold, job=job) if hold else find(job, hopeful)
 
-    def _by_pod_rules(self, job: Job, hopeful: bool) -> Hold | None:
+    def _by_pod_rules(self, job: PendingWorkload, hopeful: bool) -> Reservation | None:
         """Waits for as few releases as will do, in the order in which they are expected.
 
         Pods that it must be near, or that use its claims, are taken to stay, so no GPUs idle while it waits for those.
         """
-        ledger, nodes = self._ledger, self._ledger.open_to(job.shape)
-        topology, by_node = Topology(ledger, job, When.SOON), self._releases(job, hopeful)
+        capacity, nodes = self._capacity, self._capacity.open_to(job.requirements)
+        topology, by_node = Topology(capacity, job, Horizon.AFTER_TERMINATIONS), self._releases(job, hopeful)
         order = sorted({release[:3] for releases in by_node.values() for release in releases})
-        lasting = [rule.selector for rule in job.shape.pod_rules if rule.claim or isinstance(rule, Together)]
+        lasting = [rule.selector for rule in job.requirements.pod_rules if rule.claim or isinstance(rule, Together)]
 
         def after(number: int) -> tuple[dict[str, Resources], Slots]:
             keys = {key for _, _, key in order[:number]}
-            rooms = {name: ledger.room(node, When.SOON) for name, node in nodes.items()}
+            rooms = {name: capacity.room(node, Horizon.AFTER_TERMINATIONS) for name, node in nodes.items()}
             for name in by_node.keys() & rooms.keys():
                 for _, _, key, amounts in by_node[name]:
                     rooms[name] = plus(rooms[name], amounts) if key in keys else rooms[name]
-            ended = [pod for key in keys & ledger.runners.keys() for pod in ledger.runners[key].neighbors]
+            ended = [
+                pod
+                for key in keys & capacity.admitted_workloads.keys()
+                for pod in capacity.admitted_workloads[key].neighbors
+            ]
             gone = [pod for pod in ended if not any(map(pod.identity.matches, lasting))]
             slots = {name: number for name, room in rooms.items() if (number := slots_in(job, name, room))}
             return rooms, topology.narrow(slots, gone)
@@ -123,18 +133,20 @@ class Reservations:
         if not fits(len(order)):
             return None
         rooms, slots = after(needed := bisect_left(range(len(order)), True, key=fits))
-        taken = Counter(arrange(ledger, job, slots))
+        taken = Counter(arrange(capacity, job, slots))
         left: dict[str, Resources] = {
-            name: plus(rooms[name], job.shape.requests, -number) for name, number in taken.items()
+            name: plus(rooms[name], job.requirements.requests, -number) for name, number in taken.items()
         }
-        return Hold(job, order[needed - 1][0] if needed else self._now, left, {})
+        return Reservation(job, order[needed - 1][0] if needed else self._now, left, {})
 
-    def _soonest(self, job: Job, hopeful: bool) -> Hold | None:
+    def _soonest(self, job: PendingWorkload, hopeful: bool) -> Reservation | None:
         """Waits for the places that come free first. Where that is not known, for those behind the fewest GPUs."""
-        ledger, releases = self._ledger, self._releases(job, hopeful)
-        nodes = ledger.open_to(job.shape)
-        if job.shape.pod_rules:  # the other users of its claims are taken to stay
-            allowed = allowed_slots(ledger, job, When.SOON, free_slots(ledger, job, When.EVER))
+        capacity, releases = self._capacity, self._releases(job, hopeful)
+        nodes = capacity.open_to(job.requirements)
+        if job.requirements.pod_rules:  # the other users of its claims are taken to stay
+            allowed = allowed_slots(
+                capacity, job, Horizon.AFTER_TERMINATIONS, free_slots(capacity, job, Horizon.EMPTY_CLUSTER)
+            )
             nodes = {name: node for name, node in nodes.items() if name in allowed}
         places, needed = list[tuple[_Wait, str, int]](), 1 if job.confined_by else job.workers
         for name in nodes:  # in the order that breaks ties
@@ -148,9 +160,9 @@ class Reservations:
         until = places[-1][0][0]
         awaited = {release[2] for _, name, number in places for release in releases[name][:number]}
         # Those ends may free more than is needed. Room that is free today is then the last to be reserved.
-        rooms, choices, gpus = {}, list[tuple[bool, str]](), job.shape.requests.get(job.gpu_resource) or -inf
+        rooms, choices, gpus = {}, list[tuple[bool, str]](), job.requirements.requests.get(job.gpu_resource) or -inf
         for name in (places[0][1],) if job.confined_by else nodes:
-            room = today = ledger.room(nodes[name], When.SOON)
+            room = today = capacity.room(nodes[name], Horizon.AFTER_TERMINATIONS)
             for end, _, key, amounts in releases[name]:
                 if key in awaited or end <= until < inf:
                     room = plus(room, amounts)
@@ -158,22 +170,24 @@ class Reservations:
                 rooms[name], free = room, slots_in(job, name, today)
                 choices += [(False, name)] * (slots - free) + [(True, name)] * free
         taken = Counter(name for _, name in sorted(choices)[: job.workers])
-        return Hold(job, until, {name: plus(rooms[name], job.shape.requests, -n) for name, n in taken.items()}, {})
+        return Reservation(
+            job, until, {name: plus(rooms[name], job.requirements.requests, -n) for name, n in taken.items()}, {}
+        )
 
-    def _least_wait(self, job: Job, name: str, releases: list[_Release]) -> _Wait:
+    def _least_wait(self, job: PendingWorkload, name: str, releases: list[_Release]) -> _Wait:
         """No place on the node comes sooner. It looks at GPUs alone, and so spares most nodes a closer look."""
         resource = job.gpu_resource
-        needs = job.shape.requests.get(resource, 0)
-        lacks = needs - self._ledger.free(resource)[name]
+        needs = job.requirements.requests.get(resource, 0)
+        lacks = needs - self._capacity.free(resource)[name]
         for end, _, _, amounts in releases:
             if end < inf:
                 lacks -= amounts.get(resource, 0)
         return (inf, lacks) if needs and lacks > 0 else (self._now, 0)
 
-    def _places(self, job: Job, name: str, releases: list[_Release]) -> Iterator[tuple[_Wait, int]]:
+    def _places(self, job: PendingWorkload, name: str, releases: list[_Release]) -> Iterator[tuple[_Wait, int]]:
         """For each further worker on a node: its wait, and for how many of the releases, which this sorts."""
-        node = self._ledger.nodes[name]
-        room, most = self._ledger.room(node, When.SOON), slots_in(job, name, node.allocatable)
+        node = self._capacity.nodes[name]
+        room, most = self._capacity.room(node, Horizon.AFTER_TERMINATIONS), slots_in(job, name, node.allocatable)
         releases.sort(key=itemgetter(0, 1, 2))
         time, gpus, found = self._now, 0, 0
         for number in range(len(releases) + 1):
@@ -188,26 +202,26 @@ class Reservations:
             if found == most:
                 return
 
-    def _releases(self, job: Job, hopeful: bool) -> dict[str, list[_Release]]:
+    def _releases(self, job: PendingWorkload, hopeful: bool) -> dict[str, list[_Release]]:
         """Pods that Sublet does not manage may never end, so no reservation waits for one."""
         releases: dict[str, list[_Release]] = defaultdict(list)
-        for runner in self._ledger.runners.values():
-            end = self._end(job, runner, hopeful) if runner.ends_by or runner.preemptible else inf
-            for name, amounts in runner.frees.items():
-                releases[name].append((end, runner.started_at, runner.key, amounts))
+        for workload in self._capacity.admitted_workloads.values():
+            end = self._end(job, workload, hopeful) if workload.ends_by or workload.preemptible else inf
+            for name, amounts in workload.frees.items():
+                releases[name].append((end, workload.started_at, workload.key, amounts))
         for source in self._sources.lenders_for(job) if hopeful else ():
             for name, amounts in source.frees.items():
-                releases[name].append((self._now, 0, source.giver.key, amounts))
-        for node, occupants in self._ledger.occupants.items() if not self._policy.paused else ():
-            for each in occupants:
+                releases[name].append((self._now, 0, source.target.key, amounts))
+        for node, pod_usages in self._capacity.pod_usages.items() if not self._policy.paused else ():
+            for each in pod_usages:
                 if node and each.may_lend and each.stay is Stay.STAYING:
-                    gpus = min(each.may_lend, each.shape.requests.get(job.gpu_resource, 0))
+                    gpus = min(each.may_lend, each.requirements.requests.get(job.gpu_resource, 0))
                     releases[node].append((inf, inf, f"{each.namespace}/{each.title}", {job.gpu_resource: gpus}))
         return releases
 
-    def _end(self, job: Job, runner: Runner, hopeful: bool) -> float:
-        end = max(self._now, runner.ends_by.timestamp()) if runner.ends_by else inf
-        if not (hopeful and runner.preemptible) or self._policy.paused:
+    def _end(self, job: PendingWorkload, workload: AdmittedWorkload, hopeful: bool) -> float:
+        end = max(self._now, workload.ends_by.timestamp()) if workload.ends_by else inf
+        if not (hopeful and workload.preemptible) or self._policy.paused:
             return end
-        yields = job.key in runner.backfills or (job.preempts and (job.notebook or runner.priority < job.priority))
-        return min(end, max(self._now, runner.started_at + self._min_run)) if yields else end
+        yields = job.key in workload.backfills or (job.preempts and (job.notebook or workload.priority < job.priority))
+        return min(end, max(self._now, workload.started_at + self._min_run)) if yields else end

@@ -4,9 +4,9 @@ import heapq
 from collections import Counter, defaultdict, deque
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
-from sublet.planner.capacity import Ledger
+from sublet.planner.capacity import ClusterCapacity
 from sublet.planner.constraints import NODE_NAME
-from sublet.planner.model import Job, Layout, Neighbor, When
+from sublet.planner.model import Horizon, Layout, Neighbor, PendingWorkload
 from sublet.planner.pod_rules import CLUSTER, Apart, PodRule, Spread, Together
 
 Slots = Mapping[str, int]
@@ -18,11 +18,14 @@ _Counts = Counter[str]
 class Topology:
     """One job's pod rules, and the pods that they select. Good for as long as the ledger does not change."""
 
-    def __init__(self, ledger: Ledger, job: Job, when: When, rules: Sequence[PodRule] | None = None) -> None:
-        self._ledger, self._job, self._when = ledger, job, when
-        self._rules = [rule for rule in (job.shape.pod_rules if rules is None else rules) if self._binds(rule)]
+    def __init__(
+        self, capacity: ClusterCapacity, job: PendingWorkload, when: Horizon, rules: Sequence[PodRule] | None = None
+    ) -> None:
+        self._capacity, self._job, self._when = capacity, job, when
+        self._rules = [rule for rule in (job.requirements.pod_rules if rules is None else rules) if self._binds(rule)]
         self._selected = [
-            [] if when is When.EVER else list(ledger.neighbors.selected_by(rule.selector)) for rule in self._rules
+            [] if when is Horizon.EMPTY_CLUSTER else list(capacity.neighbors.selected_by(rule.selector))
+            for rule in self._rules
         ]
 
     def selects_any(self, pods: Iterable[Neighbor]) -> bool:
@@ -40,11 +43,11 @@ class Topology:
             soon = self._count(rule, ((pod.node, pod.soon) for pod in selected))
             soon -= self._count(rule, ((pod.node, 1) for pod in gone if pod.identity.matches(rule.selector)))
             views = [soon]
-            if self._when is When.NOW:  # a pod that is leaving is still there, and one that is arriving is not yet
+            if self._when is Horizon.NOW:  # a pod that is leaving is still there, and one that is arriving is not yet
                 views.append(self._count(rule, ((pod.node, pod.now) for pod in selected)))
             selects_itself = self._selects_itself(rule)
             if isinstance(rule, Spread):  # kube-scheduler does not count pods that are leaving
-                domains = self._ledger.spread_domains(rule)
+                domains = self._capacity.spread_domains(rule)
                 limit = _Limit(rule.key, soon, rule.max_skew, domains if len(domains) >= rule.min_domains else ())
                 if selects_itself and gang:
                     limits.append(limit)
@@ -57,7 +60,7 @@ class Topology:
                     }
             elif isinstance(rule, Together):
                 for counts in views:
-                    if counts or not (selects_itself or self._when is When.EVER):
+                    if counts or not (selects_itself or self._when is Horizon.EMPTY_CLUSTER):
                         slots = {n: k for n, k in slots.items() if self._domain(rule.key, n) in counts}
                 shared_keys += [rule.key] if selects_itself and not soon else []
             else:
@@ -71,21 +74,23 @@ class Topology:
     def _binds(self, rule: PodRule) -> bool:
         if not (isinstance(rule, Together) and rule.optional):
             return True
-        ledger, job, capacity = self._ledger, self._job, Counter[str | None]()
+        capacity, job, by_domain = self._capacity, self._job, Counter[str | None]()
         most = 1 if job.layout is Layout.ONE_PER_NODE else job.workers
-        for name, node in ledger.open_to(job.shape).items():
-            capacity[self._domain(rule.key, name)] += min(most, ledger.slots(node, job.shape, When.EVER))
-        return max(capacity.values(), default=0) >= job.workers
+        for name, node in capacity.open_to(job.requirements).items():
+            by_domain[self._domain(rule.key, name)] += min(
+                most, capacity.slots(node, job.requirements, Horizon.EMPTY_CLUSTER)
+            )
+        return max(by_domain.values(), default=0) >= job.workers
 
     def _selects_itself(self, rule: PodRule) -> bool:
-        identity = self._job.shape.identity
+        identity = self._job.requirements.identity
         return bool(rule.claim or (identity and identity.matches(rule.selector)))
 
     def _domain(self, key: str, name: str) -> str | None:
-        return domain_of(self._ledger, key, name)
+        return domain_of(self._capacity, key, name)
 
     def _count(self, rule: PodRule, pods: Iterable[tuple[str, int]]) -> _Counts:
-        counts, nodes = Counter[str](), self._ledger.nodes
+        counts, nodes = Counter[str](), self._capacity.nodes
         for name, number in pods:
             included = not isinstance(rule, Spread) or (name in nodes and rule.includes(nodes[name]))
             if included and (domain := self._domain(rule.key, name)) is not None:
@@ -94,9 +99,9 @@ class Topology:
 
     def _best_group(self, slots: Slots, shared_keys: Sequence[str], limits: Sequence["_Limit"]) -> Slots:
         """Keeps to one domain of each shared key, and if it can to one type of GPU."""
-        workers, free = self._job.workers, self._ledger.free(self._job.gpu_resource)
+        workers, free = self._job.workers, self._capacity.free(self._job.gpu_resource)
         best: Slots = {}
-        for keys in ([*shared_keys, self._ledger.policy.gpu_type_label], shared_keys):
+        for keys in ([*shared_keys, self._capacity.policy.gpu_type_label], shared_keys):
             groups = (
                 self._one_by_one(slots, names, [limit.copy() for limit in limits])
                 if limits
@@ -116,7 +121,7 @@ class Topology:
 
     def _one_by_one(self, slots: Slots, names: Iterable[str], limits: Sequence["_Limit"]) -> Slots:
         """Puts each worker in the emptiest domains, and there on the fullest node, until all are placed or none can."""
-        job, free = self._job, self._ledger.free(self._job.gpu_resource)
+        job, free = self._job, self._capacity.free(self._job.gpu_resource)
         fullest_first = sorted((name for name in names if slots[name] > 0), key=lambda name: (free[name], name))
         cells = list(self._by_domains(fullest_first, [limit.key for limit in limits]).items())
 
@@ -146,30 +151,30 @@ class Topology:
         return chosen
 
 
-def rule_in_the_way(ledger: Ledger, job: Job, when: When, slots: Slots) -> PodRule:
+def rule_in_the_way(capacity: ClusterCapacity, job: PendingWorkload, when: Horizon, slots: Slots) -> PodRule:
     """For slots that would take the gang but for its pod rules: the first rule after which too few are left."""
-    rules = job.shape.pod_rules
+    rules = job.requirements.pod_rules
     for number, rule in enumerate(rules, 1):
-        left = Topology(ledger, job, when, rules[:number]).narrow(slots).values()
+        left = Topology(capacity, job, when, rules[:number]).narrow(slots).values()
         if (max(left, default=0) if job.confined_by else sum(left)) < job.workers:
             return rule
     return rules[-1]
 
 
-def domain_of(ledger: Ledger, key: str, name: str) -> str | None:
+def domain_of(capacity: ClusterCapacity, key: str, name: str) -> str | None:
     """None if the node lacks the label."""
     if key in (NODE_NAME, CLUSTER):
         return key and name
-    node = ledger.nodes.get(name)
+    node = capacity.nodes.get(name)
     return node.labels.get(key) if node else None
 
 
-def keeps_out(ledger: Ledger, rules: Iterable[PodRule], pod: Neighbor, name: str) -> bool:
+def keeps_out(capacity: ClusterCapacity, rules: Iterable[PodRule], pod: Neighbor, name: str) -> bool:
     """Whether this one pod keeps another, which has these rules, off the named node."""
     return any(
         isinstance(rule, Apart)
         and pod.identity.matches(rule.selector)
-        and domain_of(ledger, rule.key, name) == domain_of(ledger, rule.key, pod.node) is not None
+        and domain_of(capacity, rule.key, name) == domain_of(capacity, rule.key, pod.node) is not None
         for rule in rules
     )
 

@@ -18,7 +18,7 @@ from sublet.notebooks.controller import NotebookController
 from sublet.planner import plan
 from sublet.runtime import metrics
 from sublet.runtime.standstill import standstill
-from sublet.snapshot.builder import Inventory, Shapes
+from sublet.snapshot.builder import RequirementsCache, SnapshotBuilder
 
 _TICK_SECONDS = 1.0  # deadlines pass without any event
 _QUICK_SECONDS, _SENT_WITHIN_SECONDS = 0.01, 0.001
@@ -45,7 +45,7 @@ class Loop:
         self, cache: Cache, jobs: JobController, notebooks: NotebookController, usage: UsageKeeper, books: Accountant
     ) -> None:
         self._cache, self._jobs, self._notebooks, self._usage, self._books = cache, jobs, notebooks, usage, books
-        self._shapes = Shapes()
+        self._shapes = RequirementsCache()
         self._explaining, self._counting = _Chore(share=0.1), _Chore(share=0.02, least_seconds=0.9)
         self.turned_at = time.monotonic()
 
@@ -70,10 +70,10 @@ class Loop:
 
     def cycle(self, now: datetime) -> None:
         """Never yields, so the cache cannot change under it."""
-        inventory = Inventory(self._cache, self._shapes, now)
-        self._jobs.survey(inventory)
-        self._notebooks.survey(inventory)
-        snapshot = inventory.snapshot()
+        builder = SnapshotBuilder(self._cache, self._shapes, now)
+        self._jobs.survey(builder)
+        self._notebooks.survey(builder)
+        snapshot = builder.snapshot()
         # Telling a long queue why it waits takes longer than deciding what starts.
         explain, began = len(snapshot.jobs) <= _SHORT_QUEUE or self._explaining.due, time.monotonic()
         with metrics.PLAN.time():

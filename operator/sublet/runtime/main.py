@@ -17,7 +17,7 @@ from sublet.cluster.cache import Cache
 from sublet.cluster.client import Client
 from sublet.cluster.connection import Connection
 from sublet.cluster.reflector import follow
-from sublet.cluster.workqueue import Tasks
+from sublet.cluster.workqueue import WorkQueue
 from sublet.cluster.writer import Writer
 from sublet.jobs.builder.pods import Images
 from sublet.jobs.controller import JobController
@@ -46,7 +46,7 @@ async def run(settings: Settings) -> None:
     async with connection.session() as session, connection.session() as for_lease:
         cache, client = Cache(settings.policy, settings.namespaces), Client(connection.server, session)
         leadership = Leadership(Client(connection.server, for_lease), settings.lease)
-        terms = _Terms(settings, cache, Client(connection.server, session, leadership.leads), leadership)
+        terms = _LeaderRunner(settings, cache, Client(connection.server, session, leadership.leads), leadership)
         if settings.metrics_port:
             prometheus_client.start_http_server(settings.metrics_port, settings.address or "0.0.0.0")
 
@@ -70,7 +70,7 @@ async def _beside(parts: list[Part], main: Part) -> None:
             task.cancel()
 
 
-class _Terms:
+class _LeaderRunner:
     """Each term as leader starts afresh, because what it remembered may be stale after another has acted."""
 
     def __init__(self, settings: Settings, cache: Cache, client: Client, leadership: Leadership) -> None:
@@ -103,7 +103,7 @@ class _Terms:
 
     async def _act(self) -> None:
         settings, cache, client, leads = self._settings, self._cache, self._client, self._leadership.leads
-        writer, tasks = Writer(client, cache), Tasks(cache.changed.set)
+        writer, tasks = Writer(client, cache), WorkQueue(cache.changed.set)
         async with aiohttp.ClientSession(cookie_jar=aiohttp.DummyCookieJar()) as http:
             jobs = JobController(cache, writer, tasks, http, Images(settings.workload_registry, settings.workload_tag))
             notebooks = NotebookController(cache, settings.integrations.context(writer, http), tasks)

@@ -18,7 +18,7 @@ from sublet.cluster.cache import Cache
 from sublet.dcgm import Prometheus
 from sublet.gpus import is_gpu
 from sublet.notebooks.status.quota import listed
-from sublet.notebooks.view import Case
+from sublet.notebooks.view import NotebookView
 from sublet.planner.model import Snapshot, Stay
 
 _SECONDS = (0.001, 0.005, 0.025, 0.1, 0.25, 0.5, 1, 2.5, 5, 15)
@@ -50,13 +50,13 @@ class State(Collector):
         self._gauges = []
 
     def update(
-        self, snapshot: Snapshot, cache: Cache, cases: Sequence[Case], held: Holdings, longest_wait: float
+        self, snapshot: Snapshot, cache: Cache, cases: Sequence[NotebookView], held: Holdings, longest_wait: float
     ) -> None:
         jobs = list(cache.jobs)
         queued = [job for job in jobs if job.status.phase in (None, "Queued")]
         named = {job.spec.gpu_resource for job in jobs} | {quota.spec.gpu_resource for quota in cache.notebook_quotas}
         phases = Counter(job.status.phase or "Queued" for job in jobs)
-        notebooks = Counter(case.standing.phase for case in cases if listed(case))
+        notebooks = Counter(case.assessment.phase for case in cases if listed(case))
         reasons = Counter(job.status.reason or "Unseen" for job in queued)
         self._gauges = [
             *_gpus(snapshot, named, held),
@@ -89,9 +89,9 @@ def _gpus(snapshot: Snapshot, named: set[str], held: Holdings) -> list[GaugeMetr
                 uses = uses.plus(each) if name == resource else uses
         room = {node.name: node.allocatable.get(resource, 0) for node in snapshot.nodes}
         total = sum(room.values())
-        for pod in (*snapshot.occupants, *(pod for runner in snapshot.runners for pod in runner.pods)):
+        for pod in (*snapshot.pod_usages, *(pod for runner in snapshot.admitted_workloads for pod in runner.pods)):
             if pod.node in room and pod.stay is not Stay.ARRIVING:
-                room[pod.node] -= pod.shape.requests.get(resource, 0)
+                room[pod.node] -= pod.requirements.requests.get(resource, 0)
         states = {"training": uses.training, "notebook_in_use": uses.in_use, "notebook_idle": uses.idle}
         left = max(0, total - sum(states.values()))
         unheld = {node.name: max(0, room[node.name]) for node in snapshot.nodes}

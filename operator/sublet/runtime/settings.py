@@ -12,7 +12,7 @@ from sublet.cluster.writer import Writer
 from sublet.dcgm import Prometheus
 from sublet.files import read_file
 from sublet.hub import Hub
-from sublet.notebooks.dependencies import Context
+from sublet.notebooks.dependencies import Dependencies
 from sublet.notebooks.status import chat
 from sublet.yaml_reader import MAX_BYTES, BadYaml, load_yaml
 
@@ -58,9 +58,9 @@ class Integrations(_Strict):
         except BadYaml as error:
             raise BadSettings(f"{path}: {error}") from error
 
-    def context(self, writer: Writer, http: aiohttp.ClientSession) -> Context:
+    def context(self, writer: Writer, http: aiohttp.ClientSession) -> Dependencies:
         url_file = self.notification_url_file
-        return Context(
+        return Dependencies(
             writer,
             hubs={hub.namespace: Hub(hub.url, _reader(hub.token_file)) for hub in self.jupyterhub},
             prometheus=self.prometheus.client() if self.prometheus else None,

@@ -16,8 +16,10 @@ def standstill(snapshot: Snapshot) -> Plan:
         jobs={job.key: _WAIT for job in queue},
         positions={job.key: position for position, job in enumerate(queue, 1)},
         explained=True,
-        entrants={
-            each.key: _WAIT if gpus_in(each.shape.requests) else None for each in snapshot.entrants if each.gated
+        pending_notebooks={
+            each.key: _WAIT if gpus_in(each.requirements.requests) else None
+            for each in snapshot.pending_notebooks
+            if each.gated
         },
-        waiting={each.key: _WAIT for each in snapshot.creditors if each.claimed},
+        waiting={each.key: _WAIT for each in snapshot.give_back_requests if each.claimed},
     )

@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass, field
 
-from sublet.planner.constraints import Shape
-from sublet.planner.model import Creditor, Lender, Occupant, Resize, Stay
+from sublet.planner.constraints import PodRequirements
+from sublet.planner.model import GiveBackRequest, Lender, PodUsage, Resize, Stay
 from sublet.simulation.clock import Timer
 from sublet.simulation.notebook import Notebook
-from sublet.simulation.snapshot import GPU, node_index, node_name, shape, time_of
+from sublet.simulation.snapshot import GPU, node_index, node_name, requirements, time_of
 from sublet.simulation.training import Site
 
 _SETTLING = 1
@@ -15,9 +15,9 @@ _SETTLING = 1
 
 @dataclass
 class Offer:
-    occupants: list[Occupant] = field(default_factory=list)
+    pod_usages: list[PodUsage] = field(default_factory=list)
     lender: Lender | None = None
-    creditor: Creditor | None = None
+    give_back_request: GiveBackRequest | None = None
 
 
 class Loan:
@@ -45,28 +45,32 @@ class Loan:
         notebook, offer = self._notebook, Offer()
         if notebook.node is None:
             return offer
-        node, held, title = node_name(notebook.node), shape(notebook.held), f"notebook {notebook.key}"
+        node, held, title = node_name(notebook.node), requirements(notebook.held), f"notebook {notebook.key}"
 
-        def occupy(pod: Shape, stay: Stay = Stay.STAYING, may_lend: int = 0) -> None:
-            offer.occupants.append(Occupant(notebook.team, title, pod, node, stay, may_lend=may_lend))
+        def occupy(pod: PodRequirements, stay: Stay = Stay.STAYING, may_lend: int = 0) -> None:
+            offer.pod_usages.append(PodUsage(notebook.team, title, pod, node, stay, may_lend=may_lend))
 
         if notebook.restarting_with is not None and notebook.restarting_with < notebook.held:
             occupy(held, Stay.LEAVING)
-            occupy(shape(notebook.restarting_with), Stay.ARRIVING)
+            occupy(requirements(notebook.restarting_with), Stay.ARRIVING)
             return offer
         occupy(held, may_lend=notebook.held if idle_since is None else 0)
         where = notebook.key, notebook.team, notebook.key, node, GPU
         if idle_since is not None and notebook.held:
-            offer.lender = Lender(*where, held, shape(0), time_of(idle_since), begun=self._begun, saved=self._saved)
+            offer.lender = Lender(
+                *where, held, requirements(0), time_of(idle_since), begun=self._begun, saved=self._saved
+            )
         if notebook.restarting_with is None and notebook.held < notebook.gpus:
             since, claimed = time_of(notebook.pod_started), notebook.asked_at is not None
-            offer.creditor = Creditor(*where, held, shape(notebook.gpus), since, claimed, self._saved)
+            offer.give_back_request = GiveBackRequest(
+                *where, held, requirements(notebook.gpus), since, claimed, self._saved
+            )
         return offer
 
     def follow(self, resize: Resize) -> bool:
         """Takes the next step that the plan asks for. True if that was the restart."""
         notebook, now = self._notebook, self._clock.now
-        gpus, node = resize.shape.requests[GPU], node_index(resize.node)
+        gpus, node = resize.requirements.requests[GPU], node_index(resize.node)
         if not self._begun and gpus > notebook.held and notebook.asked_at is None:
             self._offered_since = now if self._offered_since is None else self._offered_since
             if now < self._offered_since + _SETTLING:

@@ -8,10 +8,15 @@ from sublet.simulation.notebook import Notebook
 from sublet.simulation.oracle import Oracle
 from sublet.simulation.outcome import Outcome, summarize
 from sublet.simulation.scheduler import Scheduler
-from sublet.simulation.sublet_scheduler import Planned
+from sublet.simulation.sublet_scheduler import SubletScheduler
 from sublet.simulation.training import Phase, Training
 
-SCHEDULERS: Mapping[str, type[Scheduler]] = {"fifo": Fifo, "culler": Culler, "sublet": Planned, "oracle": Oracle}
+SCHEDULERS: Mapping[str, type[Scheduler]] = {
+    "fifo": Fifo,
+    "culler": Culler,
+    "sublet": SubletScheduler,
+    "oracle": Oracle,
+}
 
 
 class Stalled(Exception):

@@ -3,8 +3,8 @@
 from datetime import UTC, datetime, timedelta
 from functools import cache, lru_cache
 
-from sublet.planner.constraints import FIRM, HELD, Node, Shape
-from sublet.planner.model import Job, Occupant, Runner, Start, Stay
+from sublet.planner.constraints import NON_PREEMPTIBLE_GPUS, TOTAL_GPUS, Node, PodRequirements
+from sublet.planner.model import AdmittedWorkload, PendingWorkload, PodUsage, Start, Stay
 from sublet.simulation.training import Training
 
 GPU = "nvidia.com/gpu"
@@ -32,20 +32,20 @@ def node(index: int, gpus: int) -> Node:
 
 
 @cache
-def shape(gpus: int, *, firm: bool = False) -> Shape:
-    pod = Shape({GPU: gpus, "pods": 1}, {})
-    return pod.charged(HELD, FIRM) if firm else pod.charged(HELD)
+def requirements(gpus: int, *, firm: bool = False) -> PodRequirements:
+    pod = PodRequirements({GPU: gpus, "pods": 1}, {})
+    return pod.charged(TOTAL_GPUS, NON_PREEMPTIBLE_GPUS) if firm else pod.charged(TOTAL_GPUS)
 
 
-def queued(job: Training) -> Job:
+def queued(job: Training) -> PendingWorkload:
     spec = job.spec
-    return Job(
+    return PendingWorkload(
         job.key,
         spec.team,
         job.key,
         time_of(spec.submitted),
         job.workers,
-        shape(job.gpus_each, firm=not spec.preemptible),
+        requirements(job.gpus_each, firm=not spec.preemptible),
         GPU,
         priority=spec.priority,
         preemptible=bool(spec.preemptible),
@@ -53,11 +53,13 @@ def queued(job: Training) -> Job:
     )
 
 
-def admitted(job: Job, start: Start, now: datetime) -> Runner:
-    pods = tuple(Occupant(job.namespace, job.title, job.shape, name) for name in start.nodes)
+def admitted(job: PendingWorkload, start: Start, now: datetime) -> AdmittedWorkload:
+    pods = tuple(PodUsage(job.namespace, job.title, job.requirements, name) for name in start.nodes)
     ends_by = now + job.time_limit if job.time_limit else None
-    return Runner(job.key, job.namespace, job.name, pods, now, job.priority, job.preemptible, ends_by, start.backfills)
+    return AdmittedWorkload(
+        job.key, job.namespace, job.name, pods, now, job.priority, job.preemptible, ends_by, start.backfills
+    )
 
 
-def leaving(runner: Runner) -> list[Occupant]:
-    return [Occupant(pod.namespace, pod.title, pod.shape, pod.node, Stay.LEAVING) for pod in runner.pods]
+def leaving(workload: AdmittedWorkload) -> list[PodUsage]:
+    return [PodUsage(pod.namespace, pod.title, pod.requirements, pod.node, Stay.LEAVING) for pod in workload.pods]

@@ -6,8 +6,17 @@ from dataclasses import replace
 from datetime import datetime, timedelta
 
 from sublet.planner import plan
-from sublet.planner.constraints import Shape
-from sublet.planner.model import Entrant, Job, Occupant, Plan, Rival, Runner, Snapshot, Start
+from sublet.planner.constraints import PodRequirements
+from sublet.planner.model import (
+    AdmittedWorkload,
+    ForeignPendingPod,
+    PendingNotebook,
+    PendingWorkload,
+    Plan,
+    PodUsage,
+    Snapshot,
+    Start,
+)
 from sublet.planner.usage import Usage
 from sublet.simulation import snapshot
 from sublet.simulation.loans import Loan
@@ -17,7 +26,7 @@ from sublet.simulation.scheduler import Scheduler
 from sublet.simulation.training import Phase, Training
 
 
-class Planned(Scheduler):
+class SubletScheduler(Scheduler):
     def __init__(self, scenario: Scenario) -> None:
         super().__init__(scenario)
         self._policy = self.settings.policy
@@ -25,9 +34,9 @@ class Planned(Scheduler):
         self._nodes = tuple(snapshot.node(index, self.settings.gpus_per_node) for index in range(scenario.nodes))
         self._usage = Usage(snapshot.time_of(0))
         self._jobs: dict[str, Training] = {}
-        self._queue: dict[str, Job] = {}
-        self._runners: dict[str, Runner] = {}
-        self._leaving: dict[str, list[Occupant]] = {}
+        self._queue: dict[str, PendingWorkload] = {}
+        self._admitted_workloads: dict[str, AdmittedWorkload] = {}
+        self._leaving: dict[str, list[PodUsage]] = {}
         self._borrowers: set[str] = set()
         self._reserved: str | None = None
         self._loans: dict[str, Loan] = {}
@@ -37,7 +46,7 @@ class Planned(Scheduler):
         """The notebooks that are past their gates, and have no node."""
 
     def job_changed(self, job: Training) -> None:
-        self._runners.pop(job.key, None)
+        self._admitted_workloads.pop(job.key, None)
         self._leaving.pop(job.key, None)
         if job.phase is Phase.QUEUED:
             self._jobs[job.key], self._queue[job.key] = job, snapshot.queued(job)
@@ -67,41 +76,56 @@ class Planned(Scheduler):
 
     def _snapshot(self, now: datetime) -> Snapshot:
         offers = [loan.offer for loan in self._loans.values()]
-        occupants = [each for offer in offers for each in offer.occupants]
-        occupants += [each for pods in self._leaving.values() for each in pods]
-        entrants, rivals = self._entrants(), []
-        for each in entrants:
+        pod_usages = [each for offer in offers for each in offer.pod_usages]
+        pod_usages += [each for pods in self._leaving.values() for each in pods]
+        pending_notebooks, foreign_pods = self._pending_notebooks(), []
+        for each in pending_notebooks:
             if not each.gated:
-                rivals.append(Rival(each.namespace, each.name, each.shape, refused=True))
-                occupants.append(Occupant(each.namespace, f"notebook {each.name}", Shape({}, each.shape.charge), None))
+                foreign_pods.append(ForeignPendingPod(each.namespace, each.name, each.requirements, refused=True))
+                pod_usages.append(
+                    PodUsage(
+                        each.namespace,
+                        f"notebook {each.name}",
+                        PodRequirements({}, each.requirements.quota_usage),
+                        None,
+                    )
+                )
         saving_for = {loan.borrower for loan in self._moving.values() if loan.borrower}
         return Snapshot(
             now,
             self._nodes,
-            tuple(occupants),
-            tuple(rivals),
+            tuple(pod_usages),
+            tuple(foreign_pods),
             jobs=tuple(self._queue.values()),
             lenders=tuple(offer.lender for offer in offers if offer.lender),
-            creditors=tuple(offer.creditor for offer in offers if offer.creditor),
-            entrants=tuple(entrants),
+            give_back_requests=tuple(offer.give_back_request for offer in offers if offer.give_back_request),
+            pending_notebooks=tuple(pending_notebooks),
             borrowers=frozenset(self._borrowers | saving_for),
-            runners=tuple(self._runners.values()),
+            admitted_workloads=tuple(self._admitted_workloads.values()),
             policy=self._policy,
             usage=self._usage.at(now, self._policy.usage_half_life),
         )
 
-    def _entrants(self) -> list[Entrant]:
+    def _pending_notebooks(self) -> list[PendingNotebook]:
         held: Counter[str] = Counter()
         for each in self.notebooks.values() if self.settings.guaranteed_gpus else ():
             held[each.team] += each.held
-        entrants = []
+        pending_notebooks = []
         for each in self._without_pods():
             held[each.team] += each.gpus
             ceiling = self._policy.of(each.team).max_guaranteed_gpus
             guaranteed = held[each.team] <= min(self.settings.guaranteed_gpus, math.inf if ceiling is None else ceiling)
-            where = each.key, each.team, snapshot.time_of(each.asked_at or 0), snapshot.GPU, snapshot.shape(each.gpus)
-            entrants.append(Entrant(*where, name=each.key, gated=each.key not in self._pending, guaranteed=guaranteed))
-        return entrants
+            where = (
+                each.key,
+                each.team,
+                snapshot.time_of(each.asked_at or 0),
+                snapshot.GPU,
+                snapshot.requirements(each.gpus),
+            )
+            pending_notebooks.append(
+                PendingNotebook(*where, name=each.key, gated=each.key not in self._pending, guaranteed=guaranteed)
+            )
+        return pending_notebooks
 
     def _carry_out(self, result: Plan, now: datetime) -> None:
         self._reserve(result.reserved)
@@ -109,7 +133,7 @@ class Planned(Scheduler):
             if isinstance(decision, Start):
                 self._start(key, decision, now)
         for key, borrower in result.victims.items():
-            self._leaving[key] = snapshot.leaving(self._runners.pop(key))
+            self._leaving[key] = snapshot.leaving(self._admitted_workloads.pop(key))
             self._jobs[key].preempt()
             self._borrowed_for(borrower)
         for loan in (loan for key, loan in self._moving.items() if key not in result.notebooks):
@@ -119,9 +143,11 @@ class Planned(Scheduler):
         for key, resize in result.notebooks.items():
             if self._loans[key].follow(resize) and resize.borrower:
                 self._borrowed_for(resize.borrower)
-        for key, node in result.seats.items():
+        for key, node in result.nominated_nodes.items():
             self.notebooks[key].start(snapshot.node_index(node), self.notebooks[key].gpus)
-        if let_in := {key for key, wait in result.entrants.items() if wait is None and key not in result.seats}:
+        if let_in := {
+            key for key, wait in result.pending_notebooks.items() if wait is None and key not in result.nominated_nodes
+        }:
             self._pending |= let_in
             self._bind_pending()
             self.clock.wake(self.clock.now + 1)
@@ -129,12 +155,12 @@ class Planned(Scheduler):
     def _start(self, key: str, start: Start, now: datetime) -> None:
         job = self._queue.pop(key)
         self._borrowers.discard(key)
-        self._runners[key] = snapshot.admitted(job, start, now)
+        self._admitted_workloads[key] = snapshot.admitted(job, start, now)
         self._jobs[key].start([snapshot.node_index(name) for name in start.nodes])
         if job.preemptible:
             self.clock.wake(self.clock.now + self._min_run)
 
-    def _borrowed_for(self, job: Job) -> None:
+    def _borrowed_for(self, job: PendingWorkload) -> None:
         if not job.notebook:
             self._borrowers.add(job.key)
         self.clock.wake(self.clock.now + 1)

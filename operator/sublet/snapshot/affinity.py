@@ -7,7 +7,7 @@ from sublet.api.selector import LabelSelector
 from sublet.cluster.kinds import Namespace
 from sublet.cluster.pod import Pod, PodTerm, SpreadConstraint
 from sublet.cluster.store import Store
-from sublet.planner.constraints import NodeRule, Requirement, Shape
+from sublet.planner.constraints import NodeRule, PodRequirements, Requirement
 from sublet.planner.pod_rules import NAMESPACE, Apart, Identity, PodRule, Selector, Spread, Together
 
 # The planner reads this many terms of each kind. Any beyond them are left to kube-scheduler.
@@ -40,21 +40,21 @@ def identity_of(pod: Pod, namespace: str, namespaces: Namespaces) -> Identity:
     return Identity(namespace, pod.metadata.labels, frozenset(pod.spec.claims) or (), tuple(repels))
 
 
-def with_pod_rules(shape: Shape, pod: Pod, namespace: str, namespaces: Namespaces) -> Shape:
+def with_pod_rules(requirements: PodRequirements, pod: Pod, namespace: str, namespaces: Namespaces) -> PodRequirements:
     """`shape` is the pod's, without the rules of its volumes, which play no part in its spread."""
     identity = identity_of(pod, namespace, namespaces)
     terms = pod.spec.affinity.pod_affinity.required[:MAX_TERMS]
     spreads = [c for c in pod.spec.topology_spread_constraints if c.when_unsatisfiable == "DoNotSchedule"][:MAX_TERMS]
     if not (terms or spreads or identity.repels):
-        return shape.known_as(identity)
+        return requirements.known_as(identity)
     # kube-scheduler looks for pods that meet all the terms of an affinity at once.
     wanted = tuple(each for term in terms for each in _selector(term, pod, namespace, namespaces))
     keys = dict.fromkeys(term.topology_key for term in terms)
     pod_rules: list[PodRule] = [Together("its pod affinity", wanted, key) for key in keys]
     labelled = _labelled("its topology spread constraints", [each.topology_key for each in spreads])
-    pod_rules += (_spread(each, shape, labelled, pod, namespace) for each in spreads)
-    rules = (*shape.rules, *_labelled("its pod affinity", list(keys)), *labelled)
-    return replace(shape, rules=rules, pod_rules=(*pod_rules, *identity.repels), identity=identity)
+    pod_rules += (_spread(each, requirements, labelled, pod, namespace) for each in spreads)
+    rules = (*requirements.rules, *_labelled("its pod affinity", list(keys)), *labelled)
+    return replace(requirements, rules=rules, pod_rules=(*pod_rules, *identity.repels), identity=identity)
 
 
 def _labelled(source: str, keys: list[str]) -> tuple[NodeRule, ...]:
@@ -62,7 +62,9 @@ def _labelled(source: str, keys: list[str]) -> tuple[NodeRule, ...]:
     return (NodeRule(f"the topology keys of {source}", (term,)),) if keys else ()
 
 
-def _spread(given: SpreadConstraint, shape: Shape, labelled: tuple[NodeRule, ...], pod: Pod, namespace: str) -> Spread:
+def _spread(
+    given: SpreadConstraint, requirements: PodRequirements, labelled: tuple[NodeRule, ...], pod: Pod, namespace: str
+) -> Spread:
     labels = tuple(_label_requirements(given, pod.metadata.labels))
     honors_affinity = given.node_affinity_policy == "Honor"
     return Spread(
@@ -71,8 +73,8 @@ def _spread(given: SpreadConstraint, shape: Shape, labelled: tuple[NodeRule, ...
         given.topology_key,
         max_skew=given.max_skew,
         min_domains=given.min_domains,
-        node_rules=(*shape.rules, *labelled) if honors_affinity else labelled,
-        tolerations=shape.tolerations if given.node_taints_policy == "Honor" else None,
+        node_rules=(*requirements.rules, *labelled) if honors_affinity else labelled,
+        tolerations=requirements.tolerations if given.node_taints_policy == "Honor" else None,
         binds_pinned=not honors_affinity,
     )
 

@@ -4,17 +4,17 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping, Set
 
 from sublet.cluster.pod import Pod
-from sublet.planner.constraints import Scopes, Shape
-from sublet.planner.model import Neighbor, Occupant
+from sublet.planner.constraints import PodRequirements, Scopes
+from sublet.planner.model import Neighbor, PodUsage
 from sublet.planner.pod_rules import Apart
 from sublet.snapshot.affinity import Namespaces, identity_of
-from sublet.snapshot.requirements import shape_of
+from sublet.snapshot.requirements import requirements_of
 
 _Key = tuple[str, str | None, Scopes]
 """A node, for a sum of requests. Or else a namespace and ResourceQuota scopes, for a sum of charges."""
 
 
-class Bystanders:
+class ForeignPods:
     """No message names a pod that has no GPUs. While such pods stay, they are one sum for each node and namespace."""
 
     def __init__(self, namespaces: Namespaces) -> None:
@@ -22,12 +22,12 @@ class Bystanders:
         self._summed: dict[str, Pod] = {}
         self._single: dict[str, Pod] = {}
         self._amounts: dict[_Key, Counter[str]] = defaultdict(Counter)
-        self._sums: dict[_Key, Occupant] = {}
+        self._sums: dict[_Key, PodUsage] = {}
         self._neighbors: dict[str, dict[str, Neighbor]] = defaultdict(dict)
         self._repels = Counter[Apart]()
 
     @property
-    def sums(self) -> Iterable[Occupant]:
+    def sums(self) -> Iterable[PodUsage]:
         return self._sums.values()
 
     @property
@@ -64,11 +64,11 @@ class Bystanders:
         """A plain pod stays on its node, and holds nothing that a job could name as its gpuResource."""
         if not pod.spec.node_name or pod.terminating:
             return False
-        shape = shape_of(pod.spec)
-        if any("/" in name for name in shape.requests):
+        requirements = requirements_of(pod.spec)
+        if any("/" in name for name in requirements.requests):
             return False
         self._summed[pod.uid] = pod
-        self._count(pod, shape, 1)
+        self._count(pod, requirements, 1)
         identity = identity_of(pod, pod.namespace, self._namespaces)
         self._neighbors[pod.namespace][pod.uid] = Neighbor(identity, pod.spec.node_name)
         self._repels.update(identity.repels)
@@ -77,7 +77,7 @@ class Bystanders:
     def _remove(self, uid: str) -> None:
         if (pod := self._summed.pop(uid, None)) is None:
             return
-        self._count(pod, shape_of(pod.spec), -1)
+        self._count(pod, requirements_of(pod.spec), -1)
         for rule in self._neighbors[pod.namespace].pop(uid).identity.repels:
             self._repels[rule] -= 1
             if not self._repels[rule]:
@@ -85,14 +85,14 @@ class Bystanders:
         if not self._neighbors[pod.namespace]:
             del self._neighbors[pod.namespace]
 
-    def _count(self, pod: Pod, shape: Shape, sign: int) -> None:
-        on_node, in_namespace = ("", pod.spec.node_name, ()), (pod.namespace, None, shape.scopes)
-        for key, amounts in ((on_node, shape.requests), (in_namespace, shape.charge)):
+    def _count(self, pod: Pod, requirements: PodRequirements, sign: int) -> None:
+        on_node, in_namespace = ("", pod.spec.node_name, ()), (pod.namespace, None, requirements.scopes)
+        for key, amounts in ((on_node, requirements.requests), (in_namespace, requirements.quota_usage)):
             total, (namespace, node, scopes) = self._amounts[key], key
             total.update({name: sign * amount for name, amount in amounts.items()})
             if total["pods"]:
                 total = self._amounts[key] = +total
-                summed = Shape(dict(total), {}) if node else Shape({}, dict(total), scopes=scopes)
-                self._sums[key] = Occupant(namespace, "pods", summed, node)
+                summed = PodRequirements(dict(total), {}) if node else PodRequirements({}, dict(total), scopes=scopes)
+                self._sums[key] = PodUsage(namespace, "pods", summed, node)
             else:
                 del self._amounts[key], self._sums[key]

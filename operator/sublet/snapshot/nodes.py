@@ -45,7 +45,7 @@ class Nodes:
 
 
 def node_of(node: kinds.Node) -> Node:
-    closed = "is not ready" if node.down_since else "is cordoned" if node.spec.unschedulable else None
+    closed = "is not ready" if node.is_down else "is cordoned" if node.spec.unschedulable else None
     taints = tuple(Taint(taint.key, taint.value, taint.effect) for taint in node.spec.taints)
     return Node(node.name, amounts(node.status.allocatable), node.metadata.labels, taints, closed)
 

@@ -14,7 +14,15 @@ from sublet.api import names
 from sublet.cluster.interning import shared
 from sublet.cluster.pod import NodeSelector, PodSpec, Quantities, Requirements
 from sublet.launcher import delivery
-from sublet.planner.constraints import PORT_PREFIX, WHOLE_PORT, NodeRule, Requirement, Scopes, Shape, Toleration
+from sublet.planner.constraints import (
+    PORT_PREFIX,
+    WHOLE_PORT,
+    NodeRule,
+    PodRequirements,
+    Requirement,
+    Scopes,
+    Toleration,
+)
 
 ALL_PODS = "count/pods"
 """A ResourceQuota's key. Unlike `pods`, it counts those that have ended too."""
@@ -76,14 +84,14 @@ def _total(spec: PodSpec, pick: Callable[[Requirements], Quantities]) -> Counter
     return Counter({**(peak | running), **amounts(pick(spec.resources))}) + amounts(spec.overhead)
 
 
-def shape_of(spec: PodSpec) -> Shape:
+def requirements_of(spec: PodSpec) -> PodRequirements:
     requests = _total(spec, requested)
-    charge = {"pods": 1, ALL_PODS: 1}
-    charge |= {f"limits.{n}": a for n, a in _total(spec, lambda resources: resources.limits).items()}
+    quota_usage = {"pods": 1, ALL_PODS: 1}
+    quota_usage |= {f"limits.{n}": a for n, a in _total(spec, lambda resources: resources.limits).items()}
     for name, number in requests.items():
-        charge[f"requests.{name}"] = number
+        quota_usage[f"requests.{name}"] = number
         if "/" not in name:
-            charge[name] = number
+            quota_usage[name] = number
     rules = []
     if spec.node_selector:
         term = tuple(Requirement(key, "In", (value,)) for key, value in spec.node_selector.items())
@@ -97,7 +105,9 @@ def shape_of(spec: PodSpec) -> Shape:
     )
     if len(tolerations) > _MOST_TOLERATIONS:
         tolerations = (Toleration(),)
-    return Shape({**requests, **_host_ports(spec), "pods": 1}, charge, tuple(rules), tolerations, scopes_of(spec))
+    return PodRequirements(
+        {**requests, **_host_ports(spec), "pods": 1}, quota_usage, tuple(rules), tolerations, scopes_of(spec)
+    )
 
 
 def _host_ports(spec: PodSpec) -> dict[str, int]:
@@ -114,10 +124,10 @@ def _host_ports(spec: PodSpec) -> dict[str, int]:
     return taken
 
 
-def with_launcher_ports(shape: Shape) -> Shape:
+def with_launcher_ports(requirements: PodRequirements) -> PodRequirements:
     """A worker on the host's network listens on these without declaring them."""
     ports = {f"{PORT_PREFIX}TCP:{number}": WHOLE_PORT for number in delivery.PORTS}
-    return replace(shape, requests={**shape.requests, **ports})
+    return replace(requirements, requests={**requirements.requests, **ports})
 
 
 def scopes_of(spec: PodSpec) -> Scopes:
@@ -138,8 +148,8 @@ def priority_scopes(name: str) -> Scopes:
     return tuple((PRIORITY_SCOPE, each or None) for each in dict.fromkeys((name, original)) if name)
 
 
-def one_of_a_kind(shape: Shape) -> Shape:
-    return shared(shape.likeness, lambda: shape)
+def one_of_a_kind(requirements: PodRequirements) -> PodRequirements:
+    return shared(requirements.equivalence_key, lambda: requirements)
 
 
 def node_rule(source: str, selector: NodeSelector) -> NodeRule:

@@ -12,11 +12,13 @@ _BY_CLASS = ".storageclass.storage.k8s.io/"
 _CLAIM_KEYS = "persistentvolumeclaims", "requests.storage"
 
 
-def claim_charge(spec: ClaimSpec) -> Resources:
+def claim_quota_usage(spec: ClaimSpec) -> Resources:
     """What a new claim takes from its namespace's quotas."""
-    charge = dict(zip(_CLAIM_KEYS, (1, amounts(spec.resources.requests)["storage"]), strict=True))
-    by_class = {f"{spec.storage_class_name}{_BY_CLASS}{key}": n for key, n in charge.items() if spec.storage_class_name}
-    return charge | by_class | {"count/persistentvolumeclaims": 1}
+    quota_usage = dict(zip(_CLAIM_KEYS, (1, amounts(spec.resources.requests)["storage"]), strict=True))
+    by_class = {
+        f"{spec.storage_class_name}{_BY_CLASS}{key}": n for key, n in quota_usage.items() if spec.storage_class_name
+    }
+    return quota_usage | by_class | {"count/persistentvolumeclaims": 1}
 
 
 def counts(quota: ResourceQuota, spec: PodSpec) -> bool:

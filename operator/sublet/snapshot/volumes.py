@@ -7,12 +7,20 @@ from functools import cached_property
 
 from sublet.cluster.cache import Cache
 from sublet.cluster.interning import shared
-from sublet.cluster.kinds import Claim, PersistentVolume, StorageClass
+from sublet.cluster.kinds import PersistentVolume, PersistentVolumeClaim, StorageClass
 from sublet.cluster.pod import ClaimSpec, Pod, PodSpec
-from sublet.planner.constraints import NODE_NAME, VOLUME_PREFIX, WHOLE_VOLUME, NodeRule, Requirement, Shape, plus
+from sublet.planner.constraints import (
+    NODE_NAME,
+    VOLUME_PREFIX,
+    WHOLE_VOLUME,
+    NodeRule,
+    PodRequirements,
+    Requirement,
+    plus,
+)
 from sublet.planner.pod_rules import CLAIM, CLUSTER, NAMESPACE, Apart, PodRule, Together
 from sublet.snapshot.requirements import amounts, node_rule
-from sublet.snapshot.resource_quotas import CLAIM_SCOPE, claim_charge
+from sublet.snapshot.resource_quotas import CLAIM_SCOPE, claim_quota_usage
 
 _Terms = tuple[tuple[Requirement, ...], ...]
 _ANYWHERE: _Terms = ((),)
@@ -30,7 +38,7 @@ class VolumeLimits:
     pod_rules: list[PodRule] = field(default_factory=list)
     requests: Counter[str] = field(default_factory=Counter)
     """The free local volumes that each pod would be bound to."""
-    charge: Counter[str] = field(default_factory=Counter)
+    quota_usage: Counter[str] = field(default_factory=Counter)
     """What the claims of each pod's ephemeral volumes would take from ResourceQuotas."""
     scopes: list[tuple[str, str | None]] = field(default_factory=list)
     single_node: str | None = None
@@ -38,26 +46,26 @@ class VolumeLimits:
     problem: str | None = None
     """Why no pod could start with them."""
 
-    def narrow(self, shape: Shape) -> Shape:
-        if not (self.rules or self.pod_rules or self.charge):
-            return shape
-        return shared((shape.likeness, self._key), lambda: self._added_to(shape.known_as(None))).known_as(
-            shape.identity
-        )
+    def narrow(self, requirements: PodRequirements) -> PodRequirements:
+        if not (self.rules or self.pod_rules or self.quota_usage):
+            return requirements
+        return shared(
+            (requirements.equivalence_key, self._key), lambda: self._added_to(requirements.known_as(None))
+        ).known_as(requirements.identity)
 
     @cached_property
     def _key(self) -> Hashable:
-        sizes = frozenset(self.requests.items()), frozenset(self.charge.items())
+        sizes = frozenset(self.requests.items()), frozenset(self.quota_usage.items())
         return *sizes, tuple(self.rules), tuple(self.pod_rules), tuple(self.scopes)
 
-    def _added_to(self, shape: Shape) -> Shape:
+    def _added_to(self, requirements: PodRequirements) -> PodRequirements:
         return replace(
-            shape,
-            requests=plus(shape.requests, self.requests),
-            charge=plus(shape.charge, self.charge),
-            rules=(*shape.rules, *self.rules),
-            scopes=(*shape.scopes, *self.scopes),
-            pod_rules=(*shape.pod_rules, *self.pod_rules),
+            requirements,
+            requests=plus(requirements.requests, self.requests),
+            quota_usage=plus(requirements.quota_usage, self.quota_usage),
+            rules=(*requirements.rules, *self.rules),
+            scopes=(*requirements.scopes, *self.scopes),
+            pod_rules=(*requirements.pod_rules, *self.pod_rules),
         )
 
 
@@ -101,7 +109,9 @@ class Volumes:
             return problem
         return problem or self._add_unbound(limits, claim, pods)
 
-    def _add_sharing(self, limits: VolumeLimits, claim: Claim, pods: int, replacing: str | None) -> str | None:
+    def _add_sharing(
+        self, limits: VolumeLimits, claim: PersistentVolumeClaim, pods: int, replacing: str | None
+    ) -> str | None:
         """For a claim that only one node can mount. The pod rules also count users that do not exist yet."""
         limits.single_node = name = claim.name
         users = [pod for pod in self._cache.pods_mounting(claim.namespace, name) if _stays(pod, replacing)]
@@ -117,7 +127,7 @@ class Volumes:
             return f"the claim {name} is ReadWriteOncePod, so {pods} workers cannot share it"
         return f"the claim {name} is ReadWriteOncePod, and pod {users[0].name} is using it" if users else None
 
-    def _add_unbound(self, limits: VolumeLimits, claim: Claim, pods: int) -> str | None:
+    def _add_unbound(self, limits: VolumeLimits, claim: PersistentVolumeClaim, pods: int) -> str | None:
         """The claim is bound where its first pod is placed, and the pods that share it must then reach that volume."""
         name, storage_class = claim.name, self._cache.storage_classes.get("", claim.spec.storage_class_name or "")
         if claim.spec.volume_name or storage_class is None or not storage_class.waits_for_a_pod:
@@ -144,7 +154,7 @@ class Volumes:
             defaults = (each for each in self._cache.storage_classes if each.is_default)
             newest = max(defaults, key=lambda each: each.metadata.created, default=None)
             spec = spec.but(storage_class_name=newest.name if newest else "")
-        limits.charge.update(claim_charge(spec))
+        limits.quota_usage.update(claim_quota_usage(spec))
         limits.scopes.append((CLAIM_SCOPE, spec.volume_attributes_class_name or None))
         storage_class = self._cache.storage_classes.get("", spec.storage_class_name or "")
         if self._add_binding(limits, f"the volumes that its ephemeral volume {name} can get", spec, storage_class, 1):
@@ -161,7 +171,7 @@ class Volumes:
         spec: ClaimSpec,
         storage_class: StorageClass | None,
         pods: int,
-        claim: Claim | None = None,
+        claim: PersistentVolumeClaim | None = None,
     ) -> _Terms:
         """Keeps pods to the nodes on which a claim could be bound or provisioned, and returns the terms for those."""
         provisioned = _topologies(storage_class) if storage_class and storage_class.provisions else ()
@@ -226,5 +236,5 @@ def _only(source: str, nodes: Iterable[str]) -> NodeRule:
     return NodeRule(source, ((Requirement(NODE_NAME, "In", tuple(sorted(nodes))),),))
 
 
-def _users_of(claim: Claim) -> tuple[Requirement, ...]:
+def _users_of(claim: PersistentVolumeClaim) -> tuple[Requirement, ...]:
     return Requirement(NAMESPACE, "In", (claim.namespace,)), Requirement(CLAIM, "In", (claim.name,))

@@ -1,7 +1,7 @@
 from sublet.api import GpuTrainingJob
 from sublet.cluster.cache import Cache
 from sublet.cluster.pod import Pod
-from sublet.cluster.store import Follower, Store
+from sublet.cluster.store import ChangeTracker, Store
 
 
 def raw(version, name="a", uid="1", **metadata):
@@ -67,7 +67,7 @@ def test_an_index_follows_each_change_and_keeps_its_order():
 
 
 def test_a_follower_hears_of_each_change_once():
-    store, follower = Store(Pod), Follower()
+    store, follower = Store(Pod), ChangeTracker()
 
     def news():
         return [[pod.metadata.resource_version for pod in pods] for pods in follower.news(store)]

@@ -4,14 +4,14 @@ from collections import Counter
 import pytest
 
 from sublet.cluster import fair_limiter
-from sublet.cluster.fair_limiter import Turns
+from sublet.cluster.fair_limiter import FairLimiter
 
 
 class Crowd:
     """Tasks that each hold a turn until they are told to finish."""
 
     def __init__(self, **limits):
-        self.turns, self.holding, self.tasks = Turns(**limits), [], []
+        self.turns, self.holding, self.tasks = FairLimiter(**limits), [], []
 
     async def add(self, *groups):
         self.tasks += [asyncio.create_task(self._hold(group)) for group in groups]

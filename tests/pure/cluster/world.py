@@ -11,8 +11,8 @@ from sublet.jobs.snapshot import pending
 from sublet.jobs.snapshot.admitted import count_job
 from sublet.jobs.snapshot.preemption_rights import Rights
 from sublet.planner import plan
-from sublet.planner.model import Job, Start
-from sublet.snapshot.builder import Inventory, Shapes
+from sublet.planner.model import PendingWorkload, Start
+from sublet.snapshot.builder import RequirementsCache, SnapshotBuilder
 from tests import objects
 from tests.objects import GPU
 from tests.pure.planner.build import at
@@ -36,7 +36,7 @@ def job(name="train", workers=1, gpus=1, trainer=None, labels=None, preemptible=
 
 class World:
     def __init__(self, *manifests):
-        self.cache, self.shapes, self.seconds = Cache(), Shapes(), 1000
+        self.cache, self.shapes, self.seconds = Cache(), RequirementsCache(), 1000
         self._versions, self._queued, self._running = itertools.count(1), [], []
         self.add(*manifests)
 
@@ -68,17 +68,17 @@ class World:
 
     def plan(self):
         """The plan, with jobs under their names."""
-        inventory, waits = Inventory(self.cache, self.shapes, at(self.seconds)), {}
+        builder, waits = SnapshotBuilder(self.cache, self.shapes, at(self.seconds)), {}
         for each in self._running:
             gang = Gang.of(each, self.cache.pods_of(each), lambda name: self.cache.nodes.get("", name))
-            count_job(each, gang, Rights(), inventory, None, preempted=False, can_return=True)
+            count_job(each, gang, Rights(), builder, None, preempted=False, can_return=True)
         for each, rights in self._queued:
-            request = pending.request(each, unvetted(each, IMAGES, at(0)), rights, inventory, ready=True, cleared=True)
-            if isinstance(request, Job):
-                inventory.jobs.append(request)
+            request = pending.request(each, unvetted(each, IMAGES, at(0)), rights, builder, ready=True, cleared=True)
+            if isinstance(request, PendingWorkload):
+                builder.jobs.append(request)
             else:
                 waits[each.name] = request
-        result = plan(inventory.snapshot())
+        result = plan(builder.snapshot())
         names = {each.ticket: each.name for each, _ in self._queued}
         result.jobs = {names[key]: decision for key, decision in result.jobs.items()} | waits
         result.positions = {names[key]: position for key, position in result.positions.items()}

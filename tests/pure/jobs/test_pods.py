@@ -3,7 +3,7 @@ import re
 import pytest
 
 from sublet.api import GpuTrainingJob
-from sublet.jobs.builder.pods import Images, companions, worker_pod
+from sublet.jobs.builder.pods import Images, owned_resources, worker_pod
 from sublet.jobs.builder.template import InvalidJob
 from tests.objects import GPU, env_of, job, template
 
@@ -84,7 +84,7 @@ def test_hardening_leaves_the_users_own_choices():
 def test_any_job_name_gives_valid_dns_labels(name):
     spec = build(name=name, workers=1024, worker=1023, attempt=10**6)["spec"]
     assert all(re.fullmatch("[a-z][-a-z0-9]{0,61}[a-z0-9]", spec[field]) for field in ("hostname", "subdomain"))
-    assert companions(model(name, workers=2))[0][1]["metadata"]["name"] == spec["subdomain"]
+    assert owned_resources(model(name, workers=2))[0][1]["metadata"]["name"] == spec["subdomain"]
 
 
 def test_another_attempt_or_a_namesake_has_other_pods():

@@ -24,10 +24,10 @@ def statuses(world, before):
 
 def test_one_jobs_end_changes_few_of_ten_thousand_statuses():
     jobs = [job(f"j{n}", gpus=1 + n % 2, created=n, namespace=f"team{n % 7}") for n in range(10_000)]
-    runners = [running(f"r{n}", f"n{n}", namespace=f"team{n % 7}", preemptible=False) for n in range(20)]
-    world = snapshot(*jobs, nodes=[node(f"n{n}") for n in range(20)], runners=runners)
+    admitted_workloads = [running(f"r{n}", f"n{n}", namespace=f"team{n % 7}", preemptible=False) for n in range(20)]
+    world = snapshot(*jobs, nodes=[node(f"n{n}") for n in range(20)], admitted_workloads=admitted_workloads)
     before = statuses(world, {})
     assert all(before[key].position >= exact for key, exact in plan(world).positions.items())
-    after = statuses(replace(world, runners=world.runners[1:]), before)
+    after = statuses(replace(world, admitted_workloads=world.admitted_workloads[1:]), before)
     assert len(after) < len(before)
     assert 0 < sum(before[key] != status for key, status in after.items()) < 100

@@ -10,7 +10,7 @@ import pytest
 from sublet import clock, jupyter
 from sublet.notebooks.activity import probes
 from sublet.notebooks.activity.model import usable
-from sublet.notebooks.eligibility.user_requests import wishes_of
+from sublet.notebooks.eligibility.user_requests import user_requests_of
 from tests.pure.jupyter.lab import Lab
 from tests.pure.notebooks.build import loan, notebook, raw_pod
 
@@ -70,9 +70,9 @@ class Watched:
         self.output = await self.lab.run(code)
         return before
 
-    async def wishes(self):
+    async def user_requests(self):
         await self.probe()
-        return wishes_of(self.notebook, self.evidence, clock.now())
+        return user_requests_of(self.notebook, self.evidence, clock.now())
 
 
 @pytest.fixture
@@ -151,17 +151,17 @@ async def test_requests_are_dated_by_the_operator_and_answered_by_a_restart(watc
     await watched.probe()
     before = await watched.run("%sublet keep 2h\n%sublet claim")
     assert "out of date" not in watched.output
-    wishes = await watched.wishes()
-    assert wishes.claim
-    assert before + 2 * HOUR <= wishes.pins[-1].asked <= clock.now() + 2 * HOUR
+    user_requests = await watched.user_requests()
+    assert user_requests.claim
+    assert before + 2 * HOUR <= user_requests.pins[-1].asked <= clock.now() + 2 * HOUR
 
     watched.evidence = None  # the operator restarts
     watched.set_clock(-offset)
-    again = await watched.wishes()
-    assert (again.claim, again.pins[-1].asked) == (True, wishes.pins[-1].asked)
+    again = await watched.user_requests()
+    assert (again.claim, again.pins[-1].asked) == (True, user_requests.pins[-1].asked)
 
     watched.started -= 5 * HOUR  # the notebook restarts, on a node with a slower clock
-    again = await watched.wishes()
-    assert (again.claim, again.pins[-1].asked) == (False, wishes.pins[-1].asked)
+    again = await watched.user_requests()
+    assert (again.claim, again.pins[-1].asked) == (False, user_requests.pins[-1].asked)
     await watched.run("%sublet lend")
-    assert (await watched.wishes()).lend
+    assert (await watched.user_requests()).lend

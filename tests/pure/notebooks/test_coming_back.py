@@ -9,22 +9,22 @@ from sublet.cluster.pod import Pod
 from sublet.cluster.references import lost_by, missing
 from sublet.notebooks.activity.endpoint import jupyter_container, unwatched_gpus
 from sublet.notebooks.discovery import find_notebooks
-from sublet.notebooks.eligibility.assessment import Standing
+from sublet.notebooks.eligibility.assessment import Assessment
 from sublet.notebooks.eligibility.restart_checks import Refusal, Verdict, restricted
-from sublet.notebooks.eligibility.user_requests import Wishes
+from sublet.notebooks.eligibility.user_requests import UserRequests
 from sublet.notebooks.loan import retries
 from sublet.notebooks.snapshot import Offer, Terms
 from sublet.planner.model import Stay
-from sublet.snapshot.builder import Inventory, Shapes
+from sublet.snapshot.builder import RequirementsCache, SnapshotBuilder
 from tests.objects import GPU
 from tests.pure.notebooks.build import cache_of, loan, notebook, raw_pod, shrunk_pod
-from tests.pure.notebooks.test_standing import standing
+from tests.pure.notebooks.test_standing import assessment
 from tests.pure.notebooks.test_steps import GATED, LEND, NEW, refused
 from tests.pure.notebooks.test_webhook import admitted
 from tests.pure.planner.build import at
 
-IDLE = Standing("Idle", "is idle", lends="Job")
-OWED = Standing("Lent", "has lent 2 GPUs", collects=True)
+IDLE = Assessment("Idle", "is idle", lends="Job")
+OWED = Assessment("Lent", "has lent 2 GPUs", may_take_back=True)
 PASSED = Verdict(None, at(0))
 GPUS = {"resources": {"limits": {GPU: "2"}}}
 TOKEN = {"env": [{"name": "JUPYTER_TOKEN", "value": "t"}]}
@@ -33,25 +33,25 @@ PORT = {"ports": [{"containerPort": 8888}]}
 
 def test_a_notebook_is_offered_only_once_it_has_passed():
     subject, refusal = notebook(raw_pod()), Verdict(None, at(0), cannot_lend=Refusal("WouldNotReturn", "why; cure"))
-    unchecked, passed, failed = (restricted(subject, IDLE, Wishes(), each) for each in (None, PASSED, refusal))
+    unchecked, passed, failed = (restricted(subject, IDLE, UserRequests(), each) for each in (None, PASSED, refusal))
     assert (unchecked.lends, passed.lends, failed.lends) == (None, "Job", None)
     assert (failed.message, failed.blocked) == ("is idle, but cannot lend: why; cure", "WouldNotReturn")
 
 
 def test_a_save_is_not_called_off_because_the_operator_has_forgotten_its_verdict():
-    assert restricted(notebook(raw_pod(), record=loan(step="Saved", move=LEND)), IDLE, Wishes(), None).lends
+    assert restricted(notebook(raw_pod(), record=loan(step="Saved", move=LEND)), IDLE, UserRequests(), None).lends
 
 
 def test_after_three_failed_restarts_only_a_request_brings_another():
     failures = {"failedRestarts": 3, "lastFailure": "its pod did not start"}
     lender = notebook(raw_pod(), record=loan(**failures))
-    creditor = notebook(shrunk_pod(), record=loan(step="Lent", gpusGranted=0, **failures))
-    assert not restricted(lender, IDLE, Wishes(), PASSED).lends
-    assert restricted(lender, IDLE, Wishes(lend=True), PASSED).lends
-    waiting = restricted(creditor, OWED, Wishes(), PASSED)
-    assert not waiting.collects
+    give_back_request = notebook(shrunk_pod(), record=loan(step="Lent", gpusGranted=0, **failures))
+    assert not restricted(lender, IDLE, UserRequests(), PASSED).lends
+    assert restricted(lender, IDLE, UserRequests(lend=True), PASSED).lends
+    waiting = restricted(give_back_request, OWED, UserRequests(), PASSED)
+    assert not waiting.may_take_back
     assert "3 failed restarts (its pod did not start); once that is put right, run `%sublet claim`" in waiting.message
-    assert restricted(creditor, OWED, Wishes(claim=True), PASSED).collects
+    assert restricted(give_back_request, OWED, UserRequests(claim=True), PASSED).may_take_back
 
 
 def test_a_move_counts_as_one_failure_however_much_goes_wrong():
@@ -66,7 +66,7 @@ def test_the_restarts_of_a_deployments_replicas_are_counted_together():
     record = record.but(spec=record.spec.but(owner_kind="Deployment", ordinal=None))
     replicas = [shrunk_pod(name=name, owner=("ReplicaSet", "lab-abc")) for name in ("lab-abc-1", "lab-abc-2")]
     twin = find_notebooks(cache_of(*replicas, record=record))[0]
-    assert not restricted(twin, OWED, Wishes(claim=True), PASSED).collects
+    assert not restricted(twin, OWED, UserRequests(claim=True), PASSED).may_take_back
 
 
 def test_a_request_in_the_template_does_not_follow_a_restart():
@@ -100,27 +100,27 @@ def test_gpus_count_as_watched_only_in_the_container_that_is_probed(containers, 
 def test_another_containers_gpus_are_not_lent_even_on_request():
     pod = raw_pod(gpus=0, metadata={"annotations": {"sublet.dev/lend": "true"}})
     pod["spec"]["containers"].append({"name": "server"} | GPUS)
-    result = standing(notebook(pod))
+    result = assessment(notebook(pod))
     assert (result.lends, result.blocked) == (None, "UnwatchedContainer")
 
 
 def offered(*pods, record):
-    inventory = Inventory(cache_of(), Shapes(), at(10))
-    Offer(inventory, notebook(*pods, record=record), Terms()).make(Standing("Restoring", "is restarting"), {})
-    return inventory
+    builder = SnapshotBuilder(cache_of(), RequirementsCache(), at(10))
+    Offer(builder, notebook(*pods, record=record), Terms()).make(Assessment("Restoring", "is restarting"), {})
+    return builder
 
 
 @pytest.mark.parametrize(("pods", "held"), [([], 2), ([raw_pod(**GATED)], 2), ([shrunk_pod(**GATED)], 0)])
 def test_the_borrower_waits_until_the_lenders_next_pod_exists_without_the_gpus(pods, held):
     record = loan(step="Restarting", gpusGranted=0, lentOn="node1", move=LEND | {"requests": {"pods": 1}})
-    leaving = [each for each in offered(*pods, record=record).occupants if each.stay is Stay.LEAVING]
-    assert sum(each.shape.requests.get(GPU, 0) for each in leaving if each.node == "node1") == held
+    leaving = [each for each in offered(*pods, record=record).pod_usages if each.stay is Stay.LEAVING]
+    assert sum(each.requirements.requests.get(GPU, 0) for each in leaving if each.node == "node1") == held
 
 
 def test_a_lender_that_could_not_be_shrunk_may_take_its_gpus_back():
     pod = refused(raw_pod(metadata=NEW))
     record = loan(step="Restarting", cause="Job", move=LEND | {"node": None, "failed": True})
-    assert [entrant.guaranteed for entrant in offered(pod, record=record).entrants] == [True]
+    assert [pending_notebook.guaranteed for pending_notebook in offered(pod, record=record).pending_notebooks] == [True]
 
 
 class Objects:

@@ -4,21 +4,21 @@ import pytest
 
 from sublet.cluster.pod import Pod
 from sublet.notebooks.discovery import find_notebooks
-from sublet.notebooks.eligibility.assessment import Standing
+from sublet.notebooks.eligibility.assessment import Assessment
 from sublet.notebooks.snapshot import Offer, Terms, sketch
 from sublet.planner import plan
-from sublet.snapshot.builder import Inventory, Shapes
-from sublet.snapshot.requirements import shape_of
+from sublet.snapshot.builder import RequirementsCache, SnapshotBuilder
+from sublet.snapshot.requirements import requirements_of
 from tests.pure.notebooks.build import cache_of, loan, notebook, raw_pod, shrunk_pod
 from tests.pure.planner.build import at
 
 
 @pytest.mark.parametrize(("minimum", "lent", "stops"), [(0, 2, True), (1, 1, False)])
 def test_a_notebook_that_must_keep_a_minimum_is_shrunk_and_not_stopped(minimum, lent, stops):
-    inventory = Inventory(cache_of(), Shapes(), at(0))
+    builder = SnapshotBuilder(cache_of(), RequirementsCache(), at(0))
     subject = notebook(raw_pod(), action="Stop", minGpusPerNotebook=minimum)
-    Offer(inventory, subject, Terms()).make(Standing("Idle", "is idle", lends="Job"), {})
-    (lender,) = inventory.lenders
+    Offer(builder, subject, Terms()).make(Assessment("Idle", "is idle", lends="Job"), {})
+    (lender,) = builder.lenders
     assert (lender.gpus, not lender.shrunk.requests) == (lent, stops)
 
 
@@ -26,16 +26,16 @@ def test_the_record_of_a_stopped_pod_has_its_shape_and_not_its_token():
     raw = raw_pod(nodeSelector={"gpu": "a100"}, tolerations=[{"key": "team", "operator": "Exists"}])
     raw["spec"]["containers"][0]["env"] = [{"name": "JUPYTER_TOKEN", "value": "s3cret"}]
     pod = Pod.model_validate(raw)
-    assert shape_of(Pod.model_validate(sketch(pod)).spec) == shape_of(pod.spec)
+    assert requirements_of(Pod.model_validate(sketch(pod)).spec) == requirements_of(pod.spec)
     assert "s3cret" not in json.dumps(sketch(pod))
 
 
 @pytest.mark.parametrize(("cause", "had", "preempts"), [("Job", 2, True), ("Job", 1, False), ("Cap", 2, False)])
 def test_a_claim_preempts_only_for_what_was_lent(cause, had, preempts):
-    inventory = Inventory(cache_of(), Shapes(), at(0))
+    builder = SnapshotBuilder(cache_of(), RequirementsCache(), at(0))
     subject = notebook(shrunk_pod(), record=loan(step="Lent", gpusGranted=0, gpusRequested=had, cause=cause))
-    Offer(inventory, subject, Terms(claimed=True)).make(Standing("Lent", "has lent", collects=True), {})
-    assert [creditor.preempts for creditor in inventory.creditors] == [preempts]
+    Offer(builder, subject, Terms(claimed=True)).make(Assessment("Lent", "has lent", may_take_back=True), {})
+    assert [give_back_request.preempts for give_back_request in builder.give_back_requests] == [preempts]
 
 
 def test_the_gate_holds_each_hub_user_to_their_own_cap():
@@ -47,10 +47,10 @@ def test_the_gate_holds_each_hub_user_to_their_own_cap():
         )
 
     cache = cache_of(server("a1", "ada"), server("a2", "ada"), server("b1", "bob"), admin="defaults: {userCap: 3}")
-    inventory = Inventory(cache, Shapes(), at(0))
+    builder = SnapshotBuilder(cache, RequirementsCache(), at(0))
     for each in find_notebooks(cache):
-        Offer(inventory, each, Terms()).make(Standing("Waiting", "waits"), {})
-    waits = {name: wait and wait.message for name, wait in plan(inventory.snapshot()).entrants.items()}
+        Offer(builder, each, Terms()).make(Assessment("Waiting", "waits"), {})
+    waits = {name: wait and wait.message for name, wait in plan(builder.snapshot()).pending_notebooks.items()}
     assert waits == {
         "a1": None,
         "a2": "it needs 2 GPUs, and 1 of the admin's cap for its user (3) are left",

@@ -3,18 +3,18 @@
 import pytest
 
 from sublet.notebooks.activity.model import Evidence
-from sublet.notebooks.dependencies import Context
-from sublet.notebooks.eligibility.assessment import Standing
-from sublet.notebooks.eligibility.user_requests import Wishes
+from sublet.notebooks.dependencies import Dependencies
+from sublet.notebooks.eligibility.assessment import Assessment
+from sublet.notebooks.eligibility.user_requests import UserRequests
 from sublet.notebooks.loan.steps import next_step
-from sublet.notebooks.view import Case
+from sublet.notebooks.view import NotebookView
 from sublet.planner.model import Resize
 from tests.pure.notebooks.build import loan, notebook, raw_pod, shrunk_pod
-from tests.pure.planner.build import at, shape
+from tests.pure.planner.build import at, requirements
 
 LEND = {"id": "m", "fromGpus": 2, "toGpus": 0, "node": "node1", "due": at(75), "serverStarted": at(0)}
 RETURN = LEND | {"fromGpus": 0, "toGpus": 2}
-GO, HOLD = (Resize(shape(0), "node1", restart) for restart in (True, False))
+GO, HOLD = (Resize(requirements(0), "node1", restart) for restart in (True, False))
 SKETCH = {"spec": {"containers": [{"name": "jupyter"}]}}
 NEW = {"uid": "new"}
 DELETED = raw_pod(metadata={"deletionTimestamp": at(99)})
@@ -106,8 +106,8 @@ class Writer:
 def step_of(pods, record, resize=None, refused_since=0):
     evidence = Evidence("lab-0", at(90), error="it did not answer" if resize == "unreachable" else None)
     subject = notebook(*pods, record=record)
-    case = Case(subject, evidence, Wishes(), Standing("Idle", ""), refused_since=at(refused_since))
-    step = next_step(Context(Writer()), None, case, None if evidence.error else resize, at(90))
+    case = NotebookView(subject, evidence, UserRequests(), Assessment("Idle", ""), refused_since=at(refused_since))
+    step = next_step(Dependencies(Writer()), None, case, None if evidence.error else resize, at(90))
     return step and getattr(step, "func", step).__name__
 
 

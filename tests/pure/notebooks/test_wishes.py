@@ -4,29 +4,29 @@ import pytest
 
 from sublet.jupyter import Requests
 from sublet.notebooks.activity.model import Evidence
-from sublet.notebooks.eligibility.user_requests import pins_for, wishes_of
+from sublet.notebooks.eligibility.user_requests import pins_for, user_requests_of
 from tests.pure.notebooks.build import loan, notebook, raw_pod
 from tests.pure.planner.build import at
 
 HOUR = 3600
 
 
-def wishes(on_pod=None, on_owner=None, typed=None, record=None, started=0):
+def user_requests(on_pod=None, on_owner=None, typed=None, record=None, started=0):
     subject = notebook(raw_pod(started=started, metadata={"annotations": on_pod or {}}), record=record)
     evidence = Evidence("lab-0", at(60), typed=typed or Requests(), owner_annotations=on_owner or {})
-    return wishes_of(subject, evidence, at(60))
+    return user_requests_of(subject, evidence, at(60))
 
 
 @pytest.mark.parametrize(
     "text", ["2030-01-01T02:00:00Z", "2030-01-01T11:00:00+09:00", "2030-01-01 02:00", " 2030-01-01t02:00:00z"]
 )
 def test_times_are_read_as_utc_instants(text):
-    assert wishes(on_owner={"sublet.dev/keep-until": text}).kept_until(at(60)) == at(2 * HOUR)
+    assert user_requests(on_owner={"sublet.dev/keep-until": text}).kept_until(at(60)) == at(2 * HOUR)
 
 
 @pytest.mark.parametrize("text", ["tomorrow", "", "9999-12-31T23:59:59-23:00"])
 def test_a_time_that_cannot_be_read_is_reported(text):
-    result = wishes(on_pod={"sublet.dev/keep-until": text})
+    result = user_requests(on_pod={"sublet.dev/keep-until": text})
     assert (result.pins, "sublet.dev/keep-until is not a time" in result.problem) == ((), True)
 
 
@@ -42,18 +42,18 @@ def test_no_series_of_requests_pins_for_more_than_the_allowance_in_a_day():
 
 def test_a_withdrawn_request_ends_its_pin_and_an_unseen_one_does_not():
     record = loan(pins=[{"start": at(0), "end": at(HOUR), "asked": at(HOUR)}])
-    assert wishes(record=record).kept_until(at(60)) is None
-    assert wishes_of(notebook(raw_pod(), record=record), None, at(60)).kept_until(at(60)) == at(HOUR)
+    assert user_requests(record=record).kept_until(at(60)) is None
+    assert user_requests_of(notebook(raw_pod(), record=record), None, at(60)).kept_until(at(60)) == at(HOUR)
 
 
 def test_each_value_on_an_owner_counts_once():
-    first = wishes(on_owner={"sublet.dev/claim": "true"})
+    first = user_requests(on_owner={"sublet.dev/claim": "true"})
     answered = loan(handled=first.on_owner)
     assert first.claim
-    assert not wishes(on_owner={"sublet.dev/claim": "true"}, record=answered).claim
-    assert wishes(on_owner={"sublet.dev/claim": "again"}, record=answered).claim
-    assert not wishes(on_owner={"sublet.dev/claim": "false"}).claim
+    assert not user_requests(on_owner={"sublet.dev/claim": "true"}, record=answered).claim
+    assert user_requests(on_owner={"sublet.dev/claim": "again"}, record=answered).claim
+    assert not user_requests(on_owner={"sublet.dev/claim": "false"}).claim
 
 
 def test_what_was_typed_counts_whatever_the_nodes_clock_says():
-    assert wishes(typed=Requests(lend=at(30)), started=HOUR).lend
+    assert user_requests(typed=Requests(lend=at(30)), started=HOUR).lend

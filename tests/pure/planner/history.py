@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 from datetime import timedelta
 
 from sublet.planner import plan
-from sublet.planner.constraints import FIRM, HELD
-from sublet.planner.model import Occupant, Quota, Runner, Snapshot, Start, Stay
+from sublet.planner.constraints import NON_PREEMPTIBLE_GPUS, TOTAL_GPUS
+from sublet.planner.model import AdmittedWorkload, PodUsage, Quota, Snapshot, Start, Stay
 from sublet.planner.policy import Policy, Share
 from sublet.planner.usage import Usage
-from tests.pure.planner.build import GPU, at, idle, job, lent, node, shape
+from tests.pure.planner.build import GPU, at, idle, job, lent, node, requirements
 
 TEAMS = "a", "b", "c"
 
@@ -47,7 +47,7 @@ class History:
             if rng.random() < 0.7
         ]
         self.minute, self.usage, self.borrowers, self.reserved = 0, Usage(at(0)), set(), None
-        self.jobs, self.left, self.queue, self.runners, self.leaving = {}, {}, set(), {}, []
+        self.jobs, self.left, self.queue, self.admitted_workloads, self.leaving = {}, {}, set(), {}, []
         self.started, self.seen = set(), Counter()
 
     def submit(self, workers, gpus, minutes, **fields):
@@ -65,27 +65,27 @@ class History:
         return isinstance(plan(alone).jobs[name], Start)
 
     def snapshot(self):
-        occupants, lenders, creditors = list(self.leaving), [], []
+        pod_usages, lenders, give_back_requests = list(self.leaving), [], []
         for each in self.notebooks:
             fields = {"namespace": each.namespace, "saved": each.saved}
             title, may_lend = f"notebook {each.name}", each.has * each.busy
-            occupants.append(Occupant(each.namespace, title, shape(each.has), each.node, may_lend=may_lend))
+            pod_usages.append(PodUsage(each.namespace, title, requirements(each.has), each.node, may_lend=may_lend))
             if each.has and not each.busy:
                 lenders.append(idle(each.name, each.node, each.has, begun=each.saved, **fields))
             if each.has < each.wants:
                 owed = lent(each.name, each.node, each.wants, claimed=each.busy, **fields)
-                creditors.append(replace(owed, shape=shape(each.has)))
+                give_back_requests.append(replace(owed, requirements=requirements(each.has)))
         now = at(self.minute * 60)
         return Snapshot(
             now,
             self.nodes,
-            tuple(occupants),
+            tuple(pod_usages),
             quotas=self.quotas,
             jobs=tuple(replace(self.jobs[name], reserved=name == self.reserved) for name in sorted(self.queue)),
             lenders=tuple(lenders),
-            creditors=tuple(creditors),
+            give_back_requests=tuple(give_back_requests),
             borrowers=frozenset(self.borrowers),
-            runners=tuple(self.runners.values()),
+            admitted_workloads=tuple(self.admitted_workloads.values()),
             policy=self.policy,
             usage=self.usage.at(now, self.policy.usage_half_life),
         )
@@ -101,24 +101,26 @@ class History:
                 self._start(self.jobs[name], decision, world.now)
         self._check(world.now)
         self.minute += 1
-        for name in list(self.runners):
+        for name in list(self.admitted_workloads):
             self.left[name] -= 1
             if not self.left[name]:
-                del self.runners[name]
+                del self.admitted_workloads[name]
 
     def _move_notebooks(self, result):
         for each in self.notebooks:
             move = result.notebooks.get(each.name)
-            assert not (move and each.busy and move.shape.requests[GPU] < each.has), "an active notebook was touched"
+            assert not (move and each.busy and move.requirements.requests[GPU] < each.has), (
+                "an active notebook was touched"
+            )
             each.saved = bool(move) and not move.restart
             if move and move.restart:
                 self.seen["loans" if move.borrower else "give-backs"] += 1
                 self.borrowers |= {move.borrower.key} if move.borrower else set()
-                each.has, each.node = move.shape.requests[GPU], move.node
+                each.has, each.node = move.requirements.requests[GPU], move.node
 
     def _preempt(self, result, now):
         for name, claimant in result.victims.items():
-            victim = self.runners.pop(name)
+            victim = self.admitted_workloads.pop(name)
             assert victim.preemptible
             assert now >= victim.started + self.policy.min_run_time
             self.seen["claims" if claimant.notebook else "preemptions"] += 1
@@ -128,26 +130,32 @@ class History:
 
     def _start(self, each, decision, now):
         assert len(decision.nodes) == each.workers, "a gang is partial"
-        pods = tuple(Occupant(each.namespace, each.title, each.shape, name) for name in decision.nodes)
+        pods = tuple(PodUsage(each.namespace, each.title, each.requirements, name) for name in decision.nodes)
         ends_by = each.time_limit and now + each.time_limit
         rights = each.priority, each.preemptible, ends_by, decision.backfills
-        self.runners[each.key] = Runner(each.key, each.namespace, each.name, pods, now, *rights)
+        self.admitted_workloads[each.key] = AdmittedWorkload(each.key, each.namespace, each.name, pods, now, *rights)
         self.seen["backfills"] += bool(decision.backfills)
         self.queue.remove(each.key)
         self.started.add(each.key)
         self.borrowers.discard(each.key)
 
     def _check(self, now):
-        pods = [*self.snapshot().occupants, *(pod for runner in self.runners.values() for pod in runner.pods)]
+        pods = [
+            *self.snapshot().pod_usages,
+            *(pod for workload in self.admitted_workloads.values() for pod in workload.pods),
+        ]
         for each in self.nodes:
-            assert sum(pod.shape.requests[GPU] for pod in pods if pod.node == each.name) <= each.allocatable[GPU]
+            assert sum(pod.requirements.requests[GPU] for pod in pods if pod.node == each.name) <= each.allocatable[GPU]
         held = {}
         for team in TEAMS:
             charged, share = Counter(), self.policy.of(team)
             for pod in pods:
-                charged.update(pod.shape.charge if pod.namespace == team else {})
-            held[team] = charged[HELD]
-            assert share.cap is None or charged[HELD] <= share.cap
-            assert share.max_non_preemptible_gpus is None or charged[FIRM] <= share.max_non_preemptible_gpus
+                charged.update(pod.requirements.quota_usage if pod.namespace == team else {})
+            held[team] = charged[TOTAL_GPUS]
+            assert share.cap is None or charged[TOTAL_GPUS] <= share.cap
+            assert (
+                share.max_non_preemptible_gpus is None
+                or charged[NON_PREEMPTIBLE_GPUS] <= share.max_non_preemptible_gpus
+            )
         assert held["a"] <= self.quotas[0].hard[f"requests.{GPU}"]
         self.usage = self.usage.changed(now, held, self.policy.usage_half_life)

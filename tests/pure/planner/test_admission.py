@@ -2,8 +2,8 @@ import pytest
 
 from sublet.planner import plan
 from sublet.planner.constraints import NODE_NAME, NodeRule, Requirement, Taint, Toleration
-from sublet.planner.model import Layout, Occupant, Quota, Rival, Start, Stay
-from tests.pure.planner.build import GPU, idle, job, node, pod, running, shape, snapshot
+from sublet.planner.model import ForeignPendingPod, Layout, PodUsage, Quota, Start, Stay
+from tests.pure.planner.build import GPU, idle, job, node, pod, requirements, running, snapshot
 
 
 def decide(*jobs, **fields):
@@ -49,8 +49,15 @@ def test_a_job_that_is_not_ready_keeps_its_place():
 
 
 def test_a_pod_that_the_scheduler_is_about_to_place_is_counted():
-    assert decide(job(workers=2, gpus=2), rivals=[Rival("team", "new", shape(1), refused=False)])["train"].message
-    assert isinstance(decide(job(workers=2, gpus=2), rivals=[Rival("team", "stuck", shape(1), True)])["train"], Start)
+    assert decide(
+        job(workers=2, gpus=2), foreign_pods=[ForeignPendingPod("team", "new", requirements(1), refused=False)]
+    )["train"].message
+    assert isinstance(
+        decide(job(workers=2, gpus=2), foreign_pods=[ForeignPendingPod("team", "stuck", requirements(1), True)])[
+            "train"
+        ],
+        Start,
+    )
 
 
 def test_a_node_that_refused_is_the_last_resort():
@@ -69,8 +76,10 @@ def test_a_resource_quota_is_shared_by_the_jobs_of_one_cycle():
 
 def test_a_reason_gives_details_only_from_the_jobs_own_namespace():
     notebooks = [
-        Occupant("team", "notebook lab-0", shape(2), "node1", doing="cannot lend", detail="ours is unsavable"),
-        Occupant("other", "notebook secret-0", shape(2), "node2", doing="cannot lend", detail="secret is unsavable"),
+        PodUsage("team", "notebook lab-0", requirements(2), "node1", doing="cannot lend", detail="ours is unsavable"),
+        PodUsage(
+            "other", "notebook secret-0", requirements(2), "node2", doing="cannot lend", detail="secret is unsavable"
+        ),
     ]
     assert decide(job(workers=2, gpus=2), pods=notebooks)["train"].message == (
         "needs 2 GPUs for each of 2 workers; node1 has 0 free: notebook lab-0 holds 2 and cannot lend (ours is"
@@ -93,7 +102,7 @@ def test_a_reason_gives_details_only_from_the_jobs_own_namespace():
     ],
 )
 def test_node_affinity(requirement, matches):
-    wanted = shape(1, rules=(NodeRule("its node affinity", ((requirement,),)),))
+    wanted = requirements(1, rules=(NodeRule("its node affinity", ((requirement,),)),))
     assert (wanted.barred_from(node("a100", labels={"memory": "80"})) is None) == matches
 
 
@@ -109,13 +118,13 @@ def test_node_affinity(requirement, matches):
 )
 def test_taints(toleration, tolerated):
     taints = Taint("team", "vision", "NoSchedule"), Taint("soft", "", "PreferNoSchedule")
-    assert (shape(1, tolerations=(toleration,)).barred_from(node("n", taints=taints)) is None) == tolerated
+    assert (requirements(1, tolerations=(toleration,)).barred_from(node("n", taints=taints)) is None) == tolerated
 
 
 def test_a_job_that_may_not_disturb_takes_only_free_gpus_and_holds_none():
     doomed = job("doomed", 2, 2, priority=9, may_disturb=False, reserved=True)
     assert isinstance(decide(doomed)["doomed"], Start)
-    for taken in ({"lenders": [idle("lab", "node1")]}, {"runners": [running("low", "node1")]}):
+    for taken in ({"lenders": [idle("lab", "node1")]}, {"admitted_workloads": [running("low", "node1")]}):
         result = plan(snapshot(doomed, job("small", created=1), **taken))
         assert (result.notebooks, result.victims, result.reserved) == ({}, {}, None)
         assert result.jobs["small"] == Start(("node2",))

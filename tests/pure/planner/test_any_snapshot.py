@@ -6,11 +6,19 @@ from dataclasses import replace
 from datetime import timedelta
 
 from sublet.planner import plan
-from sublet.planner.constraints import NODE_NAME, PORT_PREFIX, VOLUME_PREFIX, WHOLE_PORT, Node, Requirement, Shape
-from sublet.planner.model import Entrant, Layout, Quota, Rival, Start, Stay, Wait
+from sublet.planner.constraints import (
+    NODE_NAME,
+    PORT_PREFIX,
+    VOLUME_PREFIX,
+    WHOLE_PORT,
+    Node,
+    PodRequirements,
+    Requirement,
+)
+from sublet.planner.model import ForeignPendingPod, Layout, PendingNotebook, Quota, Start, Stay, Wait
 from sublet.planner.pod_rules import CLAIM, CLUSTER, Apart, Identity, Spread, Together
 from sublet.planner.policy import Policy, Share
-from tests.pure.planner.build import GPU, at, idle, job, lent, node, pod, running, shape, snapshot
+from tests.pure.planner.build import GPU, at, idle, job, lent, node, pod, requirements, running, snapshot
 
 
 def odd_snapshot(seed):
@@ -35,17 +43,19 @@ def odd_snapshot(seed):
         fields |= flags("ready", "cleared", "preempts", "preemptible") | {"reserved": rng.random() < 0.2}
         return job(name, pick([1, 1, 2, 3]), pick([0, 1, 1, 2]), pick([0, 3000]), namespace=ns, **fields)
 
-    def runner(name, ns):
+    def workload(name, ns):
         fields = {"backfills": tuple(each.key for each in jobs[: pick([0, 1])]), "budgets": pick([(), (), ("pdb",)])}
         fields |= {"ends_by": pick([None, at(0), at(2000)]), "started": pick([0, 990, 5000])} | flags("preemptible")
         return running(name, *(where() for _ in range(pick([1, 2]))), gpus=pick([0, 1, 2]), namespace=ns, **fields)
 
-    def creditor(name, ns):
+    def give_back_request(name, ns):
         owed = lent(name, where(), pick([0, 1, 2]), namespace=ns, **flags("claimed", "saved", "preempts"))
-        return pick([owed, replace(owed, node=None, shape=Shape({}, {}), **flags("passive"))])
+        return pick([owed, replace(owed, node=None, requirements=PodRequirements({}, {}), **flags("passive"))])
 
-    def entrant(name, ns):
-        return Entrant(name, ns, at(0), GPU, shape(pick([0, 1, 2])), name=name, **flags("gated", "guaranteed"))
+    def pending_notebook(name, ns):
+        return PendingNotebook(
+            name, ns, at(0), GPU, requirements(pick([0, 1, 2])), name=name, **flags("gated", "guaranteed")
+        )
 
     def share():
         return Share(pick([1, 3]), pick([0, 2]), pick([None, None, 2, 4]), max_non_preemptible_gpus=pick([None, 1]))
@@ -56,11 +66,11 @@ def odd_snapshot(seed):
         *jobs,
         nodes=[*nodes, Node("n3", pick([{}, {"cpu": 8000, "pods": 1}]), {})],
         pods=some(lambda n, ns: pod(n, where(), 1, namespace=ns, stay=pick(list(Stay)), may_lend=pick([0, 1])), 3),
-        runners=some(runner, 5),
+        admitted_workloads=some(workload, 5),
         lenders=some(lambda n, ns: idle(n, where(), namespace=ns, surrenders=pick([0, 2]), **flags("saved")), 2),
-        creditors=some(creditor, 2),
-        entrants=some(entrant, 2),
-        rivals=some(lambda n, ns: Rival(ns, n, shape(1), pick([True, False])), 1),
+        give_back_requests=some(give_back_request, 2),
+        pending_notebooks=some(pending_notebook, 2),
+        foreign_pods=some(lambda n, ns: ForeignPendingPod(ns, n, requirements(1), pick([True, False])), 1),
         quotas=some(lambda n, ns: Quota(ns, n, {f"requests.{GPU}": pick([0, 3, 9])}, {}), 1),
         borrowers=[each.key for each in jobs if rng.random() < 0.1],
         policy=Policy(share(), {"red": share()}, rng.random() < 0.1, topology_label=pick(["", "rack"])),
@@ -91,10 +101,15 @@ def with_pod_rules(world, seed):
 
     return replace(
         world,
-        **{kind: each(getattr(world, kind), "shape") for kind in ("jobs", "occupants", "entrants", "rivals")},
-        runners=tuple(replace(runner, pods=each(runner.pods, "shape")) for runner in world.runners),
-        lenders=each(world.lenders, "shape", "shrunk"),
-        creditors=each(world.creditors, "shape", "whole"),
+        **{
+            kind: each(getattr(world, kind), "requirements")
+            for kind in ("jobs", "pod_usages", "pending_notebooks", "foreign_pods")
+        },
+        admitted_workloads=tuple(
+            replace(workload, pods=each(workload.pods, "requirements")) for workload in world.admitted_workloads
+        ),
+        lenders=each(world.lenders, "requirements", "shrunk"),
+        give_back_requests=each(world.give_back_requests, "requirements", "whole"),
     )
 
 
@@ -105,7 +120,7 @@ def test_every_job_is_answered_and_hears_no_name_from_another_namespace():
         result = plan(world)
         for each in world.jobs:
             assert isinstance(result.jobs[each.key], Start) != (each.key in result.positions)
-        for key, wait in (result.jobs | result.entrants | result.waiting).items():
+        for key, wait in (result.jobs | result.pending_notebooks | result.waiting).items():
             if isinstance(wait, Wait):
                 assert set(re.findall(r"\b(red|blue)-", wait.message)) <= {key.partition("-")[0]}, seed
                 assert not wait.message.endswith("; "), seed

@@ -20,14 +20,18 @@ def test_a_loan_is_asked_for_elsewhere_first():
 
 
 def test_a_victim_is_sought_elsewhere_first():
-    runners = [running("cheap", "node1", started=900), running("dear", "node2")]
-    assert list(plan(snapshot(WARY, runners=runners)).victims) == ["dear"]
-    assert list(plan(snapshot(WARY, nodes=[node("node1")], runners=runners[:1])).victims) == ["cheap"]
+    admitted_workloads = [running("cheap", "node1", started=900), running("dear", "node2")]
+    assert list(plan(snapshot(WARY, admitted_workloads=admitted_workloads)).victims) == ["dear"]
+    assert list(plan(snapshot(WARY, nodes=[node("node1")], admitted_workloads=admitted_workloads[:1])).victims) == [
+        "cheap"
+    ]
 
 
 def test_room_is_reserved_elsewhere_first():
-    runners = [running(name, name, gpus=1, preemptible=False) for name in ("node1", "node2")]
+    admitted_workloads = [running(name, name, gpus=1, preemptible=False) for name in ("node1", "node2")]
     for bad in ("node1", "node2"):
-        result = plan(snapshot(job(gpus=2, avoid=(bad,)), job("small", created=1), runners=runners))
+        result = plan(
+            snapshot(job(gpus=2, avoid=(bad,)), job("small", created=1), admitted_workloads=admitted_workloads)
+        )
         assert (result.reserved, result.jobs["small"].nodes) == ("train", (bad,))
-    assert plan(snapshot(WARY, nodes=[node("node1")], runners=runners[:1])).reserved == "train"
+    assert plan(snapshot(WARY, nodes=[node("node1")], admitted_workloads=admitted_workloads[:1])).reserved == "train"

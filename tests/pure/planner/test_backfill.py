@@ -10,7 +10,7 @@ LARGE = job("large", 2, 2)
 
 def decide(*jobs, ends_by=None, **fields):
     blocker = running("blocker", "node1", gpus=1, preemptible=False, ends_by=ends_by and at(ends_by))
-    return plan(snapshot(*jobs, runners=[blocker, *fields.pop("runners", ())], **fields))
+    return plan(snapshot(*jobs, admitted_workloads=[blocker, *fields.pop("admitted_workloads", ())], **fields))
 
 
 def small(name="small", minutes=None, **fields):
@@ -18,7 +18,7 @@ def small(name="small", minutes=None, **fields):
 
 
 def test_the_first_blocked_job_keeps_what_comes_free():
-    result = decide(LARGE, small(), creditors=[lent("lab", "node2")])
+    result = decide(LARGE, small(), give_back_requests=[lent("lab", "node2")])
     assert (started(result), result.notebooks, result.reserved) == ([], {}, "large")
     assert result.jobs["small"].reason == "WaitingForTurn"
     assert "reserved for job large" in result.jobs["small"].message
@@ -33,13 +33,13 @@ def test_a_job_that_ends_in_time_runs_in_the_gap():
 def test_a_preemptible_job_runs_in_the_gap_and_gives_it_up():
     assert decide(LARGE, small(preemptible=True)).jobs["small"] == Start(("node1",), backfills=("large",))
     filler = running("filler", "node1", gpus=1, backfills=("large",))
-    assert decide(LARGE, runners=[filler]).victims == {}
-    assert list(plan(snapshot(LARGE, runners=[filler])).victims) == ["filler"]
+    assert decide(LARGE, admitted_workloads=[filler]).victims == {}
+    assert list(plan(snapshot(LARGE, admitted_workloads=[filler])).victims) == ["filler"]
 
 
 def test_no_job_fills_a_gap_that_is_shorter_than_the_minimum_run_time():
     filler = running("filler", "node1", gpus=1, backfills=("large",), started=990)
-    assert started(plan(snapshot(LARGE, small(preemptible=True), runners=[filler]))) == []
+    assert started(plan(snapshot(LARGE, small(preemptible=True), admitted_workloads=[filler]))) == []
 
 
 def test_room_beyond_the_reservation_is_for_anyone():
@@ -61,9 +61,9 @@ def test_a_job_that_waits_for_its_quota_holds_back_only_its_own_namespace():
 
 
 def test_the_holder_keeps_the_reservation_when_shares_shift_but_not_against_priority():
-    holder, rival = replace(LARGE, reserved=True), job("rival", 2, 2, namespace="other")
-    assert decide(holder, rival, usage={"team": 9}).reserved == "large"
-    assert decide(holder, replace(rival, priority=1)).reserved == "rival"
+    holder, foreign_pod = replace(LARGE, reserved=True), job("rival", 2, 2, namespace="other")
+    assert decide(holder, foreign_pod, usage={"team": 9}).reserved == "large"
+    assert decide(holder, replace(foreign_pod, priority=1)).reserved == "rival"
 
 
 def test_a_job_whose_room_is_being_cleared_is_not_overtaken_by_a_reservation_behind_it():

@@ -1,6 +1,6 @@
 from sublet.planner import plan
-from sublet.planner.model import Quota, Rival, Start
-from tests.pure.planner.build import GPU, idle, job, lent, node, pod, shape, snapshot
+from sublet.planner.model import ForeignPendingPod, Quota, Start
+from tests.pure.planner.build import GPU, idle, job, lent, node, pod, requirements, snapshot
 
 
 def moves(*jobs, **fields):
@@ -44,10 +44,14 @@ def test_a_loan_makes_room_in_a_resource_quota_only_in_its_own_namespace():
 
 def test_nothing_is_lent_for_a_pending_pod_to_take():
     fields = {"lenders": [idle("lab", "node1")], "pods": [pod("a", "node2", 2)]}
-    result = plan(snapshot(job(gpus=2), rivals=[Rival("team", "eager", shape(1), True)], **fields))
+    result = plan(
+        snapshot(job(gpus=2), foreign_pods=[ForeignPendingPod("team", "eager", requirements(1), True)], **fields)
+    )
     assert result.notebooks == {}
     assert "pod eager is Pending" in result.jobs["train"].message
-    assert list(moves(job(gpus=2), rivals=[Rival("team", "huge", shape(8), True)], **fields)) == ["lab"]
+    assert list(
+        moves(job(gpus=2), foreign_pods=[ForeignPendingPod("team", "huge", requirements(8), True)], **fields)
+    ) == ["lab"]
 
 
 def test_no_notebook_restarts_until_all_have_saved_and_the_job_has_passed_a_dry_run():
@@ -66,22 +70,24 @@ def test_free_gpus_are_held_for_a_job_that_is_borrowing_the_rest():
 
 
 def test_lent_gpus_go_to_their_borrower_before_an_older_job_or_a_claim():
-    fields = {"creditors": [lent("lab", "node1", claimed=True)], "borrowers": ["borrower"]}
+    fields = {"give_back_requests": [lent("lab", "node1", claimed=True)], "borrowers": ["borrower"]}
     result = plan(snapshot(job("older"), job("borrower", 2, 2, created=1), **fields))
     assert [name for name, decision in result.jobs.items() if isinstance(decision, Start)] == ["borrower"]
     assert result.notebooks == {}
 
 
 def test_gpus_go_back_only_after_the_queue_unless_they_are_claimed():
-    assert moves(job(workers=2, gpus=2), creditors=[lent("lab", "node1")]) == {}
-    assert moves(job(workers=2, gpus=2), creditors=[lent("lab", "node1", claimed=True)])["lab"].shape == shape(2)
+    assert moves(job(workers=2, gpus=2), give_back_requests=[lent("lab", "node1")]) == {}
+    assert moves(job(workers=2, gpus=2), give_back_requests=[lent("lab", "node1", claimed=True)])[
+        "lab"
+    ].requirements == requirements(2)
 
 
 def test_gpus_go_back_on_the_same_node_if_they_can():
-    assert moves(creditors=[lent("lab", "node2", cpu=8000)])["lab"].node == "node2"
-    assert moves(creditors=[lent("lab", "node2")], pods=[pod("a", "node2", 1)])["lab"].node == "node1"
+    assert moves(give_back_requests=[lent("lab", "node2", cpu=8000)])["lab"].node == "node2"
+    assert moves(give_back_requests=[lent("lab", "node2")], pods=[pod("a", "node2", 1)])["lab"].node == "node1"
 
 
 def test_two_notebooks_are_not_promised_the_same_gpus():
-    creditors = [lent("second", "node1", since=2), lent("first", "node1", since=1)]
-    assert list(moves(creditors=creditors, pods=[pod("a", "node2", 2)])) == ["first"]
+    give_back_requests = [lent("second", "node1", since=2), lent("first", "node1", since=1)]
+    assert list(moves(give_back_requests=give_back_requests, pods=[pod("a", "node2", 2)])) == ["first"]

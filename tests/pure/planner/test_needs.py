@@ -1,12 +1,12 @@
 """The notebooks without which a job can never start. Waiting for it in one of those would be a deadlock."""
 
 from sublet.planner import plan
-from sublet.planner.model import Occupant, Quota
-from tests.pure.planner.build import GPU, job, running, shape, snapshot
+from sublet.planner.model import PodUsage, Quota
+from tests.pure.planner.build import GPU, job, requirements, running, snapshot
 
 
 def busy(name, on, gpus, namespace="team"):
-    return Occupant(namespace, f"notebook {name}", shape(gpus), on, doing="is running a cell")
+    return PodUsage(namespace, f"notebook {name}", requirements(gpus), on, doing="is running a cell")
 
 
 def needs(waiting, *pods, **more):
@@ -20,8 +20,8 @@ def test_a_job_that_takes_the_whole_cluster_needs_its_own_namespaces_notebooks_b
 
 def test_a_notebook_is_not_needed_if_another_end_would_do():
     other = [running("long", "node2", preemptible=False)]
-    assert needs(job(gpus=2), busy("lab", "node1", 2), runners=other) == ()
-    assert needs(job(workers=3), busy("lab", "node1", 1), runners=other) == ()
+    assert needs(job(gpus=2), busy("lab", "node1", 2), admitted_workloads=other) == ()
+    assert needs(job(workers=3), busy("lab", "node1", 1), admitted_workloads=other) == ()
 
 
 def test_a_resource_quota_can_make_it_needed():

@@ -49,7 +49,9 @@ def test_jobs_that_cannot_be_preempted_have_a_cap_of_their_own():
 
 def test_positions_interleave_namespaces_and_put_the_hopeless_last():
     jobs = job("huge", 9, namespace="a", created=-1), *queue("a", 2), *queue("b", 2)
-    result = plan(snapshot(*jobs, runners=[running("x", "node1", "node2", namespace="c", preemptible=False)]))
+    result = plan(
+        snapshot(*jobs, admitted_workloads=[running("x", "node1", "node2", namespace="c", preemptible=False)])
+    )
     assert sorted(result.positions, key=result.positions.get) == ["a0", "b0", "a1", "b1", "huge"]
 
 

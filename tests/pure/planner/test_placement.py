@@ -2,13 +2,13 @@ import random
 
 import pytest
 
-from sublet.planner.capacity import Ledger
-from sublet.planner.model import Stay, When
+from sublet.planner.capacity import ClusterCapacity
+from sublet.planner.model import Horizon, Stay
 from sublet.planner.placement import arrange, free_slots, place
 from tests.pure.planner.build import job, node, pod, snapshot
 
 
-@pytest.mark.parametrize("when", [When.NOW, When.SOON])
+@pytest.mark.parametrize("when", [Horizon.NOW, Horizon.AFTER_TERMINATIONS])
 def test_the_quick_way_places_a_gang_where_the_thorough_one_would(when):
     dice, placed = random.Random(0), 0
     for _ in range(500):
@@ -27,9 +27,9 @@ def test_the_quick_way_places_a_gang_where_the_thorough_one_would(when):
             )
             for n in range(8)
         ]
-        ledger = Ledger(snapshot(nodes=nodes, pods=pods))
+        capacity = ClusterCapacity(snapshot(nodes=nodes, pods=pods))
         gang = job(workers=dice.randint(1, 4), gpus=dice.randrange(3), cpu=dice.choice([0, 2000]))
-        nodes = place(ledger, gang, when)
-        assert nodes == arrange(ledger, gang, free_slots(ledger, gang, when))
+        nodes = place(capacity, gang, when)
+        assert nodes == arrange(capacity, gang, free_slots(capacity, gang, when))
         placed += nodes is not None
     assert placed > 300

@@ -6,9 +6,9 @@ from dataclasses import replace
 
 from sublet.planner import plan
 from sublet.planner.constraints import NODE_NAME, Requirement
-from sublet.planner.model import Occupant, Runner, Start
+from sublet.planner.model import AdmittedWorkload, PodUsage, Start
 from sublet.planner.pod_rules import Apart, Identity, Spread, Together
-from tests.pure.planner.build import GPU, at, job, node, shape, snapshot
+from tests.pure.planner.build import GPU, at, job, node, requirements, snapshot
 
 
 def random_world(seed):
@@ -16,22 +16,22 @@ def random_world(seed):
     nodes = [node(f"n{i}", rng.choice([1, 2, 3]), labels={"zone": rng.choice("abc")}) for i in range(4)]
 
     def labelled(**fields):
-        return shape(1, identity=Identity("team", {"app": rng.choice("xxy")}), **fields)
+        return requirements(1, identity=Identity("team", {"app": rng.choice("xxy")}), **fields)
 
     def rule(kind):
         return kind("its rule", (Requirement("app", "In", (rng.choice("xxy"),)),), rng.choice(["zone", NODE_NAME]))
 
-    pods = [Occupant("team", "job", labelled(), each.name) for each in nodes if rng.random() < 0.6]
-    runners = [Runner(pod.node, "team", pod.node, (pod,), at(0), preemptible=True) for pod in pods]
+    pods = [PodUsage("team", "job", labelled(), each.name) for each in nodes if rng.random() < 0.6]
+    admitted_workloads = [AdmittedWorkload(pod.node, "team", pod.node, (pod,), at(0), preemptible=True) for pod in pods]
     rules = tuple(map(rule, rng.sample([Together, Apart, Spread], rng.choice([1, 1, 2]))))
-    gang = job(workers=rng.randint(1, 4), shape=labelled(pod_rules=rules), priority=1)
-    return snapshot(gang, nodes=nodes, runners=runners)
+    gang = job(workers=rng.randint(1, 4), requirements=labelled(pod_rules=rules), priority=1)
+    return snapshot(gang, nodes=nodes, admitted_workloads=admitted_workloads)
 
 
 def outcomes(world):
     """The nodes that the gang could end up on, if its workers were placed one at a time."""
     (gang,) = world.jobs
-    worker, nodes = gang.shape.identity, {each.name: each for each in world.nodes}
+    worker, nodes = gang.requirements.identity, {each.name: each for each in world.nodes}
 
     def domain(rule, name):
         return nodes[name].labels.get(rule.key, name)
@@ -44,10 +44,10 @@ def outcomes(world):
         return not here if isinstance(rule, Apart) else here or (itself and not counts)
 
     def has_place(name, placed):
-        pods = [(pod.identity, pod.node) for runner in world.runners for pod in runner.neighbors]
+        pods = [(pod.identity, pod.node) for workload in world.admitted_workloads for pod in workload.neighbors]
         pods += [(worker, on) for on in placed]
         room = sum(on == name for _, on in pods) < nodes[name].allocatable[GPU]
-        return room and all(allows(rule, name, pods) for rule in gang.shape.pod_rules)
+        return room and all(allows(rule, name, pods) for rule in gang.requirements.pod_rules)
 
     found = {()}
     for _ in range(gang.workers):
@@ -63,7 +63,10 @@ def test_a_gang_starts_exactly_when_kube_scheduler_could_place_it_and_no_preempt
         decision = result.jobs["train"]
         assert tuple(sorted(decision.nodes)) in possible if isinstance(decision, Start) else not possible, seed
         if result.victims:
-            after = replace(world, runners=tuple(each for each in world.runners if each.key not in result.victims))
+            after = replace(
+                world,
+                admitted_workloads=tuple(each for each in world.admitted_workloads if each.key not in result.victims),
+            )
             assert isinstance(plan(after).jobs["train"], Start), seed
         seen[type(decision), bool(result.victims)] += 1
     assert len(seen) == 3

@@ -18,7 +18,7 @@ NOW = 10_000
 def random_case(seed):
     rng = random.Random(seed)
     nodes = [node(f"n{i}", rng.choice([2, 4, 4])) for i in range(3)]
-    free, lenders, runners = {each.name: each.allocatable[GPU] for each in nodes}, [], []
+    free, lenders, admitted_workloads = {each.name: each.allocatable[GPU] for each in nodes}, [], []
     for number in range(9):
         gpus, namespace = rng.choice([1, 1, 2]), rng.choice(["team", "other"])
         on = [name for name in rng.sample(sorted(free), rng.choice([1, 1, 2])) if free[name] >= gpus]
@@ -27,28 +27,37 @@ def random_case(seed):
         elif on:
             fields = {"preemptible": rng.random() < 0.85, "budgets": ("pdb",) * len(on) * (rng.random() < 0.3)}
             started, fields["priority"] = rng.randrange(NOW - 60), rng.choice([0, 0, 0, -1])
-            runners.append(running(f"job{number}", *on, gpus=gpus, started=started, namespace=namespace, **fields))
+            admitted_workloads.append(
+                running(f"job{number}", *on, gpus=gpus, started=started, namespace=namespace, **fields)
+            )
         for name in on:
             free[name] -= gpus
     urgent = job("urgent", rng.randint(1, 3), rng.choice([1, 2, 2]), priority=1)
     quotas = [Quota("team", "cap", {f"requests.{GPU}": rng.choice([7, 99])}, {})]
-    fields = {"lenders": lenders, "runners": runners, "quotas": quotas, "budgets": {"pdb": rng.randrange(3)}}
+    fields = {
+        "lenders": lenders,
+        "admitted_workloads": admitted_workloads,
+        "quotas": quotas,
+        "budgets": {"pdb": rng.randrange(3)},
+    }
     return snapshot(urgent, nodes=nodes, now=NOW, **fields)
 
 
 def holdings(each):
     return (
-        [(each.node, each.gpus)] if isinstance(each, Lender) else [(p.node, p.shape.requests[GPU]) for p in each.pods]
+        [(each.node, each.gpus)]
+        if isinstance(each, Lender)
+        else [(p.node, p.requirements.requests[GPU]) for p in each.pods]
     )
 
 
 def fits_without(world, gone):
     urgent, used, own = world.jobs[0], Counter(), 0
-    for each in (*world.lenders, *world.runners):
+    for each in (*world.lenders, *world.admitted_workloads):
         for name, gpus in holdings(each) if each not in gone else ():
             used[name] += gpus
             own += gpus * (each.namespace == "team")
-    each = urgent.shape.requests[GPU]
+    each = urgent.requirements.requests[GPU]
     places = sum((n.allocatable[GPU] - used[n.name]) // each for n in world.nodes)
     return places >= urgent.workers and own + each * urgent.workers <= world.quotas[0].hard[f"requests.{GPU}"]
 
@@ -64,7 +73,7 @@ def harm(gone):
 
 
 def least_harm(world):
-    exposed = [*world.lenders, *(each for each in world.runners if each.preemptible)]
+    exposed = [*world.lenders, *(each for each in world.admitted_workloads if each.preemptible)]
     ways = (way for size in range(len(exposed) + 1) for way in combinations(exposed, size))
     lawful = (way for way in ways if sum(len(each.budgets) for each in way) <= world.budgets["pdb"])
     return min((harm(way) for way in lawful if fits_without(world, way)), default=None)
@@ -72,7 +81,9 @@ def least_harm(world):
 
 def disturbed(world):
     result = plan(replace(world, lenders=tuple(replace(each, saved=True) for each in world.lenders)))
-    return [each for each in (*world.lenders, *world.runners) if each.key in (*result.notebooks, *result.victims)]
+    return [
+        each for each in (*world.lenders, *world.admitted_workloads) if each.key in (*result.notebooks, *result.victims)
+    ]
 
 
 @pytest.fixture(scope="module")

@@ -6,11 +6,11 @@ import random
 import pytest
 
 from sublet import clock
-from sublet.accounting.gpu_hours import Books
+from sublet.accounting.gpu_hours import GpuHours
 from sublet.api import GpuLoan, GpuTrainingJob, GpuUsage, NotebookGpuQuota
 from sublet.api.usage import Uses
 from sublet.cluster.client import ApiError
-from sublet.cluster.kinds import Claim
+from sublet.cluster.kinds import PersistentVolumeClaim
 from sublet.cluster.parsing import read
 from sublet.cluster.pod import Pod
 from sublet.notebooks.admission.grants import Grants
@@ -43,7 +43,7 @@ async def test_any_job(caplog, with_status):
         dice = random.Random(seed)
         async with new_world() as world:
             world.node(gpus=4)
-            world.put(Claim, "team", claim("a", volumeName="a"))
+            world.put(PersistentVolumeClaim, "team", claim("a", volumeName="a"))
             world.admit = dice.choice([world.admit, demand_hardening])
             for _ in range(3):
                 world.put(GpuTrainingJob, "team", custom_resource(dice, GpuTrainingJob, with_status=with_status))
@@ -77,7 +77,7 @@ async def test_any_quota_loan_and_notebook(caplog, with_status):
 def test_any_usage():
     for seed in SEEDS:
         usage = read(GpuUsage, custom_resource(random.Random(seed), GpuUsage, with_status=True))
-        books = Books({("team", usage.spec.month): usage.status})
+        books = GpuHours({("team", usage.spec.month): usage.status})
         books.observe({"team": {("", GPU): Uses(training=1)}}, clock.now())
         assert books.unsaved
         assert all(page.dump() for page in books.pages.values())

@@ -15,12 +15,12 @@ from sublet.cluster.client import ApiError
 from sublet.cluster.kinds import ConfigMap, Node
 from sublet.cluster.parsing import loads
 from sublet.cluster.pod import Pod
-from sublet.cluster.workqueue import Tasks
+from sublet.cluster.workqueue import WorkQueue
 from sublet.cluster.writer import Writer
 from sublet.jobs.builder.pods import Images
 from sublet.jobs.controller import JobController
 from sublet.notebooks.controller import NotebookController
-from sublet.notebooks.dependencies import Context
+from sublet.notebooks.dependencies import Dependencies
 from sublet.runtime.loop import Loop
 from tests.objects import GPU, job
 
@@ -33,10 +33,10 @@ class World:
 
     def __init__(self, policy):
         self.cache, self.objects, self.dry_runs = Cache(POLICY), {}, []
-        self.tasks = Tasks(lambda: None)
+        self.tasks = WorkQueue(lambda: None)
         writer = Writer(self, self.cache)
         self.jobs = JobController(self.cache, writer, self.tasks, None, Images("sublet", "dev"))
-        self.notebooks = NotebookController(self.cache, Context(writer), self.tasks)
+        self.notebooks = NotebookController(self.cache, Dependencies(writer), self.tasks)
         self.loop = Loop(
             self.cache, self.jobs, self.notebooks, UsageKeeper(self, self.cache), Accountant(self, self.tasks)
         )

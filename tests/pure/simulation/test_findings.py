@@ -3,15 +3,15 @@
 import pytest
 
 from sublet.planner import plan
-from sublet.planner.model import Entrant, Start, Stay
-from tests.pure.planner.build import GPU, at, job, lent, node, pod, shape, snapshot
+from sublet.planner.model import PendingNotebook, Start, Stay
+from tests.pure.planner.build import GPU, at, job, lent, node, pod, requirements, snapshot
 
 
 @pytest.mark.parametrize(
     "notebook",
     [
-        {"creditors": [lent("lab", "node1", gpus=1, claimed=True, saved=True)]},
-        {"entrants": [Entrant("lab", "team", at(0), GPU, shape(1), name="lab", gated=False)]},
+        {"give_back_requests": [lent("lab", "node1", gpus=1, claimed=True, saved=True)]},
+        {"pending_notebooks": [PendingNotebook("lab", "team", at(0), GPU, requirements(1), name="lab", gated=False)]},
         {"pods": [pod("lab", "node1", 1, stay=Stay.ARRIVING)]},
     ],
     ids=["given back", "seated", "restarting"],

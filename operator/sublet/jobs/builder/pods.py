@@ -72,7 +72,7 @@ def worker_pod(
     return {"metadata": metadata, "spec": spec}
 
 
-def companions(job: GpuTrainingJob) -> list[tuple[type[Resource], Json]]:
+def owned_resources(job: GpuTrainingJob) -> list[tuple[type[Resource], Json]]:
     """What all of a job's attempts share: DNS names for its workers, and the launcher."""
     found: list[tuple[type[Resource], Json]] = []
     if job.spec.workers > 1:

@@ -14,15 +14,15 @@ from sublet.jobs.builder.pods import Images, worker_pod
 from sublet.jobs.builder.security_context import demands_hardening
 from sublet.jobs.builder.template import InvalidJob
 from sublet.jobs.checks import resource_quotas
-from sublet.planner.constraints import Shape
-from sublet.snapshot.requirements import one_of_a_kind, shape_of
+from sublet.planner.constraints import PodRequirements
+from sublet.snapshot.requirements import one_of_a_kind, requirements_of
 
 
 @dataclass(frozen=True, slots=True)
 class Vetted:
     pod: Pod
     """With the defaults, sidecars and tolerations that admission adds."""
-    shape: Shape
+    requirements: PodRequirements
     time: datetime
     restricted: bool = False
     refusal: str | None = None
@@ -94,4 +94,4 @@ def _draft(job: GpuTrainingJob, images: Images, restricted: bool) -> Json:
 def _result(raw: Json, now: datetime, restricted: bool = False) -> Vetted:
     pod = read(Pod, raw)
     slim = Pod(metadata=Metadata(labels=pod.metadata.labels), spec=pod.spec)  # every queued job has one
-    return Vetted(slim, one_of_a_kind(shape_of(pod.spec)), now, restricted)
+    return Vetted(slim, one_of_a_kind(requirements_of(pod.spec)), now, restricted)

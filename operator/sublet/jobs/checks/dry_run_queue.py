@@ -10,8 +10,8 @@ from sublet.api import GpuTrainingJob, names
 from sublet.api.base import EPOCH
 from sublet.cluster.cache import Cache
 from sublet.cluster.client import ApiError
-from sublet.cluster.low_priority_queue import Backlog
-from sublet.cluster.workqueue import Tasks
+from sublet.cluster.low_priority_queue import LowPriorityQueue
+from sublet.cluster.workqueue import WorkQueue
 from sublet.cluster.writer import Writer
 from sublet.jobs import actions
 from sublet.jobs.builder import object_names
@@ -20,7 +20,7 @@ from sublet.jobs.builder.template import InvalidJob
 from sublet.jobs.checks import victims
 from sublet.jobs.checks.admission_changes import AdmissionRules
 from sublet.jobs.checks.dry_run import Vetted, vet
-from sublet.jobs.memo import Notes
+from sublet.jobs.memo import JobMemo
 
 _AGAIN = timedelta(seconds=10)
 _HUNG_FOR = timedelta(seconds=30)
@@ -31,10 +31,10 @@ _SHORTEST_LIFE, _LIFE_FOR_EACH_JOB = timedelta(minutes=1), timedelta(seconds=5)
 
 
 class DryRuns:
-    def __init__(self, cache: Cache, writer: Writer, tasks: Tasks, images: Images) -> None:
+    def __init__(self, cache: Cache, writer: Writer, tasks: WorkQueue, images: Images) -> None:
         self._cache, self._writer, self._images = cache, writer, images
-        self._backlog = Backlog(tasks)
-        self._followers: dict[str, list[Notes]] = {}
+        self._backlog = LowPriorityQueue(tasks)
+        self._followers: dict[str, list[JobMemo]] = {}
         self._rules = AdmissionRules(cache)
         self._changes_seen = 0
         self._doubted: set[str] = set()
@@ -50,7 +50,7 @@ class DryRuns:
         """For when a webhook has stopped answering. Each of the jobs there would otherwise hold GPUs to find out."""
         self._doubted.add(namespace)
 
-    def discard_stale(self, jobs: Iterable[Notes], now: datetime) -> None:
+    def discard_stale(self, jobs: Iterable[JobMemo], now: datetime) -> None:
         """Until it has had another, such a job keeps its place, but does not start and disturbs nobody."""
         if self._rules.changes == self._changes_seen and not self._doubted:
             return
@@ -65,9 +65,9 @@ class DryRuns:
                     _discard(notes)
         self._changes_seen, self._doubted = self._rules.changes, set()
 
-    def offer(self, notes: Notes, borrowing: bool, rank: int, now: datetime) -> None:
+    def offer(self, notes: JobMemo, borrowing: bool, rank: int, now: datetime) -> None:
         """A job has one of its own before anybody is disturbed for it, and after any attempt or refusal."""
-        job, followers = notes.job, list[Notes]()
+        job, followers = notes.job, list[JobMemo]()
         fresh = notes.vetted and notes.worker is not None and now < notes.worker.expires
         if fresh and not (borrowing and now > notes.cleared_at + _AGAIN):
             return
@@ -80,7 +80,7 @@ class DryRuns:
         work = partial(self._run, notes, borrowing, followers)
         self._backlog.offer(job.namespace, rank, f"dry run of {job.uid}", work)
 
-    def offer_victim(self, notes: Notes) -> None:
+    def offer_victim(self, notes: JobMemo) -> None:
         """For a running job that is about to be preempted."""
         self._backlog.offer(notes.job.namespace, -1, f"dry run of {notes.job.uid}", partial(self._clear, notes))
 
@@ -88,7 +88,7 @@ class DryRuns:
         self._backlog.start_some()
         self._followers = {}
 
-    async def _run(self, notes: Notes, borrowing: bool, followers: list[Notes]) -> None:
+    async def _run(self, notes: JobMemo, borrowing: bool, followers: list[JobMemo]) -> None:
         job, rules = notes.job, self._rules.version(notes.job)
         try:
             worker = await self._vet(notes, borrowing)
@@ -115,7 +115,7 @@ class DryRuns:
             elif each is not notes and not each.vetted_alone and not each.launching:
                 _keep(each, _for(each.job, worker))
 
-    async def _vet(self, notes: Notes, borrowing: bool) -> Vetted:
+    async def _vet(self, notes: JobMemo, borrowing: bool) -> Vetted:
         job = notes.job
         was_valid = notes.was_accepted or bool(job.status.attempt)
         worker = await vet(self._writer.client, self._cache, job, self._images, clock.now(), was_valid=was_valid)
@@ -126,7 +126,7 @@ class DryRuns:
                 return replace(worker, refusal=str(error), outage=error.transient)
         return worker
 
-    async def _clear(self, notes: Notes) -> None:
+    async def _clear(self, notes: JobMemo) -> None:
         job, rules = notes.job, self._rules.version(notes.job)
         try:
             clearance = await victims.clear(self._writer.client, self._cache, job, self._images)
@@ -144,7 +144,7 @@ class DryRuns:
             self._unanswered.pop(namespace, None)
         return namespace in self._unanswered
 
-    def _expiry(self, notes: Notes, worker: Vetted) -> datetime:
+    def _expiry(self, notes: JobMemo, worker: Vetted) -> datetime:
         if worker.time < (settled := notes.rules_changed_at + _SETTLES_WITHIN):
             return settled
         if worker.refusal:
@@ -152,7 +152,7 @@ class DryRuns:
         return worker.time + max(_SHORTEST_LIFE, self.queue_length * _LIFE_FOR_EACH_JOB)
 
 
-def _keep(notes: Notes, worker: Vetted) -> None:
+def _keep(notes: JobMemo, worker: Vetted) -> None:
     notes.worker, notes.vetted, notes.settled = worker, True, None
     if worker.refusal:
         notes.cleared_at = EPOCH
@@ -160,7 +160,7 @@ def _keep(notes: Notes, worker: Vetted) -> None:
         notes.was_accepted = True
 
 
-def _discard(notes: Notes) -> None:
+def _discard(notes: JobMemo) -> None:
     notes.vetted, notes.cleared_at, notes.settled = False, EPOCH, None
 
 

@@ -8,8 +8,8 @@ from sublet.api.base import Json
 from sublet.cluster.cache import Cache
 from sublet.cluster.client import ApiError, Client
 from sublet.cluster.pod import PodSpec
-from sublet.jobs.builder.pods import companions
-from sublet.snapshot.requirements import amounts, shape_of
+from sublet.jobs.builder.pods import owned_resources
+from sublet.snapshot.requirements import amounts, requirements_of
 from sublet.snapshot.resource_quotas import counts
 
 
@@ -40,8 +40,8 @@ def planned_for(refusal: str, spec: PodSpec, namespace: str, cache: Cache) -> bo
     if not (found and quota and counts(quota, spec)):
         return False
     requested = amounts(dict(re.findall(r"([^,=]+)=([0-9][0-9.]*(?:[numkMGTPE]|[KMGTPE]i|e[0-9]+)?)(?:,|$)", found[2])))
-    charge = shape_of(spec).charge
-    return bool(requested) and all(charge.get(key, 0) >= amount for key, amount in requested.items())
+    quota_usage = requirements_of(spec).quota_usage
+    return bool(requested) and all(quota_usage.get(key, 0) >= amount for key, amount in requested.items())
 
 
 async def companion_refusal(client: Client, cache: Cache, job: GpuTrainingJob) -> str | None:
@@ -54,7 +54,7 @@ async def companion_refusal(client: Client, cache: Cache, job: GpuTrainingJob) -
         for key, hard in amounts(quota.spec.hard).items()
         if used[key] >= hard
     }
-    for kind, body in companions(job) if full else ():
+    for kind, body in owned_resources(job) if full else ():
         if kind.PLURAL in full:
             try:
                 await client.get(kind, job.namespace, body["metadata"]["name"])

@@ -88,7 +88,7 @@ class Gang:
         return all(pod.ended or worker_state.exit_of(pod) or not pod.spec.node_name for pod in self.workers.values())
 
     def node_down(self, name: str | None) -> bool:
-        return bool(name) and ((node := self.find_node(name or "")) is None or node.down_since is not None)
+        return bool(name) and ((node := self.find_node(name or "")) is None or node.is_down)
 
     def fenced(self, pod: Pod) -> bool:
         """Whether an admin has declared that nothing runs on the pod's node, by deleting it or by a taint."""

@@ -8,8 +8,8 @@ from sublet.jobs.lifecycle.gang_state import Gang
 from sublet.jobs.lifecycle.worker_state import halted
 from sublet.jobs.snapshot.pending import charged
 from sublet.jobs.snapshot.preemption_rights import Rights
-from sublet.planner.model import Occupant, Runner, Start, Stay
-from sublet.snapshot.builder import Inventory
+from sublet.planner.model import AdmittedWorkload, PodUsage, Start, Stay
+from sublet.snapshot.builder import SnapshotBuilder
 
 
 @dataclass(frozen=True)
@@ -17,7 +17,7 @@ class Launch:
     """An admission whose pods are still being created."""
 
     start: Start
-    workers: tuple[Occupant, ...]
+    workers: tuple[PodUsage, ...]
     time: datetime
 
 
@@ -25,13 +25,13 @@ def count_job(
     job: GpuTrainingJob,
     gang: Gang,
     rights: Rights,
-    inventory: Inventory,
+    builder: SnapshotBuilder,
     launch: Launch | None,
     *,
     preempted: bool,
     can_return: bool | None,
     unstoppable: bool = False,
-) -> Runner | None:
+) -> AdmittedWorkload | None:
     """Counts each worker on its node from the moment of admission, before it has a pod and before that is bound.
 
     `can_return` says whether the job could start again after a preemption. It is None if that was not checked lately.
@@ -44,21 +44,21 @@ def count_job(
     nodes = {pod.uid: node for index, node in enumerate(status.nodes) if (pod := workers.get(index))}
     for pod in gang.pods:
         stopping = pod.uid not in nodes or halted(pod)
-        if occupant := inventory.occupant(pod, f"job {job.name}", node=nodes.get(pod.uid), leaving=stopping):
-            if stopping and (gang.stuck(pod, inventory.now) or (unstoppable and not (pod.terminating or halted(pod)))):
-                occupant = replace(occupant, stay=Stay.STAYING)
-            covering = inventory.budgets.covering(job.namespace, pod)
-            occupant = replace(occupant, shape=charged(occupant.shape, preemptible and not covering))
-            if occupant.stay is Stay.STAYING and not stopping:
-                staying.append(occupant)
+        if pod_usage := builder.pod_usage(pod, f"job {job.name}", node=nodes.get(pod.uid), leaving=stopping):
+            if stopping and (gang.stuck(pod, builder.now) or (unstoppable and not (pod.terminating or halted(pod)))):
+                pod_usage = replace(pod_usage, stay=Stay.STAYING)
+            covering = builder.budgets.covering(job.namespace, pod)
+            pod_usage = replace(pod_usage, requirements=charged(pod_usage.requirements, preemptible and not covering))
+            if pod_usage.stay is Stay.STAYING and not stopping:
+                staying.append(pod_usage)
                 budgets += covering
             else:
-                inventory.occupants.append(occupant)
+                builder.pod_usages.append(pod_usage)
     if not staying:
         return None
-    started = launch.time if launch else status.admission_time or inventory.now
+    started = launch.time if launch else status.admission_time or builder.now
     deadline = job.spec.active_deadline_seconds
-    runner = Runner(
+    workload = AdmittedWorkload(
         key=job.uid,
         namespace=job.namespace,
         name=job.name,
@@ -71,5 +71,5 @@ def count_job(
         backfills=launch.start.backfills if launch else tuple(status.backfills),
         budgets=tuple(budgets),
     )
-    inventory.runners.append(runner)
-    return runner
+    builder.admitted_workloads.append(workload)
+    return workload

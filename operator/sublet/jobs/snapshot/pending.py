@@ -11,9 +11,9 @@ from sublet.jobs.builder import priority
 from sublet.jobs.checks.dry_run import Vetted
 from sublet.jobs.lifecycle.gang_state import Gang
 from sublet.jobs.snapshot.preemption_rights import Rights
-from sublet.planner.constraints import FIRM, HELD, Shape
-from sublet.planner.model import Job, Layout, Wait
-from sublet.snapshot.builder import Inventory
+from sublet.planner.constraints import NON_PREEMPTIBLE_GPUS, TOTAL_GPUS, PodRequirements
+from sublet.planner.model import Layout, PendingWorkload, Wait
+from sublet.snapshot.builder import SnapshotBuilder
 from sublet.snapshot.requirements import PRIORITY_SCOPE, priority_scopes
 
 # A job that restarts within this time keeps its room, so that a notebook is not given GPUs and robbed of them again.
@@ -57,27 +57,27 @@ def may_disturb(job: GpuTrainingJob, now: datetime) -> bool:
 
 
 def request(
-    job: GpuTrainingJob, vetted: Vetted, rights: Rights, inventory: Inventory, *, ready: bool, cleared: bool
-) -> Job | Wait | None:
+    job: GpuTrainingJob, vetted: Vetted, rights: Rights, builder: SnapshotBuilder, *, ready: bool, cleared: bool
+) -> PendingWorkload | Wait | None:
     """None while it backs off."""
-    retry_time, now = job.status.retry_time, inventory.now
+    retry_time, now = job.status.retry_time, builder.now
     if retry_time and now < retry_time - _KEEPS_ITS_PLACE:
         return None
     if rights.refusal:
         return rights.refusal
     if vetted.refusal:
         return Wait("CreationRefused", f"the API server refuses its pods: {vetted.refusal}")
-    limits = inventory.volumes.limits(job.namespace, vetted.pod.spec, job.spec.workers)
+    limits = builder.volumes.limits(job.namespace, vetted.pod.spec, job.spec.workers)
     if limits.problem:
         return Wait("WaitingForVolume", limits.problem)
-    preemptible = job.preemptible and not inventory.budgets.covering(job.namespace, vetted.pod)
-    return Job(
+    preemptible = job.preemptible and not builder.budgets.covering(job.namespace, vetted.pod)
+    return PendingWorkload(
         key=job.ticket,
         namespace=job.namespace,
         name=job.name,
         created=job.metadata.created,
         workers=job.spec.workers,
-        shape=charged(limits.narrow(_shape(job, vetted, inventory)), preemptible),
+        requirements=charged(limits.narrow(_requirements(job, vetted, builder)), preemptible),
         gpu_resource=job.spec.gpu_resource,
         layout=_layout(vetted.pod),
         confined_by=limits.single_node,
@@ -95,21 +95,26 @@ def request(
     )
 
 
-def _shape(job: GpuTrainingJob, vetted: Vetted, inventory: Inventory) -> Shape:
-    shape = vetted.shape
-    if copy := priority.class_for(vetted.pod.spec, inventory.cache):  # its dry run did not name that class
-        shape = shared((shape.likeness, name := copy["metadata"]["name"]), lambda: _in_class(vetted.shape, name))
-    return inventory.shapes.complete(shape, vetted.pod, job.namespace)
+def _requirements(job: GpuTrainingJob, vetted: Vetted, builder: SnapshotBuilder) -> PodRequirements:
+    requirements = vetted.requirements
+    if copy := priority.class_for(vetted.pod.spec, builder.cache):  # its dry run did not name that class
+        requirements = shared(
+            (requirements.equivalence_key, name := copy["metadata"]["name"]),
+            lambda: _in_class(vetted.requirements, name),
+        )
+    return builder.shapes.complete(requirements, vetted.pod, job.namespace)
 
 
-def _in_class(shape: Shape, name: str) -> Shape:
-    others = (scope for scope in shape.scopes if scope[0] != PRIORITY_SCOPE)
-    return replace(shape, scopes=(*others, *priority_scopes(name)))
+def _in_class(requirements: PodRequirements, name: str) -> PodRequirements:
+    others = (scope for scope in requirements.scopes if scope[0] != PRIORITY_SCOPE)
+    return replace(requirements, scopes=(*others, *priority_scopes(name)))
 
 
-def charged(shape: Shape, preemptible: bool) -> Shape:
-    keys = (HELD,) if preemptible else (HELD, FIRM)
-    return shared((shape.likeness, keys), lambda: shape.known_as(None).charged(*keys)).known_as(shape.identity)
+def charged(requirements: PodRequirements, preemptible: bool) -> PodRequirements:
+    keys = (TOTAL_GPUS,) if preemptible else (TOTAL_GPUS, NON_PREEMPTIBLE_GPUS)
+    return shared((requirements.equivalence_key, keys), lambda: requirements.known_as(None).charged(*keys)).known_as(
+        requirements.identity
+    )
 
 
 def _time_limit(job: GpuTrainingJob, pod: Pod) -> timedelta | None:

@@ -9,7 +9,7 @@ from sublet.cluster.client import ApiError, Client
 from sublet.cluster.kinds import Secret
 from sublet.cluster.pod import BASE_URL_VARIABLE, TOKEN_VARIABLE, Container, Pod
 from sublet.jupyter import JupyterError, Server
-from sublet.notebooks.dependencies import Context
+from sublet.notebooks.dependencies import Dependencies
 from sublet.snapshot.requirements import amounts, gpus_of, requested
 
 _DEFAULT_PORT = 8888
@@ -78,7 +78,7 @@ def crashing(pod: Pod) -> bool:
     return status is not None and status.restart_count > 0 and not status.state.running
 
 
-async def address_of(context: Context, pod: Pod) -> Server:
+async def address_of(context: Dependencies, pod: Pod) -> Server:
     """Always the pod's own. Raises JupyterError."""
     if pod.spec.host_network:
         raise JupyterError("it is on the host's network, where Sublet sends no requests")
@@ -88,7 +88,7 @@ async def address_of(context: Context, pod: Pod) -> Server:
     return Server(*await context.route(pod, ports[0].container_port if ports else _DEFAULT_PORT))
 
 
-async def server_in(context: Context, pod: Pod) -> Server:
+async def server_in(context: Dependencies, pod: Pod) -> Server:
     """Raises JupyterError."""
     container = jupyter_container(pod)
     prefix = container.variable(BASE_URL_VARIABLE)

@@ -17,7 +17,7 @@ from sublet.cluster.client import ApiError
 from sublet.cluster.pod import Pod
 from sublet.notebooks.activity.endpoint import running_since
 from sublet.notebooks.activity.model import Evidence
-from sublet.notebooks.dependencies import Context
+from sublet.notebooks.dependencies import Dependencies
 from sublet.notebooks.model import Notebook
 from sublet.notebooks.owners import OWNERS
 
@@ -30,7 +30,7 @@ _MAX_BETWEEN_INSPECTIONS = timedelta(minutes=30)
 
 @dataclass(frozen=True)
 class _Probe:
-    context: Context
+    context: Dependencies
     notebook: Notebook
     pod: Pod
     server: jupyter.Server
@@ -50,7 +50,7 @@ class _Probe:
         return self.notebook.record.step != "Saved"
 
 
-async def gather(context: Context, notebook: Notebook, earlier: Evidence | None, status: str) -> Evidence:
+async def gather(context: Dependencies, notebook: Notebook, earlier: Evidence | None, status: str) -> Evidence:
     """`status` is what `%sublet status` shows."""
     pod, now = notebook.pod, clock.now()
     evidence = await _owner(context, notebook, _carried_over(notebook, earlier, now))
@@ -116,7 +116,7 @@ def _dated(evidence: Evidence, inside: jupyter.Inside, not_before: datetime | No
     return replace(evidence, uses=known.union(inside.ages), marks=inside.marks)
 
 
-async def _owner(context: Context, notebook: Notebook, evidence: Evidence) -> Evidence:
+async def _owner(context: Dependencies, notebook: Notebook, evidence: Evidence) -> Evidence:
     with suppress(ApiError):
         owner = await notebook.owner(context).fetch() if notebook.identity else None
         return replace(evidence, owner_annotations=owner.metadata.annotations if owner else {})

@@ -12,7 +12,7 @@ from sublet.notebooks.discovery import covers, quotas_by_namespace, selecting
 from sublet.notebooks.model import ceiling_for, user_of
 from sublet.notebooks.owners import OWNERS, Identity, identify
 from sublet.planner.constraints import gpus_in
-from sublet.snapshot.requirements import gpus_of, shape_of
+from sublet.snapshot.requirements import gpus_of, requirements_of
 
 # By then an admitted pod is in the cache, or a later admission step has refused it.
 _PROMISE_SECONDS = 3
@@ -127,7 +127,7 @@ class Grants:
             return wanted
         # A rolling update ends the old pod only once this one runs, so waiting for the old pod's GPUs would never end.
         replaces_another = any(identify(other) == identity for other in others)
-        can_wait = OWNERS[identity.kind].PATIENT and not replaces_another
+        can_wait = OWNERS[identity.kind].CAN_WAIT_AT_GATE and not replaces_another
         return min(wanted, max(left, quota.spec.min_gpus_per_notebook if can_wait else 0))
 
     def _promised(self, pod: Pod) -> list[_Holding]:
@@ -142,7 +142,7 @@ class Grants:
             if quota := next(iter(selecting(other, quotas)), None):
                 yield _Holding(pod.namespace, quota.name, user_of(other), gpus_of(other.spec, quota.spec.gpu_resource))
             elif other.spec.node_name:
-                yield _Holding(pod.namespace, None, None, gpus_in(shape_of(other.spec).requests))
+                yield _Holding(pod.namespace, None, None, gpus_in(requirements_of(other.spec).requests))
         for loan in self._cache.loans:
             move, identity = loan.status.move, Identity.of(loan.spec)
             if move and loan.status.step == "Restarting" and not any(identify(other) == identity for other in others):

@@ -5,56 +5,60 @@ from datetime import datetime
 
 from sublet.cluster.pod import Pod
 from sublet.notebooks.activity.model import Evidence
-from sublet.notebooks.eligibility.assessment import Standing
+from sublet.notebooks.eligibility.assessment import Assessment
 from sublet.notebooks.eligibility.give_back import judge_stopped, why_no_gpus_yet
 from sublet.notebooks.eligibility.lend import judge_use, refusal_to_lend
-from sublet.notebooks.eligibility.user_requests import Wishes
+from sublet.notebooks.eligibility.user_requests import UserRequests
 from sublet.notebooks.model import Notebook
 from sublet.text import count, some
 
 
-def judge(notebook: Notebook, evidence: Evidence | None, wishes: Wishes, now: datetime) -> Standing:
+def judge(notebook: Notebook, evidence: Evidence | None, user_requests: UserRequests, now: datetime) -> Assessment:
     record, pod, move = notebook.record, notebook.pod, notebook.record.move
     obstacle = record.obstacle.message if record.obstacle else ""
     if record.step == "Restarting" and move:
         doing = "is stopping" if move.stop else f"is restarting with {count(move.to_gpus, 'GPU')}"
-        return Standing("Saving" if move.stop else "Restoring", doing, obstacle)
+        return Assessment("Saving" if move.stop else "Restoring", doing, obstacle)
     if record.step == "Restoring":
-        return Standing("Restoring", "is having its variables restored", obstacle)
+        return Assessment("Restoring", "is having its variables restored", obstacle)
     if record.step == "Stopped":
-        return judge_stopped(notebook, wishes, now)
+        return judge_stopped(notebook, user_requests, now)
     if pod is None:
-        return Standing("Waiting", "has no pod")
-    saving = Standing("Saving", "is having its variables saved", idle_since=record.since)
+        return Assessment("Waiting", "has no pod")
+    saving = Assessment("Saving", "is having its variables saved", idle_since=record.since)
     if move and (record.step == "Saving" or evidence is None):
         # Jupyter would show Sublet's own saver as work. The save itself watches for the user.
         if move.to_gpus > move.from_gpus:
-            return replace(saving, collects=True)
-        allowed = not refusal_to_lend(notebook, pod, wishes, now, asked=record.cause == "Asked", crashed=move.crashed)
+            return replace(saving, may_take_back=True)
+        allowed = not refusal_to_lend(
+            notebook, pod, user_requests, now, asked=record.cause == "Asked", crashed=move.crashed
+        )
         cause = record.cause if record.cause in ("Idle", "Asked") else "Job"
         return replace(saving, lends=cause if allowed else None, forced=move.forced)
-    standing = _at_rest(notebook, pod, evidence, wishes, now)
-    if move and (standing.lends or standing.collects):
-        return replace(standing, phase=saving.phase, doing=saving.doing, detail="")
-    return standing
+    assessment = _at_rest(notebook, pod, evidence, user_requests, now)
+    if move and (assessment.lends or assessment.may_take_back):
+        return replace(assessment, phase=saving.phase, doing=saving.doing, detail="")
+    return assessment
 
 
-def _at_rest(notebook: Notebook, pod: Pod, evidence: Evidence | None, wishes: Wishes, now: datetime) -> Standing:
-    use = judge_use(notebook, pod, evidence, wishes, now)
-    if wishes.problem:
-        use = replace(use, detail="; ".join(filter(None, (use.detail, wishes.problem))))
+def _at_rest(
+    notebook: Notebook, pod: Pod, evidence: Evidence | None, user_requests: UserRequests, now: datetime
+) -> Assessment:
+    use = judge_use(notebook, pod, evidence, user_requests, now)
+    if user_requests.problem:
+        use = replace(use, detail="; ".join(filter(None, (use.detail, user_requests.problem))))
     if not notebook.short(pod) or use.phase == "Waiting":
         return use
-    why_not = why_no_gpus_yet(notebook, pod, evidence, wishes, now)
-    if wishes.claim:
+    why_not = why_no_gpus_yet(notebook, pod, evidence, user_requests, now)
+    if user_requests.claim:
         use = replace(use, lends=None)
     detail = why_not or "the rest come once they are free"
     if notebook.record.problems:
         detail = f"not restored: {some(notebook.record.problems, 3)}; {detail}"
     if notebook.record.gpus_granted is not None:
         doing = f"has lent {count(notebook.entitled(pod) - notebook.gpus(pod), 'GPU')}"
-        return replace(use, phase="Lent", doing=doing, detail=detail, collects=not why_not)
+        return replace(use, phase="Lent", doing=doing, detail=detail, may_take_back=not why_not)
     has = (
         f"it started with {notebook.gpus(pod)} of {count(notebook.requested(pod), 'GPU')}, because of its quota's caps"
     )
-    return replace(use, detail="; ".join(filter(None, (use.detail, has, detail))), collects=not why_not)
+    return replace(use, detail="; ".join(filter(None, (use.detail, has, detail))), may_take_back=not why_not)

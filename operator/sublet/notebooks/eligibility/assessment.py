@@ -13,7 +13,7 @@ PAUSE_WHEN_ASKED = timedelta(seconds=3)
 
 
 @dataclass(frozen=True)
-class Standing:
+class Assessment:
     phase: NotebookPhase
     doing: str
     """A clause that follows the notebook's name. Other namespaces may see it, so it names nothing."""
@@ -25,7 +25,7 @@ class Standing:
     lends_later: bool = False
     """It is in use, and nothing else keeps it from lending."""
     forced: bool = False
-    collects: bool = False
+    may_take_back: bool = False
     """It may be restarted with more."""
     blocked: str | None = None
     """What keeps it from lending although it is idle, as one word."""
@@ -41,7 +41,7 @@ def used_within(evidence: Evidence, period: timedelta, now: datetime) -> bool:
     return evidence.last_used is not None and now < evidence.last_used + period
 
 
-def standing_obstacle(notebook: Notebook, evidence: Evidence, now: datetime) -> Obstacle | None:
+def assessment_obstacle(notebook: Notebook, evidence: Evidence, now: datetime) -> Obstacle | None:
     """The last attempt's failure stands until it is time to retry, or the user has had a chance to cure it."""
     record = notebook.record
     used_since = evidence.last_used and record.since and evidence.last_used > record.since and not evidence.busy

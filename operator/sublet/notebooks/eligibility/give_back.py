@@ -5,15 +5,15 @@ from datetime import datetime
 from sublet.cluster.pod import Pod
 from sublet.notebooks.activity.endpoint import running_since
 from sublet.notebooks.activity.model import Evidence
-from sublet.notebooks.eligibility.assessment import PAUSE_WHEN_ASKED, Standing, standing_obstacle, used_within
-from sublet.notebooks.eligibility.user_requests import Wishes
+from sublet.notebooks.eligibility.assessment import PAUSE_WHEN_ASKED, Assessment, assessment_obstacle, used_within
+from sublet.notebooks.eligibility.user_requests import UserRequests
 from sublet.notebooks.model import Notebook
 
 _HOW_TO_CLAIM = "run `%sublet claim` in it, or annotate it with sublet.dev/claim"
 
 
 def why_no_gpus_yet(
-    notebook: Notebook, pod: Pod, evidence: Evidence | None, wishes: Wishes, now: datetime
+    notebook: Notebook, pod: Pod, evidence: Evidence | None, user_requests: UserRequests, now: datetime
 ) -> str | None:
     record = notebook.record
     if evidence is None or evidence.error or not running_since(pod):
@@ -21,9 +21,9 @@ def why_no_gpus_yet(
     if notebook.identity is None:
         unused = notebook.twin and not evidence.kernels and not evidence.last_used
         return None if unused else "delete its pod to have the rest"
-    if obstacle := standing_obstacle(notebook, evidence, now):
+    if obstacle := assessment_obstacle(notebook, evidence, now):
         return f"the rest cannot come yet: {obstacle.message}"
-    if wishes.claim:
+    if user_requests.claim:
         in_use = evidence.busy or used_within(evidence, PAUSE_WHEN_ASKED, now)
         return "the rest come once they are free and no cell is running" if in_use else None
     if record.gpus_granted is not None and not _returns_by_itself(notebook, now):
@@ -41,14 +41,14 @@ def _returns_by_itself(notebook: Notebook, now: datetime) -> bool:
     return record.cause != "Asked" or record.since is None or now >= record.since + notebook.idle_after
 
 
-def judge_stopped(notebook: Notebook, wishes: Wishes, now: datetime) -> Standing:
+def judge_stopped(notebook: Notebook, user_requests: UserRequests, now: datetime) -> Assessment:
     record = notebook.record
     by_us = record.move is not None and record.move.owner_stopped
     if record.obstacle and now < record.obstacle.retry_time:
-        return Standing("Stopped", "is stopped", record.obstacle.message)
+        return Assessment("Stopped", "is stopped", record.obstacle.message)
     over_cap = record.cause == "Cap" and notebook.quota is not None
-    if by_us and (wishes.claim or (not over_cap and _returns_by_itself(notebook, now))):
-        return Standing(
-            "Stopped", "is stopped", "it starts again, with its variables, once its GPUs are free", collects=True
+    if by_us and (user_requests.claim or (not over_cap and _returns_by_itself(notebook, now))):
+        return Assessment(
+            "Stopped", "is stopped", "it starts again, with its variables, once its GPUs are free", may_take_back=True
         )
-    return Standing("Stopped", "is stopped", "start it again to have its variables back")
+    return Assessment("Stopped", "is stopped", "start it again to have its variables back")

@@ -8,14 +8,16 @@ from sublet.api.loan import Cause
 from sublet.cluster.pod import Pod
 from sublet.notebooks.activity.endpoint import crashing, persistent_paths, running_since, unwatched_gpus
 from sublet.notebooks.activity.model import Evidence
-from sublet.notebooks.eligibility.assessment import PAUSE_WHEN_ASKED, Standing, standing_obstacle, used_within
-from sublet.notebooks.eligibility.user_requests import Wishes
+from sublet.notebooks.eligibility.assessment import PAUSE_WHEN_ASKED, Assessment, assessment_obstacle, used_within
+from sublet.notebooks.eligibility.user_requests import UserRequests
 from sublet.notebooks.model import Notebook, gated
 from sublet.notebooks.owners.deployment import SEVERAL_REPLICAS
 from sublet.text import count
 
 
-def judge_use(notebook: Notebook, pod: Pod, evidence: Evidence | None, wishes: Wishes, now: datetime) -> Standing:
+def judge_use(
+    notebook: Notebook, pod: Pod, evidence: Evidence | None, user_requests: UserRequests, now: datetime
+) -> Assessment:
     if unknown := _unknown(pod, evidence):
         return unknown
     assert evidence
@@ -24,11 +26,11 @@ def judge_use(notebook: Notebook, pod: Pod, evidence: Evidence | None, wishes: W
     lends_at = max(
         since + notebook.idle_after, notebook.quota.metadata.created + notebook.warn_before if notebook.quota else since
     )
-    asked = wishes.lend and not evidence.busy and not used_within(evidence, PAUSE_WHEN_ASKED, now)
-    refusal = refusal_to_lend(notebook, pod, wishes, now, asked=asked, crashed=crashed)
-    obstacle = standing_obstacle(notebook, evidence, now)
+    asked = user_requests.lend and not evidence.busy and not used_within(evidence, PAUSE_WHEN_ASKED, now)
+    refusal = refusal_to_lend(notebook, pod, user_requests, now, asked=asked, crashed=crashed)
+    obstacle = assessment_obstacle(notebook, evidence, now)
     if asked and not refusal and not obstacle:
-        return Standing("Idle", "has been offered by its user", idle_since=since, lends="Asked")
+        return Assessment("Idle", "has been offered by its user", idle_since=since, lends="Asked")
     over_cap = ""
     if notebook.gpus(pod) < notebook.requested(pod) and not notebook.short(pod):
         over_cap = (
@@ -38,28 +40,28 @@ def judge_use(notebook: Notebook, pod: Pod, evidence: Evidence | None, wishes: W
     if evidence.busy or now < lends_at or not inspected:
         waiting = f"has been quiet for less than idleAfter ({notebook.policy.idle_after})"
         kept = refusal[1] if refusal and refusal[0] == "Kept" else ""
-        detail = "; ".join(filter(None, (over_cap, kept, obstacle.message if obstacle and wishes.lend else "")))
-        active = Standing(
+        detail = "; ".join(filter(None, (over_cap, kept, obstacle.message if obstacle and user_requests.lend else "")))
+        active = Assessment(
             "Active", evidence.busy or ("keeps crashing" if crashed else waiting), detail, lends_later=not refusal
         )
         if not (evidence.busy or refusal):
             active = replace(active, lends_at=lends_at)
         return _despite_appearances(notebook, evidence, active, bool(refusal or obstacle), now)
     if evidence.gpu_error:
-        return Standing("Unknown", "has no GPU metrics, so it may be in use", evidence.gpu_error)
+        return Assessment("Unknown", "has no GPU metrics, so it may be in use", evidence.gpu_error)
     if refusal:
-        return Standing("Idle", "is idle, but does not lend", refusal[1], since, blocked=refusal[0])
+        return Assessment("Idle", "is idle, but does not lend", refusal[1], since, blocked=refusal[0])
     if obstacle and obstacle.reason == "InUse":
-        return Standing("Active", "has work running", obstacle.message)
+        return Assessment("Active", "has work running", obstacle.message)
     if obstacle:
-        return Standing("Idle", "is idle, but cannot lend", obstacle.message, since, blocked=obstacle.reason)
+        return Assessment("Idle", "is idle, but cannot lend", obstacle.message, since, blocked=obstacle.reason)
     cause: Cause = "Idle" if notebook.policy.reclaim == "WhenIdle" else "Job"
-    return Standing("Idle", "keeps crashing" if crashed else "is idle", over_cap, since, cause, lends_at=lends_at)
+    return Assessment("Idle", "keeps crashing" if crashed else "is idle", over_cap, since, cause, lends_at=lends_at)
 
 
 def _despite_appearances(
-    notebook: Notebook, evidence: Evidence, active: Standing, barred: bool, now: datetime
-) -> Standing:
+    notebook: Notebook, evidence: Evidence, active: Assessment, barred: bool, now: datetime
+) -> Assessment:
     """A notebook can look busy while its GPUs do nothing, as when a kernel has hung."""
     limit = notebook.policy.gpu_quiet_limit
     quiet_since = evidence.gpu_quiet_since
@@ -79,22 +81,22 @@ def _despite_appearances(
     return replace(active, detail=note, idle_since=quiet_since, lends=cause, forced=True)
 
 
-def _unknown(pod: Pod, evidence: Evidence | None) -> Standing | None:
+def _unknown(pod: Pod, evidence: Evidence | None) -> Assessment | None:
     if gated(pod):
-        return Standing("Waiting", "waits to start")
+        return Assessment("Waiting", "waits to start")
     if not pod.spec.node_name:
-        return Standing("Waiting", "has no node yet", pod.unschedulable.message if pod.unschedulable else "")
+        return Assessment("Waiting", "has no node yet", pod.unschedulable.message if pod.unschedulable else "")
     if crashing(pod) and evidence and evidence.crashing_since:
         return None
     if not running_since(pod):
-        return Standing("Unknown", "is not running")
+        return Assessment("Unknown", "is not running")
     if evidence is None or (evidence.crashing_since and not evidence.error):
-        return Standing("Unknown", "has not been probed yet")
-    return Standing("Unknown", "cannot be probed, so it may be in use", evidence.error) if evidence.error else None
+        return Assessment("Unknown", "has not been probed yet")
+    return Assessment("Unknown", "cannot be probed, so it may be in use", evidence.error) if evidence.error else None
 
 
 def refusal_to_lend(
-    notebook: Notebook, pod: Pod, wishes: Wishes, now: datetime, *, asked: bool, crashed: bool
+    notebook: Notebook, pod: Pod, user_requests: UserRequests, now: datetime, *, asked: bool, crashed: bool
 ) -> tuple[str | None, str] | None:
     """Why it would not lend however idle it were: a word, if that is worth curing, and a clause."""
     policy = notebook.policy
@@ -106,8 +108,8 @@ def refusal_to_lend(
         return None, f"its quota has minGpusPerNotebook: {policy.min_gpus_per_notebook}" if notebook.gpus(
             pod
         ) else "it has no GPUs"
-    if (until := wishes.kept_until(now)) and not asked:
-        capped = f" (maxKeep is {policy.max_keep} a day)" if until < wishes.pins[-1].asked else ""
+    if (until := user_requests.kept_until(now)) and not asked:
+        capped = f" (maxKeep is {policy.max_keep} a day)" if until < user_requests.pins[-1].asked else ""
         return "Kept", f"its user has pinned its GPUs until {until:%Y-%m-%dT%H:%M:%SZ}{capped}"
     if notebook.twin:
         return "SeveralReplicas", SEVERAL_REPLICAS

@@ -12,8 +12,8 @@ from sublet.cluster.client import ApiError
 from sublet.cluster.pod import Pod
 from sublet.notebooks.activity.endpoint import unwatched_gpus
 from sublet.notebooks.activity.model import interval
-from sublet.notebooks.eligibility.assessment import Standing
-from sublet.notebooks.eligibility.user_requests import Wishes
+from sublet.notebooks.eligibility.assessment import Assessment
+from sublet.notebooks.eligibility.user_requests import UserRequests
 from sublet.notebooks.loan import retries
 from sublet.notebooks.loan.preflight import Preflight
 from sublet.notebooks.model import Notebook
@@ -48,17 +48,17 @@ def basis_of(notebook: Notebook, cache: Cache) -> object:
     if pod is None:
         return notebook.record.since, notebook.entitled(None)
     node = cache.nodes.get("", pod.spec.node_name or "")
-    place = node and (node.spec, node.metadata.labels, node.down_since)
+    place = node and (node.spec, node.metadata.labels, node.is_down)
     claims = [cache.claims.get(pod.namespace, name) for name in pod.spec.claims]
     quotas = [quota.spec for quota in cache.resource_quotas_in[pod.namespace]]
     rules = cache.namespace_objects.get("", pod.namespace), cache.limit_ranges_in[pod.namespace], quotas
     return notebook.record.since, notebook.entitled(pod), notebook.policy, pod.uid, place, claims, rules
 
 
-def check_due(notebook: Notebook, standing: Standing, verdict: Verdict | None, now: datetime) -> bool:
+def check_due(notebook: Notebook, assessment: Assessment, verdict: Verdict | None, now: datetime) -> bool:
     """`standing` is as it was before `restricted`."""
-    soon = standing.lends_at is not None and now > standing.lends_at - _AHEAD
-    if notebook.record.step == "Saving" or not (standing.lends or standing.collects or soon):
+    soon = assessment.lends_at is not None and now > assessment.lends_at - _AHEAD
+    if notebook.record.step == "Saving" or not (assessment.lends or assessment.may_take_back or soon):
         return False
     if verdict is None:
         return True
@@ -90,24 +90,28 @@ def refusal_for(error: WouldNotReturn | ApiError) -> Refusal:
     return Refusal("WouldNotReturn", f"its next pod could not be checked ({error}); Sublet will try again")
 
 
-def restricted(notebook: Notebook, standing: Standing, wishes: Wishes, verdict: Verdict | None) -> Standing:
+def restricted(
+    notebook: Notebook, assessment: Assessment, user_requests: UserRequests, verdict: Verdict | None
+) -> Assessment:
     """The standing, without the restarts that are not known to be safe."""
-    if not (standing.lends or standing.collects):
-        return standing
+    if not (assessment.lends or assessment.may_take_back):
+        return assessment
     under_way = notebook.record.step in ("Saving", "Saved")
     cannot_lend, cannot_collect = (verdict.cannot_lend, verdict.cannot_collect) if verdict else (None, None)
     if not under_way:
-        cannot_lend = cannot_lend or _unless_asked(notebook, wishes.lend, "lend")
-        cannot_collect = cannot_collect or _unless_asked(notebook, wishes.claim, "claim")
-    if standing.lends and cannot_lend:
-        doing = "is idle, but cannot lend" if standing.phase == "Idle" else standing.doing
-        standing = replace(standing, doing=doing, detail=cannot_lend.message, blocked=cannot_lend.reason)
-        standing = replace(standing, lends=None, lends_later=False, lends_at=None)
-    if standing.collects and cannot_collect:
-        standing = replace(standing, collects=False, detail=f"its GPUs cannot come back yet: {cannot_collect.message}")
+        cannot_lend = cannot_lend or _unless_asked(notebook, user_requests.lend, "lend")
+        cannot_collect = cannot_collect or _unless_asked(notebook, user_requests.claim, "claim")
+    if assessment.lends and cannot_lend:
+        doing = "is idle, but cannot lend" if assessment.phase == "Idle" else assessment.doing
+        assessment = replace(assessment, doing=doing, detail=cannot_lend.message, blocked=cannot_lend.reason)
+        assessment = replace(assessment, lends=None, lends_later=False, lends_at=None)
+    if assessment.may_take_back and cannot_collect:
+        assessment = replace(
+            assessment, may_take_back=False, detail=f"its GPUs cannot come back yet: {cannot_collect.message}"
+        )
     if verdict is None and not under_way:
-        return replace(standing, lends=None, collects=False)
-    return standing
+        return replace(assessment, lends=None, may_take_back=False)
+    return assessment
 
 
 def _unless_asked(notebook: Notebook, asked: bool, request: str) -> Refusal | None:

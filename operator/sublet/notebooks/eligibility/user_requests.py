@@ -17,7 +17,7 @@ _MAX_PINS = 32
 
 
 @dataclass(frozen=True)
-class Wishes:
+class UserRequests:
     claim: bool = False
     lend: bool = False
     on_owner: tuple[str, ...] = ()
@@ -29,19 +29,19 @@ class Wishes:
         return self.pins[-1].end if self.pins and self.pins[-1].end > now else None
 
 
-def wishes_of(notebook: Notebook, evidence: Evidence | None, now: datetime) -> Wishes:
+def user_requests_of(notebook: Notebook, evidence: Evidence | None, now: datetime) -> UserRequests:
     owner = evidence.owner_annotations if evidence else None
     typed = (evidence.typed if evidence else None) or Requests()
     all_read = evidence is not None and owner is not None and evidence.typed is not None
     pod, record = notebook.pod, notebook.record
     on_pod = pod.metadata.annotations if pod else {}
 
-    def standing(annotation: str) -> str | None:
+    def assessment(annotation: str) -> str | None:
         value = (owner or {}).get(annotation, "false")
         return None if value.lower() == "false" else f"{annotation}={hashlib.sha256(value.encode()).hexdigest()[:12]}"
 
     def asked(annotation: str, typed_at: datetime | None) -> bool:
-        on_owner = standing(annotation)
+        on_owner = assessment(annotation)
         return (
             on_pod.get(annotation, "false").lower() != "false"
             or (on_owner is not None and on_owner not in record.handled)
@@ -53,8 +53,8 @@ def wishes_of(notebook: Notebook, evidence: Evidence | None, now: datetime) -> W
     until = max(filter(None, [*times, typed.keep_until]), default=None)
     if until is None and not all_read and record.pins:
         until = record.pins[-1].asked  # not seeing the request is no sign that it was withdrawn
-    on_owner = tuple(filter(None, map(standing, (names.CLAIM_ANNOTATION, names.LEND_ANNOTATION))))
-    return Wishes(
+    on_owner = tuple(filter(None, map(assessment, (names.CLAIM_ANNOTATION, names.LEND_ANNOTATION))))
+    return UserRequests(
         claim=asked(names.CLAIM_ANNOTATION, typed.claim),
         lend=asked(names.LEND_ANNOTATION, typed.lend),
         on_owner=tuple(record.handled) if owner is None else on_owner,

@@ -6,47 +6,47 @@ from typing import Any
 
 from sublet.cluster.workqueue import Work
 from sublet.notebooks.activity.endpoint import running_since
-from sublet.notebooks.dependencies import Context
+from sublet.notebooks.dependencies import Dependencies
 from sublet.notebooks.loan import retries
-from sublet.notebooks.loan.status_writer import Journal
+from sublet.notebooks.loan.status_writer import StatusWriter
 from sublet.notebooks.owners import OWNERS
-from sublet.notebooks.view import Case
+from sublet.notebooks.view import NotebookView
 
 # Between two of its pods a notebook has nothing else to remember, and its count of failed restarts must survive that.
 _FAILURES_KEPT_FOR = timedelta(minutes=10)
 
 
-def tidy(context: Context, case: Case, now: datetime) -> Work | None:
+def tidy(context: Dependencies, case: NotebookView, now: datetime) -> Work | None:
     notebook, record, pod = case.notebook, case.notebook.record, case.notebook.pod
     if notebook.identity is None:
         return None
-    journal, forgeable = Journal(context.writer, notebook), OWNERS[notebook.identity.kind].FORGEABLE
+    status_writer, forgeable = StatusWriter(context.writer, notebook), OWNERS[notebook.identity.kind].UNTRUSTED_IDENTITY
     whole_again = pod is not None and pod.spec.node_name is not None and not notebook.short(pod)
     untraceable = not notebook.pods and (forgeable or record.last_pod is None)
     if record.step == "Lent" and (whole_again or notebook.twins or untraceable):
         # Its template or its caps changed, or the webhook was down; it was scaled up; or its user stopped it.
-        return partial(journal.rest, gpus_granted=None)
+        return partial(status_writer.rest, gpus_granted=None)
     if record.step == "Lent" and pod and running_since(pod) and pod.uid != record.pod_uid:
         # Somebody else has replaced its pod, which is a fresh start.
-        return partial(journal.rest, pod, gpus_granted=notebook.gpus(pod), **retries.SUCCESS)
+        return partial(status_writer.rest, pod, gpus_granted=notebook.gpus(pod), **retries.SUCCESS)
     changes = _changes(case)
     if record.step == "Kept" and not _worth_keeping(case, now):
-        return journal.close if notebook.loan else None
+        return status_writer.close if notebook.loan else None
     if notebook.loan is None and forgeable and (case.evidence is None or case.evidence.error):
         return None  # only a pod that its owner has vouched for gets a record
     return partial(_write, context, case, changes) if changes or notebook.loan is None else None
 
 
-def _changes(case: Case) -> dict[str, Any]:
-    notebook, record, wishes = case.notebook, case.notebook.record, case.wishes
-    handled = [request for request in wishes.on_owner if request in record.handled]
-    if notebook.pod and case.evidence and not wishes.lend and not notebook.short(notebook.pod):
-        handled = list(wishes.on_owner)  # a claim by a notebook that has its GPUs must not undo its next loan
-    wanted = {"pins": list(wishes.pins), "handled": handled}
+def _changes(case: NotebookView) -> dict[str, Any]:
+    notebook, record, user_requests = case.notebook, case.notebook.record, case.user_requests
+    handled = [request for request in user_requests.on_owner if request in record.handled]
+    if notebook.pod and case.evidence and not user_requests.lend and not notebook.short(notebook.pod):
+        handled = list(user_requests.on_owner)  # a claim by a notebook that has its GPUs must not undo its next loan
+    wanted = {"pins": list(user_requests.pins), "handled": handled}
     return {field: value for field, value in wanted.items() if value != getattr(record, field)}
 
 
-def _worth_keeping(case: Case, now: datetime) -> bool:
+def _worth_keeping(case: NotebookView, now: datetime) -> bool:
     notebook, record, pod, evidence = case.notebook, case.notebook.record, case.notebook.pod, case.evidence
     # A notebook that is owed GPUs must still be found once its quota is gone.
     if any(
@@ -58,7 +58,7 @@ def _worth_keeping(case: Case, now: datetime) -> bool:
     same_pod = pod is not None and pod.uid == record.pod_uid
     if record.failed_restarts and (same_pod or (record.since and now < record.since + _FAILURES_KEPT_FOR)):
         return True
-    if case.wishes.pins or case.wishes.on_owner:
+    if case.user_requests.pins or case.user_requests.on_owner:
         return True
     if not same_pod or record.since is None:
         return False
@@ -66,11 +66,11 @@ def _worth_keeping(case: Case, now: datetime) -> bool:
     return not used_since and bool(record.obstacle or record.problems or now < record.since + notebook.idle_after)
 
 
-async def _write(context: Context, case: Case, changes: dict[str, Any]) -> None:
+async def _write(context: Dependencies, case: NotebookView, changes: dict[str, Any]) -> None:
     notebook = case.notebook
-    journal = Journal(context.writer, notebook)
+    status_writer = StatusWriter(context.writer, notebook)
     if notebook.loan is not None and notebook.record.since is not None:
-        await journal.note(**changes)
+        await status_writer.note(**changes)
         return
-    await journal.open(await notebook.owner(context).fetch())
-    await journal.enter("Kept", notebook.pod, gpus_requested=notebook.requested(notebook.pod), **changes)
+    await status_writer.open(await notebook.owner(context).fetch())
+    await status_writer.enter("Kept", notebook.pod, gpus_requested=notebook.requested(notebook.pod), **changes)

@@ -15,12 +15,12 @@ from sublet.cluster.client import ApiError
 from sublet.cluster.parsing import read
 from sublet.cluster.pod import Pod
 from sublet.notebooks.admission import webhook
-from sublet.notebooks.dependencies import Context
+from sublet.notebooks.dependencies import Dependencies
 from sublet.notebooks.model import Notebook, gated
 from sublet.notebooks.owners import WouldNotReturn
-from sublet.snapshot.builder import Shapes
+from sublet.snapshot.builder import RequirementsCache
 from sublet.snapshot.nodes import node_of
-from sublet.snapshot.requirements import amounts, shape_of
+from sublet.snapshot.requirements import amounts, requirements_of
 from sublet.snapshot.resource_quotas import counts
 from sublet.snapshot.volumes import Volumes
 from sublet.text import count
@@ -42,7 +42,7 @@ class _Trial:
 class Preflight:
     """Its checks raise WouldNotReturn, or ApiError if the API server gave no answer to go by."""
 
-    def __init__(self, context: Context, cache: Cache) -> None:
+    def __init__(self, context: Dependencies, cache: Cache) -> None:
         self._context, self._cache = context, cache
         self.outages: Counter[str] = Counter()
         """By namespace, how many moves a hung webhook has held up. Each one voids the earlier passes there."""
@@ -153,20 +153,20 @@ class Preflight:
         pod, requested = notebook.pod, trial.requested or {}
         assert pod
         _check_size(requested.get(f"requests.{notebook.resource}", gpus), gpus)
-        shape = shape_of(pod.spec)
-        needs = {**shape.with_gpus(notebook.resource, gpus).charge, **requested}
+        requirements = requirements_of(pod.spec)
+        needs = {**requirements.with_gpus(notebook.resource, gpus).quota_usage, **requested}
         for quota in self._cache.resource_quotas_in[pod.namespace]:
             if counts(quota, pod.spec):
                 used = amounts(quota.status.used)
                 for key, hard in amounts(quota.spec.hard).items():
-                    if needs.get(key) and used[key] - shape.charge.get(key, 0) + needs[key] > hard:
+                    if needs.get(key) and used[key] - requirements.quota_usage.get(key, 0) + needs[key] > hard:
                         raise WouldNotReturn(
                             f"its next pod would exceed {key} in the ResourceQuota {quota.name}; raise that quota"
                         )
 
     def _check_node(self, pod: Pod, name: str | None) -> None:
         node = self._cache.nodes.get("", name or "")
-        barred = Shapes().of_next(pod).barred_from(node_of(node)) if node else "no longer exists"
+        barred = RequirementsCache().of_next(pod).barred_from(node_of(node)) if node else "no longer exists"
         if barred:
             raise WouldNotReturn(f"its next pod could not run on {name}, which {barred}; open that node to it")
 

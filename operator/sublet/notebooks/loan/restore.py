@@ -4,9 +4,9 @@ from sublet import jupyter
 from sublet.api.loan import Move
 from sublet.cluster.pod import Pod
 from sublet.notebooks.activity.endpoint import persistent_paths, running_since
-from sublet.notebooks.dependencies import Context
+from sublet.notebooks.dependencies import Dependencies
 from sublet.notebooks.loan import retries
-from sublet.notebooks.loan.status_writer import Journal
+from sublet.notebooks.loan.status_writer import StatusWriter
 from sublet.notebooks.model import Notebook
 from sublet.text import count, printable, some
 
@@ -20,12 +20,12 @@ _WHY = {
 
 
 class Restoration:
-    def __init__(self, context: Context, notebook: Notebook, move: Move) -> None:
+    def __init__(self, context: Dependencies, notebook: Notebook, move: Move) -> None:
         self._context, self._notebook, self._move = context, notebook, move
-        self._journal, self._owner = Journal(context.writer, notebook), notebook.owner(context)
+        self._status_writer, self._owner = StatusWriter(context.writer, notebook), notebook.owner(context)
 
     async def restore(self, pod: Pod) -> None:
-        journal, move, started = self._journal, self._move, running_since(pod)
+        status_writer, move, started = self._status_writer, self._move, running_since(pod)
         if move.crashed:
             await self._finish(pod, [], {})
             return
@@ -33,33 +33,35 @@ class Restoration:
             if move.restores >= retries.MAX_RESTORES:
                 await self._finish(pod, [f"all variables (its server ended during {move.restores} attempts)"], {})
                 return
-            await journal.note(move=move.but(server_started=started, restores=move.restores + 1))
+            await status_writer.note(move=move.but(server_started=started, restores=move.restores + 1))
         try:
             server = await self._owner.server(pod)
             unrecorded = move.interrupted and not move.state_path
             if unrecorded and (path := await jupyter.find_save(server, save_id=move.id, volumes=persistent_paths(pod))):
-                await journal.note(move=move.but(state_path=path))
+                await status_writer.note(move=move.but(state_path=path))
                 return
             notice = self._notice(pod)
             restored = await jupyter.restore(server, move.state_path or "", notice=notice, timeout=RESTORE_SECONDS)
         except jupyter.JupyterError as error:
-            await journal.note_obstacle("Unreachable", str(error))
+            await status_writer.note_obstacle("Unreachable", str(error))
             return
         if restored.problems and not await self._notebook.still_serves(self._context, pod, started):
-            await journal.note_obstacle("Unreachable", "its server ended during the restore")
+            await status_writer.note_obstacle("Unreachable", "its server ended during the restore")
             return
         await self._finish(pod, [printable(problem, 300) for problem in restored.problems], dict(restored.marks))
 
     async def _finish(self, pod: Pod, problems: list[str], marks: dict[str, str]) -> None:
-        journal, record, path = self._journal, self._journal.record, self._move.state_path
-        await journal.rest(pod, marks=marks, problems=problems, obstacle=retries.pause_after_failure(record))
+        status_writer, record, path = self._status_writer, self._status_writer.record, self._move.state_path
+        await status_writer.rest(pod, marks=marks, problems=problems, obstacle=retries.pause_after_failure(record))
         message = f"{pod.name} has {count(self._notebook.gpus(pod), 'GPU')}"
         if problems:
             message += f"; the save is kept in {path}, because some of it was not restored: {some(problems, 5)}"
-            await journal.tell("NotRestored", message, warning=True)
+            await status_writer.emit_event("NotRestored", message, warning=True)
         else:
             skipped = f", except {some(self._move.skipped, 5)}" if self._move.skipped else ""
-            await journal.tell(self._outcome(pod), f"{message} and its variables{skipped}" if path else message)
+            await status_writer.emit_event(
+                self._outcome(pod), f"{message} and its variables{skipped}" if path else message
+            )
 
     def _outcome(self, pod: Pod) -> str:
         gpus, before = self._notebook.gpus(pod), self._move.from_gpus
@@ -68,7 +70,7 @@ class Restoration:
         return "GivenBack" if gpus > before else "Restored"
 
     def _notice(self, pod: Pod) -> str:
-        notebook, record = self._notebook, self._journal.record
+        notebook, record = self._notebook, self._status_writer.record
         has = count(notebook.gpus(pod), "GPU")
         state = "restored its variables" if self._move.state_path else "had no variables to restore"
         if not self._move.state_path and (self._move.skipped or notebook.policy.state == "Discard"):

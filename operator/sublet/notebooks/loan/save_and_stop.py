@@ -10,15 +10,15 @@ from sublet.api.loan import Borrower, Move, Obstacle
 from sublet.cluster.client import ApiError
 from sublet.cluster.pod import Pod
 from sublet.notebooks.activity.endpoint import crashing, persistent_paths, running_since
-from sublet.notebooks.dependencies import Context
+from sublet.notebooks.dependencies import Dependencies
 from sublet.notebooks.eligibility.restart_checks import refusal_for
 from sublet.notebooks.loan import retries
 from sublet.notebooks.loan.preflight import Preflight
-from sublet.notebooks.loan.status_writer import Journal, obstacle
+from sublet.notebooks.loan.status_writer import StatusWriter, obstacle
 from sublet.notebooks.owners import OwnerError, WouldNotReturn
 from sublet.notebooks.snapshot import sketch
 from sublet.notebooks.status import metrics
-from sublet.notebooks.view import Case
+from sublet.notebooks.view import NotebookView
 from sublet.planner.model import Resize
 from sublet.text import count, printable
 
@@ -34,35 +34,35 @@ _WHY = {
 
 
 class Departure:
-    def __init__(self, context: Context, preflight: Preflight, case: Case, pod: Pod) -> None:
+    def __init__(self, context: Dependencies, preflight: Preflight, case: NotebookView, pod: Pod) -> None:
         self._context, self._case, self._notebook, self._pod = context, case, case.notebook, pod
-        self._journal = Journal(context.writer, case.notebook)
+        self._status_writer = StatusWriter(context.writer, case.notebook)
         self._preflight, self._owner = preflight, (case.notebook.group or case.notebook).owner(context)
 
     async def begin(self, resize: Resize) -> None:
-        notebook, pod, journal, evidence = self._notebook, self._pod, self._journal, self._case.evidence
+        notebook, pod, status_writer, evidence = self._notebook, self._pod, self._status_writer, self._case.evidence
         assert evidence
-        gpus = resize.shape.requests.get(notebook.resource, 0)
-        hindrance = await self._hindrance(gpus, None, stop=not resize.shape.requests)
-        await journal.open(await self._owner.fetch())
+        gpus = resize.requirements.requests.get(notebook.resource, 0)
+        hindrance = await self._hindrance(gpus, None, stop=not resize.requirements.requests)
+        await status_writer.open(await self._owner.fetch())
         facts: dict[str, Any] = {
             "gpus_requested": notebook.requested(pod),
             "last_used": evidence.last_used,
             "marks": dict(evidence.marks),
         }
         if hindrance:
-            await journal.rest(pod, obstacle=hindrance, **facts)
+            await status_writer.rest(pod, obstacle=hindrance, **facts)
             await self._tell_once(hindrance)
             return
         move = Move(
             id=secrets.token_hex(6),
             from_gpus=notebook.gpus(pod),
             to_gpus=gpus,
-            forced=self._case.standing.forced and gpus < notebook.gpus(pod),
+            forced=self._case.assessment.forced and gpus < notebook.gpus(pod),
             crashed=crashing(pod),
             server_started=running_since(pod),
         )
-        await journal.enter("Saving", pod, **self._aimed(move, resize), **facts)
+        await status_writer.enter("Saving", pod, **self._aimed(move, resize), **facts)
 
     async def renew_replica(self, resize: Resize) -> None:
         """Gives one of a Deployment's several replicas the rest of its GPUs. It was never used, so nothing is saved."""
@@ -70,34 +70,36 @@ class Departure:
         assert group
         if group.loan and not await self._hindrance(self._notebook.entitled(self._pod), resize.node, stop=False):
             why = "its Deployment's new pods keep starting with fewer GPUs than there is room for"
-            await Journal(self._context.writer, group).enter("Kept", **retries.failure(group.record, why, pause=False))
+            await StatusWriter(self._context.writer, group).enter(
+                "Kept", **retries.failure(group.record, why, pause=False)
+            )
             await self._owner.replace(self._pod)
 
     async def renew_missed_pod(self) -> None:
         """For a lender's new pod that asks for the GPUs that are lent, and would wait for them."""
         why = "its new pod asked for the GPUs that are lent; check that the API server reaches Sublet's webhook"
-        await self._journal.note(**retries.failure(self._journal.record, why, pause=False))
+        await self._status_writer.note(**retries.failure(self._status_writer.record, why, pause=False))
         await self._owner.replace(self._pod)
 
     async def save(self) -> None:
-        journal, move = self._journal, self._journal.record.move
+        status_writer, move = self._status_writer, self._status_writer.record.move
         assert move
         if move.crashed:
-            await journal.enter("Saved", obstacle=None)
+            await status_writer.enter("Saved", obstacle=None)
             return
         try:
             server = await self._owner.server(self._pod)
             # The evidence that started this is some seconds old, and the saver's own activity would hide newer use.
-            activity = await jupyter.read_activity(server, journal.record.marks)
-            if not move.forced and activity.used_since(journal.record.marks):
-                await journal.rest(last_used=clock.now())
+            activity = await jupyter.read_activity(server, status_writer.record.marks)
+            if not move.forced and activity.used_since(status_writer.record.marks):
+                await status_writer.rest(last_used=clock.now())
                 return
             saved = await jupyter.save(
                 server,
                 save_id=move.id,
                 volumes=persistent_paths(self._pod),
                 policy=self._notebook.policy.state,
-                marks=journal.record.marks,
+                marks=status_writer.record.marks,
                 timeout=SAVE_SECONDS,
                 force=move.forced,
             )
@@ -109,11 +111,11 @@ class Departure:
             await self._give_up(obstacle("Unreachable", str(error), _SOON), {})
         else:
             move = move.but(state_path=saved.path, skipped=[printable(item, 200) for item in saved.skipped])
-            await journal.enter("Saved", move=move, marks=dict(saved.marks), obstacle=None)
+            await status_writer.enter("Saved", move=move, marks=dict(saved.marks), obstacle=None)
 
     async def commit(self, resize: Resize) -> None:
         """From here the webhook gives the notebook's next pod the new grant."""
-        notebook, record = self._notebook, self._journal.record
+        notebook, record = self._notebook, self._status_writer.record
         assert record.move
         aim = self._aimed(record.move.but(due=self._due(), pod=sketch(self._pod)), resize)
         if aim["move"].stop != record.move.stop:
@@ -121,11 +123,13 @@ class Departure:
             return
         gpus = aim["move"].to_gpus
         granted = gpus if gpus < notebook.requested(self._pod) else None
-        await self._journal.enter("Restarting", gpus_granted=granted, handled=list(self._case.wishes.on_owner), **aim)
+        await self._status_writer.enter(
+            "Restarting", gpus_granted=granted, handled=list(self._case.user_requests.on_owner), **aim
+        )
 
     async def take_down(self) -> None:
         """A step of its own, so that the last check also comes after an operator restart, and before each retry."""
-        journal, move = self._journal, self._journal.record.move
+        status_writer, move = self._status_writer, self._status_writer.record.move
         assert move
         if move.due and clock.now() > move.due:
             await self._time_out(move)
@@ -141,17 +145,17 @@ class Departure:
         elif untouched is not False:
             if not move.taken_down:
                 stopping = move.stop or self._owner.REPLACES_BY_STOPPING
-                await journal.note(move=move.but(taken_down=True, owner_stopped=stopping, due=self._due()))
+                await status_writer.note(move=move.but(taken_down=True, owner_stopped=stopping, due=self._due()))
             self._context.client.fence()  # a JupyterHub is asked directly
             try:
                 await (self._owner.stop if move.stop else self._owner.replace)(self._pod)
             except (OwnerError, ApiError) as error:
-                await journal.note_obstacle("StopFailed", f"its pod has not stopped: {error}")
+                await status_writer.note_obstacle("StopFailed", f"its pod has not stopped: {error}")
             if not move.taken_down:
                 await self._announce(move)
 
     async def _time_out(self, move: Move) -> None:
-        record = self._journal.record
+        record = self._status_writer.record
         if move.taken_down:
             why = (
                 record.obstacle.message if record.obstacle else "its owner did not stop its pod; see the owner's events"
@@ -162,21 +166,25 @@ class Departure:
 
     async def call_off(self, why: str, **changes: Any) -> None:
         """The save is given up only if the server that it came from is still there. If not, the move waits in Saved."""
-        notebook, pod, journal = self._notebook, self._pod, self._journal
-        move = journal.record.move
+        notebook, pod, status_writer = self._notebook, self._pod, self._status_writer
+        move = status_writer.record.move
         assert move
         if move.owner_stopped:
             await self._owner.start()
         changes = {"obstacle": None, "gpus_granted": notebook.grant_before_restart(pod)} | changes
         if move.state_path and not await notebook.still_serves(self._context, pod, move.server_started):
-            await journal.enter("Saved", move=move.but(taken_down=False, owner_stopped=False, due=None), **changes)
+            await status_writer.enter(
+                "Saved", move=move.but(taken_down=False, owner_stopped=False, due=None), **changes
+            )
             return
-        await journal.rest(**changes)
-        await journal.tell("CalledOff", f"{pod.name} is not restarted: {why}")
+        await status_writer.rest(**changes)
+        await status_writer.emit_event("CalledOff", f"{pod.name} is not restarted: {why}")
         if move.state_path and not move.taken_down:
             with suppress(jupyter.JupyterError):  # a leftover save wastes only disk space
-                marks = await jupyter.discard(await self._owner.server(pod), move.state_path, journal.record.marks)
-                await journal.note(marks=dict(marks))
+                marks = await jupyter.discard(
+                    await self._owner.server(pod), move.state_path, status_writer.record.marks
+                )
+                await status_writer.note(marks=dict(marks))
 
     async def _hindrance(self, gpus: int, node: str | None, *, stop: bool) -> Obstacle | None:
         """Why the notebook would not come back with this many GPUs, as things stand at this moment."""
@@ -205,32 +213,32 @@ class Departure:
         if move.crashed:
             return crashing(self._pod)
         try:
-            return await jupyter.unchanged(await self._owner.server(self._pod), self._journal.record.marks)
+            return await jupyter.unchanged(await self._owner.server(self._pod), self._status_writer.record.marks)
         except jupyter.JupyterError:
             return None
 
     def _aimed(self, move: Move, resize: Resize) -> dict[str, Any]:
-        notebook, shape, job = self._notebook, resize.shape, resize.borrower
+        notebook, requirements, job = self._notebook, resize.requirements, resize.borrower
         move = move.but(
-            to_gpus=shape.requests.get(notebook.resource, 0),
-            stop=not shape.requests,
+            to_gpus=requirements.requests.get(notebook.resource, 0),
+            stop=not requirements.requests,
             node=resize.node,
-            requests=dict(shape.requests),
-            charge=dict(shape.charge),
+            requests=dict(requirements.requests),
+            charge=dict(requirements.quota_usage),
         )
         if move.to_gpus > move.from_gpus:
             return {"move": move, "borrower": None}
-        lends = self._case.standing.lends
+        lends = self._case.assessment.lends
         name = job.name if job and job.namespace == notebook.namespace else None
         cause = lends if job or lends != "Job" else "Cap"
         borrower = Borrower.holding("" if job.notebook else job.key, name) if job else None
         return {"move": move, "borrower": borrower, "cause": cause, "lent_on": self._pod.spec.node_name}
 
     async def _announce(self, move: Move) -> None:
-        record, name = self._journal.record, self._pod.name
+        record, name = self._status_writer.record, self._pod.name
         change = f"{name} stops" if move.stop else f"{name} restarts with {count(move.to_gpus, 'GPU')}"
         if move.to_gpus > move.from_gpus:
-            await self._journal.tell("GivingBack", f"{change}, which are free again")
+            await self._status_writer.emit_event("GivingBack", f"{change}, which are free again")
             return
         kind = "notebook" if record.borrower and not record.borrower.uid else "job"
         job = (
@@ -240,15 +248,15 @@ class Departure:
         )
         why = _WHY.get(record.cause or "", f"{'its GPUs are' if move.forced else 'it is'} idle, and {job} is waiting")
         metrics.LOANS.labels(record.cause).inc()
-        await self._journal.tell("Lending", f"{change}: {why}")
+        await self._status_writer.emit_event("Lending", f"{change}: {why}")
 
     async def _give_up(self, hindrance: Obstacle, marks: jupyter.Marks) -> None:
         metrics.FAILED_SAVES.labels(metrics.known_cause(hindrance.reason)).inc()
-        await self._journal.rest(obstacle=hindrance, marks=dict(marks or self._journal.record.marks))
+        await self._status_writer.rest(obstacle=hindrance, marks=dict(marks or self._status_writer.record.marks))
         await self._tell_once(hindrance)
 
     async def _tell_once(self, hindrance: Obstacle) -> None:
         before = self._notebook.record.obstacle
         if before is None or before.reason != hindrance.reason:
             message = f"{self._pod.name} is not restarted: {hindrance.message}"
-            await self._journal.tell(hindrance.reason, message, warning=hindrance.reason != "InUse")
+            await self._status_writer.emit_event(hindrance.reason, message, warning=hindrance.reason != "InUse")

@@ -8,13 +8,13 @@ from sublet.api import GpuLoan
 from sublet.api.base import Resource
 from sublet.api.loan import LoanStatus, Obstacle, Step
 from sublet.cluster.pod import Pod
-from sublet.cluster.writer import News, Writer
+from sublet.cluster.writer import NewEvent, Writer
 from sublet.notebooks.model import Notebook
 from sublet.notebooks.snapshot import sketch
 from sublet.text import printable
 
 
-class Journal:
+class StatusWriter:
     def __init__(self, writer: Writer, notebook: Notebook) -> None:
         self._writer, self._notebook, self._loan = writer, notebook, notebook.loan
 
@@ -70,11 +70,11 @@ class Journal:
         assert self._loan
         await self._writer.delete(self._loan)
 
-    async def tell(self, reason: str, message: str, *, warning: bool = False) -> None:
+    async def emit_event(self, reason: str, message: str, *, warning: bool = False) -> None:
         """On the owner, because the pod is about to go."""
         assert self._loan
         subject = next(iter(self._loan.metadata.owner_references), self._loan.reference())
-        await self._writer.record(self._loan.namespace, subject, News(reason, message, warning))
+        await self._writer.record(self._loan.namespace, subject, NewEvent(reason, message, warning))
 
 
 def obstacle(reason: str, message: str, retry_after: timedelta) -> Obstacle:

@@ -13,23 +13,25 @@ from sublet.cluster.pod import Pod
 from sublet.cluster.workqueue import Work
 from sublet.notebooks.activity.endpoint import crashing, running_since
 from sublet.notebooks.admission.gates import lift_gate
-from sublet.notebooks.dependencies import Context
+from sublet.notebooks.dependencies import Dependencies
 from sublet.notebooks.loan import retries
 from sublet.notebooks.loan.at_rest import tidy
 from sublet.notebooks.loan.preflight import Preflight
 from sublet.notebooks.loan.restore import Restoration
 from sublet.notebooks.loan.save_and_stop import Departure
 from sublet.notebooks.loan.start import Arrival
-from sublet.notebooks.loan.status_writer import Journal
+from sublet.notebooks.loan.status_writer import StatusWriter
 from sublet.notebooks.model import Notebook, gated
-from sublet.notebooks.view import Case
+from sublet.notebooks.view import NotebookView
 from sublet.planner.model import Resize
 
 _SCHEDULER_PATIENCE = timedelta(seconds=15)
 _START_PATIENCE = timedelta(minutes=5)
 
 
-def next_step(context: Context, preflight: Preflight, case: Case, resize: Resize | None, now: datetime) -> Work | None:
+def next_step(
+    context: Dependencies, preflight: Preflight, case: NotebookView, resize: Resize | None, now: datetime
+) -> Work | None:
     notebook, record, move = case.notebook, case.notebook.record, case.notebook.record.move
     if move is None:
         return _at_rest(context, preflight, case, resize, now)
@@ -50,14 +52,16 @@ def next_step(context: Context, preflight: Preflight, case: Case, resize: Resize
     return departure.take_down if record.step == "Restarting" else _saving(case, departure, resize)
 
 
-def _at_rest(context: Context, preflight: Preflight, case: Case, resize: Resize | None, now: datetime) -> Work | None:
+def _at_rest(
+    context: Dependencies, preflight: Preflight, case: NotebookView, resize: Resize | None, now: datetime
+) -> Work | None:
     notebook, record, pod = case.notebook, case.notebook.record, case.notebook.pod
     if resize and pod and case.evidence:
         departure = Departure(context, preflight, case, pod)
         return partial(departure.renew_replica if notebook.twin else departure.begin, resize)
     if pod and _missed_by_webhook(notebook, pod, now) and not notebook.owner(context).REPLACES_BY_STOPPING:
         if retries.exhausted(notebook):  # it waits for its GPUs like any new notebook
-            return partial(Journal(context.writer, notebook).rest, pod, gpus_granted=None)
+            return partial(StatusWriter(context.writer, notebook).rest, pod, gpus_granted=None)
         return Departure(context, preflight, case, pod).renew_missed_pod
     step = tidy(context, case, now)
     if step is None and record.step == "Lent" and pod is None and record.last_pod:
@@ -65,19 +69,19 @@ def _at_rest(context: Context, preflight: Preflight, case: Case, resize: Resize 
     return step
 
 
-def _saving(case: Case, departure: Departure, resize: Resize | None) -> Work | None:
-    record, standing = case.notebook.record, case.standing
+def _saving(case: NotebookView, departure: Departure, resize: Resize | None) -> Work | None:
+    record, assessment = case.notebook.record, case.assessment
     if resize is None:
         if record.step == "Saved" and (case.evidence is None or case.evidence.error):
             return None  # the server may have died, and the save would then be all that is left
-        why = standing.detail if standing.phase == "Saving" else ""
+        why = assessment.detail if assessment.phase == "Saving" else ""
         return partial(departure.call_off, why or "it was used, or the GPUs are no longer to be moved")
     if record.step == "Saving":
         return departure.save
     return partial(departure.commit, resize) if resize.restart else None
 
 
-def _arriving(context: Context, case: Case, arrival: Arrival, move: Move, now: datetime) -> Work | None:
+def _arriving(context: Dependencies, case: NotebookView, arrival: Arrival, move: Move, now: datetime) -> Work | None:
     """The old pod has gone."""
     notebook, record, pod = case.notebook, case.notebook.record, case.notebook.pod
     began = (record.since or now).replace(microsecond=0)
@@ -124,22 +128,24 @@ def _without_a_pod(notebook: Notebook, arrival: Arrival, move: Move, now: dateti
     return arrival.start if move.owner_stopped else None
 
 
-def _stopped(context: Context, case: Case, arrival: Arrival, move: Move, resize: Resize | None) -> Work | None:
+def _stopped(
+    context: Dependencies, case: NotebookView, arrival: Arrival, move: Move, resize: Resize | None
+) -> Work | None:
     notebook = case.notebook
     if notebook.pod:
         return partial(arrival.expect, None)
-    if case.standing.collects and resize:
+    if case.assessment.may_take_back and resize:
         return partial(arrival.expect, resize)
-    if case.standing.collects and context.releasing:  # it waits for its GPUs like any other pod
+    if case.assessment.may_take_back and context.releasing:  # it waits for its GPUs like any other pod
         return arrival.start
     return _grant_if_free(context, notebook, resize, 0) if move.pod else None
 
 
-def _grant_if_free(context: Context, notebook: Notebook, resize: Resize | None, otherwise: int) -> Work | None:
+def _grant_if_free(context: Dependencies, notebook: Notebook, resize: Resize | None, otherwise: int) -> Work | None:
     """Its user may start it at any time. It then gets its GPUs if they are free, and otherwise runs without them."""
     granted = None if resize else otherwise
     if granted != notebook.record.gpus_granted:
-        return partial(Journal(context.writer, notebook).note, gpus_granted=granted)
+        return partial(StatusWriter(context.writer, notebook).note, gpus_granted=granted)
     return None
 
 

@@ -14,7 +14,7 @@ from sublet.cluster.client import ApiError
 from sublet.cluster.pod import Pod
 from sublet.jupyter import Server
 from sublet.notebooks.activity.endpoint import server_in
-from sublet.notebooks.dependencies import Context
+from sublet.notebooks.dependencies import Dependencies
 
 _MAX_NAME = 253
 
@@ -71,16 +71,16 @@ class Owner(ABC):
 
     KIND: ClassVar[str]
     RESOURCE: ClassVar[type[Resource] | None] = None
-    PATIENT: ClassVar[bool] = True
+    CAN_WAIT_AT_GATE: ClassVar[bool] = True
     """Whether its pods can wait at a scheduling gate."""
-    FORGEABLE: ClassVar[bool] = False
+    UNTRUSTED_IDENTITY: ClassVar[bool] = False
     """Whether any pod can claim one of its identities. A loan then applies only to the pod name on its record."""
     CULLS: ClassVar[bool] = False
     """Whether it has an idle culler, which every inspection would reset."""
     REPLACES_BY_STOPPING: ClassVar[bool] = False
     """Whether `replace` must be followed by `start`."""
 
-    def __init__(self, context: Context, namespace: str, identity: Identity) -> None:
+    def __init__(self, context: Dependencies, namespace: str, identity: Identity) -> None:
         self.context, self.namespace, self.identity = context, namespace, identity
 
     @classmethod

@@ -18,8 +18,8 @@ _FILLED_IN = ("nodeName", "priority", "preemptionPolicy", "overhead", "ephemeral
 
 class JupyterHubOwner(Owner):
     KIND = "JupyterHub"
-    PATIENT = False  # a spawn fails after a minute
-    FORGEABLE = True
+    CAN_WAIT_AT_GATE = False  # a spawn fails after a minute
+    UNTRUSTED_IDENTITY = True
     CULLS = True
     REPLACES_BY_STOPPING = True
 

@@ -6,11 +6,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from sublet.api import NotebookGpuQuota
 from sublet.api.quota import MAX_LISTED_NOTEBOOKS, Blocked, NotebookStatus, Overlap, QuotaGpus, QuotaStatus
 from sublet.notebooks.status.metrics import CURES
-from sublet.notebooks.view import Case
+from sublet.notebooks.view import NotebookView
 from sublet.text import printable
 
 
-def summarize(quota: NotebookGpuQuota, cases: Sequence[Case], blocked_hours: Mapping[str, float]) -> QuotaStatus:
+def summarize(
+    quota: NotebookGpuQuota, cases: Sequence[NotebookView], blocked_hours: Mapping[str, float]
+) -> QuotaStatus:
     """`cases` are all the notebooks of the quota's namespace."""
     own = [case for case in cases if case.notebook.quota is quota and listed(case)]
     rows = [row_of(case) for case in own]
@@ -29,26 +31,26 @@ def summarize(quota: NotebookGpuQuota, cases: Sequence[Case], blocked_hours: Map
     )
 
 
-def listed(case: Case) -> bool:
+def listed(case: NotebookView) -> bool:
     notebook = case.notebook
     return any(not pod.ended for pod in notebook.pods) or notebook.record.step != "Kept"
 
 
-def row_of(case: Case) -> NotebookStatus:
-    notebook, standing = case.notebook, case.standing
+def row_of(case: NotebookView) -> NotebookStatus:
+    notebook, assessment = case.notebook, case.assessment
     holding = [pod for pod in notebook.pods if pod.spec.node_name and not pod.ended]  # until it is gone
-    since = standing.idle_since if standing.phase == "Idle" else None
+    since = assessment.idle_since if assessment.phase == "Idle" else None
     return NotebookStatus(
         name=notebook.name,
-        phase=standing.phase,
+        phase=assessment.phase,
         gpus_requested=notebook.requested(notebook.pod or next(reversed(holding), None)),
         gpus_held=sum(map(notebook.gpus, holding)),
         idle_since=since and since.replace(microsecond=0),
-        message=printable(standing.message),
+        message=printable(assessment.message),
     )
 
 
-def lent_by(case: Case, row: NotebookStatus) -> int:
+def lent_by(case: NotebookView, row: NotebookStatus) -> int:
     if not case.notebook.record.lending:
         return 0
     return max(0, case.notebook.allows(row.gpus_requested) - row.gpus_held)
@@ -66,7 +68,7 @@ def _blocked(written: Iterable[Blocked], hours: Mapping[str, float]) -> list[Blo
     return entries
 
 
-def _overlaps(quota: NotebookGpuQuota, cases: Iterable[Case]) -> list[Overlap]:
+def _overlaps(quota: NotebookGpuQuota, cases: Iterable[NotebookView]) -> list[Overlap]:
     others = Counter(
         notebook.quota.name
         for notebook in (case.notebook for case in cases)

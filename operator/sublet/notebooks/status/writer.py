@@ -6,20 +6,20 @@ from datetime import datetime
 from functools import partial
 
 from sublet.cluster.cache import Cache
-from sublet.cluster.workqueue import Tasks
+from sublet.cluster.workqueue import WorkQueue
 from sublet.cluster.writer import Writer
 from sublet.notebooks.status import metrics
 from sublet.notebooks.status.quota import summarize
-from sublet.notebooks.view import Case
+from sublet.notebooks.view import NotebookView
 
 
 class Reporter:
-    def __init__(self, cache: Cache, writer: Writer, tasks: Tasks) -> None:
+    def __init__(self, cache: Cache, writer: Writer, tasks: WorkQueue) -> None:
         self._cache, self._writer, self._tasks = cache, writer, tasks
         self._hours: dict[str, dict[str, float]] = {}
         self._counted_to: datetime | None = None
 
-    def report(self, cases: Iterable[Case], now: datetime) -> None:
+    def report(self, cases: Iterable[NotebookView], now: datetime) -> None:
         quotas = list(self._cache.notebook_quotas)
         self._hours = {
             quota.uid: self._hours.get(quota.uid)
@@ -40,10 +40,10 @@ class Reporter:
                     f"quota {quota.namespace}/{quota.name}", partial(self._writer.set_status, quota, status)
                 )
 
-    def _count(self, case: Case, hours: float) -> None:
+    def _count(self, case: NotebookView, hours: float) -> None:
         notebook = case.notebook
-        if case.standing.blocked and notebook.quota and notebook.pod:
-            reason = metrics.known_cause(case.standing.blocked)
+        if case.assessment.blocked and notebook.quota and notebook.pod:
+            reason = metrics.known_cause(case.assessment.blocked)
             gpu_hours = hours * max(0, notebook.gpus(notebook.pod) - notebook.policy.min_gpus_per_notebook)
             totals = self._hours[notebook.quota.uid]
             totals[reason] = totals.get(reason, 0) + gpu_hours

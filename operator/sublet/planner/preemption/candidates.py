@@ -5,9 +5,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from sublet.planner.capacity import Ledger
+from sublet.planner.capacity import ClusterCapacity
 from sublet.planner.constraints import Resources, gpus_in
-from sublet.planner.model import Job, Lender, Runner, Snapshot
+from sublet.planner.model import AdmittedWorkload, Lender, PendingWorkload, Snapshot
 from sublet.planner.preemption.restarts import Hindrance, can_return, hindrance
 from sublet.planner.shares import fair_shares
 
@@ -23,10 +23,10 @@ _NO_FLOOR = -1.0
 
 
 @dataclass(frozen=True, eq=False, slots=True)
-class Source:
+class Candidate:
     """A notebook that could lend, or a job that could be preempted."""
 
-    giver: Lender | Runner
+    target: Lender | AdmittedWorkload
     cost: int
     frees: Mapping[str, Resources]
     floor: float = _NO_FLOOR
@@ -35,29 +35,29 @@ class Source:
     """The resources of which a lender's next pod needs more than its last."""
 
     @classmethod
-    def of(cls, lender: Lender) -> "Source":
+    def of(cls, lender: Lender) -> "Candidate":
         idle_since = min(max(0, int(lender.idle_since.timestamp())), _LONGEST_IDLE_SECONDS)
         cost, frees = _NOTEBOOK + (0 if lender.begun else _UNBEGUN_SAVE) + idle_since, lender.frees
         freed = frees[lender.node]
         return cls(lender, cost, frees, takes=tuple([name for name in freed if freed[name] < 0]))
 
 
-class Sources:
+class Candidates:
     """Good for one cycle."""
 
-    def __init__(self, snapshot: Snapshot, ledger: Ledger) -> None:
-        self._snapshot, self._ledger, self._policy = snapshot, ledger, snapshot.policy
+    def __init__(self, snapshot: Snapshot, capacity: ClusterCapacity) -> None:
+        self._snapshot, self._capacity, self._policy = snapshot, capacity, snapshot.policy
         self._budgets = Counter(snapshot.budgets)
         lenders = () if self._policy.paused else snapshot.lenders
-        self._lenders = {lender.key: Source.of(lender) for lender in lenders}
+        self._lenders = {lender.key: Candidate.of(lender) for lender in lenders}
         self._hindrances: dict[str, Hindrance | None] = {}
         self._returns: dict[str, bool] = {}
-        self._lenders_of: dict[str, list[Source]] = {}
-        self._victims: dict[tuple[str, float], Source] = {}
+        self._lenders_of: dict[str, list[Candidate]] = {}
+        self._victims: dict[tuple[str, float], Candidate] = {}
 
     def hindrance(self, lender: Lender) -> Hindrance | None:
         """Why its next pod might not be placed."""
-        return hindrance(self._ledger, lender)
+        return hindrance(self._capacity, lender)
 
     def can_lend(self, lender: Lender) -> bool:
         if lender.key not in self._lenders or not self._affordable(lender.budgets):
@@ -66,11 +66,11 @@ class Sources:
             self._hindrances[lender.key] = self.hindrance(lender)
         return not self._hindrances[lender.key]
 
-    def can_return(self, giver: Lender | Runner) -> bool:
+    def can_return(self, target: Lender | AdmittedWorkload) -> bool:
         """Lenders that could not are never offered. Jobs are many, so each is looked into only when it is wanted."""
-        if isinstance(giver, Runner) and giver.key not in self._returns:
-            self._returns[giver.key] = can_return(self._ledger, giver)
-        return self._returns.get(giver.key, True)
+        if isinstance(target, AdmittedWorkload) and target.key not in self._returns:
+            self._returns[target.key] = can_return(self._capacity, target)
+        return self._returns.get(target.key, True)
 
     def hindered(self, node: str) -> list[tuple[Lender, Hindrance]]:
         """The idle notebooks on a node that cannot be restarted, each with the reason."""
@@ -82,92 +82,93 @@ class Sources:
         self._lenders_of.clear()
         self._hindrances.clear()
 
-    def lenders_for(self, job: Job) -> list[Source]:
+    def lenders_for(self, job: PendingWorkload) -> list[Candidate]:
         if job.gpu_resource not in self._lenders_of:
             self._lenders_of[job.gpu_resource] = [
                 source
                 for source in self._lenders.values()
-                if isinstance(lender := source.giver, Lender)
+                if isinstance(lender := source.target, Lender)
                 if lender.gpu_resource == job.gpu_resource and self.can_lend(lender)
             ]
         sources, own = self._lenders_of[job.gpu_resource], self._lenders.get(job.key)
         return [source for source in sources if source is not own] if own else list(sources)
 
-    def victims_for(self, job: Job) -> list[Source]:
-        found = [(runner, _NO_FLOOR) for runner in self._backfillers.get(job.key, ())]
-        for (namespace, priority), runners in self._exposed.items() if self._could_preempt(job) else ():
+    def victims_for(self, job: PendingWorkload) -> list[Candidate]:
+        found = [(workload, _NO_FLOOR) for workload in self._backfillers.get(job.key, ())]
+        for (namespace, priority), admitted_workloads in self._exposed.items() if self._could_preempt(job) else ():
             if (floor := self._floor(job, namespace, priority)) is not None:
                 for_gpus_only = not job.notebook and priority >= job.priority
                 found += [
-                    (runner, floor if runner.gpus else _NO_FLOOR)
-                    for runner in runners
-                    if job.key not in runner.backfills and (runner.gpus or not for_gpus_only)
+                    (workload, floor if workload.gpus else _NO_FLOOR)
+                    for workload in admitted_workloads
+                    if job.key not in workload.backfills and (workload.gpus or not for_gpus_only)
                 ]
         return [
-            self._victims.get((runner.key, floor)) or self._victim(runner, floor)
-            for runner, floor in found
-            if runner.key in self._ledger.runners and (not runner.budgets or self._affordable(runner.budgets))
+            self._victims.get((workload.key, floor)) or self._victim(workload, floor)
+            for workload, floor in found
+            if workload.key in self._capacity.admitted_workloads
+            and (not workload.budgets or self._affordable(workload.budgets))
         ]
 
-    def _victim(self, runner: Runner, floor: float) -> Source:
+    def _victim(self, workload: AdmittedWorkload, floor: float) -> Candidate:
         """Lower priorities go first. A victim that outranked another would displace that one in its turn."""
-        cost = self._work_lost(runner) * _STEP_IN_PRIORITY ** self._priorities.index(runner.priority)
-        source = self._victims[runner.key, floor] = Source(runner, cost, runner.frees, floor)
+        cost = self._work_lost(workload) * _STEP_IN_PRIORITY ** self._priorities.index(workload.priority)
+        source = self._victims[workload.key, floor] = Candidate(workload, cost, workload.frees, floor)
         return source
 
-    def _could_preempt(self, job: Job) -> bool:
+    def _could_preempt(self, job: PendingWorkload) -> bool:
         """False spares a look at each namespace: the job outranks nobody, and is due no more GPUs."""
         if not (job.preempts and self._exposed):
             return False
         if job.notebook or job.priority > self._priorities[0]:
             return True
-        wants = self._ledger.quotas.held[job.namespace] + job.gpus
+        wants = self._capacity.quotas.held[job.namespace] + job.gpus
         return wants <= self._policy.of(job.namespace).guarantee or wants <= self._shares.get(job.namespace, 0)
 
-    def protection(self, job: Job, runner: Runner) -> str:
+    def protection(self, job: PendingWorkload, workload: AdmittedWorkload) -> str:
         """What keeps a runner from a job that outranks it, as a clause. Empty if there is nothing to tell."""
-        if job.key not in runner.backfills and self._floor(job, runner.namespace, runner.priority) is None:
+        if job.key not in workload.backfills and self._floor(job, workload.namespace, workload.priority) is None:
             return ""
-        if not self._affordable(runner.budgets):
+        if not self._affordable(workload.budgets):
             return "is protected by a PodDisruptionBudget"
-        if not runner.preemptible:
+        if not workload.preemptible:
             return "is not preemptible"
-        if not self.can_return(runner):
+        if not self.can_return(workload):
             return "could not start again if it were preempted"
-        return "is within its minimum run time" if self._is_new(runner) else ""
+        return "is within its minimum run time" if self._is_new(workload) else ""
 
-    def allowed(self, chosen: Sequence[Source]) -> bool:
+    def allowed(self, chosen: Sequence[Candidate]) -> bool:
         """Whether these can all be taken together."""
-        if not self._affordable([budget for source in chosen for budget in source.giver.budgets]):
+        if not self._affordable([budget for source in chosen for budget in source.target.budgets]):
             return False
-        for namespace, floor in {(s.giver.namespace, s.floor) for s in chosen if s.floor > 0}:
-            taken = [s.giver.gpus for s in chosen if s.giver.namespace == namespace and s.floor >= floor]
-            if self._ledger.quotas.held[namespace] - (sum(taken) - max(taken)) <= floor:
+        for namespace, floor in {(s.target.namespace, s.floor) for s in chosen if s.floor > 0}:
+            taken = [s.target.gpus for s in chosen if s.target.namespace == namespace and s.floor >= floor]
+            if self._capacity.quotas.held[namespace] - (sum(taken) - max(taken)) <= floor:
                 return False
         return True
 
-    def take(self, giver: Lender | Runner) -> None:
-        self._budgets.subtract(giver.budgets)
+    def take(self, target: Lender | AdmittedWorkload) -> None:
+        self._budgets.subtract(target.budgets)
         self._lenders_of.clear()
-        if isinstance(giver, Lender):
-            del self._lenders[giver.key]
-            self._ledger.shrink(giver)
+        if isinstance(target, Lender):
+            del self._lenders[target.key]
+            self._capacity.shrink(target)
         else:
-            self._ledger.preempt(giver)
+            self._capacity.preempt(target)
 
     def withdraw(self, key: str) -> None:
         """A notebook that is to get GPUs does not lend."""
         if self._lenders.pop(key, None):
             self._lenders_of.clear()
 
-    def _floor(self, job: Job, namespace: str, priority: int) -> float | None:
+    def _floor(self, job: PendingWorkload, namespace: str, priority: int) -> float | None:
         """How far a job may bring down a namespace by preempting its jobs of one priority. None if not at all."""
         outranks = job.notebook or job.priority > priority
         if not job.preempts:
             return None
         if namespace == job.namespace:
             return _NO_FLOOR if outranks else None
-        held, guarantee = self._ledger.quotas.held, self._policy.of(namespace).guarantee
+        held, guarantee = self._capacity.quotas.held, self._policy.of(namespace).guarantee
         wants = held[job.namespace] + job.gpus
         floor: float
         if outranks or (job.gpus and wants <= self._policy.of(job.namespace).guarantee):
@@ -181,26 +182,28 @@ class Sources:
     def _affordable(self, budgets: Iterable[str]) -> bool:
         return not budgets or all(self._budgets[name] >= pods for name, pods in Counter(budgets).items())
 
-    def _is_new(self, runner: Runner) -> bool:
-        return self._snapshot.now < runner.started + self._policy.min_run_time
+    def _is_new(self, workload: AdmittedWorkload) -> bool:
+        return self._snapshot.now < workload.started + self._policy.min_run_time
 
-    def _work_lost(self, runner: Runner) -> int:
+    def _work_lost(self, workload: AdmittedWorkload) -> int:
         """Sublet cannot see checkpoints, so all the work of this attempt counts."""
-        seconds = int((self._snapshot.now - runner.started).total_seconds()) + _RESTART_SECONDS
-        return max(1, runner.gpus) * seconds * _GPU_SECOND_OF_WORK
+        seconds = int((self._snapshot.now - workload.started).total_seconds()) + _RESTART_SECONDS
+        return max(1, workload.gpus) * seconds * _GPU_SECOND_OF_WORK
 
     @cached_property
-    def _preemptible(self) -> list[Runner]:
+    def _preemptible(self) -> list[AdmittedWorkload]:
         oldest = self._snapshot.now - self._policy.min_run_time
         return (
-            [] if self._policy.paused else [r for r in self._snapshot.runners if r.preemptible and r.started <= oldest]
+            []
+            if self._policy.paused
+            else [r for r in self._snapshot.admitted_workloads if r.preemptible and r.started <= oldest]
         )
 
     @cached_property
-    def _exposed(self) -> dict[tuple[str, int], list[Runner]]:
+    def _exposed(self) -> dict[tuple[str, int], list[AdmittedWorkload]]:
         groups = defaultdict(list)
-        for runner in self._preemptible:
-            groups[runner.namespace, runner.priority].append(runner)
+        for workload in self._preemptible:
+            groups[workload.namespace, workload.priority].append(workload)
         return groups
 
     @cached_property
@@ -208,18 +211,18 @@ class Sources:
         return sorted({priority for _, priority in self._exposed})
 
     @cached_property
-    def _backfillers(self) -> dict[str, list[Runner]]:
+    def _backfillers(self) -> dict[str, list[AdmittedWorkload]]:
         groups = defaultdict(list)
-        for runner in self._preemptible:
-            for key in runner.backfills:
-                groups[key].append(runner)
+        for workload in self._preemptible:
+            for key in workload.backfills:
+                groups[key].append(workload)
         return groups
 
     @cached_property
     def _shares(self) -> dict[str, float]:
-        demand = defaultdict(int, self._ledger.quotas.held)
+        demand = defaultdict(int, self._capacity.quotas.held)
         for job in self._snapshot.jobs:
-            if job.key not in self._ledger.runners:
+            if job.key not in self._capacity.admitted_workloads:
                 demand[job.namespace] += job.gpus
-        capacity = sum(gpus_in(node.allocatable) for node in self._ledger.nodes.values() if not node.closed)
+        capacity = sum(gpus_in(node.allocatable) for node in self._capacity.nodes.values() if not node.closed)
         return fair_shares(self._policy, capacity, demand)

@@ -18,15 +18,15 @@ from sublet.cluster.connection import Connection
 from sublet.cluster.kinds import Deployment
 from sublet.cluster.pod import Pod
 from sublet.cluster.reflector import follow
-from sublet.cluster.workqueue import Tasks
-from sublet.cluster.writer import News, Writer
+from sublet.cluster.workqueue import WorkQueue
+from sublet.cluster.writer import NewEvent, Writer
 from sublet.notebooks.admission import webhook
 from sublet.notebooks.controller import NotebookController
-from sublet.notebooks.view import Case
+from sublet.notebooks.view import NotebookView
 from sublet.planner import plan
 from sublet.runtime.settings import Integrations
 from sublet.runtime.uninstall.port_forward import Tunnels
-from sublet.snapshot.builder import Inventory, Shapes
+from sublet.snapshot.builder import RequirementsCache, SnapshotBuilder
 
 _TICK_SECONDS = 0.25
 _CALM_SECONDS = 5  # longer than the pause that a claim waits for
@@ -58,7 +58,7 @@ async def release_all(
         await anext(client.pages(cache.loans.kind))  # fails at once, and plainly, without access or CRDs
         if operator:
             await _stop(client, *operator, deadline)
-        writer, tasks = Writer(client, cache), Tasks(cache.changed.set)
+        writer, tasks = Writer(client, cache), WorkQueue(cache.changed.set)
         context = replace(integrations.context(writer, http), releasing=True, prometheus=None, chat=None)
         tunnels = Tunnels(kubeconfig) if kubeconfig else None
         controller = NotebookController(cache, replace(context, route=tunnels.route) if tunnels else context, tasks)
@@ -100,12 +100,12 @@ async def _until(condition: Callable[[], bool], deadline: float) -> None:
 
 
 async def _run(cache: Cache, controller: NotebookController, deadline: float) -> None:
-    shapes, calm_from = Shapes(), time.monotonic()
+    shapes, calm_from = RequirementsCache(), time.monotonic()
     while time.monotonic() < deadline:
-        inventory = Inventory(cache, shapes, clock.now())
-        controller.survey(inventory)
-        decisions = plan(inventory.snapshot())
-        controller.act(decisions, inventory.now)
+        builder = SnapshotBuilder(cache, shapes, clock.now())
+        controller.survey(builder)
+        decisions = plan(builder.snapshot())
+        controller.act(decisions, builder.now)
         gates = any(not pod.terminating for pod in cache.gated_pods)
         if gates or decisions.notebooks or any(map(_unsettled, controller.cases)):
             calm_from = time.monotonic()
@@ -114,7 +114,7 @@ async def _run(cache: Cache, controller: NotebookController, deadline: float) ->
         await asyncio.sleep(_TICK_SECONDS)
 
 
-def _unsettled(case: Case) -> bool:
+def _unsettled(case: NotebookView) -> bool:
     """A cell that is running may yet end, so that counts too."""
     notebook, move = case.notebook, case.notebook.record.move
     if notebook.record.step == "Stopped":
@@ -122,7 +122,7 @@ def _unsettled(case: Case) -> bool:
     return move is not None or (not notebook.twins and (case.evidence is None or bool(case.evidence.busy)))
 
 
-async def _close(writer: Writer, case: Case) -> Outcome | None:
+async def _close(writer: Writer, case: NotebookView) -> Outcome | None:
     notebook, record, pod = case.notebook, case.notebook.record, case.notebook.pod
     name = f"{notebook.namespace}/{notebook.name}"
     if record.step in ("Restarting", "Stopped", "Restoring") and record.move and record.move.state_path:
@@ -142,5 +142,7 @@ async def _close(writer: Writer, case: Case) -> Outcome | None:
     if notebook.loan and (outcome is None or outcome.restored):
         await writer.delete(notebook.loan)
     if outcome and (subject := pod or notebook.loan):
-        await writer.record(notebook.namespace, subject.reference(), News("Released", outcome.message, warning=True))
+        await writer.record(
+            notebook.namespace, subject.reference(), NewEvent("Released", outcome.message, warning=True)
+        )
     return outcome
