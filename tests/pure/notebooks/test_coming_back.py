@@ -6,7 +6,7 @@ import pytest
 
 from sublet.cluster.client import ApiError
 from sublet.cluster.pod import Pod
-from sublet.cluster.references import lost_by, missing
+from sublet.cluster.references import lost_by, missing, needed
 from sublet.notebooks.activity.endpoint import jupyter_container, unwatched_gpus
 from sublet.notebooks.discovery import find_notebooks
 from sublet.notebooks.eligibility.assessment import Assessment
@@ -149,7 +149,7 @@ class Objects:
 )
 def test_what_a_pod_mounts_must_exist(volume, says):
     spec = {"containers": [], "volumes": [{"name": "v"} | volume]}
-    assert asyncio.run(missing(Objects(), "team", spec)) == says
+    assert asyncio.run(missing(Objects(), "team", needed(spec))) == says
 
 
 @pytest.mark.parametrize(("started", "lost"), [(0, True), (90, False)])
