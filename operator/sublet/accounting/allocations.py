@@ -12,24 +12,24 @@ from sublet.text import printable
 
 _MAX_USER = 128
 
-Holders = dict[tuple[str, str], Uses]
+UserAllocations = dict[tuple[str, str], Uses]
 """By user and resource."""
-Holdings = dict[str, Holders]
+Allocations = dict[str, UserAllocations]
 """By namespace."""
 
 
-def holdings(jobs: Iterable[GpuTrainingJob], cases: Iterable[NotebookView]) -> Holdings:
+def current_allocations(jobs: Iterable[GpuTrainingJob], views: Iterable[NotebookView]) -> Allocations:
     counts: dict[tuple[str, str, str], Counter[str]] = defaultdict(Counter)
     for job in jobs:
         if job.admitted and (gpus := job.status.gpus.allocated):
             user = job.metadata.annotations.get(names.USER_ANNOTATION, "")
             counts[job.namespace, printable(user, _MAX_USER), job.spec.gpu_resource]["training"] += gpus
-    for case in filter(listed, cases):
-        row, notebook = row_of(case), case.notebook
+    for view in filter(listed, views):
+        row, notebook = row_of(view), view.notebook
         count = counts[notebook.namespace, printable(_user_of(notebook), _MAX_USER), notebook.resource]
         count["idle" if row.phase == "Idle" else "in_use"] += row.gpus_held
-        count["lent"] += lent_by(case, row)
-    found: Holdings = defaultdict(dict)
+        count["lent"] += lent_by(view, row)
+    found: Allocations = defaultdict(dict)
     for (namespace, user, resource), count in counts.items():
         if count.total():
             found[namespace][user, resource] = Uses(**count)

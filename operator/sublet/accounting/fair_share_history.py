@@ -23,7 +23,7 @@ _SAVE_EVERY_SECONDS = 30
 _RETRY_SECONDS = 2
 
 
-class UsageKeeper:
+class FairShareHistory:
     def __init__(self, client: Client, cache: Cache) -> None:
         self._client, self._cache = client, cache
         self._usage = Usage(clock.now())

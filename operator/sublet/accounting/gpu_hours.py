@@ -2,65 +2,67 @@
 
 from datetime import datetime
 
-from sublet.accounting.allocations import Holders, Holdings
+from sublet.accounting.allocations import Allocations, UserAllocations
 from sublet.api.usage import MAX_ACCOUNTS, VOUCHED_FOR, Account, UsageStatus, Uses, month_end, month_of, month_start
 
 OTHERS = "(others)"
 _ROOM_FOR_OTHERS = 50  # one account for each resource
 
-Page = tuple[str, str]
+NamespaceMonth = tuple[str, str]
 """A namespace and a month."""
 
 
 class GpuHours:
-    def __init__(self, stored: dict[Page, UsageStatus]) -> None:
-        self.pages = {page: status for page, status in stored.items() if status.as_of}
-        self.unsaved: set[Page] = set()
-        self._held: Holdings | None = None
+    def __init__(self, stored: dict[NamespaceMonth, UsageStatus]) -> None:
+        self.statuses = {key: status for key, status in stored.items() if status.as_of}
+        self.unsaved: set[NamespaceMonth] = set()
+        self._held: Allocations | None = None
         self._hour: datetime | None = None
 
-    def observe(self, held: Holdings, now: datetime) -> None:
-        """A page changes when its namespace's holdings do, and on the hour while it has any."""
+    def observe(self, held: Allocations, now: datetime) -> None:
+        """A key changes when its namespace's holdings do, and on the hour while it has any."""
         before, hour = self._held, now.replace(minute=0, second=0, microsecond=0)
         if before is None or hour != self._hour:
-            self._turn_to(month_of(now))
-            due = {namespace for (namespace, _), status in self.pages.items() if _open(status)} | held.keys()
+            self._start_month(month_of(now))
+            due = {namespace for (namespace, _), status in self.statuses.items() if _open(status)} | held.keys()
         else:
             due = {namespace for namespace in {*held, *before} if held.get(namespace) != before.get(namespace)}
         for namespace in due:
-            page = namespace, month_of(now)
-            self._put(page, _holding(self.pages.get(page, UsageStatus(as_of=now)).at(now), held.get(namespace, {})))
+            key = namespace, month_of(now)
+            self._put(
+                key, _with_allocations(self.statuses.get(key, UsageStatus(as_of=now)).at(now), held.get(namespace, {}))
+            )
         self._held, self._hour = held, hour
 
-    def forget(self, page: Page) -> None:
-        self.pages.pop(page, None)
-        self.unsaved.discard(page)
+    def forget(self, key: NamespaceMonth) -> None:
+        self.statuses.pop(key, None)
+        self.unsaved.discard(key)
 
-    def _turn_to(self, month: str) -> None:
+    def _start_month(self, month: str) -> None:
         """Closes earlier months. What was held at midnight opens the new one."""
-        for page, status in list(self.pages.items()):
-            if page[1] >= month:
+        for key, status in list(self.statuses.items()):
+            if key[1] >= month:
                 continue
             if _open(status) and status.as_of:
-                self._put(page, _holding(status.at(month_end(page[1])), {}))
-                if (page[0], month) not in self.pages and month_start(month) <= status.as_of + VOUCHED_FOR:
+                self._put(key, _with_allocations(status.at(month_end(key[1])), {}))
+                if (key[0], month) not in self.statuses and month_start(month) <= status.as_of + VOUCHED_FOR:
                     carried = [each.but(hours=Uses()) for each in status.accounts if each.gpus]
-                    self._put((page[0], month), UsageStatus(as_of=month_start(month), accounts=carried))
-            elif page not in self.unsaved:
-                del self.pages[page]
+                    self._put((key[0], month), UsageStatus(as_of=month_start(month), accounts=carried))
+            elif key not in self.unsaved:
+                del self.statuses[key]
 
-    def _put(self, page: Page, status: UsageStatus) -> None:
-        self.pages[page] = status
-        self.unsaved.add(page)
+    def _put(self, key: NamespaceMonth, status: UsageStatus) -> None:
+        self.statuses[key] = status
+        self.unsaved.add(key)
 
 
 def _open(status: UsageStatus) -> bool:
     return any(account.gpus for account in status.accounts)
 
 
-def _holding(status: UsageStatus, holders: Holders) -> UsageStatus:
+def _with_allocations(status: UsageStatus, allocations: UserAllocations) -> UsageStatus:
     accounts = {(each.user, each.gpu_resource): each.but(gpus=Uses()) for each in status.accounts}
-    for (user, resource), gpus in holders.items():
+    for (user, resource), gpus in allocations.items():
         if (user, resource) not in accounts and len(accounts) >= MAX_ACCOUNTS - _ROOM_FOR_OTHERS:
             user = OTHERS
         if (user, resource) in accounts or len(accounts) < MAX_ACCOUNTS:

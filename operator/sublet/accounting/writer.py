@@ -1,4 +1,4 @@
-"""Keeps the books in GpuUsage objects, where they survive a restart and each namespace can read its own."""
+"""Keeps the gpu_hours in GpuUsage objects, where they survive a restart and each namespace can read its own."""
 
 import asyncio
 import logging
@@ -10,8 +10,8 @@ from typing import NoReturn
 
 from pydantic import ValidationError
 
-from sublet.accounting.allocations import Holdings
-from sublet.accounting.gpu_hours import GpuHours, Page
+from sublet.accounting.allocations import Allocations
+from sublet.accounting.gpu_hours import GpuHours, NamespaceMonth
 from sublet.api import GpuUsage
 from sublet.api.usage import UsageStatus
 from sublet.cluster.client import ApiError, Client
@@ -25,29 +25,29 @@ _SAVE_EVERY_SECONDS = 5
 _RETRY_SECONDS = 30
 
 
-class Accountant:
+class GpuHoursWriter:
     def __init__(self, client: Client, tasks: WorkQueue, namespaces: Container[str] | None = None) -> None:
         self._client, self._tasks, self._namespaces = client, tasks, namespaces
-        self._turns = FairLimiter(at_once=4, each=1)
-        self._books: GpuHours | None = None
+        self._limiter = FairLimiter(at_once=4, each=1)
+        self._gpu_hours: GpuHours | None = None
 
-    def observe(self, held: Holdings, now: datetime) -> None:
-        if self._books:
-            self._books.observe(held, now)
+    def observe(self, held: Allocations, now: datetime) -> None:
+        if self._gpu_hours:
+            self._gpu_hours.observe(held, now)
 
     async def run(self) -> NoReturn:
-        """Nothing else waits for the books, so a fault here never holds up a job."""
+        """Nothing else waits for the gpu_hours, so a fault here never holds up a job."""
         while True:
             try:
-                self._books = books = self._books or GpuHours(await self._load())
+                self._gpu_hours = gpu_hours = self._gpu_hours or GpuHours(await self._load())
                 await asyncio.sleep(_SAVE_EVERY_SECONDS)
-                for page in sorted(books.unsaved):
-                    self._tasks.start(f"GpuUsage {'/'.join(page)}", partial(self._save, books, page), wake=False)
+                for key in sorted(gpu_hours.unsaved):
+                    self._tasks.start(f"GpuUsage {'/'.join(key)}", partial(self._save, gpu_hours, key), wake=False)
             except ApiError as error:
                 log.warning("Cannot keep count of GPU-hours for now: %s", error)
                 await asyncio.sleep(_SAVE_EVERY_SECONDS if error.transient else _RETRY_SECONDS)
 
-    async def _load(self) -> dict[Page, UsageStatus]:
+    async def _load(self) -> dict[NamespaceMonth, UsageStatus]:
         stored = {}
         async for page in self._client.pages(GpuUsage):
             for raw in page["items"]:
@@ -59,20 +59,20 @@ class Accountant:
                         stored[usage.namespace, usage.name] = usage.status
         return stored
 
-    async def _save(self, books: GpuHours, page: Page) -> None:
+    async def _save(self, gpu_hours: GpuHours, key: NamespaceMonth) -> None:
         try:
-            async with self._turns.take(page[0]):
-                status = books.pages[page]
-                await self._write(*page, status)
+            async with self._limiter.take(key[0]):
+                status = gpu_hours.statuses[key]
+                await self._write(*key, status)
         except ApiError as error:
             if error.transient:
                 raise
             if error.status == 404 or "being terminated" in str(error):  # its namespace has gone
-                books.forget(page)
+                gpu_hours.forget(key)
                 return
-            log.warning("Cannot write the GpuUsage %s/%s: %s", *page, error)  # its next change tries again
-        if books.pages.get(page) is status:
-            books.unsaved.discard(page)
+            log.warning("Cannot write the GpuUsage %s/%s: %s", *key, error)  # its next change tries again
+        if gpu_hours.statuses.get(key) is status:
+            gpu_hours.unsaved.discard(key)
 
     async def _write(self, namespace: str, month: str, status: UsageStatus) -> None:
         operations = [{"op": "add", "path": "/status", "value": status.dump()}]

@@ -8,16 +8,18 @@ from typing import Any
 from sublet.api import GpuLoan, GpuTrainingJob, NotebookGpuQuota
 from sublet.api.base import INT32_MAX, Resource
 from sublet.api.names import JOB_LABEL, SCHEDULING_GATE
-from sublet.cluster.admission_kinds import LimitRange, RuntimeClass, ServiceAccount
 from sublet.cluster.kinds import (
     ConfigMap,
     DisruptionBudget,
+    LimitRange,
     Namespace,
     Node,
     PersistentVolume,
     PersistentVolumeClaim,
     PriorityClass,
     ResourceQuota,
+    RuntimeClass,
+    ServiceAccount,
     StorageClass,
 )
 from sublet.cluster.pod import Pod
@@ -28,7 +30,7 @@ from sublet.policy import BadPolicy, parse_policy
 log = logging.getLogger(__name__)
 
 POLICY_KEY = "policy.yaml"
-_BLIND_FOR_SECONDS = 5
+_MAX_SECONDS_BEHIND = 5
 _UNKNOWN_POLICY = Policy(paused=True)
 
 
@@ -115,7 +117,7 @@ class Cache:
     @property
     def current(self) -> bool:
         """Whether it is fit to act on. A watch can fail while writes go through."""
-        return all(store.synced and store.seconds_behind < _BLIND_FOR_SECONDS for store in self.stores.values())
+        return all(store.synced and store.seconds_behind < _MAX_SECONDS_BEHIND for store in self.stores.values())
 
     @property
     def policy(self) -> Policy:

@@ -38,7 +38,7 @@ class ApiError(Exception):
         self.status, self.reason = status, reason
 
     @classmethod
-    def from_answer(cls, status: int, answer: bytes) -> "ApiError":
+    def from_response(cls, status: int, answer: bytes) -> "ApiError":
         try:
             body = loads(answer)
             return cls(status, body["message"], body.get("reason", ""))
@@ -76,7 +76,7 @@ class Client:
         self, server: str, session: aiohttp.ClientSession, may_write: Callable[[], bool] = lambda: True
     ) -> None:
         self._server, self._session, self._may_write = server, session, may_write
-        self._turns = FairLimiter(at_once=48, each=16)
+        self._limiter = FairLimiter(at_once=48, each=16)
 
     def fence(self) -> None:
         """Comes before every write, because a process can be frozen at any instant and wake as a former leader."""
@@ -131,7 +131,7 @@ class Client:
         try:
             async with self._session.get(url, params=_text(params) | selection, timeout=timeout) as response:
                 if response.status != 200:
-                    raise _counted(ApiError.from_answer(response.status, await response.read()))
+                    raise _counted(ApiError.from_response(response.status, await response.read()))
                 yield "BOOKMARK", {"metadata": {"resourceVersion": since}}  # it is open
                 async for line in _lines(response.content):
                     event = _parsed(line)
@@ -163,7 +163,7 @@ class Client:
         max_bytes: float = math.inf,
     ) -> Json:
         url, headers = self._url(kind, namespace, name, part), {"Content-Type": f"application/{form}"}
-        async with self._turns.take((namespace, method, kind)):
+        async with self._limiter.take((namespace, method, kind)):
             if method != "GET":
                 self.fence()
             data = None if body is None else json.dumps(body)
@@ -179,7 +179,7 @@ class Client:
             except (aiohttp.ClientError, TimeoutError) as error:
                 raise _unreachable(error) from error
         if response.status >= 300:
-            raise _counted(ApiError.from_answer(response.status, answer))
+            raise _counted(ApiError.from_response(response.status, answer))
         return _parsed(answer)
 
 

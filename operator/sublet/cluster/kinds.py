@@ -259,3 +259,27 @@ class WebhookConfiguration(Resource):
 
 class Lease(Resource):
     API_VERSION, KIND, PLURAL = "coordination.k8s.io/v1", "Lease", "leases"
+
+
+class LimitItem(Model):
+    type: str = ""
+    default: Quantities = {}
+    default_request: Quantities = {}
+
+
+class LimitRangeSpec(Model):
+    limits: tuple[LimitItem, ...] = ()
+
+
+class LimitRange(Resource):
+    API_VERSION, KIND, PLURAL = "v1", "LimitRange", "limitranges"
+
+    spec: LimitRangeSpec = LimitRangeSpec()
+
+
+class ServiceAccount(Resource):
+    API_VERSION, KIND, PLURAL = "v1", "ServiceAccount", "serviceaccounts"
+
+
+class RuntimeClass(Resource):
+    API_VERSION, KIND, PLURAL = "node.k8s.io/v1", "RuntimeClass", "runtimeclasses"

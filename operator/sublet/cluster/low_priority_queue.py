@@ -18,17 +18,17 @@ class LowPriorityQueue:
 
     def __init__(self, tasks: WorkQueue) -> None:
         self._tasks = tasks
-        self._turns = FairLimiter(at_once=_AT_ONCE, each=_FOR_EACH_NAMESPACE)
+        self._limiter = FairLimiter(at_once=_AT_ONCE, each=_FOR_EACH_NAMESPACE)
         self._offered: dict[str, list[tuple[int, str, Work]]] = defaultdict(list)
         self._started = Counter[str]()
 
     def slow(self, namespace: str) -> bool:
-        return self._turns.slow(namespace)
+        return self._limiter.slow(namespace)
 
     @property
     def overdue(self) -> frozenset[Hashable]:
         """The namespaces that have work which has been under way for too long."""
-        return self._turns.overdue
+        return self._limiter.overdue
 
     def offer(self, namespace: str, rank: int, key: str, work: Work) -> None:
         if not self._tasks.busy(key):
@@ -56,7 +56,7 @@ class LowPriorityQueue:
 
     async def _in_turn(self, namespace: str, work: Work) -> None:
         try:
-            async with self._turns.take(namespace):
+            async with self._limiter.take(namespace):
                 await work()
         finally:
             self._started[namespace] -= 1

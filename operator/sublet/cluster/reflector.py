@@ -39,6 +39,6 @@ async def _relist(client: Client, store: Store[Any]) -> int:
     items, version = [], 0
     async for page in client.pages(store.kind, store.only):
         version = int(page["metadata"]["resourceVersion"])
-        items += [item for raw in page["items"] if (item := store.unless_cached(raw))]
+        items += [item for raw in page["items"] if (item := store.parse_unless_cached(raw))]
     store.replace(items, version)
     return version

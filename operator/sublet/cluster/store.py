@@ -92,10 +92,10 @@ class Store(Generic[T]):
         if event == "DELETED":
             metadata = raw["metadata"]
             self.forget(metadata.get("namespace", ""), metadata["name"], metadata["uid"])
-        elif item := self.unless_cached(raw):
+        elif item := self.parse_unless_cached(raw):
             self.put(item)
 
-    def unless_cached(self, raw: Json) -> T | None:
+    def parse_unless_cached(self, raw: Json) -> T | None:
         """Most events echo a write whose answer is already here, and a list would make a second copy of everything."""
         metadata = raw["metadata"]
         old = self.get(metadata.get("namespace", ""), metadata["name"])

@@ -107,17 +107,17 @@ class Writer:
         else:
             self._forget(item)
 
-    async def record(self, namespace: str, subject: OwnerReference, news: NewEvent) -> None:
-        fields = {"kind": subject.kind, "namespace": namespace, "name": subject.name, "reason": news.reason}
+    async def record(self, namespace: str, subject: OwnerReference, event: NewEvent) -> None:
+        fields = {"kind": subject.kind, "namespace": namespace, "name": subject.name, "reason": event.reason}
         # The message can quote a worker's or a notebook's output, which is for its own namespace only.
         log.info("%s %s/%s: %s", *fields.values(), extra={"fields": fields})
         now = clock.now().strftime("%Y-%m-%dT%H:%M:%SZ")
         body = {
             "metadata": {"generateName": f"{subject.name[:50].rstrip('.-')}-"},
             "involvedObject": subject.but(controller=None).dump() | {"namespace": namespace},
-            "type": "Warning" if news.warning else "Normal",
-            "reason": news.reason,
-            "message": printable(news.message),
+            "type": "Warning" if event.warning else "Normal",
+            "reason": event.reason,
+            "message": printable(event.message),
             "source": {"component": "sublet"},
             "firstTimestamp": now,
             "lastTimestamp": now,

@@ -23,11 +23,11 @@ _PODS_AT_ONCE = 16
 async def write_status(writer: Writer, job: GpuTrainingJob, status: JobStatus) -> GpuTrainingJob:
     """Events follow the write, so they never report a step that was not taken."""
     updated = await writer.set_status(job, status)
-    await _announce(writer, job, status)
+    await _emit_events(writer, job, status)
     return updated
 
 
-async def create_companions(writer: Writer, job: GpuTrainingJob) -> None:
+async def create_owned_resources(writer: Writer, job: GpuTrainingJob) -> None:
     await _all(writer.ensure(kind, job.namespace, body) for kind, body in owned_resources(job))
 
 
@@ -59,12 +59,12 @@ async def launch(
         for first in workers[::_PODS_AT_ONCE]:
             await _all(map(create_worker, workers[first : first + _PODS_AT_ONCE]))
             if not first:  # no kubelet needs them sooner
-                await create_companions(writer, job)
+                await create_owned_resources(writer, job)
     except ApiError as error:
         message = f"the gang was rolled back, because part of it was refused: {error}"
         await write_status(writer, started, change.not_started(status, "CreationRefused", message, clock.now()))
         return error
-    await _announce(writer, job, status)
+    await _emit_events(writer, job, status)
     return None
 
 
@@ -91,19 +91,19 @@ async def _all(writes: Iterable[Awaitable[object]]) -> None:
             raise result
 
 
-async def _announce(writer: Writer, job: GpuTrainingJob, new: JobStatus) -> None:
-    old, news = job.status, []
-    if (old.phase, old.reason) != (new.phase, new.reason) and not _follows_nodes(old, new):
+async def _emit_events(writer: Writer, job: GpuTrainingJob, new: JobStatus) -> None:
+    old, events = job.status, []
+    if (old.phase, old.reason) != (new.phase, new.reason) and not _is_node_flap(old, new):
         setback = new.phase == "Queued" and (job.admitted or new.reason == "CreationRefused")
         warning = setback or new.phase == "Failed" or (new.phase == "Starting" and new.reason != "Admitted")
-        news.append(NewEvent(new.reason, new.message, warning))
+        events.append(NewEvent(new.reason, new.message, warning))
     if (unusable := _unusable(new)) and not _unusable(old):
-        news.append(unusable)
-    for item in news:
+        events.append(unusable)
+    for item in events:
         await writer.record(job.namespace, job.reference(), item)
 
 
-def _follows_nodes(old: JobStatus, new: JobStatus) -> bool:
+def _is_node_flap(old: JobStatus, new: JobStatus) -> bool:
     """Whether a queued job's reason has changed only as it does when a node goes or comes, which some do all day."""
     reasons = {old.reason, new.reason}
     return old.phase == new.phase and "DoesNotFit" in reasons and any(each.startswith("Waiting") for each in reasons)

@@ -11,11 +11,11 @@ _AT_ONCE, _FOR_EACH_NAMESPACE = 24, 16
 _SECONDS_EACH, _MOST_SECONDS = 0.05, 0.5
 
 
-class Launches:
+class LaunchLimiter:
     """Nothing waits for the launches of a namespace that is slow, as one is whose admission webhook hangs."""
 
     def __init__(self) -> None:
-        self._turns = FairLimiter(at_once=_AT_ONCE, each=_FOR_EACH_NAMESPACE)
+        self._limiter = FairLimiter(at_once=_AT_ONCE, each=_FOR_EACH_NAMESPACE)
         self._counts = Counter[str]()
         self._none_left = asyncio.Event()
 
@@ -28,7 +28,7 @@ class Launches:
         """One gang after another, so that the first need not wait for the last."""
         self._counts[namespace] += 1
         try:
-            async with self._turns.take(namespace):
+            async with self._limiter.take(namespace):
                 yield
         finally:
             self._counts[namespace] -= 1
@@ -37,7 +37,7 @@ class Launches:
                 if not self._worth_waiting_for():
                     self._none_left.set()
 
-    async def give_way(self) -> None:
+    async def wait_for_launches(self) -> None:
         if count := self._worth_waiting_for():
             self._none_left.clear()
             with suppress(TimeoutError):
@@ -45,4 +45,4 @@ class Launches:
                     await self._none_left.wait()
 
     def _worth_waiting_for(self) -> int:
-        return sum(count for namespace, count in self._counts.items() if not self._turns.slow(namespace))
+        return sum(count for namespace, count in self._counts.items() if not self._limiter.slow(namespace))

@@ -22,7 +22,7 @@ _DURATION_SECONDS = 12
 _ACTS_FOR_SECONDS = 9
 _RENEW_EVERY_SECONDS = 2
 _ASK_EVERY_SECONDS = 1
-_PATIENCE_SECONDS = 4
+_REQUEST_TIMEOUT_SECONDS = 4
 _CATCH_UP_SECONDS = 2  # for the last writes of the leader before to reach this one's cache
 
 _LEADER = Gauge("sublet_leader", "Whether this replica is the one that acts.")
@@ -52,7 +52,7 @@ class Leadership:
         while self._lease:
             led = self.leads()
             try:
-                async with asyncio.timeout(_PATIENCE_SECONDS):
+                async with asyncio.timeout(_REQUEST_TIMEOUT_SECONDS):
                     await self._try(*self._lease)
             except (ApiError, TimeoutError) as error:
                 if getattr(error, "status", 0) != 409:
@@ -64,7 +64,7 @@ class Leadership:
         self._until = 0.0
         if self._holds and self._lease:
             with suppress(ApiError, TimeoutError):
-                async with asyncio.timeout(_PATIENCE_SECONDS):
+                async with asyncio.timeout(_REQUEST_TIMEOUT_SECONDS):
                     lease = await self._client.get(Lease, *self._lease)
                     if lease["spec"].get("holderIdentity") == self._identity:
                         await self._write(lease, {"holderIdentity": None})

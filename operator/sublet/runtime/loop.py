@@ -9,9 +9,9 @@ from datetime import datetime
 from typing import NoReturn
 
 from sublet import clock
-from sublet.accounting.allocations import holdings
-from sublet.accounting.fair_share_history import UsageKeeper
-from sublet.accounting.writer import Accountant
+from sublet.accounting.allocations import current_allocations
+from sublet.accounting.fair_share_history import FairShareHistory
+from sublet.accounting.writer import GpuHoursWriter
 from sublet.cluster.cache import Cache
 from sublet.jobs.controller import JobController
 from sublet.notebooks.controller import NotebookController
@@ -26,7 +26,7 @@ _MIN_REST_SECONDS, _LONG_REST_SECONDS = 0.002, 0.15
 _SHORT_QUEUE = 200
 
 
-class _Chore:
+class _PeriodicWork:
     """Work that can be left out of a cycle. It is done as often as its share of the time allows."""
 
     def __init__(self, share: float, least_seconds: float = 0) -> None:
@@ -42,36 +42,47 @@ class _Chore:
 
 class Loop:
     def __init__(
-        self, cache: Cache, jobs: JobController, notebooks: NotebookController, usage: UsageKeeper, books: Accountant
+        self,
+        cache: Cache,
+        jobs: JobController,
+        notebooks: NotebookController,
+        usage: FairShareHistory,
+        gpu_hours: GpuHoursWriter,
     ) -> None:
-        self._cache, self._jobs, self._notebooks, self._usage, self._books = cache, jobs, notebooks, usage, books
-        self._shapes = RequirementsCache()
-        self._explaining, self._counting = _Chore(share=0.1), _Chore(share=0.02, least_seconds=0.9)
-        self.turned_at = time.monotonic()
+        self._cache, self._jobs, self._notebooks, self._usage, self._gpu_hours = (
+            cache,
+            jobs,
+            notebooks,
+            usage,
+            gpu_hours,
+        )
+        self._requirements = RequirementsCache()
+        self._explaining, self._counting = _PeriodicWork(share=0.1), _PeriodicWork(share=0.02, least_seconds=0.9)
+        self.cycled_at = time.monotonic()
 
     async def run(self, leads: Callable[[], bool]) -> NoReturn:
         def may_act() -> bool:
             return self._cache.current and self._usage.loaded and leads()
 
         while True:
-            if may_act() and self._jobs.greet(clock.now()):
+            if may_act() and self._jobs.start_dry_runs(clock.now()):
                 await asyncio.sleep(_SENT_WITHIN_SECONDS)  # so that the API server works on them during the cycle
             began = time.monotonic()
             self._cache.changed.clear()
             if may_act():
                 with metrics.CYCLE.time():
                     self.cycle(clock.now())
-            self.turned_at = time.monotonic()
-            await asyncio.sleep(_rest(self.turned_at - began))
-            await self._jobs.launches.give_way()
+            self.cycled_at = time.monotonic()
+            await asyncio.sleep(_rest(self.cycled_at - began))
+            await self._jobs.launches.wait_for_launches()
             with suppress(TimeoutError):
                 async with asyncio.timeout(_TICK_SECONDS):  # Python 3.11's wait_for can swallow a cancellation
                     await self._cache.changed.wait()
 
     def cycle(self, now: datetime) -> None:
         """Never yields, so the cache cannot change under it."""
-        builder = SnapshotBuilder(self._cache, self._shapes, now)
-        self._jobs.survey(builder)
+        builder = SnapshotBuilder(self._cache, self._requirements, now)
+        self._jobs.add_to_snapshot(builder)
         self._notebooks.survey(builder)
         snapshot = builder.snapshot()
         # Telling a long queue why it waits takes longer than deciding what starts.
@@ -84,10 +95,10 @@ class Loop:
             self._explaining.took(time.monotonic() - began)
         self._notebooks.act(decisions, now)
         if self._counting.due:
-            cases, began = self._notebooks.cases, time.monotonic()
-            held = holdings(self._cache.jobs, cases)
-            self._books.observe(held, now)
-            metrics.STATE.update(snapshot, self._cache, cases, held, self._jobs.longest_wait(now))
+            views, began = self._notebooks.cases, time.monotonic()
+            held = current_allocations(self._cache.jobs, views)
+            self._gpu_hours.observe(held, now)
+            metrics.STATE.update(snapshot, self._cache, views, held, self._jobs.longest_wait(now))
             self._counting.took(time.monotonic() - began)
 
 

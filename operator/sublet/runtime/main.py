@@ -11,8 +11,8 @@ import aiohttp
 import kopf
 import prometheus_client
 
-from sublet.accounting.fair_share_history import UsageKeeper
-from sublet.accounting.writer import Accountant
+from sublet.accounting.fair_share_history import FairShareHistory
+from sublet.accounting.writer import GpuHoursWriter
 from sublet.cluster.cache import Cache
 from sublet.cluster.client import Client
 from sublet.cluster.connection import Connection
@@ -32,7 +32,7 @@ log = logging.getLogger(__name__)
 
 _STALLED_AFTER_SECONDS = 60
 _CUT_OFF_FOR_SECONDS = 300
-_GLANCE_SECONDS = 0.1
+_POLL_SECONDS = 0.1
 _PAUSE_AFTER_FAULT_SECONDS = 5
 
 Part = Coroutine[Any, Any, Any]
@@ -46,23 +46,23 @@ async def run(settings: Settings) -> None:
     async with connection.session() as session, connection.session() as for_lease:
         cache, client = Cache(settings.policy, settings.namespaces), Client(connection.server, session)
         leadership = Leadership(Client(connection.server, for_lease), settings.lease)
-        terms = _LeaderRunner(settings, cache, Client(connection.server, session, leadership.leads), leadership)
+        runner = _LeaderRunner(settings, cache, Client(connection.server, session, leadership.leads), leadership)
         if settings.metrics_port:
             prometheus_client.start_http_server(settings.metrics_port, settings.address or "0.0.0.0")
 
-        parts: list[Part] = [terms.run(), *(follow(client, store) for store in cache.stores.values())]
+        parts: list[Part] = [runner.run(), *(follow(client, store) for store in cache.stores.values())]
         if prometheus := settings.integrations.prometheus:
-            parts.append(metrics.keep_asking(prometheus.client()))
+            parts.append(metrics.check_gpu_metrics(prometheus.client()))
         if settings.webhook_configuration:
             server = WebhookServer(client, cache, settings.webhook_configuration)
             parts.append(server.run(settings.address, settings.webhook_port))
         try:
-            await _beside(parts, _run_kopf(settings, connection, terms.stalled))
+            await _run_alongside(parts, _run_kopf(settings, connection, runner.stalled))
         finally:
             await leadership.resign()
 
 
-async def _beside(parts: list[Part], main: Part) -> None:
+async def _run_alongside(parts: list[Part], main: Part) -> None:
     async with asyncio.TaskGroup() as group:
         running = [group.create_task(part) for part in parts]
         await main
@@ -78,7 +78,7 @@ class _LeaderRunner:
         self._loop: Loop | None = None
 
     def stalled(self) -> str | None:
-        if self._loop and time.monotonic() - self._loop.turned_at > _STALLED_AFTER_SECONDS:
+        if self._loop and time.monotonic() - self._loop.cycled_at > _STALLED_AFTER_SECONDS:
             return "the planning loop has stalled"
         stuck = [
             store.kind.PLURAL for store in self._cache.stores.values() if store.seconds_behind > _CUT_OFF_FOR_SECONDS
@@ -87,7 +87,7 @@ class _LeaderRunner:
 
     async def run(self) -> None:
         await _until(lambda: self._cache.synced)  # it stands for election only once it could act
-        await _beside([self._leadership.run()], self._serve())
+        await _run_alongside([self._leadership.run()], self._serve())
 
     async def _serve(self) -> NoReturn:
         while True:
@@ -107,12 +107,12 @@ class _LeaderRunner:
         async with aiohttp.ClientSession(cookie_jar=aiohttp.DummyCookieJar()) as http:
             jobs = JobController(cache, writer, tasks, http, Images(settings.workload_registry, settings.workload_tag))
             notebooks = NotebookController(cache, settings.integrations.context(writer, http), tasks)
-            usage, books = UsageKeeper(client, cache), Accountant(client, tasks, settings.namespaces)
-            self._loop = Loop(cache, jobs, notebooks, usage, books)
-            parts: list[Part] = [self._loop.run(leads), books.run()]
+            usage, gpu_hours = FairShareHistory(client, cache), GpuHoursWriter(client, tasks, settings.namespaces)
+            self._loop = Loop(cache, jobs, notebooks, usage, gpu_hours)
+            parts: list[Part] = [self._loop.run(leads), gpu_hours.run()]
             parts += [usage.run(*settings.policy)] if settings.policy else []
             try:
-                await _beside(parts, _until(lambda: not leads()))
+                await _run_alongside(parts, _until(lambda: not leads()))
             finally:
                 self._loop = None
                 metrics.STATE.clear()
@@ -121,7 +121,7 @@ class _LeaderRunner:
 
 async def _until(condition: Callable[[], bool]) -> None:
     while not condition():  # noqa: ASYNC110 - a lease runs out without any event
-        await asyncio.sleep(_GLANCE_SECONDS)
+        await asyncio.sleep(_POLL_SECONDS)
 
 
 async def _run_kopf(settings: Settings, connection: Connection, stalled: Callable[[], str | None]) -> None:

@@ -10,7 +10,7 @@ from prometheus_client import Gauge, Histogram
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from sublet.accounting.allocations import Holdings
+from sublet.accounting.allocations import Allocations
 from sublet.api.job import JobPhase
 from sublet.api.quota import NotebookPhase
 from sublet.api.usage import Uses
@@ -27,7 +27,7 @@ CYCLE = Histogram("sublet_cycle_seconds", "The time of a whole cycle, from the c
 _GPU_METRICS = Gauge("sublet_gpu_metrics_up", "Whether Prometheus gives GPU metrics, and if not why.", ["problem"])
 
 
-async def keep_asking(prometheus: Prometheus) -> NoReturn:
+async def check_gpu_metrics(prometheus: Prometheus) -> NoReturn:
     """Only the operator can tell whether its own route and token work. Each problem is a fixed sentence."""
     while True:
         problem = await prometheus.problem()
@@ -50,13 +50,13 @@ class State(Collector):
         self._gauges = []
 
     def update(
-        self, snapshot: Snapshot, cache: Cache, cases: Sequence[NotebookView], held: Holdings, longest_wait: float
+        self, snapshot: Snapshot, cache: Cache, views: Sequence[NotebookView], held: Allocations, longest_wait: float
     ) -> None:
         jobs = list(cache.jobs)
         queued = [job for job in jobs if job.status.phase in (None, "Queued")]
         named = {job.spec.gpu_resource for job in jobs} | {quota.spec.gpu_resource for quota in cache.notebook_quotas}
         phases = Counter(job.status.phase or "Queued" for job in jobs)
-        notebooks = Counter(case.assessment.phase for case in cases if listed(case))
+        notebooks = Counter(view.assessment.phase for view in views if listed(view))
         reasons = Counter(job.status.reason or "Unseen" for job in queued)
         self._gauges = [
             *_gpus(snapshot, named, held),
@@ -74,7 +74,7 @@ class State(Collector):
         ]
 
 
-def _gpus(snapshot: Snapshot, named: set[str], held: Holdings) -> list[GaugeMetricFamily]:
+def _gpus(snapshot: Snapshot, named: set[str], held: Allocations) -> list[GaugeMetricFamily]:
     """Only resources that a node offers become labels."""
     offered = {name for node in snapshot.nodes for name in node.allocatable}
     resources = sorted(name for name in offered if name in named or is_gpu(name))
@@ -89,7 +89,7 @@ def _gpus(snapshot: Snapshot, named: set[str], held: Holdings) -> list[GaugeMetr
                 uses = uses.plus(each) if name == resource else uses
         room = {node.name: node.allocatable.get(resource, 0) for node in snapshot.nodes}
         total = sum(room.values())
-        for pod in (*snapshot.pod_usages, *(pod for runner in snapshot.admitted_workloads for pod in runner.pods)):
+        for pod in (*snapshot.pod_usages, *(pod for workload in snapshot.admitted_workloads for pod in workload.pods)):
             if pod.node in room and pod.stay is not Stay.ARRIVING:
                 room[pod.node] -= pod.requirements.requests.get(resource, 0)
         states = {"training": uses.training, "notebook_in_use": uses.in_use, "notebook_idle": uses.idle}

@@ -66,11 +66,11 @@ def test_an_index_follows_each_change_and_keeps_its_order():
     assert under("x") == [("3", 4)]
 
 
-def test_a_follower_hears_of_each_change_once():
-    store, follower = Store(Pod), ChangeTracker()
+def test_a_change_tracker_reports_each_change_once():
+    store, tracker = Store(Pod), ChangeTracker()
 
     def news():
-        return [[pod.metadata.resource_version for pod in pods] for pods in follower.news(store)]
+        return [[pod.metadata.resource_version for pod in pods] for pods in tracker.news(store)]
 
     for version, name in enumerate("abc", 1):
         store.observe("ADDED", raw(version, name, name))

@@ -4,7 +4,7 @@ from datetime import timedelta
 
 import pytest
 
-from sublet.jobs.lifecycle.state_machine import VERDICT_PATIENCE
+from sublet.jobs.lifecycle.state_machine import STOPPING_TIMEOUT
 from sublet.jobs.reports.fetch import Report
 from tests.pure.jobs.build import RUNNING, after, exited
 from tests.pure.planner.build import at
@@ -37,7 +37,7 @@ def test_a_failed_init_container_is_named():
 def test_the_verdict_does_not_wait_for_ever_for_a_worker_to_stop():
     stopping = after(exited(1), RUNNING).dump()
     assert after(exited(1), RUNNING, status=stopping, now=61).phase == "Running"
-    assert after(exited(1), RUNNING, status=stopping, now=60 + VERDICT_PATIENCE.seconds).failures == 1
+    assert after(exited(1), RUNNING, status=stopping, now=60 + STOPPING_TIMEOUT.seconds).failures == 1
 
 
 @pytest.mark.parametrize(("failures", "seconds"), [(0, 2), (3, 16), (500, 300)])

@@ -77,10 +77,10 @@ async def test_any_quota_loan_and_notebook(caplog, with_status):
 def test_any_usage():
     for seed in SEEDS:
         usage = read(GpuUsage, custom_resource(random.Random(seed), GpuUsage, with_status=True))
-        books = GpuHours({("team", usage.spec.month): usage.status})
-        books.observe({"team": {("", GPU): Uses(training=1)}}, clock.now())
-        assert books.unsaved
-        assert all(page.dump() for page in books.pages.values())
+        gpu_hours = GpuHours({("team", usage.spec.month): usage.status})
+        gpu_hours.observe({"team": {("", GPU): Uses(training=1)}}, clock.now())
+        assert gpu_hours.unsaved
+        assert all(page.dump() for page in gpu_hours.statuses.values())
 
 
 async def test_a_job_that_a_cycle_has_no_time_for_still_starts(world, monkeypatch):

@@ -94,7 +94,7 @@ async def test_the_loop_does_not_wait_for_launches_that_hang(world):
     await world.until(lambda: launches.backed_up)
     await world.until(lambda: not launches.backed_up)
     with pytest.raises(StopIteration):
-        launches.give_way().send(None)  # it returns without yielding
+        launches.wait_for_launches().send(None)  # it returns without yielding
     async with launches.turn("team"):
         pass
 

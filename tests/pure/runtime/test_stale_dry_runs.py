@@ -4,9 +4,8 @@ import asyncio
 
 import pytest
 
-from sublet.cluster.admission_kinds import LimitRange, RuntimeClass, ServiceAccount
 from sublet.cluster.client import ApiError
-from sublet.cluster.kinds import Namespace, PriorityClass, ResourceQuota
+from sublet.cluster.kinds import LimitRange, Namespace, PriorityClass, ResourceQuota, RuntimeClass, ServiceAccount
 from sublet.cluster.pod import Pod
 from tests.objects import priority_class, resource_quota
 from tests.pure.runtime.world import pass_time

@@ -7,8 +7,8 @@ from contextlib import asynccontextmanager
 from datetime import timedelta
 
 from sublet import clock
-from sublet.accounting.fair_share_history import UsageKeeper
-from sublet.accounting.writer import Accountant
+from sublet.accounting.fair_share_history import FairShareHistory
+from sublet.accounting.writer import GpuHoursWriter
 from sublet.api import GpuTrainingJob
 from sublet.cluster.cache import Cache
 from sublet.cluster.client import ApiError
@@ -38,7 +38,7 @@ class World:
         self.jobs = JobController(self.cache, writer, self.tasks, None, Images("sublet", "dev"))
         self.notebooks = NotebookController(self.cache, Dependencies(writer), self.tasks)
         self.loop = Loop(
-            self.cache, self.jobs, self.notebooks, UsageKeeper(self, self.cache), Accountant(self, self.tasks)
+            self.cache, self.jobs, self.notebooks, FairShareHistory(self, self.cache), GpuHoursWriter(self, self.tasks)
         )
         if policy is not None:
             self.set_policy(policy)
@@ -50,7 +50,7 @@ class World:
 
     async def run(self, cycles=6):
         for _ in range(cycles):
-            self.jobs.greet(clock.now())
+            self.jobs.start_dry_runs(clock.now())
             self.loop.cycle(clock.now())
             for _ in range(30):
                 await asyncio.sleep(0)

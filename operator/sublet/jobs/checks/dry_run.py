@@ -19,7 +19,7 @@ from sublet.snapshot.requirements import one_of_a_kind, requirements_of
 
 
 @dataclass(frozen=True, slots=True)
-class Vetted:
+class DryRun:
     pod: Pod
     """With the defaults, sidecars and tolerations that admission adds."""
     requirements: PodRequirements
@@ -35,25 +35,27 @@ class Vetted:
     """When it is due to be tried again."""
 
 
-def unvetted(job: GpuTrainingJob, images: Images, now: datetime) -> Vetted:
+def unvetted(job: GpuTrainingJob, images: Images, now: datetime) -> DryRun:
     """The worker as Sublet builds it. Raises InvalidJob."""
     return _result(_draft(job, images, restricted=False), now)
 
 
-async def vet(
+async def dry_run_job(
     client: Client, cache: Cache, job: GpuTrainingJob, images: Images, now: datetime, *, was_valid: bool = False
-) -> Vetted:
+) -> DryRun:
     """Raises InvalidJob, unless the job `was_valid` before: then the cluster has changed, and can be changed back."""
     worker = await _try_pod(client, cache, job, images, now, was_valid)
     try:
-        return replace(worker, refusal=worker.refusal or await resource_quotas.companion_refusal(client, cache, job))
+        return replace(
+            worker, refusal=worker.refusal or await resource_quotas.owned_resource_refusal(client, cache, job)
+        )
     except ApiError as error:
         return replace(worker, refusal=str(error), outage=error.transient)
 
 
 async def _try_pod(
     client: Client, cache: Cache, job: GpuTrainingJob, images: Images, now: datetime, was_valid: bool
-) -> Vetted:
+) -> DryRun:
     restricted = False
     while True:
         draft = _draft(job, images, restricted)
@@ -91,7 +93,7 @@ def _draft(job: GpuTrainingJob, images: Images, restricted: bool) -> Json:
     return worker_pod(job, images, attempt=job.status.attempt + 1, worker=0, node=None, restricted=restricted)
 
 
-def _result(raw: Json, now: datetime, restricted: bool = False) -> Vetted:
+def _result(raw: Json, now: datetime, restricted: bool = False) -> DryRun:
     pod = read(Pod, raw)
     slim = Pod(metadata=Metadata(labels=pod.metadata.labels), spec=pod.spec)  # every queued job has one
-    return Vetted(slim, one_of_a_kind(requirements_of(pod.spec)), now, restricted)
+    return DryRun(slim, one_of_a_kind(requirements_of(pod.spec)), now, restricted)

@@ -19,10 +19,10 @@ from sublet.jobs.builder.pods import Images
 from sublet.jobs.builder.template import InvalidJob
 from sublet.jobs.checks import victims
 from sublet.jobs.checks.admission_changes import AdmissionRules
-from sublet.jobs.checks.dry_run import Vetted, vet
+from sublet.jobs.checks.dry_run import DryRun, dry_run_job
 from sublet.jobs.memo import JobMemo
 
-_AGAIN = timedelta(seconds=10)
+_REPEAT_AFTER = timedelta(seconds=10)
 _HUNG_FOR = timedelta(seconds=30)
 # The API server's admission plugins have caches of their own, which may hear of a change later than Sublet does.
 _SETTLES_WITHIN = timedelta(seconds=3)
@@ -30,146 +30,148 @@ _SETTLES_WITHIN = timedelta(seconds=3)
 _SHORTEST_LIFE, _LIFE_FOR_EACH_JOB = timedelta(minutes=1), timedelta(seconds=5)
 
 
-class DryRuns:
+class DryRunQueue:
     def __init__(self, cache: Cache, writer: Writer, tasks: WorkQueue, images: Images) -> None:
         self._cache, self._writer, self._images = cache, writer, images
-        self._backlog = LowPriorityQueue(tasks)
+        self._queue = LowPriorityQueue(tasks)
         self._followers: dict[str, list[JobMemo]] = {}
         self._rules = AdmissionRules(cache)
         self._changes_seen = 0
-        self._doubted: set[str] = set()
+        self._namespaces_to_discard: set[str] = set()
         self._unanswered: dict[str, datetime] = {}
         self.queue_length = 0
 
     def hung_namespaces(self, now: datetime) -> frozenset[Hashable]:
         """Those where a dry run is overdue, or where the last one was never answered. Nobody should wait for them."""
         self._unanswered = {namespace: until for namespace, until in self._unanswered.items() if now < until}
-        return self._backlog.overdue.union(self._unanswered)
+        return self._queue.overdue.union(self._unanswered)
 
-    def doubt(self, namespace: str) -> None:
+    def discard_namespace(self, namespace: str) -> None:
         """For when a webhook has stopped answering. Each of the jobs there would otherwise hold GPUs to find out."""
-        self._doubted.add(namespace)
+        self._namespaces_to_discard.add(namespace)
 
     def discard_stale(self, jobs: Iterable[JobMemo], now: datetime) -> None:
         """Until it has had another, such a job keeps its place, but does not start and disturbs nobody."""
-        if self._rules.changes == self._changes_seen and not self._doubted:
+        if self._rules.changes == self._changes_seen and not self._namespaces_to_discard:
             return
-        for notes in jobs:
-            if notes.clearance and notes.clearance_rules != self._rules.version(notes.job):
-                notes.clearance = None
-            if notes.vetted and notes.worker:
-                if notes.worker.rules != self._rules.version(notes.job):
-                    notes.rules_changed_at, notes.vetted_alone = now, False
-                    _discard(notes)
-                elif notes.job.namespace in self._doubted and not notes.worker.refusal:
-                    _discard(notes)
-        self._changes_seen, self._doubted = self._rules.changes, set()
+        for memo in jobs:
+            if memo.victim_check and memo.victim_check_rules != self._rules.version(memo.job):
+                memo.victim_check = None
+            if memo.dry_run_done and memo.dry_run:
+                if memo.dry_run.rules != self._rules.version(memo.job):
+                    memo.rules_changed_at, memo.needs_own_dry_run = now, False
+                    _discard(memo)
+                elif memo.job.namespace in self._namespaces_to_discard and not memo.dry_run.refusal:
+                    _discard(memo)
+        self._changes_seen, self._namespaces_to_discard = self._rules.changes, set()
 
-    def offer(self, notes: JobMemo, borrowing: bool, rank: int, now: datetime) -> None:
+    def offer(self, memo: JobMemo, borrowing: bool, rank: int, now: datetime) -> None:
         """A job has one of its own before anybody is disturbed for it, and after any attempt or refusal."""
-        job, followers = notes.job, list[JobMemo]()
-        fresh = notes.vetted and notes.worker is not None and now < notes.worker.expires
-        if fresh and not (borrowing and now > notes.cleared_at + _AGAIN):
+        job, followers = memo.job, list[JobMemo]()
+        fresh = memo.dry_run_done and memo.dry_run is not None and now < memo.dry_run.expires
+        if fresh and not (borrowing and now > memo.confirmed_at + _REPEAT_AFTER):
             return
-        if not (notes.vetted_alone or borrowing or job.status.attempt):
-            notes.sweep = notes.sweep or _sweep_of(job)
-            if notes.sweep in self._followers:
-                self._followers[notes.sweep].append(notes)
+        if not (memo.needs_own_dry_run or borrowing or job.status.attempt):
+            memo.template_hash = memo.template_hash or _template_hash(job)
+            if memo.template_hash in self._followers:
+                self._followers[memo.template_hash].append(memo)
                 return
-            self._followers[notes.sweep] = followers
-        work = partial(self._run, notes, borrowing, followers)
-        self._backlog.offer(job.namespace, rank, f"dry run of {job.uid}", work)
+            self._followers[memo.template_hash] = followers
+        work = partial(self._run, memo, borrowing, followers)
+        self._queue.offer(job.namespace, rank, f"dry run of {job.uid}", work)
 
-    def offer_victim(self, notes: JobMemo) -> None:
+    def offer_victim(self, memo: JobMemo) -> None:
         """For a running job that is about to be preempted."""
-        self._backlog.offer(notes.job.namespace, -1, f"dry run of {notes.job.uid}", partial(self._clear, notes))
+        self._queue.offer(memo.job.namespace, -1, f"dry run of {memo.job.uid}", partial(self._check_victim, memo))
 
     def start_some(self) -> None:
-        self._backlog.start_some()
+        self._queue.start_some()
         self._followers = {}
 
-    async def _run(self, notes: JobMemo, borrowing: bool, followers: list[JobMemo]) -> None:
-        job, rules = notes.job, self._rules.version(notes.job)
+    async def _run(self, memo: JobMemo, borrowing: bool, followers: list[JobMemo]) -> None:
+        job, rules = memo.job, self._rules.version(memo.job)
         try:
-            worker = await self._vet(notes, borrowing)
+            result = await self._dry_run(memo, borrowing)
         except InvalidJob as error:
-            worker, invalid = None, str(error)
+            result, invalid = None, str(error)
         if rules != self._rules.version(job):  # they changed while it was under way
-            notes.rules_changed_at = clock.now()
-            _discard(notes)
+            memo.rules_changed_at = clock.now()
+            _discard(memo)
             return
-        if worker is None:
-            notes.invalid, notes.settled = invalid, None
+        if result is None:
+            memo.invalid, memo.settled = invalid, None
         else:
-            worker = replace(worker, rules=rules, expires=self._expiry(notes, worker))
-            was_ready = notes.vetted and notes.worker and not notes.worker.refusal
-            if self._note_answer(job.namespace, failed=worker.outage) and was_ready:
-                self.doubt(job.namespace)
-            if borrowing and not worker.refusal:
-                notes.cleared_at = worker.time
-            _keep(notes, worker)
+            result = replace(result, rules=rules, expires=self._expiry(memo, result))
+            was_ready = memo.dry_run_done and memo.dry_run and not memo.dry_run.refusal
+            if self._record_response(job.namespace, failed=result.outage) and was_ready:
+                self.discard_namespace(job.namespace)
+            if borrowing and not result.refusal:
+                memo.confirmed_at = result.time
+            _keep(memo, result)
         # An outage is the same for all, but any other refusal could be of this job's command.
-        for each in (notes, *followers):
-            if worker is None or (worker.refusal and not worker.outage):
-                each.vetted_alone = True
-            elif each is not notes and not each.vetted_alone and not each.launching:
-                _keep(each, _for(each.job, worker))
+        for each in (memo, *followers):
+            if result is None or (result.refusal and not result.outage):
+                each.needs_own_dry_run = True
+            elif each is not memo and not each.needs_own_dry_run and not each.launching:
+                _keep(each, _copy_for(each.job, result))
 
-    async def _vet(self, notes: JobMemo, borrowing: bool) -> Vetted:
-        job = notes.job
-        was_valid = notes.was_accepted or bool(job.status.attempt)
-        worker = await vet(self._writer.client, self._cache, job, self._images, clock.now(), was_valid=was_valid)
-        if borrowing and not worker.refusal:
+    async def _dry_run(self, memo: JobMemo, borrowing: bool) -> DryRun:
+        job = memo.job
+        was_valid = memo.was_accepted or bool(job.status.attempt)
+        result = await dry_run_job(
+            self._writer.client, self._cache, job, self._images, clock.now(), was_valid=was_valid
+        )
+        if borrowing and not result.refusal:
             try:
-                await actions.create_companions(self._writer, job)
+                await actions.create_owned_resources(self._writer, job)
             except ApiError as error:
-                return replace(worker, refusal=str(error), outage=error.transient)
-        return worker
+                return replace(result, refusal=str(error), outage=error.transient)
+        return result
 
-    async def _clear(self, notes: JobMemo) -> None:
-        job, rules = notes.job, self._rules.version(notes.job)
+    async def _check_victim(self, memo: JobMemo) -> None:
+        job, rules = memo.job, self._rules.version(memo.job)
         try:
-            clearance = await victims.clear(self._writer.client, self._cache, job, self._images)
+            victim_check = await victims.check(self._writer.client, self._cache, job, self._images)
         except ApiError as error:
-            clearance = victims.Clearance(clock.now(), f"its next pods could not be checked: {error}")
-        self._note_answer(job.namespace, failed=clearance.obstacle is not None)
-        notes.clearance = clearance if rules == self._rules.version(job) else None
-        notes.clearance_rules, notes.settled = rules, None
+            victim_check = victims.VictimCheck(clock.now(), f"its next pods could not be checked: {error}")
+        self._record_response(job.namespace, failed=victim_check.obstacle is not None)
+        memo.victim_check = victim_check if rules == self._rules.version(job) else None
+        memo.victim_check_rules, memo.settled = rules, None
 
-    def _note_answer(self, namespace: str, *, failed: bool) -> bool:
+    def _record_response(self, namespace: str, *, failed: bool) -> bool:
         """Returns whether the namespace is now taken to hang."""
-        if failed and namespace in self._backlog.overdue:
+        if failed and namespace in self._queue.overdue:
             self._unanswered[namespace] = clock.now() + _HUNG_FOR
         else:
             self._unanswered.pop(namespace, None)
         return namespace in self._unanswered
 
-    def _expiry(self, notes: JobMemo, worker: Vetted) -> datetime:
-        if worker.time < (settled := notes.rules_changed_at + _SETTLES_WITHIN):
+    def _expiry(self, memo: JobMemo, result: DryRun) -> datetime:
+        if result.time < (settled := memo.rules_changed_at + _SETTLES_WITHIN):
             return settled
-        if worker.refusal:
-            return worker.time + _AGAIN
-        return worker.time + max(_SHORTEST_LIFE, self.queue_length * _LIFE_FOR_EACH_JOB)
+        if result.refusal:
+            return result.time + _REPEAT_AFTER
+        return result.time + max(_SHORTEST_LIFE, self.queue_length * _LIFE_FOR_EACH_JOB)
 
 
-def _keep(notes: JobMemo, worker: Vetted) -> None:
-    notes.worker, notes.vetted, notes.settled = worker, True, None
-    if worker.refusal:
-        notes.cleared_at = EPOCH
+def _keep(memo: JobMemo, result: DryRun) -> None:
+    memo.dry_run, memo.dry_run_done, memo.settled = result, True, None
+    if result.refusal:
+        memo.confirmed_at = EPOCH
     else:
-        notes.was_accepted = True
+        memo.was_accepted = True
 
 
-def _discard(notes: JobMemo) -> None:
-    notes.vetted, notes.cleared_at, notes.settled = False, EPOCH, None
+def _discard(memo: JobMemo) -> None:
+    memo.dry_run_done, memo.confirmed_at, memo.settled = False, EPOCH, None
 
 
-def _sweep_of(job: GpuTrainingJob) -> str:
+def _template_hash(job: GpuTrainingJob) -> str:
     rest = job.spec.model_dump_json(exclude={"command", "args"})
     return object_names.digest(job.namespace, rest, bool(job.spec.command), length=32)
 
 
-def _for(job: GpuTrainingJob, worker: Vetted) -> Vetted:
-    metadata = worker.pod.metadata
+def _copy_for(job: GpuTrainingJob, result: DryRun) -> DryRun:
+    metadata = result.pod.metadata
     labels = {**metadata.labels, names.JOB_LABEL: job.name}
-    return replace(worker, pod=worker.pod.but(metadata=metadata.but(labels=labels)))
+    return replace(result, pod=result.pod.but(metadata=metadata.but(labels=labels)))

@@ -44,7 +44,7 @@ def planned_for(refusal: str, spec: PodSpec, namespace: str, cache: Cache) -> bo
     return bool(requested) and all(quota_usage.get(key, 0) >= amount for key, amount in requested.items())
 
 
-async def companion_refusal(client: Client, cache: Cache, job: GpuTrainingJob) -> str | None:
+async def owned_resource_refusal(client: Client, cache: Cache, job: GpuTrainingJob) -> str | None:
     """A full quota is no obstacle to a job that already has the object, so only then is the API server asked."""
     full = {
         key.removeprefix("count/"): f"exceeded quota: {quota.name}: the job needs 1 of {key}, and 0 of {hard} is left"

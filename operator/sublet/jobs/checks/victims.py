@@ -11,7 +11,7 @@ from sublet.cluster.client import Client
 from sublet.jobs.builder.pods import Images
 from sublet.jobs.builder.template import InvalidJob
 from sublet.jobs.checks import config_maps
-from sublet.jobs.checks.dry_run import vet
+from sublet.jobs.checks.dry_run import dry_run_job
 from sublet.jobs.lifecycle.gang_state import Gang
 from sublet.jobs.snapshot.preemption_rights import Rights
 
@@ -19,7 +19,7 @@ _FRESH_FOR = timedelta(seconds=15)
 
 
 @dataclass(frozen=True, slots=True)
-class Clearance:
+class VictimCheck:
     """The outcome of a dry run of the job's next gang."""
 
     time: datetime
@@ -29,23 +29,23 @@ class Clearance:
         return now < self.time + _FRESH_FOR
 
 
-async def clear(client: Client, cache: Cache, job: GpuTrainingJob, images: Images) -> Clearance:
+async def check(client: Client, cache: Cache, job: GpuTrainingJob, images: Images) -> VictimCheck:
     try:
-        refusal = (await vet(client, cache, job, images, clock.now())).refusal
+        refusal = (await dry_run_job(client, cache, job, images, clock.now())).refusal
     except InvalidJob as error:
-        return Clearance(clock.now(), str(error))
+        return VictimCheck(clock.now(), str(error))
     if refusal and "exceeded quota" not in refusal:  # its present gang still counts against the quota
-        return Clearance(clock.now(), f"the API server refuses its pods: {refusal}")
+        return VictimCheck(clock.now(), f"the API server refuses its pods: {refusal}")
     if missing := (await config_maps.look_up(client, job)).missing:
-        return Clearance(clock.now(), missing.message)
+        return VictimCheck(clock.now(), missing.message)
     worker = next((pod for pod in cache.pods_of(job) if not pod.ended), None)
-    return Clearance(clock.now(), await references.lost_by(client, worker) if worker else None)
+    return VictimCheck(clock.now(), await references.lost_by(client, worker) if worker else None)
 
 
-def obstacle(gang: Gang, rights: Rights, clearance: Clearance, cache: Cache) -> str | None:
+def obstacle(gang: Gang, rights: Rights, victim_check: VictimCheck, cache: Cache) -> str | None:
     """Why the job could not come back. A claim that is being deleted lasts only for as long as these pods do."""
     for name in sorted({name for pod in gang.workers.values() for name in pod.spec.claims}):
         claim = cache.claims.get(gang.job.namespace, name)
         if claim is None or claim.metadata.deletion_timestamp:
             return f"the PersistentVolumeClaim {name} is being deleted, and goes when these workers end"
-    return rights.refusal.message if rights.refusal else clearance.obstacle
+    return rights.refusal.message if rights.refusal else victim_check.obstacle

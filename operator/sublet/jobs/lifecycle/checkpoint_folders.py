@@ -54,7 +54,7 @@ def _digest_of_work(job: GpuTrainingJob, code: str | None) -> str:
     return object_names.digest(json.dumps(work, sort_keys=True), length=10)
 
 
-class Turns:
+class FolderLocks:
     """Of the jobs that share a folder, one at a time has it, from when it is planned until its last pod has ended."""
 
     def __init__(self, cache: Cache) -> None:

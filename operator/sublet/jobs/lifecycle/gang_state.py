@@ -14,18 +14,18 @@ from sublet.jobs.lifecycle import worker_state
 from sublet.jobs.lifecycle.worker_state import Disruption
 
 # How long a node may be out of touch, beyond the time that Kubernetes takes to notice, before its workers are given up.
-NODE_PATIENCE = timedelta(seconds=30)
+NODE_TIMEOUT = timedelta(seconds=30)
 # How long kube-scheduler may refuse a worker. It retries at once when room comes free.
-SCHEDULER_PATIENCE = timedelta(seconds=8)
+SCHEDULER_TIMEOUT = timedelta(seconds=8)
 # How long a worker may lack its image, or a Secret. The kubelet tries a pull a second time within this.
-MISSING_PATIENCE = timedelta(seconds=30)
+MISSING_INPUT_TIMEOUT = timedelta(seconds=30)
 # A pod that has outlived its grace period by this much cannot be killed, and nobody should wait for its room.
-KILL_PATIENCE = timedelta(seconds=60)
+KILL_TIMEOUT = timedelta(seconds=60)
 # The kubelets report their workers' exits within this many seconds of each other.
 _REPORTING_LAG = 10
 _OUT_OF_SERVICE = "node.kubernetes.io/out-of-service"
 
-Sightings = Mapping[tuple[str, str], datetime]
+FirstSeen = Mapping[tuple[str, str], datetime]
 """When the operator first saw each pod, by uid, in each state that has a time limit."""
 
 
@@ -37,7 +37,7 @@ class Gang:
     pods: tuple[Pod, ...]
     """All the job's pods."""
     find_node: Callable[[str], Node | None]
-    sightings: Sightings = field(default_factory=dict)
+    first_seen: FirstSeen = field(default_factory=dict)
 
     @classmethod
     def of(cls, job: GpuTrainingJob, pods: Iterable[Pod], find_node: Callable[[str], Node | None]) -> "Gang":
@@ -46,10 +46,10 @@ class Gang:
         workers = {index: by_name[name] for index, name in enumerate(names) if name in by_name}
         return cls(job, workers, tuple(by_name.values()), find_node)
 
-    def seen(self, earlier: Sightings, now: datetime) -> "Gang":
+    def seen(self, earlier: FirstSeen, now: datetime) -> "Gang":
         """The times in a pod's or a node's status come from that node's clock, so the operator keeps its own."""
         keys = ((pod.uid, state) for pod in self.pods if not pod.ended for state in self._timed_states(pod))
-        return replace(self, sightings={key: earlier.get(key, now) for key in keys})
+        return replace(self, first_seen={key: earlier.get(key, now) for key in keys})
 
     def _timed_states(self, pod: Pod) -> Iterator[str]:
         if self.node_down(pod.spec.node_name):
@@ -58,11 +58,11 @@ class Gang:
             yield "unschedulable"
         if worker_state.halted(pod):
             yield "halted"
-        if (waiting := worker_state.hold_up(pod)) and worker_state.missing(waiting):
+        if (waiting := worker_state.start_blocker(pod)) and worker_state.missing(waiting):
             yield "missing"
 
     def _lasted(self, pod: Pod, state: str, limit: timedelta, now: datetime) -> bool:
-        since = self.sightings.get((pod.uid, state))
+        since = self.first_seen.get((pod.uid, state))
         return since is not None and now >= since + limit
 
     @cached_property
@@ -99,7 +99,7 @@ class Gang:
 
     def cut_off(self, pod: Pod, now: datetime) -> bool:
         """Whether the pod's node has stopped answering. The pod may well be running still."""
-        return self.fenced(pod) or self._lasted(pod, "cut off", NODE_PATIENCE, now)
+        return self.fenced(pod) or self._lasted(pod, "cut off", NODE_TIMEOUT, now)
 
     def may_write(self, pod: Pod) -> bool:
         """Whether the pod may write what the next gang will. A preemptible job keeps checkpoints somewhere."""
@@ -112,10 +112,10 @@ class Gang:
         """Whether a pod that was told to stop should no longer be expected to."""
         if self.cut_off(pod, now) and not self.fenced(pod) and self.may_write(pod):
             return True
-        if (deadline := pod.metadata.deletion_timestamp) and now >= deadline + KILL_PATIENCE:
+        if (deadline := pod.metadata.deletion_timestamp) and now >= deadline + KILL_TIMEOUT:
             return True
         grace = timedelta(seconds=min(pod.spec.termination_grace_period_seconds, 2**31))
-        return self._lasted(pod, "halted", grace + KILL_PATIENCE, now)
+        return self._lasted(pod, "halted", grace + KILL_TIMEOUT, now)
 
     def disruption(self, now: datetime) -> Disruption | None:
         """Once a worker has failed, the others are being stopped, and only what could have caused that counts."""
@@ -131,7 +131,7 @@ class Gang:
                 continue
             if pod is None or pod.terminating:
                 return Disruption("WorkerDeleted", f"the pod of worker {index} was deleted")
-            if (refusal := pod.unschedulable) and self._lasted(pod, "unschedulable", SCHEDULER_PATIENCE, now):
+            if (refusal := pod.unschedulable) and self._lasted(pod, "unschedulable", SCHEDULER_TIMEOUT, now):
                 return Disruption("Unschedulable", f"kube-scheduler refused worker {index}: {refusal.message}", node)
         return None
 
@@ -150,14 +150,16 @@ class Gang:
         index = min(times, key=times.__getitem__, default=None)
         return recorded if index is None else worker_state.describe_failure(index, failed[index])
 
-    def hold_up(self) -> tuple[int, Waiting] | None:
+    def start_blocker(self) -> tuple[int, Waiting] | None:
         """The first worker whose containers cannot start, and what the kubelet says."""
-        found = ((index, waiting) for index, pod in self.workers.items() if (waiting := worker_state.hold_up(pod)))
+        found = (
+            (index, waiting) for index, pod in self.workers.items() if (waiting := worker_state.start_blocker(pod))
+        )
         return min(found, key=lambda each: (not worker_state.missing(each[1]), each[0]), default=None)
 
-    def lacks_for_long(self, now: datetime) -> bool:
+    def missing_input_timed_out(self, now: datetime) -> bool:
         """Whether a worker has waited for its image, or for a Secret or a ConfigMap, for as long as is worth it."""
-        return any(self._lasted(pod, "missing", MISSING_PATIENCE, now) for pod in self.workers.values())
+        return any(self._lasted(pod, "missing", MISSING_INPUT_TIMEOUT, now) for pod in self.workers.values())
 
 
 def _failed(pod: Pod, recorded: Failure | None) -> bool:

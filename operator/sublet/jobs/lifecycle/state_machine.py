@@ -18,7 +18,7 @@ from sublet.text import count
 
 # After a failure the verdict waits for the other workers to stop. If one never does, its node may be dead, and then the
 # failure was only the echo of that. Kubernetes takes 50 s to notice a dead node.
-VERDICT_PATIENCE = timedelta(seconds=75)
+STOPPING_TIMEOUT = timedelta(seconds=75)
 _MAX_AVOIDED_NODES = 32
 # Workers are bound within moments of each other, which is worth one status and not one for each.
 _BOUND_WITHIN = timedelta(seconds=5)
@@ -57,7 +57,7 @@ def advance(
         return _disrupted(gang, status.but(failure=None) if status.stopping_since else status, disruption, now)
     if failure := gang.first_failure():
         since = status.stopping_since or now
-        if gang.stopped or now >= since + VERDICT_PATIENCE:
+        if gang.stopped or now >= since + STOPPING_TIMEOUT:
             return _failed(job, gang, status, failure, now)
         if status.stopping_since:
             return status
@@ -86,8 +86,8 @@ def _while_starting(
     if missing:
         return change.not_started(status, missing.reason, missing.message, now)
     cause = lacking = None
-    if hold_up := gang.hold_up():
-        index, waiting = hold_up
+    if start_blocker := gang.start_blocker():
+        index, waiting = start_blocker
         if lacks_user(waiting.message) and status.run_as_user is None:
             message = f"the pod may not run as root and the image names no other numeric user; using {FALLBACK_USER}"
             return change.not_started(status.but(run_as_user=FALLBACK_USER), "ImageRunsAsRoot", message, now)
@@ -98,7 +98,7 @@ def _while_starting(
         status = change.moved(status, "Starting", waiting.reason, cause)
 
     limit = job.spec.startup_deadline_seconds
-    if lacking and cause and gang.lacks_for_long(now):
+    if lacking and cause and gang.missing_input_timed_out(now):
         reason, message = lacking, cause
     elif status.admission_time and now >= status.admission_time + timedelta(seconds=limit):
         cause = cause or f"not every worker started; see `kubectl describe pods -l sublet.dev/job={job.name}`"

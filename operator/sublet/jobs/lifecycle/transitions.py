@@ -35,7 +35,7 @@ def waiting(status: JobStatus, phase: JobPhase, reason: str, message: str, now: 
     return with_condition(status, "Admitted", False, reason, status.message, now)
 
 
-def shown(before: int | None, position: int | None) -> int | None:
+def shown_position(before: int | None, position: int | None) -> int | None:
     """Far back, the position is rounded up and left alone for long, so that a queue that moves costs few writes."""
     if position is None or position <= EXACT_POSITIONS:
         return position
@@ -45,8 +45,8 @@ def shown(before: int | None, position: int | None) -> int | None:
     return next(bound for bound in bounds if bound >= position)
 
 
-def in_line(status: JobStatus, position: int | None, reserved: bool) -> JobStatus:
-    return status.but(position=shown(status.position, position), reserved=reserved or None)
+def with_position(status: JobStatus, position: int | None, reserved: bool) -> JobStatus:
+    return status.but(position=shown_position(status.position, position), reserved=reserved or None)
 
 
 def preempted(status: JobStatus, by: str, preemption: Preemption, now: datetime) -> JobStatus:

@@ -54,7 +54,7 @@ def succeeded(pod: Pod) -> bool:
     return ending is not None and not ending.exit_code and not told_to_stop
 
 
-def hold_up(pod: Pod) -> Waiting | None:
+def start_blocker(pod: Pod) -> Waiting | None:
     """What the kubelet says of a container that it cannot start."""
     for status in (*pod.status.init_container_statuses, *pod.status.container_statuses):
         if (waiting := status.state.waiting) and waiting.reason not in ("", "ContainerCreating", "PodInitializing"):

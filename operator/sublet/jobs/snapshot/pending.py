@@ -8,7 +8,7 @@ from sublet.api.base import INT32_MAX
 from sublet.cluster.interning import shared
 from sublet.cluster.pod import Pod
 from sublet.jobs.builder import priority
-from sublet.jobs.checks.dry_run import Vetted
+from sublet.jobs.checks.dry_run import DryRun
 from sublet.jobs.lifecycle.gang_state import Gang
 from sublet.jobs.snapshot.preemption_rights import Rights
 from sublet.planner.constraints import NON_PREEMPTIBLE_GPUS, TOTAL_GPUS, PodRequirements
@@ -17,9 +17,9 @@ from sublet.snapshot.builder import SnapshotBuilder
 from sublet.snapshot.requirements import PRIORITY_SCOPE, priority_scopes
 
 # A job that restarts within this time keeps its room, so that a notebook is not given GPUs and robbed of them again.
-_KEEPS_ITS_PLACE = timedelta(seconds=6)
+_KEEPS_ROOM_WITHIN = timedelta(seconds=6)
 # After its gangs have failed to start, a job disturbs nobody for this long. The time doubles with each further failure.
-_HARMLESS_FOR, _HARMLESS_AT_MOST = timedelta(minutes=30), timedelta(hours=24)
+_NO_DISTURBING_FOR, _NO_DISTURBING_AT_MOST = timedelta(minutes=30), timedelta(hours=24)
 
 
 def own_obstacle(job: GpuTrainingJob, gang: Gang, now: datetime) -> Wait | None:
@@ -52,34 +52,34 @@ def may_disturb(job: GpuTrainingJob, now: datetime) -> bool:
     status = job.status
     if not (status.start_problem and status.retry_time):
         return True
-    pause = _HARMLESS_FOR * 2 ** min(max(status.setbacks - 1, 0), 8)
-    return now >= status.retry_time + min(pause, _HARMLESS_AT_MOST)
+    pause = _NO_DISTURBING_FOR * 2 ** min(max(status.setbacks - 1, 0), 8)
+    return now >= status.retry_time + min(pause, _NO_DISTURBING_AT_MOST)
 
 
 def request(
-    job: GpuTrainingJob, vetted: Vetted, rights: Rights, builder: SnapshotBuilder, *, ready: bool, cleared: bool
+    job: GpuTrainingJob, dry_run: DryRun, rights: Rights, builder: SnapshotBuilder, *, ready: bool, cleared: bool
 ) -> PendingWorkload | Wait | None:
     """None while it backs off."""
     retry_time, now = job.status.retry_time, builder.now
-    if retry_time and now < retry_time - _KEEPS_ITS_PLACE:
+    if retry_time and now < retry_time - _KEEPS_ROOM_WITHIN:
         return None
     if rights.refusal:
         return rights.refusal
-    if vetted.refusal:
-        return Wait("CreationRefused", f"the API server refuses its pods: {vetted.refusal}")
-    limits = builder.volumes.limits(job.namespace, vetted.pod.spec, job.spec.workers)
+    if dry_run.refusal:
+        return Wait("CreationRefused", f"the API server refuses its pods: {dry_run.refusal}")
+    limits = builder.volumes.limits(job.namespace, dry_run.pod.spec, job.spec.workers)
     if limits.problem:
         return Wait("WaitingForVolume", limits.problem)
-    preemptible = job.preemptible and not builder.budgets.covering(job.namespace, vetted.pod)
+    preemptible = job.preemptible and not builder.budgets.covering(job.namespace, dry_run.pod)
     return PendingWorkload(
         key=job.ticket,
         namespace=job.namespace,
         name=job.name,
         created=job.metadata.created,
         workers=job.spec.workers,
-        requirements=charged(limits.narrow(_requirements(job, vetted, builder)), preemptible),
+        requirements=charged(limits.narrow(_requirements(job, dry_run, builder)), preemptible),
         gpu_resource=job.spec.gpu_resource,
-        layout=_layout(vetted.pod),
+        layout=_layout(dry_run.pod),
         confined_by=limits.single_node,
         avoid=tuple(job.status.avoid_nodes),
         # A worker that ran and then failed is more often wrong itself than its node is.
@@ -90,19 +90,19 @@ def request(
         preempts=rights.preempts,
         may_disturb=may_disturb(job, now),
         preemptible=preemptible,
-        time_limit=_time_limit(job, vetted.pod),
+        time_limit=_time_limit(job, dry_run.pod),
         reserved=bool(job.status.reserved),
     )
 
 
-def _requirements(job: GpuTrainingJob, vetted: Vetted, builder: SnapshotBuilder) -> PodRequirements:
-    requirements = vetted.requirements
-    if copy := priority.class_for(vetted.pod.spec, builder.cache):  # its dry run did not name that class
+def _requirements(job: GpuTrainingJob, dry_run: DryRun, builder: SnapshotBuilder) -> PodRequirements:
+    requirements = dry_run.requirements
+    if copy := priority.class_for(dry_run.pod.spec, builder.cache):  # its dry run did not name that class
         requirements = shared(
             (requirements.equivalence_key, name := copy["metadata"]["name"]),
-            lambda: _in_class(vetted.requirements, name),
+            lambda: _in_class(dry_run.requirements, name),
         )
-    return builder.shapes.complete(requirements, vetted.pod, job.namespace)
+    return builder.shapes.complete(requirements, dry_run.pod, job.namespace)
 
 
 def _in_class(requirements: PodRequirements, name: str) -> PodRequirements:

@@ -73,7 +73,7 @@ async def release_all(
                     raise OperatorRunning("the operator is running; uninstall it, or scale its Deployment to 0, first")
             await _run(cache, controller, deadline)
             await tasks.cancel()
-            return [outcome for case in controller.cases if (outcome := await _close(writer, case))]
+            return [outcome for view in controller.cases if (outcome := await _close(writer, view))]
         finally:
             await tasks.cancel()
             for watch in watches:
@@ -100,9 +100,9 @@ async def _until(condition: Callable[[], bool], deadline: float) -> None:
 
 
 async def _run(cache: Cache, controller: NotebookController, deadline: float) -> None:
-    shapes, calm_from = RequirementsCache(), time.monotonic()
+    requirements, calm_from = RequirementsCache(), time.monotonic()
     while time.monotonic() < deadline:
-        builder = SnapshotBuilder(cache, shapes, clock.now())
+        builder = SnapshotBuilder(cache, requirements, clock.now())
         controller.survey(builder)
         decisions = plan(builder.snapshot())
         controller.act(decisions, builder.now)
@@ -114,16 +114,16 @@ async def _run(cache: Cache, controller: NotebookController, deadline: float) ->
         await asyncio.sleep(_TICK_SECONDS)
 
 
-def _unsettled(case: NotebookView) -> bool:
+def _unsettled(view: NotebookView) -> bool:
     """A cell that is running may yet end, so that counts too."""
-    notebook, move = case.notebook, case.notebook.record.move
+    notebook, move = view.notebook, view.notebook.record.move
     if notebook.record.step == "Stopped":
         return bool(move and move.owner_stopped and not notebook.record.obstacle)
-    return move is not None or (not notebook.twins and (case.evidence is None or bool(case.evidence.busy)))
+    return move is not None or (not notebook.twins and (view.evidence is None or bool(view.evidence.busy)))
 
 
-async def _close(writer: Writer, case: NotebookView) -> Outcome | None:
-    notebook, record, pod = case.notebook, case.notebook.record, case.notebook.pod
+async def _close(writer: Writer, view: NotebookView) -> Outcome | None:
+    notebook, record, pod = view.notebook, view.notebook.record, view.notebook.pod
     name = f"{notebook.namespace}/{notebook.name}"
     if record.step in ("Restarting", "Stopped", "Restoring") and record.move and record.move.state_path:
         message = (

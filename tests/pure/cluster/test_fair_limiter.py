@@ -11,7 +11,7 @@ class Crowd:
     """Tasks that each hold a turn until they are told to finish."""
 
     def __init__(self, **limits):
-        self.turns, self.holding, self.tasks = FairLimiter(**limits), [], []
+        self.limiter, self.holding, self.tasks = FairLimiter(**limits), [], []
 
     async def add(self, *groups):
         self.tasks += [asyncio.create_task(self._hold(group)) for group in groups]
@@ -25,7 +25,7 @@ class Crowd:
         return Counter(group for group, _ in self.holding)
 
     async def _hold(self, group):
-        async with self.turns.take(group):
+        async with self.limiter.take(group):
             self.holding.append(entry := (group, asyncio.Event()))
             try:
                 await entry[1].wait()
@@ -40,7 +40,7 @@ async def settle():
 
 @pytest.fixture
 def hanging(monkeypatch):
-    """Sets whether the turns that begin from now on are overdue at once, or never."""
+    """Sets whether the limiter that begin from now on are overdue at once, or never."""
 
     def set_to(hang):
         monkeypatch.setattr(fair_limiter, "SLOW_AFTER_SECONDS", 0 if hang else 3600)
@@ -76,11 +76,11 @@ async def test_a_group_recovers_while_others_hang(hanging):
     hanging(True)
     await crowd.add("a", "b")
     await crowd.finish("a")
-    assert crowd.turns.slow("a")
+    assert crowd.limiter.slow("a")
     hanging(False)
     await crowd.add("a")
     await crowd.finish("a")
-    assert (crowd.turns.slow("a"), crowd.turns.slow("b")) == (False, True)
+    assert (crowd.limiter.slow("a"), crowd.limiter.slow("b")) == (False, True)
 
 
 async def test_a_cancelled_task_keeps_no_turn(hanging):

@@ -12,7 +12,7 @@ from tests.pure.planner.build import at, job, node, running, snapshot
 def statuses(world, before):
     result = plan(world)
     return {
-        key: change.in_line(
+        key: change.with_position(
             change.waiting(before.get(key, JobStatus()), "Queued", wait.reason, wait.message, at(0)),
             result.positions[key],
             result.reserved == key,
