@@ -18,7 +18,7 @@ def now() -> datetime:
 
 
 def adjust(server_time: datetime, asked_at: datetime) -> None:
-    """Takes the Date of an answer that has just come, to a request that was sent when `now()` was `asked_at`."""
+    """Corrects the clock from the Date header of a response. `asked_at` is `now()` when the request was sent."""
     global _offset
     answered_at = now()
     if not asked_at - _PRECISION <= server_time <= answered_at + _PRECISION:

@@ -1,4 +1,4 @@
-"""Who holds GPUs at this instant, and for what. Pure."""
+"""Works out which users hold GPUs at this instant, and for what. It does no I/O."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
@@ -13,9 +13,9 @@ from sublet.text import printable
 _MAX_USER = 128
 
 UserAllocations = dict[tuple[str, str], Uses]
-"""By user and resource."""
+"""One namespace's GPUs, by user and GPU resource."""
 Allocations = dict[str, UserAllocations]
-"""By namespace."""
+"""The whole cluster's GPUs, by namespace."""
 
 
 def current_allocations(jobs: Iterable[GpuTrainingJob], views: Iterable[NotebookView]) -> Allocations:

@@ -30,7 +30,7 @@ class FairShareHistory:
         self.loaded = cache.policy_source is None
 
     def observe(self, snapshot: Snapshot) -> dict[str, float]:
-        """The averages up to now."""
+        """Records the GPUs that each namespace holds now, and returns each one's decaying average."""
         held: Counter[str] = Counter()
         for pod_usage in snapshot.pod_usages:
             if pod_usage.node and pod_usage.stay is not Stay.ARRIVING:
@@ -42,7 +42,7 @@ class FairShareHistory:
         return self._usage.at(snapshot.now, half_life)
 
     async def run(self, namespace: str, policy_name: str) -> NoReturn:
-        """Writes only when some namespace's GPUs have changed: the averages follow from that and the time."""
+        """Loads the history, and then saves it when allocations change. In between, averages follow from the time."""
         name = f"{policy_name}-usage"
         while not self.loaded:
             try:
@@ -79,7 +79,7 @@ class FairShareHistory:
         except ApiError as error:
             if error.status != 404:
                 raise
-            # It goes when the policy does, and so with the Helm release.
+            # The policy's ConfigMap owns this one, so that uninstalling the Helm release deletes both.
             owners = [each.reference().dump() for each in self._cache.policy_source or ()]
             await self._client.create(
                 ConfigMap, namespace, {"metadata": {"name": name, "ownerReferences": owners}} | data

@@ -1,4 +1,4 @@
-"""Adds up GPU-hours, for each namespace and month. Pure."""
+"""Adds up GPU-hours for each namespace and month. It does no I/O."""
 
 from datetime import datetime
 
@@ -6,10 +6,10 @@ from sublet.accounting.allocations import Allocations, UserAllocations
 from sublet.api.usage import MAX_ACCOUNTS, VOUCHED_FOR, Account, UsageStatus, Uses, month_end, month_of, month_start
 
 OTHERS = "(others)"
-_ROOM_FOR_OTHERS = 50  # one account for each resource
+_ROOM_FOR_OTHERS = 50  # These accounts are kept for OTHERS, which needs one for each GPU resource.
 
 NamespaceMonth = tuple[str, str]
-"""A namespace and a month."""
+"""The key of a GpuUsage object."""
 
 
 class GpuHours:
@@ -20,7 +20,7 @@ class GpuHours:
         self._hour: datetime | None = None
 
     def observe(self, held: Allocations, now: datetime) -> None:
-        """A key changes when its namespace's holdings do, and on the hour while it has any."""
+        """Updates a namespace's status when its allocations change, and every hour while it holds GPUs."""
         before, hour = self._held, now.replace(minute=0, second=0, microsecond=0)
         if before is None or hour != self._hour:
             self._start_month(month_of(now))
@@ -39,7 +39,7 @@ class GpuHours:
         self.unsaved.discard(key)
 
     def _start_month(self, month: str) -> None:
-        """Closes earlier months. What was held at midnight opens the new one."""
+        """Closes earlier months. The GPUs that were held at midnight are carried into the new month."""
         for key, status in list(self.statuses.items()):
             if key[1] >= month:
                 continue

@@ -1,4 +1,4 @@
-"""Keeps the gpu_hours in GpuUsage objects, where they survive a restart and each namespace can read its own."""
+"""Stores GPU-hours in GpuUsage objects, where they survive a restart and each namespace can read its own."""
 
 import asyncio
 import logging
@@ -36,7 +36,7 @@ class GpuHoursWriter:
             self._gpu_hours.observe(held, now)
 
     async def run(self) -> NoReturn:
-        """Nothing else waits for the gpu_hours, so a fault here never holds up a job."""
+        """Loads the stored hours, and then saves changes. Nothing waits for this, so an error never delays a job."""
         while True:
             try:
                 self._gpu_hours = gpu_hours = self._gpu_hours or GpuHours(await self._load())
@@ -67,10 +67,10 @@ class GpuHoursWriter:
         except ApiError as error:
             if error.transient:
                 raise
-            if error.status == 404 or "being terminated" in str(error):  # its namespace has gone
+            if error.status == 404 or "being terminated" in str(error):  # The namespace is gone.
                 gpu_hours.forget(key)
                 return
-            log.warning("Cannot write the GpuUsage %s/%s: %s", *key, error)  # its next change tries again
+            log.warning("Cannot write the GpuUsage %s/%s: %s", *key, error)  # The next change retries.
         if gpu_hours.statuses.get(key) is status:
             gpu_hours.unsaved.discard(key)
 

@@ -1,4 +1,4 @@
-"""Everything that the operator knows about the cluster."""
+"""The operator's cache of the cluster: one store for each watched kind, and the indexes over them."""
 
 import asyncio
 import logging
@@ -36,7 +36,10 @@ _UNKNOWN_POLICY = Policy(paused=True)
 
 class Cache:
     def __init__(self, policy_map: tuple[str, str] | None = None, namespaces: Container[str] | None = None) -> None:
-        """`policy_map` names the ConfigMap with the admin's policy. Outside `namespaces`, pods are only counted."""
+        """`policy_map` is the namespace and name of the ConfigMap that holds the admin's policy.
+
+        If `namespaces` is given, Sublet manages only those. Pods elsewhere are still cached, because they use nodes.
+        """
         self.changed = asyncio.Event()
         self.stores: dict[type[Resource], Store[Any]] = {}
         self.jobs = self._add(GpuTrainingJob)
@@ -74,7 +77,7 @@ class Cache:
             self.stores[ConfigMap] = self.policy_source
         self._policy = None if policy_map else Policy()
         self.policy_problem: str | None = None
-        """What is wrong with the policy as it is written now. It may name any namespace or user."""
+        """Why the policy, as it is written now, cannot be read. The text may name any namespace or user."""
 
     def _add(self, kind: type[T]) -> Store[T]:
         self.stores[kind] = store = Store(kind, self.changed.set)
@@ -96,7 +99,7 @@ class Cache:
 
     @property
     def lowest_priority(self) -> int:
-        """Of all the pods that have not ended."""
+        """The lowest priority among the pods that have not ended."""
         return min((key for key in self._pods_by_priority if isinstance(key, int)), default=INT32_MAX)
 
     def pods_mounting(self, namespace: str, claim: str) -> list[Pod]:
@@ -104,7 +107,7 @@ class Cache:
 
     @property
     def gated_pods(self) -> list[Pod]:
-        """Those behind Sublet's gate, in the namespaces that it covers."""
+        """The pods that have Sublet's scheduling gate, in the namespaces that Sublet manages."""
         return [pod for pod in self._pods_by_gate[SCHEDULING_GATE] if self.covers(pod.namespace)]
 
     def covers(self, namespace: str) -> bool:
@@ -116,12 +119,12 @@ class Cache:
 
     @property
     def current(self) -> bool:
-        """Whether it is fit to act on. A watch can fail while writes go through."""
+        """Whether every watch is up to date. A watch can fail while writes succeed, and Sublet must not act then."""
         return all(store.synced and store.seconds_behind < _MAX_SECONDS_BEHIND for store in self.stores.values())
 
     @property
     def policy(self) -> Policy:
-        """The latest one that could be read."""
+        """The latest policy that could be read."""
         return self._policy or _UNKNOWN_POLICY
 
     @property
@@ -130,7 +133,7 @@ class Cache:
         return self.policy is not _UNKNOWN_POLICY
 
     def _read_policy(self) -> None:
-        """At each change, so that a replica which is standing by also has the last one that could be read."""
+        """Parses the policy on every change, so that a standby replica also keeps the last valid one."""
         assert self.policy_source
         self.changed.set()
         try:
@@ -143,7 +146,7 @@ class Cache:
 
 
 def _policy_text(source: Store[ConfigMap]) -> str:
-    """A ConfigMap that is missing, or a misspelt key, is no reason to lift every cap."""
+    """Raises BadPolicy for a missing ConfigMap or key. Treating those as an empty policy would lift every cap."""
     config_map, name = next(iter(source), None), "/".join(source.only or ())
     if config_map is None:
         raise BadPolicy(f"the ConfigMap {name} does not exist")

@@ -1,4 +1,4 @@
-"""Requests to the API server, as plain JSON. Typed client models cost ten times the time and memory."""
+"""Sends requests to the API server as plain JSON. Typed client models cost ten times the time and memory."""
 
 import json
 import math
@@ -31,7 +31,7 @@ for _code in (*_COUNTED_APART, "4xx", "5xx"):
 
 
 class ApiError(Exception):
-    """A refusal by the API server, or with status 0 a failure to reach it."""
+    """An error response from the API server. Status 0 means that the server could not be reached."""
 
     def __init__(self, status: int, message: str, reason: str = "") -> None:
         super().__init__(message)
@@ -51,12 +51,12 @@ class ApiError(Exception):
 
     @property
     def from_webhook_outage(self) -> bool:
-        """A webhook with the longest time-out outlasts the request, which then gets no answer at all."""
+        """Whether an admission webhook may be down. One with the longest timeout outlasts the request itself."""
         return self.status in (0, 504) or "failed calling webhook" in str(self)
 
     @property
     def loggable(self) -> str:
-        """The message, cut off where it could begin to quote what was sent, which may hold a worker's output."""
+        """The message, cut off before any part that could quote the request, which may hold a worker's output."""
         if found := re.match(r".*?(denied (the )?request| is invalid(: [\w.\[\]]+)?)", str(self), re.DOTALL):
             return found[0]
         return f"HTTP {self.status} {self.reason}".strip() if self.status in (400, 422) else str(self)
@@ -67,9 +67,10 @@ class _TooLarge(Exception):
 
 
 class Client:
-    """Requests take turns by namespace, method and kind, which is what admission webhooks are registered for.
+    """Limits concurrent requests separately for each namespace, method and kind.
 
-    Whatever is sent through a Client is therefore held up only by a webhook that applies to it.
+    Admission webhooks are registered by those three, so a webhook that hangs delays only the requests that it applies
+    to.
     """
 
     def __init__(
@@ -79,7 +80,10 @@ class Client:
         self._limiter = FairLimiter(at_once=48, each=16)
 
     def fence(self) -> None:
-        """Comes before every write, because a process can be frozen at any instant and wake as a former leader."""
+        """Raises unless this replica is the leader.
+
+        Every write checks this, because a process can be frozen at any instant and wake up after it has lost its Lease.
+        """
         if not self._may_write():
             raise ApiError(409, "this replica is no longer the leader")
 
@@ -106,7 +110,7 @@ class Client:
         return items
 
     async def pages(self, kind: Kind, only: tuple[str, str] | None = None) -> AsyncIterator[Json]:
-        """Pages get shorter where the objects are huge, because 500 of those would not fit in memory."""
+        """Lists a kind page by page. Pages shrink when objects are huge, because 500 of those would not fit in memory."""
         (namespace, params), size = _selection(only), _PAGE_SIZE
         while True:
             params["limit"] = str(size)
@@ -124,7 +128,7 @@ class Client:
     async def watch(
         self, kind: Kind, since: int, only: tuple[str, str] | None = None
     ) -> AsyncIterator[tuple[str, Json]]:
-        """Events after a resource version, until the server ends the watch."""
+        """Yields the events after resource version `since`, until the server ends the watch."""
         params = {"watch": "1", "allowWatchBookmarks": "1", "resourceVersion": since, "timeoutSeconds": _WATCH_SECONDS}
         namespace, selection = _selection(only)
         url, timeout = self._url(kind, namespace), aiohttp.ClientTimeout(total=_WATCH_SECONDS + 30, sock_connect=10)
@@ -132,7 +136,7 @@ class Client:
             async with self._session.get(url, params=_text(params) | selection, timeout=timeout) as response:
                 if response.status != 200:
                     raise _counted(ApiError.from_response(response.status, await response.read()))
-                yield "BOOKMARK", {"metadata": {"resourceVersion": since}}  # it is open
+                yield "BOOKMARK", {"metadata": {"resourceVersion": since}}  # Tells the caller that the watch is open.
                 async for line in _lines(response.content):
                     event = _parsed(line)
                     if event["type"] == "ERROR":
@@ -143,7 +147,7 @@ class Client:
             raise _unreachable(error) from error
 
     def _url(self, kind: Kind, namespace: str = "", name: str = "", part: str = "") -> str:
-        if name in (".", "..") or len(name) > _MAX_NAME:  # users' references to other objects can be any text
+        if name in (".", "..") or len(name) > _MAX_NAME:  # A name that comes from a user's manifest can be any text.
             raise ApiError(400, f"no {kind.KIND} can have that name")
         root = "api" if kind.API_VERSION == "v1" else "apis"
         steps = [*(("namespaces", namespace) if namespace else ()), kind.PLURAL, name, part]
@@ -197,7 +201,7 @@ async def _read(stream: aiohttp.StreamReader, max_bytes: float) -> bytes:
 
 
 async def _lines(stream: aiohttp.StreamReader) -> AsyncIterator[bytes]:
-    """aiohttp's own lines have a limit that a large object exceeds."""
+    """Splits a stream into lines. aiohttp's own line reader has a length limit that a large object exceeds."""
     begun: list[bytes] = []
     async for chunk in stream.iter_any():
         *ends, rest = chunk.split(b"\n")

@@ -13,7 +13,7 @@ from kubernetes.aio.client.rest import RESTClientObject
 
 from sublet import __version__
 
-_config: Any = config  # its loaders carry no annotations
+_config: Any = config  # The library's loaders have no type annotations.
 
 
 class NoCredentials(Exception):
@@ -29,7 +29,7 @@ class Connection:
 
     @classmethod
     async def load(cls, kubeconfig: Path | None) -> "Connection":
-        """From the given file, or else the pod's service account. Never from the ambient kubeconfig."""
+        """Loads credentials from the given file, or else from the pod's service account, but never from $KUBECONFIG."""
         await _read(kubeconfig, configuration := Configuration())
         return cls(
             configuration.host.rstrip("/"), configuration, RESTClientObject(configuration).ssl_context, kubeconfig
@@ -37,7 +37,7 @@ class Connection:
 
     def session(self) -> aiohttp.ClientSession:
         return aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(ssl=self._tls, limit=0),  # the Client limits requests, and does it fairly
+            connector=aiohttp.TCPConnector(ssl=self._tls, limit=0),  # Client has its own, fair, limits.
             headers={"User-Agent": f"sublet/{__version__}"},
             middlewares=(self._authorize,),
         )
@@ -45,11 +45,11 @@ class Connection:
     async def _authorize(
         self, request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
     ) -> aiohttp.ClientResponse:
-        # Asked on every request, because service-account tokens rotate.
+        # The token is looked up for every request, because service account tokens rotate.
         if token := await self._configuration.get_api_key_with_prefix("BearerToken", alias="authorization"):
             request.headers["Authorization"] = token.strip()
         response = await send(request)
-        if response.status == 401:  # whoever asked will ask again
+        if response.status == 401:  # Reload the credentials, so that the caller's retry uses new ones.
             with suppress(NoCredentials, OSError):
                 await _read(self._kubeconfig, self._configuration)
         return response

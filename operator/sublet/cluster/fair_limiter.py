@@ -1,7 +1,7 @@
-"""Limits how much work is under way at once, in such a way that work which hangs delays only its own group.
+"""Limits concurrent work in such a way that work which hangs delays only its own group.
 
-A plain semaphore would not do. An admission webhook that does not answer holds each request for 10 to 30 seconds, so
-one namespace's requests would soon have every place.
+A plain semaphore is not enough. An admission webhook that does not answer holds each request for 10 to 30 seconds, so
+one namespace's requests would soon take every slot.
 """
 
 import asyncio
@@ -13,11 +13,11 @@ SLOW_AFTER_SECONDS = 2.0
 
 
 class FairLimiter:
-    """Groups, such as namespaces, are served in rotation. Each has at most `each` turns at a time.
+    """Serves groups, such as namespaces, round robin. A group holds at most `each` slots at a time.
 
-    A group is slow once one of its turns has lasted too long, and until one ends in good time. Slow groups share
-    `at_once` places, and the other groups share as many again. A slow group can always have one turn, so it finds out
-    that it has recovered however many others hang.
+    A group counts as slow from when it has held a slot for too long until it releases one in good time. The slow groups
+    share `at_once` slots, and the other groups share another `at_once`. A slow group can always have one slot, so it
+    finds out that it has recovered however many other groups hang.
     """
 
     def __init__(self, *, at_once: int, each: int) -> None:
@@ -33,7 +33,7 @@ class FairLimiter:
 
     @property
     def overdue(self) -> frozenset[Hashable]:
-        """The groups that hold a turn which has lasted too long."""
+        """The groups that are holding a slot now, and have held it for too long."""
         return frozenset(self._overdue)
 
     @asynccontextmanager
@@ -67,7 +67,7 @@ class FairLimiter:
         try:
             await granted
         except asyncio.CancelledError:
-            if not granted.cancelled():  # its turn came just before the cancellation
+            if not granted.cancelled():  # The slot was granted just before the cancellation.
                 self._release(group)
             raise
 
@@ -80,7 +80,7 @@ class FairLimiter:
             queue = self._waiting.pop(group)
             granted = queue.popleft()
             if queue:
-                self._waiting[group] = queue  # it now comes last
+                self._waiting[group] = queue  # The group moves to the back of the rotation.
             if not granted.cancelled():
                 self._count(group, 1)
                 granted.set_result(None)

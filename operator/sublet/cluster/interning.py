@@ -7,13 +7,13 @@ from typing import Any, TypeVar
 T = TypeVar("T")
 
 _REMEMBERED = 4096
-# What is remembered outlives its objects, so huge parts are not.
+# An entry outlives the objects that use it, so huge parts are not interned.
 _MAX_KEY_LENGTH = 16_384
 _parts: OrderedDict[Hashable, Any] = OrderedDict()
 
 
 def shared(key: Hashable, make: Callable[[], T]) -> T:
-    """What was made for this key before, if that was recent. It must never be changed."""
+    """Returns the value that was recently made for this key, or makes one. Callers must never mutate it."""
     texts = key if isinstance(key, tuple) else (key,)
     if any(isinstance(text, str) and len(text) > _MAX_KEY_LENGTH for text in texts):
         return make()

@@ -1,4 +1,4 @@
-"""The other built-in kinds, reduced to what Sublet reads."""
+"""The built-in kinds other than Pod, reduced to the fields that Sublet reads."""
 
 from typing import Any
 
@@ -102,7 +102,7 @@ class PersistentVolume(Resource):
 
     @property
     def hostname(self) -> str | None:
-        """Of its node, if it is a local volume."""
+        """The hostname of the volume's node, if it is a local volume."""
         required = self.spec.node_affinity.required
         match required.node_selector_terms if required else ():
             case [NodeTerm(match_expressions=[NodeRequirement(key=key, operator="In", values=[value])])]:
@@ -180,7 +180,7 @@ class ResourceQuota(Resource):
 
     @property
     def scoped(self) -> bool:
-        """It counts only some of its namespace's pods."""
+        """Whether the quota applies to only some of its namespace's pods."""
         return bool(self.spec.scopes or self.spec.scope_selector.match_expressions)
 
 
@@ -259,6 +259,9 @@ class WebhookConfiguration(Resource):
 
 class Lease(Resource):
     API_VERSION, KIND, PLURAL = "coordination.k8s.io/v1", "Lease", "leases"
+
+
+# Admission reads the kinds below. A dry run shows their effect on a pod, so Sublet needs few of their fields.
 
 
 class LimitItem(Model):

@@ -1,4 +1,4 @@
-"""Work that can wait, such as telling ten thousand jobs their place. It never crowds out an admission."""
+"""Runs work that can wait, such as updating ten thousand queue positions, without delaying any admission."""
 
 import heapq
 from collections import Counter, defaultdict
@@ -14,7 +14,7 @@ _MOST_STARTED = 200
 
 
 class LowPriorityQueue:
-    """Namespaces take turns, so one whose requests hang holds up no other."""
+    """Serves namespaces round robin, so a namespace whose requests hang delays no other."""
 
     def __init__(self, tasks: WorkQueue) -> None:
         self._tasks = tasks
@@ -27,7 +27,7 @@ class LowPriorityQueue:
 
     @property
     def overdue(self) -> frozenset[Hashable]:
-        """The namespaces that have work which has been under way for too long."""
+        """The namespaces that have a task which has been running for too long."""
         return self._limiter.overdue
 
     def offer(self, namespace: str, rank: int, key: str, work: Work) -> None:
@@ -35,7 +35,7 @@ class LowPriorityQueue:
             self._offered[namespace].append((rank, key, work))
 
     def start_some(self) -> None:
-        """Each namespace's lowest ranks. The rest are dropped, since the next cycle offers whatever is still needed."""
+        """Starts each namespace's lowest-ranked offers, and drops the rest. The next cycle offers them again."""
         self._started = +self._started
         room = _MOST_STARTED - sum(count for namespace, count in self._started.items() if not self.slow(namespace))
         candidates = []

@@ -1,4 +1,4 @@
-"""Turns what the API server sends into models. Anybody can write an object, so none of it may raise or cost much."""
+"""Parses the API server's JSON into models. Any user can write an object, so parsing must be safe and cheap."""
 
 import json
 import logging
@@ -49,9 +49,11 @@ def _without_depths(content: bytes) -> bytes:
 
 
 def read(kind: type[T], raw: Json) -> T:
-    """Raises ValidationError only for Sublet's own kinds, whose CRDs accept nothing that would, or without metadata.
+    """Parses one object.
 
-    Of a built-in kind, a field that cannot be read is left out. A pod holds its GPUs whatever else is odd about it.
+    For a built-in kind, a field that cannot be read is dropped, because a pod holds its GPUs whatever else is odd about
+    it. ValidationError is raised only if the metadata is unreadable, or for Sublet's own kinds, whose CRDs reject such
+    objects.
     """
     if kind is GpuTrainingJob:
         raw = _within_limits(raw)
@@ -86,7 +88,7 @@ def _within_range(value: V) -> V:
 
 
 def _within_limits(raw: Json) -> Json:
-    """Keeps none of the fields that are too large or too deep, and notes the first, for which the job will fail."""
+    """Drops the spec's fields that are too large or too deep. `excess` records the first, and the job then fails."""
     spec = raw.get("spec")
     while isinstance(spec, dict) and (found := excess(spec)):
         field, message = found

@@ -10,7 +10,7 @@ _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 
 
 def pinned(affinity: Json | None, node: str) -> Json:
-    """A pod's affinity, narrowed to one node."""
+    """Returns a copy of a pod's affinity that allows only this node."""
     affinity = copy.deepcopy(affinity or {})
     required = _section(_section(affinity, "nodeAffinity"), _REQUIRED)
     required["nodeSelectorTerms"] = required.get("nodeSelectorTerms") or [{}]
@@ -32,7 +32,7 @@ def pin(spec: Json, node: str) -> None:
 
 
 def unpinned(requirements: PodRequirements, node: str) -> PodRequirements:
-    """The shape that a pinned pod had before."""
+    """Returns the requirements that a pinned pod had before it was pinned."""
     added = Requirement(NODE_NAME, "In", (node,))
     rules = (
         replace(rule, terms=tuple(term[:-1] if term[-1:] == (added,) else term for term in rule.terms))

@@ -209,14 +209,14 @@ class PodSpec(Model):
     @model_validator(mode="before")
     @classmethod
     def _only_what_is_read(cls, raw: Any) -> Any:
-        """What is left is the same for the pods of one template, and so can be shared."""
+        """Drops the volumes and container fields that Sublet does not read, so a template's pods can share the rest."""
         try:
             volumes = [each for each in raw.get("volumes") or () if "persistentVolumeClaim" in each or "nfs" in each]
             lasting = {volume["name"] for volume in volumes}
             volumes += [each for each in raw.get("volumes") or () if "ephemeral" in each]
             kinds = (kind for kind in ("containers", "initContainers") if kind in raw)
             return raw | {"volumes": volumes} | {kind: [_reduced(c, lasting) for c in raw[kind]] for kind in kinds}
-        except (AttributeError, KeyError, TypeError):  # validation names what is wrong with it
+        except (AttributeError, KeyError, TypeError):  # Validation will report what is wrong with the spec.
             return raw
 
     @field_validator(
@@ -232,7 +232,7 @@ class PodSpec(Model):
 
     @property
     def has_claims(self) -> bool:
-        """Those of its ephemeral volumes count too."""
+        """Whether the pod uses a PersistentVolumeClaim, counting those of ephemeral volumes."""
         return any(volume.persistent_volume_claim or volume.ephemeral for volume in self.volumes)
 
 
@@ -294,7 +294,7 @@ class Pod(Resource):
 
     @property
     def job_uid(self) -> str | None:
-        """Of the job that it names as its controller. Anybody can name one."""
+        """The uid of the job that the pod names as its controller. Any user can write such a reference."""
         controller = self.metadata.controller
         return controller.uid if controller and controller.kind == GpuTrainingJob.KIND else None
 
@@ -312,7 +312,7 @@ class Pod(Resource):
 
     @property
     def ended(self) -> bool:
-        """It has stopped for good, and holds nothing."""
+        """Whether the pod has stopped for good, and so holds no resources."""
         return self.status.phase in ("Succeeded", "Failed")
 
     @property
@@ -321,7 +321,7 @@ class Pod(Resource):
 
     @property
     def unschedulable(self) -> Condition | None:
-        """kube-scheduler's refusal, if that is why it has no node."""
+        """The PodScheduled condition, if the pod has no node because kube-scheduler found none."""
         condition = self.condition("PodScheduled", "False")
         return condition if condition and condition.reason == "Unschedulable" and not self.spec.node_name else None
 

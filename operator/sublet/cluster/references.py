@@ -20,7 +20,7 @@ Needs = dict[tuple[type[Resource], str], set[str]]
 
 
 def needed(spec: Json, kinds: Container[type[Resource]] = (ConfigMap, Secret)) -> Needs:
-    """What a pod with this spec cannot start without. Malformed parts are skipped, because a dry run reports those."""
+    """Lists what a pod with this spec needs to start. Malformed parts are skipped, because a dry run reports those."""
     found: Needs = {}
     for kind, source in _sources(spec):
         name = source.get("name") or source.get("secretName")
@@ -31,9 +31,9 @@ def needed(spec: Json, kinds: Container[type[Resource]] = (ConfigMap, Secret)) -
 
 
 async def missing(client: Client, namespace: str, needs: Needs) -> str | None:
-    """The first that would keep the pod from starting, with the cure. Raises ApiError.
+    """Describes the first missing object or key, and how to fix it. Raises ApiError.
 
-    A Secret that Sublet may not read is taken to exist.
+    A Secret that Sublet may not read is assumed to exist.
     """
     for (kind, name), wanted in islice(needs.items(), _MOST_LOOKED_FOR):
         if problem := await _problem(client, kind, namespace, name, wanted):
@@ -42,12 +42,16 @@ async def missing(client: Client, namespace: str, needs: Needs) -> str | None:
 
 
 async def lost_by(client: Client, pod: Pod) -> str | None:
-    """A mounted Secret that has gone since the pod started. Sublet may not read it, but the kubelet reports it."""
+    """Describes a mounted Secret that was deleted after the pod started.
+
+    Sublet may not read Secrets, so it relies on the kubelet's FailedMount Event, which names the Secret only in its
+    message.
+    """
     states = (status.state.running for status in pod.status.container_statuses)
     started = min((state.started_at for state in states if state and state.started_at), default=None)
     for event in await client.select(Event, pod.namespace, fields=f"involvedObject.uid={pod.uid},reason=FailedMount"):
         lost, seen = _SECRET_NOT_FOUND.search(event.get("message", "")), event.get("lastTimestamp")
-        # Both times are the kubelet's. An earlier report is about a Secret that was late, and has come.
+        # Both times come from the kubelet. A report from before the start is about a Secret that has since arrived.
         if lost and not (started and seen and datetime.fromisoformat(seen) <= started):
             return (
                 f"its kubelet reports that the Secret {lost[1]} has gone; create it, and delete that FailedMount Event"
@@ -69,7 +73,7 @@ def _sources(spec: Json) -> Iterator[tuple[type[Resource], Json]]:
 
 
 def _objects(parent: Json, *fields: str) -> Iterator[Json]:
-    """The object, or the list of objects, in each of these fields."""
+    """Yields the objects in these fields, each of which may hold one object or a list."""
     for value in map(parent.get, fields):
         yield from (each for each in (value if isinstance(value, list) else [value]) if isinstance(each, dict))
 
@@ -78,9 +82,9 @@ async def _problem(client: Client, kind: type[Resource], namespace: str, name: s
     try:
         found = await client.get(kind, namespace, name)
     except ApiError as error:
-        if error.status in (400, 404):  # the former is for a name that no object can have
+        if error.status in (400, 404):  # 400 is for a name that no object can have.
             return "does not exist; create it"
-        if error.status == 403:  # Sublet reads only the Secrets that an admin has named
+        if error.status == 403:  # Sublet may read only the Secrets that an admin has named.
             return None
         raise
     if found["metadata"].get("deletionTimestamp"):

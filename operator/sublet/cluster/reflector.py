@@ -1,4 +1,4 @@
-"""Keeps stores in step with the API server."""
+"""Keeps a store up to date by listing and watching its kind, like client-go's Reflector."""
 
 import asyncio
 import logging
@@ -14,7 +14,7 @@ _RETRY_SECONDS = 2
 
 
 async def follow(client: Client, store: Store[Any]) -> NoReturn:
-    """Lists, then watches. Only an expired watch needs another list."""
+    """Lists once, and then watches. It lists again only if the server cannot resume the watch."""
     version: int | None = None
     while True:
         try:

@@ -18,7 +18,7 @@ _REMEMBERED_DELETIONS = 10_000
 
 
 class Index(Generic[T]):
-    """A store's objects under keys of their own. Each keeps its place for as long as it keeps its key."""
+    """Groups a store's objects by computed keys. An object keeps its position in a group when it is updated."""
 
     def __init__(self, keys_of: Callable[[T], Iterable[Hashable]]) -> None:
         self._keys_of = keys_of
@@ -43,7 +43,7 @@ class Index(Generic[T]):
 
 
 class Store(Generic[T]):
-    """Watch events, lists and the answers to our own writes arrive in any order. The newest version always wins."""
+    """Caches one kind. Watch events, lists and write responses arrive in any order, and the newest version wins."""
 
     def __init__(
         self, kind: type[T], on_change: Callable[[], None] = lambda: None, only: tuple[str, str] | None = None
@@ -54,9 +54,9 @@ class Store(Generic[T]):
         self.synced = False
         self.changes = 0
         self.behind_since: float | None = None
-        """When its watch began to fail, by the monotonic clock."""
+        """When the store's watch began to fail, by the monotonic clock."""
         self.namespaces: Container[str] | None = None
-        """Those whose objects to keep, if not all."""
+        """The namespaces whose objects to keep, or None for all."""
         self._on_change = on_change
         self._objects: dict[tuple[str, str], T] = {}
         self._indexes: list[Index[T]] = []
@@ -73,7 +73,7 @@ class Store(Generic[T]):
         return self._objects.get((namespace, name))
 
     def index(self, keys_of: Callable[[T], Iterable[Hashable]]) -> Index[T]:
-        """Before the first object comes."""
+        """Adds an index. Call this before the store has any objects."""
         self._indexes.append(index := Index(keys_of))
         return index
 
@@ -96,7 +96,10 @@ class Store(Generic[T]):
             self.put(item)
 
     def parse_unless_cached(self, raw: Json) -> T | None:
-        """Most events echo a write whose answer is already here, and a list would make a second copy of everything."""
+        """Returns the cached object if its version is the same, and otherwise parses `raw`.
+
+        Most events echo a write whose response is already cached, and a relist would otherwise copy every object.
+        """
         metadata = raw["metadata"]
         old = self.get(metadata.get("namespace", ""), metadata["name"])
         same = old is not None and str(old.metadata.resource_version) == metadata.get("resourceVersion")
@@ -119,7 +122,7 @@ class Store(Generic[T]):
             self._changed(old, None)
 
     def replace(self, items: Iterable[T], version: int) -> None:
-        """Takes a whole list, as of a resource version. What was written after it stays."""
+        """Replaces the contents with a list that was taken at `version`. Objects written after that are kept."""
         listed = set()
         for item in items:
             self.put(item)
@@ -138,14 +141,14 @@ class Store(Generic[T]):
 
 
 class ChangeTracker(Generic[T]):
-    """Finds what has changed in one store. It compares addresses, which is far quicker than a look into each object."""
+    """Finds what has changed in a store. It compares objects by identity, which is far quicker than by value."""
 
     def __init__(self) -> None:
         self._changes = 0
         self._known: dict[int, T] = {}
 
     def news(self, store: Store[T]) -> tuple[list[T], list[T]]:
-        """What has come and what has gone since it was last asked. An object that changed has done both."""
+        """Returns the objects added and those removed since the last call. An update counts as both."""
         if store.changes == self._changes:
             return [], []
         items = tuple(store)

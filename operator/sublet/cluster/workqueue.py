@@ -17,7 +17,7 @@ Work = Callable[[], Awaitable[object]]
 
 
 class WorkQueue:
-    """A task that fails harms only its own object, which is left alone for a while that grows with each failure."""
+    """A task that fails affects only its own key, which then backs off exponentially."""
 
     def __init__(self, on_done: Callable[[], None]) -> None:
         self._on_done = on_done
@@ -29,11 +29,11 @@ class WorkQueue:
         return key in self._running or self._failures.get(key, (0, 0.0))[1] > time.monotonic()
 
     def failing(self, key: str) -> bool:
-        """Whether its work has failed several times in a row, and has not succeeded since."""
+        """Whether the key's work has failed several times in a row, and has not succeeded since."""
         return self._failures.get(key, (0, 0.0))[0] >= _FAILING_AFTER
 
     def start(self, key: str, work: Work, *, wake: bool = True) -> bool:
-        """Without `wake`, what it finds can wait for the next cycle that comes anyway."""
+        """Starts the work unless its key is busy. With `wake`, the end of the work triggers a cycle."""
         if self.busy(key):
             return False
         self._running[key] = asyncio.create_task(self._run(key, work, wake), name=key)
@@ -53,7 +53,7 @@ class WorkQueue:
             self._pause(key)
             if not isinstance(error, ApiError):
                 log.exception("%s failed", key)
-            elif error.status not in (404, 409):  # those only mean that the cache was behind
+            elif error.status not in (404, 409):  # 404 and 409 only mean that the cache was behind.
                 log.warning("%s: %s", key, error.loggable)
         finally:
             del self._running[key]

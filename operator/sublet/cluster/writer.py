@@ -1,4 +1,7 @@
-"""Changes objects, and puts each answer in the cache, so that the next cycle never acts on what came before."""
+"""Writes objects, and stores each response in the cache.
+
+The next cycle therefore sees Sublet's own changes, even if the watch is behind.
+"""
 
 import asyncio
 import logging
@@ -18,7 +21,8 @@ from sublet.text import printable
 log = logging.getLogger(__name__)
 
 _RETRY_PAUSES = (0.1, 0.2, 0.5, 1, 2)
-# Shorter than a hung webhook takes to fail. A gang that waited for that several times would sit on its GPUs meanwhile.
+# This is less than a hung webhook takes to fail. A gang that retried through several such failures would hold its GPUs
+# all that time.
 _RETRY_FOR_SECONDS = 8
 
 
@@ -39,7 +43,7 @@ class Writer:
         return self._keep(kind, await self.client.create(kind, namespace, body))
 
     async def ensure(self, kind: type[Resource], namespace: str, body: Json) -> None:
-        """Creates an object whose name settles its content, unless it is there. That makes it safe to try again."""
+        """Creates an object unless it exists, with retries. The object's name must determine its content."""
         deadline = time.monotonic() + _RETRY_FOR_SECONDS
         for pause in (*_RETRY_PAUSES, None):
             try:
@@ -56,7 +60,8 @@ class Writer:
         except ApiError as error:
             name = body["metadata"]["name"]
             if error.reason == "AlreadyExists":
-                if self._store_of(kind):  # an answer was lost, and the watch may not have brought it yet
+                # An earlier response was lost, and the watch may not have delivered the object yet.
+                if self._store_of(kind):
                     self._keep(kind, await self.client.get(kind, namespace, name))
             # A quota is checked before the name is, and this very object may be what fills it.
             elif "exceeded quota" not in str(error) or not await self._find(kind, namespace, name):
@@ -83,7 +88,7 @@ class Writer:
         return self._keep(type(item), answer)
 
     async def annotate(self, item: T, key: str, value: str) -> T:
-        """A merge patch, because the cache holds only some of an object's annotations."""
+        """Sets an annotation with a merge patch, because the cache holds only some of an object's annotations."""
         changes = {"metadata": {"uid": item.uid, "annotations": {key: value}}}
         return self._keep(type(item), await self.client.merge(type(item), item.namespace, item.name, changes))
 
@@ -91,7 +96,7 @@ class Writer:
         return await self.patch(item, [{"op": "add", "path": "/status", "value": status.dump()}], "status")
 
     async def delete(self, item: Resource, grace_seconds: int | None = None) -> None:
-        """Deletes this very object, and never a successor of the same name."""
+        """Deletes the object with this uid, and never a newer object of the same name."""
         options: Json = {"preconditions": {"uid": item.uid}, "propagationPolicy": "Background"}
         if grace_seconds is not None:
             options["gracePeriodSeconds"] = grace_seconds
@@ -109,7 +114,7 @@ class Writer:
 
     async def record(self, namespace: str, subject: OwnerReference, event: NewEvent) -> None:
         fields = {"kind": subject.kind, "namespace": namespace, "name": subject.name, "reason": event.reason}
-        # The message can quote a worker's or a notebook's output, which is for its own namespace only.
+        # The message is not logged. It can quote a worker's or a notebook's output, which is private to its namespace.
         log.info("%s %s/%s: %s", *fields.values(), extra={"fields": fields})
         now = clock.now().strftime("%Y-%m-%dT%H:%M:%SZ")
         body = {
@@ -125,7 +130,7 @@ class Writer:
         }
         try:
             await self.client.create(Event, namespace, body)
-        except ApiError as error:  # an Event is never worth repeating the step that it reports
+        except ApiError as error:  # Raising would repeat the step that the Event reports.
             log.warning("Cannot record an event in %s: %s", namespace, error.loggable)
 
     def _keep(self, kind: type[T], raw: Json) -> T:
@@ -135,7 +140,7 @@ class Writer:
         return item
 
     def _store_of(self, kind: type[Resource]) -> Store[Any] | None:
-        """The ConfigMaps' store holds only the admin's policy."""
+        """The store that caches all objects of this kind. The ConfigMap store does not: it holds only the policy."""
         store = self._cache.stores.get(kind)
         return store if store and store.only is None else None
 

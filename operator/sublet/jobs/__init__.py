@@ -1,1 +1,1 @@
-"""Takes a GpuTrainingJob from the queue to its end."""
+"""The controller for GpuTrainingJobs. Start at `controller.py`."""

@@ -21,7 +21,7 @@ _PODS_AT_ONCE = 16
 
 
 async def write_status(writer: Writer, job: GpuTrainingJob, status: JobStatus) -> GpuTrainingJob:
-    """Events follow the write, so they never report a step that was not taken."""
+    """Writes the status and then emits its Events, so that no Event reports a step that was not taken."""
     updated = await writer.set_status(job, status)
     await _emit_events(writer, job, status)
     return updated
@@ -34,19 +34,21 @@ async def create_owned_resources(writer: Writer, job: GpuTrainingJob) -> None:
 async def launch(
     writer: Writer, job: GpuTrainingJob, start: Start, images: Images, restricted: bool, priority: Json | None
 ) -> ApiError | None:
-    """Records the admission first: whoever finds it with pods missing, after a crash, releases the rest.
+    """Writes the admission to the job's status, and then creates its pods.
 
-    `priority` is a PriorityClass for the workers to name. Returns the refusal for which the gang was rolled back.
+    If the operator dies in between, the next one finds an admitted job with pods missing, and releases the rest.
+    `priority` is a PriorityClass for the workers to name. If part of the gang is refused, the admission is rolled back
+    and the error is returned.
     """
     status = change.current(job, change.admitted(job.status, start, clock.now()))
     building = asyncio.Lock()
 
     async def create_worker(index: int) -> None:
-        """Each pod is built only when it is sent, because a thousand copies of a large template take seconds."""
+        """Builds each pod just before it is sent, because a thousand copies of a large template take seconds."""
         node = start.nodes[index]
         async with building:
             pod = worker_pod(job, images, attempt=status.attempt, worker=index, node=node, restricted=restricted)
-            await asyncio.sleep(0)  # the Lease and the webhook get a turn between any two
+            await asyncio.sleep(0)  # Let other tasks, such as the Lease's renewal, run between two pods.
         if priority:
             pod["spec"]["priorityClassName"] = priority["metadata"]["name"]
         await writer.ensure(Pod, job.namespace, pod)
@@ -58,7 +60,7 @@ async def launch(
         workers = range(len(start.nodes))
         for first in workers[::_PODS_AT_ONCE]:
             await _all(map(create_worker, workers[first : first + _PODS_AT_ONCE]))
-            if not first:  # no kubelet needs them sooner
+            if not first:  # No kubelet needs the Service or the ConfigMap before the first pods exist.
                 await create_owned_resources(writer, job)
     except ApiError as error:
         message = f"the gang was rolled back, because part of it was refused: {error}"
@@ -80,12 +82,13 @@ async def _halt(writer: Writer, pod: Pod) -> None:
     except ApiError as error:
         if error.transient or error.status in (404, 409):
             raise
-        # A full quota for pods with a deadline refuses this, and so may a policy. The GPUs matter more than the logs.
+        # A full ResourceQuota for pods with a deadline refuses the patch, and so may a policy. Delete the pod then,
+        # because freeing its GPUs matters more than keeping its logs.
         await writer.delete(pod)
 
 
 async def _all(writes: Iterable[Awaitable[object]]) -> None:
-    """Raises the first error only once none is under way."""
+    """Runs the writes concurrently, waits for all of them, and then raises the first error."""
     for result in await asyncio.gather(*writes, return_exceptions=True):
         if isinstance(result, BaseException):
             raise result
@@ -104,7 +107,7 @@ async def _emit_events(writer: Writer, job: GpuTrainingJob, new: JobStatus) -> N
 
 
 def _is_node_flap(old: JobStatus, new: JobStatus) -> bool:
-    """Whether a queued job's reason has changed only as it does when a node goes or comes, which some do all day."""
+    """Whether a queued job's reason changed only because a node left or came back. That is not worth an Event."""
     reasons = {old.reason, new.reason}
     return old.phase == new.phase and "DoesNotFit" in reasons and any(each.startswith("Waiting") for each in reasons)
 

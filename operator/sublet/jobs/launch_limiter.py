@@ -1,4 +1,7 @@
-"""The gangs whose pods are being created. Planning gives way to them, because each of their writes would wake it."""
+"""Limits how many gangs have their pods created at once.
+
+The loop also waits briefly for these launches, because each of their writes would otherwise trigger a cycle.
+"""
 
 import asyncio
 from collections import Counter
@@ -12,7 +15,7 @@ _SECONDS_EACH, _MOST_SECONDS = 0.05, 0.5
 
 
 class LaunchLimiter:
-    """Nothing waits for the launches of a namespace that is slow, as one is whose admission webhook hangs."""
+    """Launches in a slow namespace, such as one whose admission webhook hangs, are never waited for."""
 
     def __init__(self) -> None:
         self._limiter = FairLimiter(at_once=_AT_ONCE, each=_FOR_EACH_NAMESPACE)
@@ -25,7 +28,7 @@ class LaunchLimiter:
 
     @asynccontextmanager
     async def turn(self, namespace: str) -> AsyncIterator[None]:
-        """One gang after another, so that the first need not wait for the last."""
+        """Waits for a slot. Launching a few gangs at a time lets the first start without waiting for the last."""
         self._counts[namespace] += 1
         try:
             async with self._limiter.take(namespace):

@@ -1,4 +1,4 @@
-"""What Prometheus is told about what happens to jobs."""
+"""Prometheus metrics about admissions and preemptions."""
 
 from datetime import datetime
 
@@ -17,7 +17,7 @@ for _claimant in ("job", "notebook"):
 
 
 def queued_since(job: GpuTrainingJob, suspended_at: datetime) -> datetime:
-    """When it was created, released or resumed."""
+    """When the job last entered the queue, by being created, requeued or resumed."""
     since = max(job.metadata.created, suspended_at)
     for condition in job.status.conditions if job.status.attempt else ():
         if condition.type == "Admitted" and condition.last_transition_time:

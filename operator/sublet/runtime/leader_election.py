@@ -1,4 +1,4 @@
-"""Of several replicas, lets one act. It times a Lease by its own clock, so the machines' clocks need not agree."""
+"""Elects the one replica that acts. Each replica times the Lease by its own clock, so clocks need not agree."""
 
 import asyncio
 import logging
@@ -18,27 +18,28 @@ from sublet.cluster.kinds import Lease
 log = logging.getLogger(__name__)
 
 _DURATION_SECONDS = 12
-# Counted from before a renewal is sent. The rest of the duration is for writes that are already on their way.
+# The leader acts for this long, counted from before it sent its last renewal. The rest of the Lease's duration lets
+# writes that are in flight finish.
 _ACTS_FOR_SECONDS = 9
 _RENEW_EVERY_SECONDS = 2
 _ASK_EVERY_SECONDS = 1
 _REQUEST_TIMEOUT_SECONDS = 4
-_CATCH_UP_SECONDS = 2  # for the last writes of the leader before to reach this one's cache
+_CATCH_UP_SECONDS = 2  # A new leader waits for the previous leader's last writes to reach its cache.
 
 _LEADER = Gauge("sublet_leader", "Whether this replica is the one that acts.")
 
 
 def _clock() -> float:
-    """It goes on while the machine is suspended."""
+    """A monotonic clock that keeps running while the machine is suspended."""
     return time.clock_gettime(time.CLOCK_BOOTTIME) if hasattr(time, "CLOCK_BOOTTIME") else time.monotonic()
 
 
 class Leadership:
-    """Without a Lease it always leads."""
+    """Acquires and renews the Lease. If no Lease is configured, this replica always leads."""
 
     def __init__(self, client: Client, lease: tuple[str, str] | None) -> None:
         self._client, self._lease = client, lease
-        # A container that is restarted has the same, and so need not wait for its own death to be noticed.
+        # A restarted container has the same identity, so it need not wait for its own old Lease to expire.
         self._identity = f"{socket.gethostname()}_{os.getpid()}"
         self._from, self._until = 0.0, 0.0 if lease else math.inf
         self._seen: tuple[str, float] = ("", 0.0)
@@ -60,7 +61,7 @@ class Leadership:
             await asyncio.sleep(_RENEW_EVERY_SECONDS if led else _ASK_EVERY_SECONDS)
 
     async def resign(self) -> None:
-        """Once nothing more will be written, so that the next need not wait."""
+        """Releases the Lease, so that the next leader need not wait. Call this after the last write."""
         self._until = 0.0
         if self._holds and self._lease:
             with suppress(ApiError, TimeoutError):
@@ -76,7 +77,8 @@ class Leadership:
         except ApiError as error:
             if error.status != 404:
                 raise
-            # If it has been deleted, its holder may go on acting until that holder's time is up.
+            # If the Lease was deleted, its last holder may still be acting. Recreate it as held, so that it must
+            # expire.
             taken = {"holderIdentity": "unknown"} if self._seen[0] and not self.leads() else {}
             lease = await self._client.create(Lease, namespace, {"metadata": {"name": name}, "spec": taken})
         if lease["metadata"]["resourceVersion"] != self._seen[0]:
@@ -97,7 +99,7 @@ class Leadership:
         self._until = began + _ACTS_FOR_SECONDS
 
     async def _write(self, lease: Json, changes: Json) -> None:
-        """Fails with 409 if another has written first."""
+        """Fails with 409 if another replica has written the Lease first."""
         metadata = lease["metadata"]
         body = {"metadata": {"resourceVersion": metadata["resourceVersion"]}, "spec": changes}
         await self._client.merge(Lease, metadata["namespace"], metadata["name"], body)

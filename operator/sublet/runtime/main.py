@@ -1,4 +1,4 @@
-"""The one place where the operator is put together. kopf runs its life and its probe."""
+"""Puts the operator together. kopf handles signals and serves the liveness probe."""
 
 import asyncio
 import gc
@@ -39,8 +39,9 @@ Part = Coroutine[Any, Any, Any]
 
 
 async def run(settings: Settings) -> None:
-    """Returns on SIGTERM or SIGINT. If any part but planning dies, so does the whole: a restart loses nothing."""
-    gc.set_threshold(50_000, 20, 100)  # the cache is millions of objects with no cycles, and a full pass takes seconds
+    """Runs until SIGTERM or SIGINT. If any part but the leader's work fails, the process exits and loses nothing."""
+    # The cache holds millions of objects without cycles, and a full collection takes seconds.
+    gc.set_threshold(50_000, 20, 100)
     connection = await Connection.load(settings.kubeconfig)
     # The Lease has connections of its own, so that no amount of work can hold up its renewal.
     async with connection.session() as session, connection.session() as for_lease:
@@ -71,7 +72,11 @@ async def _run_alongside(parts: list[Part], main: Part) -> None:
 
 
 class _LeaderRunner:
-    """Each term as leader starts afresh, because what it remembered may be stale after another has acted."""
+    """Runs the controllers while this replica leads.
+
+    Each term starts with new controllers, because what the old ones remembered may be stale after another leader has
+    acted.
+    """
 
     def __init__(self, settings: Settings, cache: Cache, client: Client, leadership: Leadership) -> None:
         self._settings, self._cache, self._client, self._leadership = settings, cache, client, leadership
@@ -86,7 +91,7 @@ class _LeaderRunner:
         return f"the watch on {stuck[0]} has stalled" if stuck else None
 
     async def run(self) -> None:
-        await _until(lambda: self._cache.synced)  # it stands for election only once it could act
+        await _until(lambda: self._cache.synced)  # A replica competes for the Lease only once it could act.
         await _run_alongside([self._leadership.run()], self._serve())
 
     async def _serve(self) -> NoReturn:
@@ -95,7 +100,7 @@ class _LeaderRunner:
             log.info("This replica now acts")
             try:
                 await self._act()
-            except Exception:  # ending the process would also take down the webhook, and with it the notebooks' caps
+            except Exception:  # Exiting would also take down the webhook, which enforces the notebooks' caps.
                 log.exception("Planning failed, and starts afresh")
                 await asyncio.sleep(_PAUSE_AFTER_FAULT_SECONDS)
             else:
@@ -125,7 +130,7 @@ async def _until(condition: Callable[[], bool]) -> None:
 
 
 async def _run_kopf(settings: Settings, connection: Connection, stalled: Callable[[], str | None]) -> None:
-    """It watches nothing: its events cost milliseconds each, and it exits if a watch ends with an error."""
+    """Runs kopf without watches. Its events cost milliseconds each, and it exits if a watch ends with an error."""
     registry = kopf.OperatorRegistry()
 
     @kopf.on.login(registry=registry)
@@ -139,7 +144,7 @@ async def _run_kopf(settings: Settings, connection: Connection, stalled: Callabl
         return True
 
     tuning = kopf.OperatorSettings()
-    tuning.scanning.disabled = True  # needs no access to CRDs or namespaces
+    tuning.scanning.disabled = True  # kopf then needs no access to CRDs or namespaces.
     tuning.posting.enabled = False  # Sublet writes its own events
     for noisy in ("kopf.objects", "kopf.activities", "kopf._core", "aiohttp.access"):
         logging.getLogger(noisy).setLevel(logging.WARNING)

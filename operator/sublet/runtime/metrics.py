@@ -1,4 +1,4 @@
-"""What Prometheus is told about the cluster as it stands. No label holds a name that a user chose."""
+"""Prometheus metrics about the cluster's current state. No label holds a name that a user chose."""
 
 import asyncio
 from collections import Counter
@@ -28,7 +28,7 @@ _GPU_METRICS = Gauge("sublet_gpu_metrics_up", "Whether Prometheus gives GPU metr
 
 
 async def check_gpu_metrics(prometheus: Prometheus) -> NoReturn:
-    """Only the operator can tell whether its own route and token work. Each problem is a fixed sentence."""
+    """Reports whether the operator can read GPU metrics. Each problem is a fixed sentence, so labels are bounded."""
     while True:
         problem = await prometheus.problem()
         _GPU_METRICS.clear()
@@ -37,7 +37,7 @@ async def check_gpu_metrics(prometheus: Prometheus) -> NoReturn:
 
 
 class State(Collector):
-    """The loop replaces all the gauges at once, so a scrape from another thread sees them add up."""
+    """The cluster's gauges. They are replaced all at once, so a scrape from another thread sees a consistent set."""
 
     def __init__(self) -> None:
         self._gauges: list[GaugeMetricFamily] = []
@@ -46,7 +46,7 @@ class State(Collector):
         return iter(self._gauges)
 
     def clear(self) -> None:
-        """Only the leader reports them, so that sums over replicas are right."""
+        """Removes the gauges. Only the leader reports them, so that sums over replicas are right."""
         self._gauges = []
 
     def update(
@@ -75,7 +75,7 @@ class State(Collector):
 
 
 def _gpus(snapshot: Snapshot, named: set[str], held: Allocations) -> list[GaugeMetricFamily]:
-    """Only resources that a node offers become labels."""
+    """Counts GPUs by state. Only resources that a node offers become labels, because users can name any."""
     offered = {name for node in snapshot.nodes for name in node.allocatable}
     resources = sorted(name for name in offered if name in named or is_gpu(name))
     gpus = GaugeMetricFamily(

@@ -1,4 +1,4 @@
-"""What an admin decides about the operator process."""
+"""The operator's settings, from its command line and its configuration file."""
 
 from collections.abc import Callable
 from functools import partial
@@ -42,7 +42,7 @@ class PrometheusSettings(_Strict):
 
 
 class Integrations(_Strict):
-    """The file that `--config` names. Secrets are files of their own, read at each use, so that they can rotate."""
+    """The file that `--config` names. Each secret is in its own file and is read on each use, so it can rotate."""
 
     jupyterhub: list[HubSettings] = []
     prometheus: PrometheusSettings | None = None
@@ -75,23 +75,23 @@ class Settings(Model):
     metrics_port: int | None
     webhook_port: int
     webhook_configuration: str | None
-    """The MutatingWebhookConfiguration to keep a certificate in. Without one, no notebook lends."""
+    """The MutatingWebhookConfiguration whose certificate Sublet maintains. Without one, no notebook lends."""
     workload_registry: str
     workload_tag: str
     integrations: Integrations
     policy: tuple[str, str] | None = None
     """The namespace and name of the ConfigMap that holds the admin's policy."""
     lease: tuple[str, str] | None = None
-    """The same for the Lease that replicas share. Without one, this must be the only operator."""
+    """The namespace and name of the replicas' Lease. Without one, this must be the only operator."""
     namespaces: frozenset[str] | None = None
-    """Where it acts, if not everywhere."""
+    """The namespaces that Sublet manages, or None for all."""
 
 
 def _reader(path: Path) -> Callable[[], str]:
     def read() -> str:
         try:
             return path.read_text().strip()
-        except OSError:  # its Secret is missing, and the other side's refusal will say so
+        except OSError:  # The Secret is missing. The server will refuse the empty token, and that error is reported.
             return ""
 
     return read

@@ -8,7 +8,7 @@ from sublet.cluster.fair_limiter import FairLimiter
 
 
 class Crowd:
-    """Tasks that each hold a turn until they are told to finish."""
+    """Tasks that each hold a slot until they are told to finish."""
 
     def __init__(self, **limits):
         self.limiter, self.holding, self.tasks = FairLimiter(**limits), [], []
@@ -40,7 +40,7 @@ async def settle():
 
 @pytest.fixture
 def hanging(monkeypatch):
-    """Sets whether the limiter that begin from now on are overdue at once, or never."""
+    """Sets whether the slots that are taken from now on become overdue at once, or never."""
 
     def set_to(hang):
         monkeypatch.setattr(fair_limiter, "SLOW_AFTER_SECONDS", 0 if hang else 3600)
@@ -63,7 +63,7 @@ async def test_any_number_of_hung_groups_leave_every_place_to_the_others(hanging
     hanging(True)
     await crowd.add(*list(range(20)) * 10)
     assert set(crowd.held()) == set(range(20))
-    for _ in range(6):  # once it is known to hang, it has only the one turn that any group can have
+    for _ in range(6):  # A group that is known to hang keeps only the one slot that any group can have.
         await crowd.finish(0)
     assert crowd.held()[0] == 1
     hanging(False)
@@ -89,6 +89,6 @@ async def test_a_cancelled_task_keeps_no_turn(hanging):
     crowd.tasks[1].cancel()  # while it waits
     crowd.holding[0][1].set()
     await asyncio.sleep(0)
-    crowd.tasks[2].cancel()  # just after its turn has come
+    crowd.tasks[2].cancel()  # This task's slot has just been granted.
     await settle()
     assert crowd.held() == {"d": 1}

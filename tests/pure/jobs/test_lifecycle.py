@@ -1,4 +1,4 @@
-"""Cases that turn on the clock, or on states that a real kubelet shows only for an instant."""
+"""Transitions that depend on the time, or on pod states that a real kubelet shows only for an instant."""
 
 from datetime import timedelta
 

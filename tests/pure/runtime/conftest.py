@@ -5,7 +5,7 @@ from tests.pure.runtime.world import new_world
 
 @pytest.fixture
 async def world(caplog):
-    """With one node of two GPUs."""
+    """A world with one node of two GPUs. The test fails if the operator logs an exception."""
     async with new_world("minRunTime: 0s") as world:
         world.node()
         yield world

@@ -1,4 +1,4 @@
-"""A namespace whose writes hang keeps neither turns nor GPUs from the others."""
+"""A namespace whose writes hang takes neither request slots nor GPUs from other namespaces."""
 
 import asyncio
 
@@ -19,7 +19,7 @@ def _impatient(monkeypatch):
 
 
 def hang(world, verb, kind, *, times_out):
-    """In the namespaces whose names begin with `hung`. Returns a list of the writes that it has held."""
+    """Makes a write hang in the namespaces whose names begin with `hung`. Returns a list of the writes that hung."""
     held = []
 
     async def admit(*write):
@@ -100,7 +100,7 @@ async def test_the_loop_does_not_wait_for_launches_that_hang(world):
 
 
 async def test_a_stalled_job_soon_goes_on_although_the_answer_to_its_last_write_was_lost(world, monkeypatch):
-    pass_time(monkeypatch, 0)  # and then it stands still
+    pass_time(monkeypatch, 0)  # This freezes the clock.
     write = world.patch
 
     async def fail(kind, namespace, name, operations, part=""):

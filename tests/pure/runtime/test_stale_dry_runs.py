@@ -1,4 +1,4 @@
-"""A dry run stands only for as long as what admission reads is the same."""
+"""A dry run is valid only while the objects that admission reads are unchanged."""
 
 import asyncio
 

@@ -29,7 +29,7 @@ _numbers = itertools.count(1)
 
 
 class World:
-    """It is also the operator's client. `admit` sees each write first, and may change it, refuse it or hang."""
+    """The operator and its fake API client. `admit` sees each write first, and may change it, refuse it or hang."""
 
     def __init__(self, policy):
         self.cache, self.objects, self.dry_runs = Cache(POLICY), {}, []
@@ -97,7 +97,7 @@ class World:
             self.put(Pod, namespace, raw | {"spec": raw["spec"] | {"nodeName": node}, "status": status})
         await self.until(lambda: self.status(name, namespace).phase == "Running")
 
-    # What the operator calls
+    # The methods below stand in for those of Client.
 
     def fence(self):
         pass

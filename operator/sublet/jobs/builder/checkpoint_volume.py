@@ -8,7 +8,7 @@ from sublet.launcher.commands import is_python, is_shell
 
 _NAME, _CLAIM_DIR = "sublet-checkpoint", "/opt/sublet-claim"
 
-# Both give the folder the mode of the claim's root. If they may not write there, they leave it to the kubelet.
+# Both scripts give the folder the mode of the volume's root. If they cannot create it, the kubelet does.
 _MAKE_IN_SHELL = f'mkdir -p -m "`stat -c %a {_CLAIM_DIR}`" "{_CLAIM_DIR}/$1" || true'
 _MAKE_IN_PYTHON = f"""\
 import os, sys
@@ -21,7 +21,7 @@ except OSError:
 
 
 def mount_checkpoint(job: GpuTrainingJob, spec: Json, trainer: Json) -> None:
-    """A dry run can come before the folder is on record, and then uses the job's name in its place."""
+    """Mounts the folder. A dry run can happen before the folder is in status, and then uses the job's name."""
     assert job.spec.checkpoint
     claim, recorded = job.spec.checkpoint.claim_name, job.status.checkpoint
     folder = recorded.sub_path if recorded and recorded.sub_path else job.name

@@ -1,4 +1,4 @@
-"""Puts the files of `spec.code` in a worker, and the packages that they require."""
+"""Adds the files of `spec.code`, and the packages that they require, to a worker."""
 
 import copy
 
@@ -11,8 +11,8 @@ _ARCHIVE, _PACKAGES = "/opt/sublet-code", "/opt/sublet-packages"
 
 # Kubernetes rewrites "$(" and "$$" in a command, so these scripts use neither.
 _UNPACK = f"tar -xzof {_ARCHIVE}/{names.CODE_KEY}"
-# A virtual environment that sees the image's packages, even if those are in another. pip then installs only what is
-# missing, and needs no right to write to the image.
+# This script makes the image's packages visible in the new virtual environment, even if the image keeps them in one of
+# its own. pip then installs only what is missing, and needs no write access to the image.
 _LINK = """\
 import glob, sys
 with open(glob.glob(sys.argv[1] + "/lib/python*/site-packages")[0] + "/image.pth", "w") as file:
@@ -27,16 +27,16 @@ _SHARED = ("image", "imagePullPolicy", "env", "envFrom", "resources", "securityC
 
 
 def like_trainer(trainer: Json) -> Json:
-    """The start of an init container that runs as the trainer would, and sees what it sees."""
+    """Returns the fields that give an init container the trainer's image, user, variables and mounts."""
     return copy.deepcopy({field: trainer[field] for field in _SHARED if field in trainer})
 
 
 def add_files(code: Code, spec: Json, trainer: Json) -> None:
-    """The files are unpacked by a container like the trainer, so that they belong to its user."""
+    """Adds an init container that unpacks the code. It runs as the trainer's user, so that user owns the files."""
     scratch = {"sublet-workspace": WORKSPACE} | ({"sublet-packages": _PACKAGES} if code.requirements else {})
     for name, path in scratch.items():
         spec.setdefault("volumes", []).append({"name": name, "emptyDir": {}})
-        # Before the user's, which may be inside the workspace.
+        # These mounts come before the user's, which may be inside the workspace.
         trainer.setdefault("volumeMounts", []).insert(0, {"name": name, "mountPath": path})
     trainer.setdefault("workingDir", WORKSPACE)
     if not any(variable["name"] == "PYTHONUNBUFFERED" for variable in trainer["env"]):
@@ -56,5 +56,5 @@ def add_files(code: Code, spec: Json, trainer: Json) -> None:
 
 
 def with_packages(command: list[str]) -> list[str]:
-    """A pod cannot add to its image's PATH, so a shell does."""
+    """Wraps the command in a shell that adds the packages to PATH, because a pod spec cannot extend an image's PATH."""
     return ["/bin/sh", "-c", f'PATH="{_PACKAGES}/bin:$PATH"; exec "$@"', "sublet", *command]

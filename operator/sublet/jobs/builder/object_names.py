@@ -1,4 +1,7 @@
-"""Names for what a job owns. They follow from its uid, so a retry finds the same objects and a namesake does not."""
+"""Names the objects that a job owns.
+
+Names are derived from the job's uid, so a retry finds the same objects, and a new job of the same name does not.
+"""
 
 import hashlib
 

@@ -1,4 +1,4 @@
-"""Builds a job's worker pods and what they need beside them. Nothing here talks to the API server."""
+"""Builds a job's worker pods, and the Service and ConfigMap that they share."""
 
 import copy
 from dataclasses import dataclass
@@ -31,7 +31,7 @@ class Images:
 
 
 def has_launcher(job: GpuTrainingJob) -> bool:
-    """The launcher needs a command to start, and an image's entrypoint is not known to the operator."""
+    """Whether workers run under Sublet's launcher. That needs a command, because image entrypoints are unknown."""
     containers = (job.spec.template or {}).get("spec", {}).get("containers", ())
     in_template = any(c["name"] == names.TRAINER_CONTAINER and c.get("command") for c in containers)
     return job.framework != "plain" and bool(job.spec.command or job.spec.workload or in_template)
@@ -40,7 +40,7 @@ def has_launcher(job: GpuTrainingJob) -> bool:
 def worker_pod(
     job: GpuTrainingJob, images: Images, *, attempt: int, worker: int, node: str | None, restricted: bool
 ) -> Json:
-    """Raises InvalidJob. `restricted` meets the Pod Security level of that name."""
+    """Builds one worker, or raises InvalidJob. With `restricted`, the pod meets that Pod Security level."""
     template = checked_template(job)
     spec = template.get("spec", {})
     trainer = _trainer(job, images, spec)
@@ -73,7 +73,7 @@ def worker_pod(
 
 
 def owned_resources(job: GpuTrainingJob) -> list[tuple[type[Resource], Json]]:
-    """What all of a job's attempts share: DNS names for its workers, and the launcher."""
+    """Builds what all of a job's attempts share: a headless Service for DNS, and a ConfigMap with the launcher."""
     found: list[tuple[type[Resource], Json]] = []
     if job.spec.workers > 1:
         spec = {"clusterIP": "None", "publishNotReadyAddresses": True, "selector": {names.JOB_LABEL: job.name}}
@@ -116,13 +116,9 @@ def _trainer(job: GpuTrainingJob, images: Images, spec: Json) -> Json:
 def _add_gang(job: GpuTrainingJob, spec: Json, trainer: Json, attempt: int, worker: int) -> None:
     hosts = "localhost"
     if job.spec.workers > 1:
-        spec["hostname"], spec["subdomain"] = (
-            object_names.host_pattern(attempt).format(worker),
-            object_names.service_name(job),
-        )
-        hosts = (
-            f"{object_names.host_pattern(attempt)}.{spec['subdomain']}"  # the search path supplies the cluster's domain
-        )
+        pattern, service = object_names.host_pattern(attempt), object_names.service_name(job)
+        spec["hostname"], spec["subdomain"] = pattern.format(worker), service
+        hosts = f"{pattern}.{service}"  # The pod's DNS search path supplies the cluster's domain.
         if spec.get("hostNetwork"):
             spec.setdefault("dnsPolicy", "ClusterFirstWithHostNet")
     gang = Gang(
@@ -136,7 +132,8 @@ def _add_gang(job: GpuTrainingJob, spec: Json, trainer: Json, attempt: int, work
         gpu_check=job.spec.gpu_check,
         host_network=bool(spec.get("hostNetwork")),
         grace_seconds=spec.get("terminationGracePeriodSeconds", _DEFAULT_GRACE_SECONDS),
-        wait_seconds=job.spec.startup_deadline_seconds + 60,  # longer, so that a late peer is never this worker's fault
+        # Workers outwait the start-up deadline, so a late peer never counts as this worker's failure.
+        wait_seconds=job.spec.startup_deadline_seconds + 60,
     )
     try:
         delivery.check_command(
@@ -155,7 +152,7 @@ def _add_gang(job: GpuTrainingJob, spec: Json, trainer: Json, attempt: int, work
     _default_env(trainer, [{"name": "NODE_NAME", "valueFrom": {"fieldRef": {"fieldPath": "spec.nodeName"}}}])
     if has_launcher(job):
         trainer["command"] = delivery.wrap(trainer["command"])
-        trainer.pop("terminationMessagePath", None)  # the launcher writes its report to the usual one
+        trainer.pop("terminationMessagePath", None)  # The launcher writes its report to the default path.
         items = [{"key": _key(path), "path": path} for path in _launcher_files()]
         _mount(
             spec,
@@ -183,13 +180,13 @@ def _add_shared_memory(spec: Json, trainer: Json) -> None:
 
 
 def _add_result_file(trainer: Json) -> None:
-    """The termination message is the one thing that a container with no credentials can leave in its pod's status."""
+    """Points $SUBLET_RESULT_FILE at the termination message, which reaches the pod's status without credentials."""
     path = trainer.get("terminationMessagePath") or "/dev/termination-log"
     _default_env(trainer, [{"name": "SUBLET_RESULT_FILE", "value": path}])
 
 
 def _default_env(container: Json, variables: list[Json]) -> None:
-    """Puts ours first, so that the user's can refer to them, and leaves out those that the user sets."""
+    """Adds the variables that the user has not set. They go first, so that the user's can refer to them."""
     given = {variable["name"] for variable in container.get("env", ())}
     container["env"] = [v for v in variables if v["name"] not in given] + container.get("env", [])
 

@@ -1,4 +1,4 @@
-"""Meets the `restricted` Pod Security level, wherever the user's template has not decided otherwise."""
+"""Makes a pod meet the `restricted` Pod Security level, except where the user's template says otherwise."""
 
 from sublet.api.base import Json
 
@@ -22,5 +22,5 @@ def demands_hardening(refusal: str) -> bool:
 
 
 def lacks_user(kubelet_message: str) -> bool:
-    """Only the kubelet sees an image's user, so only its refusal can tell that one must be chosen."""
+    """Whether the kubelet refused an image that runs as root. Nothing else can see which user an image has."""
     return "has runAsNonRoot and image" in kubelet_message

@@ -63,7 +63,7 @@ class _Template(_Part):
 
 
 def checked_template(job: GpuTrainingJob) -> Json:
-    """A private copy of the template."""
+    """Returns a copy of the template that the caller may change, or raises InvalidJob."""
     if job.excess:
         raise InvalidJob(job.excess)
     template: Json = _without_nulls(job.spec.template or {})

@@ -1,4 +1,4 @@
-"""Tells when a dry run has been overtaken by a change to something that admission reads."""
+"""Detects changes to the objects that the API server's admission reads. Such a change makes a dry run stale."""
 
 from collections.abc import Hashable
 
@@ -20,11 +20,11 @@ class AdmissionRules:
 
     @property
     def changes(self) -> int:
-        """While this stays the same, so does every version."""
+        """A counter of changes. While it stays the same, `version` stays the same for every job."""
         return sum(store.changes for store in self._stores)
 
     def version(self, job: GpuTrainingJob) -> int:
-        """A number that differs whenever the rules for this job's pods do."""
+        """A hash of everything that admission reads for this job's pods."""
         if (changes := self.changes) != self._changes:
             self._changes, self._of_cluster, self._versions = changes, self._cluster_rules(), {}
         key = job.namespace, _account_of(job)
@@ -33,12 +33,12 @@ class AdmissionRules:
         return self._versions[key]
 
     def _cluster_rules(self) -> Hashable:
-        """A worker names no PriorityClass, so only the default counts. A webhook may give it any RuntimeClass."""
+        """A worker names no PriorityClass, so only the default one matters. A webhook may give it any RuntimeClass."""
         defaults = (each for each in self._cache.priority_classes if each.global_default)
         return frozenset(map(_identity, (*defaults, *self._cache.runtime_classes)))
 
     def _namespace_rules(self, namespace: str, account: str) -> Hashable:
-        """A quota's status changes with every pod, and the planner follows that by itself."""
+        """Leaves out ResourceQuotas' status, which changes with every pod and which the planner tracks itself."""
         cache = self._cache
         return (
             _identity(cache.namespace_objects.get("", namespace)),

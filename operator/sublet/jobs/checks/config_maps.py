@@ -1,4 +1,4 @@
-"""Looks for the ConfigMaps that a job's workers need. The kubelet would wait for a missing one without a word."""
+"""Checks that the ConfigMaps that a job's workers need exist. Otherwise the pods would hold GPUs and not start."""
 
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -32,10 +32,10 @@ def needs_any(job: GpuTrainingJob) -> bool:
 
 
 def due(job: GpuTrainingJob, last: Lookup | None, *, urgent: bool, now: datetime) -> bool:
-    """`urgent` is for when GPUs are held for the job, or somebody is about to be disturbed for it."""
+    """Whether to look again. `urgent` means that the job holds GPUs, or that others are about to yield to it."""
     if not needs_any(job):
         return False
-    if last is None:  # an operator that has just started does not fetch the code of every queued job again
+    if last is None:  # After a restart, the operator avoids fetching the code of every queued job again.
         found_before = job.status.phase and job.status.reason not in ("CodeUnavailable", "ConfigUnavailable")
         return urgent or not found_before or bool(job.spec.checkpoint and not job.status.checkpoint)
     if last.missing:  # `sublet run` creates the code just after the job, so look again soon at first
@@ -62,7 +62,7 @@ async def _binary_data(client: Client, namespace: str, name: str) -> dict[str, s
     try:
         return dict((await client.get(ConfigMap, namespace, name)).get("binaryData") or {})
     except ApiError as error:
-        if error.status in (400, 404):  # the former is for a name that no object can have
+        if error.status in (400, 404):  # 400 is for a name that no object can have.
             return None
         raise
 

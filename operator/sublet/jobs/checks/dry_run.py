@@ -1,4 +1,4 @@
-"""Tries a job's worker as a dry run, to learn whether it would be accepted and what admission would make of it."""
+"""Creates a job's worker as a dry run, to learn whether admission accepts the pod and how it changes it."""
 
 import re
 from dataclasses import dataclass, replace
@@ -21,29 +21,33 @@ from sublet.snapshot.requirements import one_of_a_kind, requirements_of
 @dataclass(frozen=True, slots=True)
 class DryRun:
     pod: Pod
-    """With the defaults, sidecars and tolerations that admission adds."""
+    """The worker, with the defaults, sidecars and tolerations that admission adds."""
     requirements: PodRequirements
     time: datetime
     restricted: bool = False
     refusal: str | None = None
-    """Why the API server turns it away for now."""
+    """Why the API server refuses the pod for now."""
     outage: bool = False
-    """The refusal is a failure of the API server or of a webhook, and says nothing about the pod."""
+    """Whether the refusal is a failure of the API server or of a webhook, which says nothing about the pod."""
     rules: int = 0
-    """The version of the admission rules that it was tried under."""
+    """The version of the admission rules at the time of the dry run."""
     expires: datetime = EPOCH
-    """When it is due to be tried again."""
+    """When the dry run must be repeated."""
 
 
 def unvetted(job: GpuTrainingJob, images: Images, now: datetime) -> DryRun:
-    """The worker as Sublet builds it. Raises InvalidJob."""
+    """Returns the worker as Sublet builds it, for use until a dry run has been made. Raises InvalidJob."""
     return _result(_draft(job, images, restricted=False), now)
 
 
 async def dry_run_job(
     client: Client, cache: Cache, job: GpuTrainingJob, images: Images, now: datetime, *, was_valid: bool = False
 ) -> DryRun:
-    """Raises InvalidJob, unless the job `was_valid` before: then the cluster has changed, and can be changed back."""
+    """Makes a dry run of one worker. Raises InvalidJob if the pod is invalid.
+
+    If the job `was_valid` earlier, the cluster must have changed and can be changed back, so the result is a refusal
+    instead.
+    """
     worker = await _try_pod(client, cache, job, images, now, was_valid)
     try:
         return replace(
@@ -73,7 +77,7 @@ async def _try_pod(
 
 
 def raise_if_invalid(error: ApiError) -> None:
-    """Tells a pod that can never be valid from one that a policy or an outage turns away."""
+    """Raises InvalidJob if the pod can never be valid, but not if a policy or an outage refused it."""
     text = str(error)
     if error.status in (400, 422) and not re.search("admission webhook|ValidatingAdmissionPolicy", text):
         detail = re.sub(r'^Pod (".*?" is invalid|in version "v1" cannot be handled as a Pod): ', "", text)
@@ -95,5 +99,5 @@ def _draft(job: GpuTrainingJob, images: Images, restricted: bool) -> Json:
 
 def _result(raw: Json, now: datetime, restricted: bool = False) -> DryRun:
     pod = read(Pod, raw)
-    slim = Pod(metadata=Metadata(labels=pod.metadata.labels), spec=pod.spec)  # every queued job has one
+    slim = Pod(metadata=Metadata(labels=pod.metadata.labels), spec=pod.spec)  # Every queued job keeps one in memory.
     return DryRun(slim, one_of_a_kind(requirements_of(pod.spec)), now, restricted)

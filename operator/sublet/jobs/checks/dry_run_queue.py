@@ -1,4 +1,4 @@
-"""Which queued jobs are due a dry run. Those that wait together, and differ only in their commands, share one."""
+"""Schedules dry runs. Jobs that are due together, and differ only in `command` and `args`, share one."""
 
 from collections.abc import Hashable, Iterable
 from dataclasses import replace
@@ -24,9 +24,11 @@ from sublet.jobs.memo import JobMemo
 
 _REPEAT_AFTER = timedelta(seconds=10)
 _HUNG_FOR = timedelta(seconds=30)
-# The API server's admission plugins have caches of their own, which may hear of a change later than Sublet does.
+# The API server's admission plugins have their own caches, which may see a change later than Sublet does. A dry run
+# made this soon after a change is therefore repeated.
 _SETTLES_WITHIN = timedelta(seconds=3)
-# Sublet cannot see what a webhook or a policy engine reads, so every dry run is repeated. A longer queue waits longer.
+# Sublet cannot see what a webhook or a policy engine reads, so every dry run expires. Its life grows with the length of
+# the queue, which keeps the rate of dry runs constant.
 _SHORTEST_LIFE, _LIFE_FOR_EACH_JOB = timedelta(minutes=1), timedelta(seconds=5)
 
 
@@ -42,16 +44,16 @@ class DryRunQueue:
         self.queue_length = 0
 
     def hung_namespaces(self, now: datetime) -> frozenset[Hashable]:
-        """Those where a dry run is overdue, or where the last one was never answered. Nobody should wait for them."""
+        """The namespaces in which a dry run is overdue, or the last one timed out. Nothing should wait for them."""
         self._unanswered = {namespace: until for namespace, until in self._unanswered.items() if now < until}
         return self._queue.overdue.union(self._unanswered)
 
     def discard_namespace(self, namespace: str) -> None:
-        """For when a webhook has stopped answering. Each of the jobs there would otherwise hold GPUs to find out."""
+        """Discards a namespace's dry runs after a webhook outage, so that its jobs do not each hold GPUs to find out."""
         self._namespaces_to_discard.add(namespace)
 
     def discard_stale(self, jobs: Iterable[JobMemo], now: datetime) -> None:
-        """Until it has had another, such a job keeps its place, but does not start and disturbs nobody."""
+        """Discards stale dry runs. Until its next one, a job keeps its place, but neither starts nor disturbs others."""
         if self._rules.changes == self._changes_seen and not self._namespaces_to_discard:
             return
         for memo in jobs:
@@ -66,7 +68,10 @@ class DryRunQueue:
         self._changes_seen, self._namespaces_to_discard = self._rules.changes, set()
 
     def offer(self, memo: JobMemo, borrowing: bool, rank: int, now: datetime) -> None:
-        """A job has one of its own before anybody is disturbed for it, and after any attempt or refusal."""
+        """Queues a dry run if one is due. `borrowing` means that others are about to be disturbed for the job.
+
+        A job gets its own dry run when it is borrowing, after any attempt to run, and after a shared one was refused.
+        """
         job, followers = memo.job, list[JobMemo]()
         fresh = memo.dry_run_done and memo.dry_run is not None and now < memo.dry_run.expires
         if fresh and not (borrowing and now > memo.confirmed_at + _REPEAT_AFTER):
@@ -81,7 +86,7 @@ class DryRunQueue:
         self._queue.offer(job.namespace, rank, f"dry run of {job.uid}", work)
 
     def offer_victim(self, memo: JobMemo) -> None:
-        """For a running job that is about to be preempted."""
+        """Queues a check that a running job, which the planner wants to preempt, could start again."""
         self._queue.offer(memo.job.namespace, -1, f"dry run of {memo.job.uid}", partial(self._check_victim, memo))
 
     def start_some(self) -> None:
@@ -94,7 +99,7 @@ class DryRunQueue:
             result = await self._dry_run(memo, borrowing)
         except InvalidJob as error:
             result, invalid = None, str(error)
-        if rules != self._rules.version(job):  # they changed while it was under way
+        if rules != self._rules.version(job):  # The rules changed while the request was in flight.
             memo.rules_changed_at = clock.now()
             _discard(memo)
             return
@@ -108,7 +113,7 @@ class DryRunQueue:
             if borrowing and not result.refusal:
                 memo.confirmed_at = result.time
             _keep(memo, result)
-        # An outage is the same for all, but any other refusal could be of this job's command.
+        # An outage affects every job alike. Any other refusal could be caused by this job's command.
         for each in (memo, *followers):
             if result is None or (result.refusal and not result.outage):
                 each.needs_own_dry_run = True
@@ -139,7 +144,7 @@ class DryRunQueue:
         memo.victim_check_rules, memo.settled = rules, None
 
     def _record_response(self, namespace: str, *, failed: bool) -> bool:
-        """Returns whether the namespace is now taken to hang."""
+        """Records the outcome of a dry run, and returns whether the namespace now counts as hung."""
         if failed and namespace in self._queue.overdue:
             self._unanswered[namespace] = clock.now() + _HUNG_FOR
         else:

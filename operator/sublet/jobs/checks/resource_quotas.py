@@ -1,4 +1,4 @@
-"""What ResourceQuotas mean for a job beyond what the planner counts: for its dry run, its Service and its ConfigMap."""
+"""The ResourceQuota checks that the planner does not make: for a job's dry run, its Service and its ConfigMap."""
 
 import copy
 import re
@@ -14,7 +14,7 @@ from sublet.snapshot.resource_quotas import counts
 
 
 def with_defaults(draft: Json, namespace: str, cache: Cache) -> Json:
-    """A dry run that a quota refuses returns no pod. This adds what LimitRanges and the default PriorityClass would."""
+    """Applies LimitRanges and the default PriorityClass to a pod, because a dry run that is refused returns no pod."""
     spec = copy.deepcopy(draft["spec"])
     items = [item for each in cache.limit_ranges if each.namespace == namespace for item in each.spec.limits]
     for container in (*spec["containers"], *(spec.get("initContainers") or ())):
@@ -31,9 +31,10 @@ def with_defaults(draft: Json, namespace: str, cache: Cache) -> Json:
 
 
 def planned_for(refusal: str, spec: PodSpec, namespace: str, cache: Cache) -> bool:
-    """Whether a dry run was refused by a quota whose sums the planner can do, and in which it may make room.
+    """Whether the dry run was refused by a quota that the planner tracks, and in which it can therefore make room.
 
-    It cannot if the pod asked more of the quota than `spec` does, as when a webhook adds a sidecar.
+    The planner cannot if the pod asked for more than `spec` does, as when a webhook adds a sidecar. The API server
+    gives the quota's name and the amounts only in its message.
     """
     found = re.search(r"is forbidden: exceeded quota: ([^,\s]+), requested: (\S+), used: ", refusal)
     quota = cache.resource_quotas.get(namespace, found[1]) if found else None
@@ -45,7 +46,11 @@ def planned_for(refusal: str, spec: PodSpec, namespace: str, cache: Cache) -> bo
 
 
 async def owned_resource_refusal(client: Client, cache: Cache, job: GpuTrainingJob) -> str | None:
-    """A full quota is no obstacle to a job that already has the object, so only then is the API server asked."""
+    """Says why a quota would refuse the job's Service or ConfigMap.
+
+    A full quota does not matter if the object already exists, so the API server is asked about that when a quota is
+    full.
+    """
     full = {
         key.removeprefix("count/"): f"exceeded quota: {quota.name}: the job needs 1 of {key}, and 0 of {hard} is left"
         for quota in cache.resource_quotas_in[job.namespace]

@@ -1,4 +1,4 @@
-"""Finds out whether a running job could come back, before it is preempted. Placing it is the planner's question."""
+"""Checks that a running job could start again before it is preempted. The planner checks that it could be placed."""
 
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -34,7 +34,7 @@ async def check(client: Client, cache: Cache, job: GpuTrainingJob, images: Image
         refusal = (await dry_run_job(client, cache, job, images, clock.now())).refusal
     except InvalidJob as error:
         return VictimCheck(clock.now(), str(error))
-    if refusal and "exceeded quota" not in refusal:  # its present gang still counts against the quota
+    if refusal and "exceeded quota" not in refusal:  # The running gang still counts against the quota.
         return VictimCheck(clock.now(), f"the API server refuses its pods: {refusal}")
     if missing := (await config_maps.look_up(client, job)).missing:
         return VictimCheck(clock.now(), missing.message)
@@ -43,7 +43,7 @@ async def check(client: Client, cache: Cache, job: GpuTrainingJob, images: Image
 
 
 def obstacle(gang: Gang, rights: Rights, victim_check: VictimCheck, cache: Cache) -> str | None:
-    """Why the job could not come back. A claim that is being deleted lasts only for as long as these pods do."""
+    """Why the job could not start again. A claim that is being deleted disappears when the current pods end."""
     for name in sorted({name for pod in gang.workers.values() for name in pod.spec.claims}):
         claim = cache.claims.get(gang.job.namespace, name)
         if claim is None or claim.metadata.deletion_timestamp:

@@ -1,4 +1,4 @@
-"""Lets a job come back whole from a backup, which keeps its annotations and pods but not its status or uid."""
+"""Restores a job from a backup, such as Velero's, which keeps its annotations and pods but not its status or uid."""
 
 import json
 import re
@@ -29,7 +29,7 @@ class _Record(Model):
 
 
 def record_to_write(job: GpuTrainingJob) -> str | None:
-    """The annotation's new value, if it lacks something of the status that could not be worked out again."""
+    """Returns a new value for the record annotation, if it lacks status that could not be worked out again."""
     status, wanted = job.status, job.spec.checkpoint
     at_root = wanted and not wanted.sub_path and status.checkpoint and status.checkpoint.sub_path == ROOT
     if not (job.finished or at_root) or status.reason == "InvalidSpec":
@@ -42,7 +42,7 @@ def record_to_write(job: GpuTrainingJob) -> str | None:
 
 
 def restored_status(job: GpuTrainingJob) -> JobStatus | None:
-    """For a job that has no status yet. Its user could have written the record, so it grants nothing."""
+    """Rebuilds the status of a job that has none. Users can write the annotation, so it must never grant anything."""
     record = None if job.status.phase or job.status.checkpoint else _read(job)
     if record is None:
         return None
@@ -55,7 +55,7 @@ def restored_status(job: GpuTrainingJob) -> JobStatus | None:
 
 
 def restored_workers(job: GpuTrainingJob, cache: Cache) -> list[Pod]:
-    """The job's workers from before a backup. They have lost their owner, and their peers' names."""
+    """The job's workers that were restored from a backup. They have no owner, and cannot resolve their peers."""
     pods = cache.orphans_of(job)
     return [pod for pod in pods if re.fullmatch(rf"{re.escape(job.name)}-[0-9]+-[0-9a-f]{{6}}", pod.name)]
 
@@ -72,7 +72,7 @@ def _read(job: GpuTrainingJob) -> _Record | None:
 
 
 def _plausible(status: JobStatus) -> bool:
-    """Whether Sublet could have written it. The API server would refuse anything else as a status."""
+    """Whether Sublet could have written this status. The API server would refuse any other."""
     gpus, latest = status.gpus, clock.now() + _CLOCKS_DIFFER_BY
     counts = (status.restarts, status.failures, gpus.requested, gpus.allocated, gpus.visible or 0, gpus.used or 0)
     times = filter(None, (status.completion_time, *(each.last_transition_time for each in status.conditions)))

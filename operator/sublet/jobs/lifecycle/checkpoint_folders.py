@@ -16,16 +16,17 @@ ROOT = "."
 
 
 def folder_of(job: GpuTrainingJob, code: str | None, restored: Iterable[Pod] = ()) -> Checkpoint | None:
-    """`code` is the digest of the job's archive. Until that is known, a job with `spec.code` has no default folder.
+    """Chooses the job's checkpoint folder.
 
-    `restored` are its workers from before a backup.
+    `code` is the digest of the job's archive. Until that is known, a job with `spec.code` has no default folder.
+    `restored` are the job's workers that were restored from a backup.
     """
     wanted = job.spec.checkpoint
     if wanted is None or job.status.checkpoint:
         return job.status.checkpoint
     if wanted.sub_path:
         return wanted.but(sub_path=posixpath.normpath(wanted.sub_path))
-    if job.status.attempt:  # It has run with no folder on record, which means at the root.
+    if job.status.attempt:  # A job that has run with no folder in its status wrote to the root.
         return wanted.but(sub_path=ROOT)
     for claim, folder in filter(None, (pod.checkpoint_folder for pod in restored)):
         if (claim, folder) == (wanted.claim_name, ROOT):
@@ -36,7 +37,7 @@ def folder_of(job: GpuTrainingJob, code: str | None, restored: Iterable[Pod] = (
 
 
 def _digest_of_work(job: GpuTrainingJob, code: str | None) -> str:
-    """What decides the result, and nothing else, so that a job that is made again with more memory resumes."""
+    """Hashes only what determines the job's result, so that a job that is resubmitted with more memory resumes."""
     spec = job.spec
     containers = (spec.template or {}).get("spec", {}).get("containers") or ()
     trainer: Json = next((each for each in containers if each["name"] == names.TRAINER_CONTAINER), {})
@@ -55,7 +56,7 @@ def _digest_of_work(job: GpuTrainingJob, code: str | None) -> str:
 
 
 class FolderLocks:
-    """Of the jobs that share a folder, one at a time has it, from when it is planned until its last pod has ended."""
+    """Gives a folder to one job at a time, from when the job is planned until its last pod has ended."""
 
     def __init__(self, cache: Cache) -> None:
         self._cache = cache
@@ -66,7 +67,7 @@ class FolderLocks:
         self._queued.clear()
 
     def wait_for(self, job: GpuTrainingJob, folder: Checkpoint, *, can_start: bool) -> Wait | None:
-        """None if it is this job's turn. One that cannot start anyway keeps no other waiting."""
+        """Returns None if the job may use the folder. A job that cannot start anyway does not take the lock."""
         key, where = (job.namespace, folder), f"the folder {folder.sub_path} of the claim {folder.claim_name}"
         for pod in self._cache.pods_writing(job.namespace, folder.claim_name, folder.sub_path or ROOT):
             if pod.job_uid != job.uid:
@@ -81,7 +82,7 @@ class FolderLocks:
         return None
 
     def begin_launch(self, job: GpuTrainingJob, folder: Checkpoint) -> bool:
-        """Holds the folder until the job's pods are in the cache. False if another job has just taken it."""
+        """Locks the folder until the job's pods are in the cache. Returns False if another job has just locked it."""
         return self._launching.setdefault((job.namespace, folder), job).uid == job.uid
 
     def end_launch(self, job: GpuTrainingJob, folder: Checkpoint) -> None:

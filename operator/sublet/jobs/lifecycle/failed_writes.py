@@ -1,4 +1,4 @@
-"""Jobs that cannot go on because the API server does not take their requests. They keep no room from other jobs."""
+"""Tracks the jobs whose writes keep failing, so that the planner reserves no room for them."""
 
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
@@ -23,16 +23,16 @@ _TRIED_AFTER = timedelta(seconds=5)
 
 
 class FailedWrites:
-    """Remembers for which jobs one sort of write keeps failing. One that hangs counts for its whole namespace."""
+    """Tracks one kind of write, such as status updates. A write that hangs counts against its whole namespace."""
 
     def __init__(self) -> None:
         self._failures: dict[str, tuple[int, datetime]] = {}
-        """By the job's uid: how many there have been in a row, and when they are forgotten."""
+        """For each job's uid, the number of consecutive failures and when they expire."""
         self._hung: dict[str, datetime] = {}
-        """By namespace: when that is forgotten."""
+        """For each namespace in which a write hung, when that expires."""
 
     def hung_namespaces(self, now: datetime) -> frozenset[Hashable]:
-        """Also forgets old failures, so ask in each cycle."""
+        """Returns the namespaces in which writes hang. It also expires old failures, so call it in every cycle."""
         self._failures = {uid: each for uid, each in self._failures.items() if now < each[1]}
         self._hung = {namespace: until for namespace, until in self._hung.items() if now < until}
         return frozenset(self._hung)
@@ -41,7 +41,10 @@ class FailedWrites:
         return job.namespace in self._hung or self._in_a_row(job) >= _FAILURES_IN_A_ROW
 
     def worth_trying(self, job: GpuTrainingJob, now: datetime) -> bool:
-        """Whether to write although nothing has changed. A write whose answer was lost leaves nothing else to write."""
+        """Whether to rewrite an unchanged status, to find out if writes work again.
+
+        If a write succeeded and only its response was lost, the job counts as failing and has nothing else to write.
+        """
         forgotten_at = max(self._failures.get(job.uid, (0, EPOCH))[1], self._hung.get(job.namespace, EPOCH))
         return self.failing(job) and now > forgotten_at - _REMEMBERED_FOR + _TRIED_AFTER
 
@@ -51,7 +54,7 @@ class FailedWrites:
         try:
             yield
         except ApiError as error:
-            if error.status not in (404, 409):  # those only mean that the cache was behind
+            if error.status not in (404, 409):  # 404 and 409 only mean that the cache was behind.
                 now = clock.now()
                 self._failures[job.uid] = self._in_a_row(job) + 1, now + _REMEMBERED_FOR
                 if (now - began).total_seconds() > fair_limiter.SLOW_AFTER_SECONDS:

@@ -13,13 +13,13 @@ from sublet.jobs.builder.object_names import pod_name
 from sublet.jobs.lifecycle import worker_state
 from sublet.jobs.lifecycle.worker_state import Disruption
 
-# How long a node may be out of touch, beyond the time that Kubernetes takes to notice, before its workers are given up.
+# A worker is given up when its node has been NotReady for this long.
 NODE_TIMEOUT = timedelta(seconds=30)
-# How long kube-scheduler may refuse a worker. It retries at once when room comes free.
+# A gang is released when a worker has been unschedulable for this long. kube-scheduler retries as soon as room is free.
 SCHEDULER_TIMEOUT = timedelta(seconds=8)
-# How long a worker may lack its image, or a Secret. The kubelet tries a pull a second time within this.
+# A worker may lack its image or a Secret for this long. The kubelet retries a failed pull within this time.
 MISSING_INPUT_TIMEOUT = timedelta(seconds=30)
-# A pod that has outlived its grace period by this much cannot be killed, and nobody should wait for its room.
+# A pod that has outlived its grace period by this much counts as unkillable, and nothing waits for its room.
 KILL_TIMEOUT = timedelta(seconds=60)
 # The kubelets report their workers' exits within this many seconds of each other.
 _REPORTING_LAG = 10
@@ -47,7 +47,10 @@ class Gang:
         return cls(job, workers, tuple(by_name.values()), find_node)
 
     def seen(self, earlier: FirstSeen, now: datetime) -> "Gang":
-        """The times in a pod's or a node's status come from that node's clock, so the operator keeps its own."""
+        """Records when each pod was first seen in a state with a timeout.
+
+        The times in a pod's or a node's status come from that node's clock, so the operator cannot use them.
+        """
         keys = ((pod.uid, state) for pod in self.pods if not pod.ended for state in self._timed_states(pod))
         return replace(self, first_seen={key: earlier.get(key, now) for key in keys})
 
@@ -67,7 +70,7 @@ class Gang:
 
     @cached_property
     def finished(self) -> frozenset[int]:
-        """The workers that have done their work. Their pods may have gone since."""
+        """The indexes of the workers that have succeeded. Their pods may have been deleted since."""
         status = self.job.status
         recorded = status.finished_workers.indexes if status.finished_workers else ()
         seen = (
@@ -102,14 +105,14 @@ class Gang:
         return self.fenced(pod) or self._lasted(pod, "cut off", NODE_TIMEOUT, now)
 
     def may_write(self, pod: Pod) -> bool:
-        """Whether the pod may write what the next gang will. A preemptible job keeps checkpoints somewhere."""
+        """Whether the pod could write to the same storage as the next gang. A preemptible job is assumed to."""
         volumes = (volume.persistent_volume_claim for volume in pod.spec.volumes)
         read_only = {v.name for v, claim in zip(pod.spec.volumes, volumes, strict=True) if claim and claim.read_only}
         mounts = (mount for each in (*pod.spec.init_containers, *pod.spec.containers) for mount in each.volume_mounts)
         return self.job.preemptible or any(not mount.read_only and mount.name not in read_only for mount in mounts)
 
     def stuck(self, pod: Pod, now: datetime) -> bool:
-        """Whether a pod that was told to stop should no longer be expected to."""
+        """Whether Sublet should stop expecting a pod that it has told to stop to do so."""
         if self.cut_off(pod, now) and not self.fenced(pod) and self.may_write(pod):
             return True
         if (deadline := pod.metadata.deletion_timestamp) and now >= deadline + KILL_TIMEOUT:
@@ -118,7 +121,11 @@ class Gang:
         return self._lasted(pod, "halted", grace + KILL_TIMEOUT, now)
 
     def disruption(self, now: datetime) -> Disruption | None:
-        """Once a worker has failed, the others are being stopped, and only what could have caused that counts."""
+        """Finds what the cluster has done to the gang, if anything.
+
+        After a worker has failed, Sublet stops the others. From then on, only events that could have caused the failure
+        count.
+        """
         status = self.job.status
         stopping = status.stopping_since is not None
         for index, pod in self.unfinished.items():
@@ -136,10 +143,12 @@ class Gang:
         return None
 
     def first_failure(self) -> Failure | None:
-        """When one rank dies, the others usually follow. The first is the one worth reading.
+        """Finds the worker that failed first. When one rank dies the others usually follow, and their errors say
+        little.
 
-        That is the one that the operator saw first, unless another failed so shortly before that its kubelet's report
-        was still on its way. A larger difference between their times is one between their nodes' clocks.
+        The first is the one that the operator saw first, unless another failed so shortly before it that its kubelet's
+        report was still on its way. A larger difference between their times is taken to be clock skew between their
+        nodes.
         """
         recorded = self.job.status.failure if self.job.status.stopping_since else None
         failed = {index: pod for index, pod in self.unfinished.items() if pod and _failed(pod, recorded)}
@@ -158,12 +167,12 @@ class Gang:
         return min(found, key=lambda each: (not worker_state.missing(each[1]), each[0]), default=None)
 
     def missing_input_timed_out(self, now: datetime) -> bool:
-        """Whether a worker has waited for its image, or for a Secret or a ConfigMap, for as long as is worth it."""
+        """Whether a worker has waited too long for its image, a Secret or a ConfigMap."""
         return any(self._lasted(pod, "missing", MISSING_INPUT_TIMEOUT, now) for pod in self.workers.values())
 
 
 def _failed(pod: Pod, recorded: Failure | None) -> bool:
     ending = worker_state.exit_of(pod)
-    if recorded and recorded.pod != pod.name:  # Sublet is stopping this one, and that alone is no failure
+    if recorded and recorded.pod != pod.name:  # Sublet is stopping this worker, so ending is not in itself a failure.
         return bool(ending and ending.exit_code)
     return ending is not None or pod.status.phase == "Failed"

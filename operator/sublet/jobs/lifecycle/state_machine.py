@@ -1,4 +1,4 @@
-"""What becomes of a job next, given its pods. Pure: the controller carries it out."""
+"""Computes a job's next status from its pods. It does no I/O: the controller writes the result."""
 
 from collections.abc import Iterable, Mapping
 from datetime import datetime, timedelta
@@ -16,11 +16,11 @@ from sublet.jobs.reports.result import result_of
 from sublet.planner.model import Wait
 from sublet.text import count
 
-# After a failure the verdict waits for the other workers to stop. If one never does, its node may be dead, and then the
-# failure was only the echo of that. Kubernetes takes 50 s to notice a dead node.
+# After a worker fails, Sublet waits this long for the others to stop before it counts the failure. If one never stops,
+# its node may be dead, and that would be the real cause. Kubernetes takes 50 s to notice a dead node.
 STOPPING_TIMEOUT = timedelta(seconds=75)
 _MAX_AVOIDED_NODES = 32
-# Workers are bound within moments of each other, which is worth one status and not one for each.
+# Workers are bound within moments of each other, so Sublet waits this long to report them in one status write.
 _BOUND_WITHIN = timedelta(seconds=5)
 # A gang that ends this soon after its admission has done no work.
 _JUST_ADMITTED = timedelta(seconds=30)
@@ -29,9 +29,9 @@ _JUST_ADMITTED = timedelta(seconds=30)
 def advance(
     job: GpuTrainingJob, gang: Gang, reports: Mapping[str, Report], now: datetime, missing: Wait | None = None
 ) -> JobStatus:
-    """The job's next status. A job that stays in the queue gets its reason from the planner instead.
+    """Returns the job's next status. A job that stays in the queue gets its reason from the planner instead.
 
-    `missing` tells of a ConfigMap that the workers mount and that does not exist.
+    `missing` describes a ConfigMap that the workers need and that does not exist.
     """
     status = job.status
     if job.finished:
@@ -70,7 +70,7 @@ def advance(
 
 
 def _with_finished_workers(job: GpuTrainingJob, gang: Gang, status: JobStatus) -> JobStatus:
-    """Records them, and worker 0's result, because a drain may delete their pods before the others have finished."""
+    """Records the finished workers and worker 0's result, because a drain may delete their pods before the job ends."""
     if not gang.finished:
         return status
     finished = status.finished_workers or FinishedWorkers()
@@ -113,7 +113,7 @@ def _while_starting(
 
 def _disrupted(gang: Gang, status: JobStatus, disruption: Disruption, now: datetime) -> JobStatus:
     status = _avoiding(status, [disruption.node]).but(restarts=status.restarts + 1)
-    # The phase alone does not tell, because a gang may have run while the operator was down.
+    # The phase alone cannot show that the gang never ran, because it may have run while the operator was down.
     pending = any(pod.status.phase == "Pending" for pod in gang.workers.values())
     never_ran = status.phase == "Starting" and not gang.running and (pending or _just_admitted(status, now))
     if never_ran and disruption.reason in ("Unschedulable", "NodeRefused"):
@@ -145,7 +145,11 @@ def _just_admitted(status: JobStatus, now: datetime) -> bool:
 
 
 def _avoiding(status: JobStatus, nodes: Iterable[str | None]) -> JobStatus:
-    """If it was on these nodes for want of others, the list starts afresh, so that the rest get another turn."""
+    """Adds nodes to `avoidNodes`.
+
+    If they were all listed already, the job ran there because it had no other choice. The list then restarts with only
+    these nodes, so that the others are tried again.
+    """
     bad = sorted(set(filter(None, nodes)))
     if not bad:
         return status

@@ -1,4 +1,4 @@
-"""Which of a job's pods must go, and how. Pure: the controller carries it out."""
+"""Decides which of a job's pods must stop, and how. It does no I/O: `actions.tear_down` carries it out."""
 
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
@@ -8,18 +8,18 @@ from sublet.cluster.pod import Pod
 from sublet.jobs.lifecycle.gang_state import Gang
 from sublet.jobs.lifecycle.worker_state import halted
 
-# A gang that never ran has nothing to checkpoint, and must not sit on GPUs for a long grace period.
+# A gang that never ran has nothing to checkpoint, so it must not hold GPUs for a long grace period.
 _UNSTARTED_GRACE_SECONDS = 5
 
 
 @dataclass
 class Teardown:
     halt: list[Pod] = field(default_factory=list)
-    """Stopped gracefully, and kept so that their logs can be read."""
+    """The pods to stop gracefully and keep, so that their logs can be read."""
     delete: list[tuple[Pod, int | None]] = field(default_factory=list)
-    """With a grace period, or None for the pod's own."""
+    """The pods to delete, each with a grace period, or None for the pod's own."""
     expired: bool = False
-    """The job itself goes."""
+    """Whether to delete the job itself, because its time to live has passed."""
 
     def __bool__(self) -> bool:
         return bool(self.halt or self.delete or self.expired)
@@ -32,7 +32,7 @@ def teardown(job: GpuTrainingJob, gang: Gang, now: datetime) -> Teardown:
 
     result = Teardown()
     latest = {pod.uid for pod in gang.workers.values()} if status.nodes else set()
-    # A quota on the number of pods counts the one that is kept for its logs, which must not keep the next gang out.
+    # The failed pod is kept for its logs, unless it fills a quota on the number of pods and so blocks the next gang.
     keeps_failure = status.failure and not (status.reason == "QuotaExceeded" and "count/pods" in status.message)
     for pod in gang.pods:
         if pod.uid in latest and job.admitted and not status.stopping_since:
@@ -41,7 +41,7 @@ def teardown(job: GpuTrainingJob, gang: Gang, now: datetime) -> Teardown:
         cut_off = not pod.ended and gang.cut_off(pod, now)
         if cut_off and _given_up(gang, pod, now):
             if not pod.terminating or pod.metadata.deletion_grace_period_seconds:
-                result.delete.append((pod, 0))  # no kubelet is left to confirm that it stopped
+                result.delete.append((pod, 0))  # No kubelet is left to confirm that the pod has stopped.
         elif pod.terminating:
             continue
         elif worth_reading and pod.spec.node_name and not cut_off:
@@ -53,7 +53,7 @@ def teardown(job: GpuTrainingJob, gang: Gang, now: datetime) -> Teardown:
 
 
 def _given_up(gang: Gang, pod: Pod, now: datetime) -> bool:
-    """Once its pod has gone from the API, the next gang starts, whether or not the old worker is running still."""
+    """Whether it is safe to force-delete the pod. The next gang then starts, even if this worker is still running."""
     deadline = pod.metadata.deletion_timestamp
     return gang.fenced(pod) or (not gang.may_write(pod) and deadline is not None and now >= deadline)
 

@@ -36,7 +36,7 @@ def waiting(status: JobStatus, phase: JobPhase, reason: str, message: str, now: 
 
 
 def shown_position(before: int | None, position: int | None) -> int | None:
-    """Far back, the position is rounded up and left alone for long, so that a queue that moves costs few writes."""
+    """The queue position to publish. Far from the head it is rounded up and seldom updated, to save writes."""
     if position is None or position <= EXACT_POSITIONS:
         return position
     if before and position <= before < position * 4:
@@ -50,7 +50,7 @@ def with_position(status: JobStatus, position: int | None, reserved: bool) -> Jo
 
 
 def preempted(status: JobStatus, by: str, preemption: Preemption, now: datetime) -> JobStatus:
-    """Back in the queue at once, in the place that its age gives it."""
+    """Requeues a preempted job without a back-off. It keeps the place that its creation time gives it."""
     status = released(status, now).but(restarts=status.restarts + 1, preemption=preemption)
     return waiting(status, "Queued", "Preempted", f"stopping to make room for {by}; it resumes in its turn", now)
 
@@ -77,7 +77,7 @@ def admitted(status: JobStatus, start: Start, now: datetime) -> JobStatus:
 
 
 def released(status: JobStatus, now: datetime) -> JobStatus:
-    """The gang no longer holds its place on the nodes."""
+    """Clears the fields that describe the admitted gang, which gives up its room on the nodes."""
     return status.but(
         nodes=[],
         backfills=[],
@@ -96,16 +96,17 @@ def requeued(status: JobStatus, reason: str, message: str, now: datetime, *, dou
 
 
 def set_back(status: JobStatus, reason: str, message: str, now: datetime) -> JobStatus:
-    """Back in the queue, through no fault of the job's."""
+    """Requeues a job that the cluster disrupted. This does not count against `backoffLimit`."""
     return requeued(status.but(setbacks=status.setbacks + 1), reason, message, now, doublings=status.setbacks)
 
 
 def not_started(
     status: JobStatus, reason: str, message: str, now: datetime, *, certain: bool = False, least_doublings: int = 0
 ) -> JobStatus:
-    """Back in the queue, without having run.
+    """Requeues a job whose gang never started.
 
-    The next gang is expected to fail too if that is `certain` from the cause, or if this was not the first setback.
+    The next gang is expected to fail too if the cause makes that `certain`, or if this was not the first setback.
+    `startProblem` records that, and keeps the job from disturbing others for a while.
     """
     problem = printable(message) if certain or status.setbacks else None
     after = status.but(setbacks=status.setbacks + 1, never_started=True, start_problem=problem)
@@ -120,7 +121,7 @@ def ended(status: JobStatus, succeeded: bool, reason: str, message: str, now: da
 
 
 def current(job: GpuTrainingJob, status: JobStatus) -> JobStatus:
-    """With the fields that follow from the spec alone."""
+    """Fills in the status fields that depend only on the spec."""
     gpus = status.gpus.but(requested=job.spec.workers * job.spec.gpus_per_worker)
     return status.but(observed_generation=job.metadata.generation, gpus=gpus)
 

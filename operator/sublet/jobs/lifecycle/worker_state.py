@@ -1,4 +1,4 @@
-"""What the state of one worker's pod says has happened to it."""
+"""Interprets the status of one worker's pod."""
 
 from dataclasses import dataclass
 
@@ -11,7 +11,7 @@ from sublet.text import last_lines, printable
 # Sublet stops a pod by giving it this deadline. Unlike a deletion, that frees its GPUs and keeps its logs.
 HALT_DEADLINE = 1
 
-# The kubelet's reasons for a container that lacks something, and the job's reason for each.
+# Maps the kubelet's reasons for a container that lacks an image or configuration to the job's reason.
 _MISSING = {
     "ErrImagePull": "ImageUnavailable",
     "ImagePullBackOff": "ImageUnavailable",
@@ -48,14 +48,14 @@ def started(pod: Pod) -> bool:
 
 
 def succeeded(pod: Pod) -> bool:
-    """A trainer that was told to stop may save a checkpoint and exit 0, and has not finished its work."""
+    """Whether the worker finished its work. One that was told to stop may exit 0 after a checkpoint, and has not."""
     ending = exit_of(pod)
     told_to_stop = pod.terminating or pod.status.reason or pod.condition("DisruptionTarget", "True")
     return ending is not None and not ending.exit_code and not told_to_stop
 
 
 def start_blocker(pod: Pod) -> Waiting | None:
-    """What the kubelet says of a container that it cannot start."""
+    """The kubelet's reason for a container that it cannot start."""
     for status in (*pod.status.init_container_statuses, *pod.status.container_statuses):
         if (waiting := status.state.waiting) and waiting.reason not in ("", "ContainerCreating", "PodInitializing"):
             return waiting
@@ -63,12 +63,12 @@ def start_blocker(pod: Pod) -> Waiting | None:
 
 
 def missing(waiting: Waiting) -> str | None:
-    """The job's reason, if the container waits for something that the job names and that cannot be had."""
+    """The job's reason, if the container waits for an image or configuration that is unavailable."""
     return _MISSING.get(waiting.reason)
 
 
 def disruption_of(index: int, pod: Pod, *, had_started: bool) -> Disruption | None:
-    """What the cluster has done to a worker, apart from deleting it."""
+    """Describes an eviction, a refusal by the kubelet or a reboot that ended this worker."""
     status, node = pod.status, pod.spec.node_name
     if _overused_storage(pod):
         return None
@@ -79,8 +79,9 @@ def disruption_of(index: int, pod: Pod, *, had_started: bool) -> Disruption | No
         return Disruption("Evicted", f"worker {index} was evicted: {status.message or status.reason}")
     if status.phase == "Failed" and status.reason not in ("", "DeadlineExceeded"):
         return Disruption("NodeRefused", f"{node} refused worker {index}: {status.reason}: {status.message}", node)
-    # After a reboot the runtime has no exit status, or the kubelet finds no container. The kubelet also says the latter
-    # of a container that it never started, when it stops the pod for Sublet.
+    # After a reboot, the runtime has no exit status (Unknown) or the kubelet finds no container
+    # (ContainerStatusUnknown). The kubelet also reports the latter when Sublet halts a pod whose container never
+    # started.
     lost = ("Unknown", "ContainerStatusUnknown") if had_started or not halted(pod) else ("Unknown",)
     if (ending := _ending(pod)[1]) and ending.reason in lost:
         return Disruption("NodeRestarted", f"{node} lost the container of worker {index}, as in a reboot", node)
@@ -88,7 +89,7 @@ def disruption_of(index: int, pod: Pod, *, had_started: bool) -> Disruption | No
 
 
 def reported_failure_time(pod: Pod) -> float:
-    """By its node's clock."""
+    """When the worker failed, as a timestamp from its node's clock."""
     if (report := final_report(pod)) and report.failure:
         return report.failure.time
     ending = _ending(pod)[1]
@@ -110,7 +111,7 @@ def describe_failure(index: int, pod: Pod) -> Failure:
 
 
 def _overused_storage(pod: Pod) -> bool:
-    """The one eviction that would happen again on any node."""
+    """Whether the pod was evicted for its own disk use, which would happen again on any node."""
     signs = ("exceeds the total limit", "exceeded its local ephemeral storage limit", "Usage of EmptyDir volume")
     return pod.status.reason == "Evicted" and any(sign in pod.status.message for sign in signs)
 

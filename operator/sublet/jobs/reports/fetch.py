@@ -1,4 +1,4 @@
-"""What the launchers say about GPUs and failures. It comes from users' containers, so none of it is trusted."""
+"""Reads the launchers' reports of GPUs and failures. They come from users' containers, so they are not trusted."""
 
 import aiohttp
 from pydantic import Field, ValidationError
@@ -42,7 +42,7 @@ def final_report(pod: Pod) -> Report | None:
 
 
 async def fetch_report(session: aiohttp.ClientSession, pod: Pod) -> Report | None:
-    """Workers have no API credentials, so the operator asks them."""
+    """Asks a running worker for its report. Workers have no API credentials, so they cannot publish it themselves."""
     if not pod.status.pod_ip or pod.spec.host_network:
         return None
     url = URL.build(scheme="http", host=pod.status.pod_ip, port=REPORT_PORT, path="/report")

@@ -13,7 +13,7 @@ from sublet.text import count, printable
 
 
 def with_gpu_report(job: GpuTrainingJob, gang: Gang, live: Mapping[str, Report], now: datetime) -> JobStatus:
-    """A total changes only when every worker has been heard, so it is never a guess."""
+    """Updates the GPU counts. A total changes only when every worker has reported, so it is never a guess."""
     spec, old = job.spec, job.status.gpus
     pods = gang.workers.items()
     reports = {i: r for i, pod in pods if has_launcher(job) and (r := final_report(pod) or live.get(pod.uid))}

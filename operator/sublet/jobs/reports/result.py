@@ -15,7 +15,7 @@ _MAX_DEPTH = 8
 
 
 def result_of(job: GpuTrainingJob, pod: Pod) -> tuple[Json | None, str]:
-    """A finished worker's result, or else words for the job's message that say what is wrong with it."""
+    """Returns a finished worker's result, or else a sentence for the job's message that says what is wrong with it."""
     ending = pod.state_of(TRAINER_CONTAINER).terminated
     text = ending.message if ending else ""
     if has_launcher(job):
@@ -43,7 +43,7 @@ def _parse(text: str) -> Json | None:
 
 
 def _require_storable(value: object, depth: int) -> None:
-    """A value that the API server refuses would keep the job from ever being marked as finished."""
+    """Rejects a value that the API server would refuse, because the job could then never be marked as finished."""
     if isinstance(value, dict | list):
         if depth > _MAX_DEPTH:
             raise ValueError(f"is nested more than {_MAX_DEPTH} deep")

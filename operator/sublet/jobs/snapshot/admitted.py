@@ -1,4 +1,4 @@
-"""Puts the room that a job holds in the planner's terms."""
+"""Adds the resources that a job's pods hold to the planner's snapshot."""
 
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta

@@ -1,4 +1,4 @@
-"""Puts a queued job in the planner's terms, or says why it cannot be planned yet."""
+"""Turns a queued job into a PendingWorkload for the planner, or says why it cannot be planned yet."""
 
 from dataclasses import replace
 from datetime import datetime, timedelta
@@ -16,20 +16,21 @@ from sublet.planner.model import Layout, PendingWorkload, Wait
 from sublet.snapshot.builder import SnapshotBuilder
 from sublet.snapshot.requirements import PRIORITY_SCOPE, priority_scopes
 
-# A job that restarts within this time keeps its room, so that a notebook is not given GPUs and robbed of them again.
+# A job whose back-off ends within this time keeps its room. Otherwise a notebook could get the GPUs and lose them
+# again.
 _KEEPS_ROOM_WITHIN = timedelta(seconds=6)
 # After its gangs have failed to start, a job disturbs nobody for this long. The time doubles with each further failure.
 _NO_DISTURBING_FOR, _NO_DISTURBING_AT_MOST = timedelta(minutes=30), timedelta(hours=24)
 
 
 def own_obstacle(job: GpuTrainingJob, gang: Gang, now: datetime) -> Wait | None:
-    """What the job waits for whatever room there is."""
+    """What the job must wait for even if there is room: its back-off, or the pods of its previous attempt."""
     if job.status.retry_time and now < job.status.retry_time:
         return Wait(job.status.reason, job.status.message)
     live = [pod for pod in gang.pods if not pod.ended]
     if stuck := next((pod for pod in live if gang.stuck(pod, now)), None):
         return _awaiting_stuck(stuck, cut_off=gang.cut_off(stuck, now))
-    if live:  # two gangs must never write one checkpoint
+    if live:  # Two gangs must never write to one checkpoint.
         if job.status.reason == "Preempted" and job.status.preemption:
             return Wait(job.status.reason, job.status.message)
         return Wait("WaitingForPodsToStop", "the workers of its previous attempt are still stopping")
@@ -59,7 +60,7 @@ def may_disturb(job: GpuTrainingJob, now: datetime) -> bool:
 def request(
     job: GpuTrainingJob, dry_run: DryRun, rights: Rights, builder: SnapshotBuilder, *, ready: bool, cleared: bool
 ) -> PendingWorkload | Wait | None:
-    """None while it backs off."""
+    """Returns the job's workload, or why it has none. Returns None while the job is backing off."""
     retry_time, now = job.status.retry_time, builder.now
     if retry_time and now < retry_time - _KEEPS_ROOM_WITHIN:
         return None
@@ -82,7 +83,7 @@ def request(
         layout=_layout(dry_run.pod),
         confined_by=limits.single_node,
         avoid=tuple(job.status.avoid_nodes),
-        # A worker that ran and then failed is more often wrong itself than its node is.
+        # A worker that ran and then failed is more often at fault than its node, so nobody yields for that.
         disturbs_to_avoid=bool(job.status.never_started),
         ready=ready,
         cleared=cleared,
@@ -97,7 +98,7 @@ def request(
 
 def _requirements(job: GpuTrainingJob, dry_run: DryRun, builder: SnapshotBuilder) -> PodRequirements:
     requirements = dry_run.requirements
-    if copy := priority.class_for(dry_run.pod.spec, builder.cache):  # its dry run did not name that class
+    if copy := priority.class_for(dry_run.pod.spec, builder.cache):  # The dry run did not name this class.
         requirements = shared(
             (requirements.equivalence_key, name := copy["metadata"]["name"]),
             lambda: _in_class(dry_run.requirements, name),
@@ -125,7 +126,7 @@ def _time_limit(job: GpuTrainingJob, pod: Pod) -> timedelta | None:
 
 
 def _layout(pod: Pod) -> Layout:
-    """Hard spread constraints and anti-affinity are in the job's shape, and need no layout."""
+    """Chooses how to arrange workers. Hard spread constraints and anti-affinity are requirements, not layouts."""
     spec = pod.spec
     if spec.host_network or any(port.host_port for c in spec.containers for port in c.ports):
         return Layout.ONE_PER_NODE

@@ -1,4 +1,4 @@
-"""What a job may do to others, and they to it."""
+"""Resolves a job's PriorityClass into its priority and its right to preempt."""
 
 from dataclasses import dataclass
 
@@ -14,9 +14,9 @@ class Rights:
     priority: int = 0
     preempts: bool = True
     refusal: Wait | None = None
-    """Why it cannot queue with the PriorityClass that it names."""
+    """Why the job cannot queue with the PriorityClass that it names."""
     record: Priority | None = None
-    """What its status must say, so that it keeps its priority if the class is deleted."""
+    """The value for `status.priority`, which lets the job keep its priority if the class is deleted."""
 
 
 def rights_of(job: GpuTrainingJob, cache: Cache) -> Rights:
@@ -33,8 +33,8 @@ def rights_of(job: GpuTrainingJob, cache: Cache) -> Rights:
     if current is None:
         return Rights(refusal=Wait("UnknownPriorityClass", f"spec.priorityClassName: there is no PriorityClass {name}"))
     if job.admitted and not (name or recorded) and current.value < 0 and job.status.phase == "Running":
-        return Rights()  # the default class was made after it started
-    # A queued job needs no record of the default class, and a new default then rewrites no statuses.
+        return Rights()  # The default class was created after the job started.
+    # A queued job does not record the default class, so that changing the default rewrites no statuses.
     worth_recording = name or (job.admitted and current.value)
     return Rights(current.value, current.preempts, record=current if worth_recording else None)
 

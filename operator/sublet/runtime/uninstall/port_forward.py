@@ -39,7 +39,7 @@ class Tunnels:
             raise JupyterError("kubectl, which reaches pods from outside the cluster, is not on PATH") from error
         assert process.stdout
         line = (await process.stdout.readline()).decode(errors="replace")
-        drain = asyncio.create_task(process.stdout.read())  # it prints a line for each connection
+        drain = asyncio.create_task(process.stdout.read())  # kubectl prints a line for each connection.
         self._drains.add(drain)
         drain.add_done_callback(self._drains.discard)
         if found := re.search(r"127\.0\.0\.1:(\d+)", line):

@@ -29,7 +29,7 @@ from sublet.runtime.uninstall.port_forward import Tunnels
 from sublet.snapshot.builder import RequirementsCache, SnapshotBuilder
 
 _TICK_SECONDS = 0.25
-_CALM_SECONDS = 5  # longer than the pause that a claim waits for
+_CALM_SECONDS = 5  # This is longer than a claim waits for its notebook to be quiet.
 
 
 class OperatorRunning(Exception):
@@ -50,12 +50,12 @@ async def release_all(
     timeout: float,
     namespaces: frozenset[str] | None = None,
 ) -> list[Outcome]:
-    """What could not be put right. `operator` is the namespace and name of a Deployment to stop first."""
+    """Returns the notebooks that are not fully restored. `operator` names a Deployment to scale to zero first."""
     deadline = time.monotonic() + timeout
     connection = await Connection.load(kubeconfig)
     async with connection.session() as session, aiohttp.ClientSession() as http:
         cache, client = Cache(namespaces=namespaces), Client(connection.server, session)
-        await anext(client.pages(cache.loans.kind))  # fails at once, and plainly, without access or CRDs
+        await anext(client.pages(cache.loans.kind))  # This fails early and clearly without access or CRDs.
         if operator:
             await _stop(client, *operator, deadline)
         writer, tasks = Writer(client, cache), WorkQueue(cache.changed.set)
@@ -84,7 +84,7 @@ async def release_all(
 
 async def _stop(client: Client, namespace: str, name: str, deadline: float) -> None:
     scale = await client.merge(Deployment, namespace, name, {"spec": {"replicas": 0}}, "scale")
-    while time.monotonic() < deadline:  # a Deployment's own count leaves out pods that are still stopping
+    while time.monotonic() < deadline:  # A Deployment's status does not count pods that are still terminating.
         pods = await client.select(Pod, namespace, scale["status"]["selector"])
         if all(Pod.model_validate(pod).ended for pod in pods):
             return
@@ -115,7 +115,7 @@ async def _run(cache: Cache, controller: NotebookController, deadline: float) ->
 
 
 def _unsettled(view: NotebookView) -> bool:
-    """A cell that is running may yet end, so that counts too."""
+    """Whether waiting longer could still help the notebook. It could while a cell runs, because the cell may end."""
     notebook, move = view.notebook, view.notebook.record.move
     if notebook.record.step == "Stopped":
         return bool(move and move.owner_stopped and not notebook.record.obstacle)

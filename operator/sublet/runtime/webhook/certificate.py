@@ -1,4 +1,4 @@
-"""The webhook's certificate. Its key is never stored: each replica, at its start and each month, makes a new one."""
+"""The webhook's self-signed certificate. Keys are never stored: each replica makes one at start-up and monthly."""
 
 import base64
 import ipaddress
@@ -31,9 +31,8 @@ class Certificate:
     @classmethod
     def make(cls, hosts: Sequence[str], now: datetime) -> "Certificate":
         key = ec.generate_private_key(ec.SECP256R1())
-        name = x509.Name(
-            [x509.NameAttribute(NameOID.COMMON_NAME, f"sublet-{secrets.token_hex(8)}")]
-        )  # a bundle is searched by name
+        # Each certificate needs a name of its own, because TLS clients search a bundle by name.
+        name = x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, f"sublet-{secrets.token_hex(8)}")])
         certificate = (
             x509.CertificateBuilder(name, name, key.public_key(), x509.random_serial_number())
             .not_valid_before(now - timedelta(days=1))  # the API server's clock may be behind
@@ -51,15 +50,18 @@ class Certificate:
         return tuple(hosts) != self.hosts or now > self.made + _RENEW_AFTER
 
     def added_to(self, bundle: str) -> str:
-        """Each replica has its own certificate, so a caBundle keeps the latest others. One that is dropped while it is
-        in use is soon put back."""
+        """Returns the caBundle with this certificate in it.
+
+        Each replica has its own certificate, so the bundle keeps the latest few of the others. If one that is in use is
+        dropped, its replica soon adds it again.
+        """
         others = re.findall(_PEM, base64.b64decode(bundle))
         return (
             bundle if self.pem in others else base64.b64encode(b"".join([*others[-_MOST_OTHERS:], self.pem])).decode()
         )
 
     def load_into(self, context: ssl.SSLContext) -> None:
-        with tempfile.NamedTemporaryFile() as file:  # ssl reads only files
+        with tempfile.NamedTemporaryFile() as file:  # The ssl module loads keys only from files.
             file.write(self._key + self.pem)
             file.flush()
             context.load_cert_chain(file.name)

@@ -45,7 +45,7 @@ class WebhookServer:
         self._checking, self._checked_at = asyncio.Lock(), 0.0
 
     async def run(self, address: str, port: int) -> NoReturn:
-        """The port opens only once answers would be right, so it also serves as the readiness probe."""
+        """Serves until cancelled. The port opens only once the cache is filled, so it is also the readiness probe."""
         while True:
             if self._cache.synced and await self.keep_trusted(clock.now()):
                 break
@@ -81,7 +81,7 @@ class WebhookServer:
             ]
             paths = [_with_token(_path(client)) for client in clients]
             operations += [_set_path(n, each, paths[n]) for n, each in enumerate(clients) if paths[n] != _path(each)]
-            if operations:  # unless another replica has just added its own
+            if operations:  # The patch fails if another replica has just added its own certificate.
                 unchanged = {
                     "op": "replace",
                     "path": "/metadata/resourceVersion",
@@ -98,7 +98,7 @@ class WebhookServer:
         return True
 
     async def _check_again(self) -> None:
-        """Callers that arrive together share one check, and checks are spaced out, however many strangers call."""
+        """Rereads the configuration. Concurrent callers share one read, and reads are rate-limited."""
         asked_at = time.monotonic()
         async with self._checking:
             if self._checked_at < asked_at:
@@ -112,7 +112,7 @@ class WebhookServer:
 
     async def _mutate(self, request: web.Request) -> web.Response:
         if not self._has_token(request):
-            await self._check_again()  # the path may just have been reset, or renewed by another replica
+            await self._check_again()  # A reinstall or another replica may just have changed the path.
             if not self._has_token(request):
                 raise web.HTTPForbidden(text="only the API server may call this webhook")
         try:
