@@ -27,7 +27,7 @@ workloads:
 # For the operator's own image. Jobs name theirs in spec.template.
 imagePullSecrets: []
 
-# Shares, caps and preemption; see docs/scheduling.md. A change takes effect without a restart. For example:
+# Shares, caps and preemption; see docs/admins/set-the-policy.md. A change takes effect without a restart. For example:
 #   defaults: {maxNonPreemptibleGpus: 8}
 #   namespaces: {vision: {weight: 2, guarantee: 16}}
 policy: {}
@@ -52,7 +52,7 @@ notifications:
 
 logFormat: text
 
-# See docs/monitoring.md. The first two need the Prometheus operator's CRDs.
+# See docs/admins/monitoring.md. The first two need the Prometheus operator's CRDs.
 monitoring:
   serviceMonitor: {enabled: false, interval: 30s, labels: {}}
   alerts: {enabled: false, labels: {}}

@@ -1,4 +1,4 @@
-# What a gang was given and can see, and an all-reduce across it. See docs/workloads.md.
+# What a gang was given and can see, and an all-reduce across it. See docs/reference/workloads.md.
 apiVersion: sublet.dev/v1alpha1
 kind: GpuTrainingJob
 metadata:

@@ -1,4 +1,4 @@
-# Images a second on one worker and on two, and the scaling efficiency. See docs/workloads.md.
+# Images a second on one worker and on two, and the scaling efficiency. See docs/reference/workloads.md.
 apiVersion: sublet.dev/v1alpha1
 kind: GpuTrainingJob
 metadata:

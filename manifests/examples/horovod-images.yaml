@@ -1,4 +1,4 @@
-# Two workers train a Keras CNN on handwritten digits with Horovod. See docs/workloads.md.
+# Two workers train a Keras CNN on handwritten digits with Horovod. See docs/reference/workloads.md.
 apiVersion: sublet.dev/v1alpha1
 kind: GpuTrainingJob
 metadata:

@@ -1,4 +1,4 @@
-# One process splits each batch between two GPUs. See docs/workloads.md.
+# One process splits each batch between two GPUs. See docs/reference/workloads.md.
 apiVersion: sublet.dev/v1alpha1
 kind: GpuTrainingJob
 metadata:

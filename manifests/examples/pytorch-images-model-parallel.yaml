@@ -1,4 +1,4 @@
-# Each of two workers splits the model between its two GPUs. See docs/workloads.md.
+# Each of two workers splits the model between its two GPUs. See docs/reference/workloads.md.
 apiVersion: sublet.dev/v1alpha1
 kind: GpuTrainingJob
 metadata:

@@ -1,4 +1,4 @@
-# A bundled workload: four ranks train a small CNN on handwritten digits. See docs/workloads.md.
+# A bundled workload: four ranks train a small CNN on handwritten digits. See docs/reference/workloads.md.
 apiVersion: sublet.dev/v1alpha1
 kind: GpuTrainingJob
 metadata:

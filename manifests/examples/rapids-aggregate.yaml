@@ -1,5 +1,5 @@
 # Totals a year of flight delays from a built-in Kafka broker, into totals.parquet in the job's checkpoint folder.
-# See docs/rapids.md.
+# See docs/reference/rapids.md.
 apiVersion: sublet.dev/v1alpha1
 kind: GpuTrainingJob
 metadata:

@@ -1,4 +1,4 @@
-# Times cuDF against pandas on a million rows. See docs/rapids.md.
+# Times cuDF against pandas on a million rows. See docs/reference/rapids.md.
 apiVersion: sublet.dev/v1alpha1
 kind: GpuTrainingJob
 metadata:

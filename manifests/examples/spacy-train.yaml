@@ -1,4 +1,4 @@
-# Trains a text classifier with spaCy, and leaves it in model-best in its checkpoint folder. See docs/spacy.md.
+# Trains a text classifier with spaCy, and leaves it in model-best in its checkpoint folder. See docs/reference/spacy.md.
 apiVersion: sublet.dev/v1alpha1
 kind: GpuTrainingJob
 metadata:

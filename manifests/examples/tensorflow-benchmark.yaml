@@ -1,4 +1,4 @@
-# The CPU against a GPU, in TensorFlow. See docs/workloads.md.
+# The CPU against a GPU, in TensorFlow. See docs/reference/workloads.md.
 apiVersion: sublet.dev/v1alpha1
 kind: GpuTrainingJob
 metadata:

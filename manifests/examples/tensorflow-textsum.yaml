@@ -1,4 +1,4 @@
-# Two workers train a summariser under MultiWorkerMirroredStrategy. See docs/workloads.md.
+# Two workers train a summariser under MultiWorkerMirroredStrategy. See docs/reference/workloads.md.
 apiVersion: sublet.dev/v1alpha1
 kind: GpuTrainingJob
 metadata:
