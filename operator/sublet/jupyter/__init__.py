@@ -1,4 +1,7 @@
-"""Everything between the operator and a Jupyter server."""
+"""The operator's client for a user's Jupyter server: read its activity, save and restore it, and exchange messages.
+
+`api` wraps the REST API, and `channel` calls the code of `sublet.kernel` inside a kernel. The rest builds on those two.
+"""
 
 from sublet.jupyter.activity import read_activity, unchanged
 from sublet.jupyter.mailbox import exchange

@@ -1,4 +1,4 @@
-"""Read what a server's user is doing, without running anything in it."""
+"""Read what a server's user is doing from Jupyter's REST API, without running any code in the server."""
 
 import asyncio
 import hashlib
@@ -12,12 +12,13 @@ from sublet.jupyter.helper_kernel import SCRATCH_PATH
 from sublet.jupyter.model import Activity, Marks, Server
 from sublet.jupyter.own_activity import AFTER_SAVE, RUNNING_TERMINALS, last_edit, last_use
 
-_MAX_DOCUMENTS = 10  # each is a request on every probe; `look_inside` finds the rest
+_MAX_DOCUMENTS = 10  # Each document costs one request on every probe. `look_inside` finds edits to the others.
 
 
 @dataclass(frozen=True)
 class Snapshot:
-    """The user's kernels, sessions and terminals. A scratch kernel that a crash left behind is not among them."""
+    """The user's kernels, sessions and terminals. Sublet's helper kernel is left out, even if a crash left it behind.
+    """
 
     kernels: list[Kernel]
     sessions: list[Session]
@@ -35,11 +36,14 @@ class Snapshot:
 
     @property
     def busy(self) -> str | None:
-        # A kernel reports "starting" until a client connects, which may be never.
+        # A "starting" kernel is not busy: it reports that state until a client connects, which may be never.
         return "is running a cell" if any(kernel.execution_state == "busy" for kernel in self.kernels) else None
 
     async def edits(self, api: Api) -> dict[str, datetime]:
-        """When the open documents were saved, leaving out those that a tab saves because a cell is printing."""
+        """Return when each open document was last saved.
+
+        Documents whose kernel is busy are left out, because a browser tab autosaves them while a cell prints.
+        """
         by_use = sorted(self.kernels, key=lambda kernel: kernel.last_activity, reverse=True)
         paths = [
             session.path
@@ -54,12 +58,12 @@ class Snapshot:
         return {path: time for path, time in times.items() if time}
 
     def uses(self, marks: Marks) -> set[datetime]:
-        """When the user last used each kernel and terminal, by the server's clock."""
+        """Return when the user last used each kernel and terminal, by the server's clock."""
         kernels = filter(None, (last_use(kernel, marks) for kernel in self.kernels))
         return {*kernels, *(terminal.last_activity for terminal in self.terminals)}
 
     def fingerprint(self, marks: Marks, edits: Mapping[str, datetime]) -> str:
-        """A digest of all that the user can change. A kernel that stays busy does not change it."""
+        """Return a digest of everything that the user can change. A kernel that stays busy does not change it."""
         running = marks.get(RUNNING_TERMINALS, "").split()
         facts = [
             f"kernel {kernel.id} {'busy' if kernel.execution_state == 'busy' else last_use(kernel, marks)}"
@@ -79,7 +83,11 @@ def tag(terminal: Terminal) -> str:
 
 
 async def read_activity(server: Server, marks: Marks = MappingProxyType({})) -> Activity:
-    """Do not call this while a save or restore of the same server runs: their marks do not exist yet."""
+    """Read the user's activity.
+
+    Do not call this during a save or restore of the same server. Their marks do not exist yet, so Sublet's own calls
+    would be taken for the user's.
+    """
     async with connect(server) as api:
         now = await Snapshot.take(api)
         edits = await now.edits(api)
@@ -88,8 +96,8 @@ async def read_activity(server: Server, marks: Marks = MappingProxyType({})) -> 
 
 
 async def unchanged(server: Server, marks: Marks) -> bool:
-    """Whether the user has done nothing since the save that returned `marks` began."""
+    """Return whether the user has done nothing since the start of the save that returned `marks`."""
     async with connect(server) as api:
         edits = await (await Snapshot.take(api)).edits(api)
-        now = await Snapshot.take(api)  # last, since the restart follows
+        now = await Snapshot.take(api)  # Read this last, because the restart comes right after it.
     return now.fingerprint(marks, edits) == marks.get(AFTER_SAVE)

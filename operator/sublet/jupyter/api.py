@@ -1,4 +1,7 @@
-"""Jupyter Server's REST API. A tenant controls the server, so every answer is bounded and validated."""
+"""A client for Jupyter Server's REST API.
+
+A tenant controls the server, so every response is limited in time and size, and is validated.
+"""
 
 import asyncio
 import secrets
@@ -16,9 +19,9 @@ from yarl import URL
 from sublet.jupyter.model import JupyterError, Server
 
 READ_SECONDS = 10.0
-CHANGE_SECONDS = 60.0  # starting a kernel on a busy node is slow
+CHANGE_SECONDS = 60.0  # Starting a kernel on a busy node is slow.
 MAX_ANSWER = 1 << 20
-MAX_MESSAGE = 16 << 20  # a kernel's channel also carries the output of the user's cells
+MAX_MESSAGE = 16 << 20  # A kernel's WebSocket also carries the output of the user's cells.
 MALFORMED = "Jupyter's answer is malformed"
 _NO_SPACE = "No space left on device"
 
@@ -85,7 +88,7 @@ class _Document(BaseModel):
 
 
 def says_disk_full(text: str) -> bool:
-    """Whether an error's text has the words of ENOSPC or EDQUOT."""
+    """Return whether an error's text is that of ENOSPC or EDQUOT. Jupyter passes on no error code."""
     return _NO_SPACE in text or "quota exceeded" in text.lower()
 
 
@@ -107,7 +110,11 @@ def parse(kind: type[T], value: object) -> T:
 
 @contextmanager
 def plain_errors() -> Iterator[None]:
-    """The library's own texts hold addresses and parts of the answer, which change between attempts."""
+    """Turn network and parsing errors into a JupyterError with a fixed message.
+
+    aiohttp's own messages contain addresses and parts of the response. Those change between attempts, and each change
+    would rewrite a status.
+    """
     try:
         yield
     except TimeoutError:
@@ -121,11 +128,14 @@ def plain_errors() -> Iterator[None]:
 
 
 async def _refuse_errors(request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType) -> aiohttp.ClientResponse:
-    """As a middleware this also stops a WebSocket handshake from following a redirect, which no option does."""
+    """Raise for any redirect or error status.
+
+    This is a middleware because aiohttp has no option that stops a WebSocket handshake from following a redirect.
+    """
     response = await send(request)
     if response.status >= 300:
         with closing(response):
-            # Jupyter cannot start a kernel when the folder for its connection files is full, and says so here.
+            # If a full disk stops Jupyter from writing a kernel's connection file, only the body says so.
             body = await response.content.read(4096) if response.status == 500 else b""
         raise Refusal(response.status, body.decode(errors="replace"))
     return response
@@ -138,12 +148,12 @@ class Api:
         self._date = ""
 
     def server_time(self) -> datetime:
-        """What the server's clock said when it last answered, to the second."""
+        """Return the server's time as of its last response, to the second."""
         with plain_errors():
             return instant(parsedate_to_datetime(self._date).isoformat())
 
     def _url(self, path: str, **query: str) -> URL:
-        # A base URL arrives already escaped, as JupyterHub's does for a user name with an "@".
+        # The base URL is already escaped. JupyterHub escapes it for a user name with an "@", for example.
         base = quote("/" + self._server.base_url.lstrip("/"), safe="/%!$&'()*+,;=:@").rstrip("/")
         origin = URL.build(scheme="http", host=self._server.host, port=self._server.port)
         return origin.with_path(f"{base}/api/{path}", encoded=True).with_query(no_track_activity="1", **query)
@@ -180,12 +190,12 @@ class Api:
         try:
             return await self._fetch(_TERMINALS, "GET", "terminals")
         except Refusal as refusal:
-            if refusal.status == 404:  # terminals are turned off
+            if refusal.status == 404:  # Terminals are turned off on this server.
                 return []
             raise
 
     async def modified(self, path: str) -> datetime | None:
-        """When a document was saved; None if it is gone, hidden or was never saved."""
+        """Return when a document was last saved, or None if it is deleted, hidden or was never saved."""
         if ".." in path.split("/") or len(path) > 1024:
             return None
         try:
@@ -217,7 +227,7 @@ class Api:
         return await self._fetch(_KERNEL, "POST", "kernels", {"name": kernel.name, "kernel_id": kernel.id})
 
     async def open_session(self, session: dict[str, Any]) -> tuple[str, KernelRef]:
-        """Return the id and kernel of the session at that path, which Jupyter creates unless it exists."""
+        """Create a session, unless one exists at the same path. Return the session's id and its kernel."""
         opened = await self._fetch(TypeAdapter(Session), "POST", "sessions", session)
         if opened.kernel is None:
             raise JupyterError(MALFORMED)
@@ -244,7 +254,7 @@ _TERMINALS = TypeAdapter(list[Terminal])
 
 @asynccontextmanager
 async def connect(server: Server) -> AsyncIterator[Api]:
-    # A server with no token wants a cookie and a header that match, and accepts any such pair.
+    # A server with no token requires an XSRF cookie and a matching header, and accepts any such pair.
     xsrf = secrets.token_hex(16)
     headers = {"Cookie": f"_xsrf={xsrf}", "X-XSRFToken": xsrf, "Accept-Encoding": "identity"}
     if server.token:

@@ -1,4 +1,4 @@
-"""Call functions in a kernel over its WebSocket, and notice whether anyone else uses it meanwhile."""
+"""Call functions in a kernel over its WebSocket, and detect whether another client uses the kernel meanwhile."""
 
 import asyncio
 import json
@@ -17,13 +17,14 @@ from sublet.jupyter.model import JupyterError
 
 T = TypeVar("T")
 
-_OWN_CLIENT = "sublet-"  # by which `sublet.kernel.revival` lets a restore go ahead of open tabs
-# What a tab sends merely because it is open.
+# `sublet.kernel.reopen_sessions` looks for this prefix, to let a restore connect ahead of the user's browser tabs.
+_OWN_CLIENT = "sublet-"
+# A browser tab sends these messages merely because it is open, so they do not count as use.
 _NOT_USE = frozenset({"", "kernel_info_request", "comm_info_request", "debug_request"})
 
 
 class KernelFailure(JupyterError):
-    """The call reached the kernel and failed there, as it would again."""
+    """The call reached the kernel and failed there. A retry would fail in the same way."""
 
 
 class _Header(BaseModel):
@@ -70,7 +71,10 @@ class Channel:
         return (await self._ask("kernel_info_request", {})).language_info.name.lower()
 
     async def call(self, kind: type[T], function: str, /, **arguments: object) -> T:
-        """Call a function of `sublet.kernel`. As a user expression it leaves no history, output or names."""
+        """Call a function of `sublet.kernel`, and parse its result as `kind`.
+
+        The call is sent as a user expression, so it leaves no history, output or variables in the kernel.
+        """
         request = {
             "code": "",
             "silent": True,
@@ -80,7 +84,7 @@ class Channel:
             "user_expressions": {"answer": expression(function, arguments)},
         }
         reply = await self._ask("execute_request", request)
-        if reply.status != "ok":  # the user's cell failed, and the kernel dropped what was queued behind it
+        if reply.status != "ok":  # A user's cell failed, and the kernel aborted the requests queued behind it.
             raise JupyterError("a kernel turned the request down")
         data = reply.user_expressions.get("answer", _Evaluated()).data
         if "application/json" not in data:
@@ -91,19 +95,20 @@ class Channel:
         return parse(kind, answer.result)
 
     async def watch_from(self, seen: Kernel) -> None:
-        """Account for the gap between reading `seen` and opening this channel, which the channel did not hear."""
+        """Detect any use of the kernel between the time that `seen` was read and the opening of this channel."""
         if seen.execution_state == "starting":
             return
         first = await self._activity_after_ping()
-        # Older servers count every message as activity, even these pings. There a moved time says nothing.
+        # Early releases of Jupyter Server 2 count every message as activity, even these pings. A changed time therefore
+        # proves use only if a second ping leaves it as it is.
         if first != seen.last_activity and await self._activity_after_ping() == first:
             self.used_by_others = True
 
     async def own_activity(self) -> datetime | None:
-        """The kernel's activity time, if nobody but Sublet has moved it.
+        """Return the kernel's last activity time if only Sublet has changed it, or None if another client has.
 
-        The kernel publishes in order. So whatever moved the time that is read first has been heard here
-        by the end of the ping that follows.
+        A kernel publishes its messages in order. Whatever caused the first time that is read here has therefore reached
+        this channel by the end of the ping that follows.
         """
         first = await self._idle_activity()
         last = await self._activity_after_ping()
@@ -120,7 +125,10 @@ class Channel:
         return await self._idle_activity()
 
     async def _idle_activity(self) -> datetime | None:
-        """The server hears the kernel on another socket, so it can lag behind this channel."""
+        """Wait until the server reports the kernel as idle, and return its activity time, or None if it stays busy.
+
+        The server listens to the kernel on another socket, so its view can lag behind this channel's.
+        """
         for _ in range(40):
             if self.used_by_others:
                 break
@@ -132,7 +140,11 @@ class Channel:
         return None
 
     async def _ask(self, kind: str, content: dict[str, Any], yield_to_user: bool = False) -> _Reply:
-        """Wait for both the reply and the return to idle; with `yield_to_user`, not behind a user's cell."""
+        """Send a request, and wait for both its reply and the kernel's return to idle.
+
+        With `yield_to_user`, return an empty reply as soon as another client uses the kernel, so as not to wait behind
+        the user's cell.
+        """
         request_id = uuid.uuid4().hex
         header = {"msg_id": request_id, "msg_type": kind, "session": self._client_id, "username": "sublet"}
         header |= {"version": "5.3", "date": datetime.now(UTC).isoformat()}
@@ -154,7 +166,8 @@ class Channel:
     async def _receive(self) -> _Message | None:
         with plain_errors():
             frame = await self._socket.receive()
-            if frame.type is aiohttp.WSMsgType.BINARY:  # widget data; the status messages around it say whose
+            # Binary frames hold widget data. The status messages around them name the client that caused them.
+            if frame.type is aiohttp.WSMsgType.BINARY:
                 return None
             if frame.type is not aiohttp.WSMsgType.TEXT:
                 raise JupyterError("Jupyter closed the connection")

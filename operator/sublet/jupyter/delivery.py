@@ -1,4 +1,7 @@
-"""Pack `sublet.kernel` and cloudpickle into one Python expression that a stock kernel can evaluate."""
+"""Pack `sublet.kernel` and cloudpickle into one Python expression that an unmodified kernel can evaluate.
+
+Every .py file at the top of `sublet.kernel` is sent. Subfolders are not.
+"""
 
 import base64
 import hashlib
@@ -23,12 +26,15 @@ def _program() -> tuple[str, str]:
 
 @cache
 def version() -> str:
-    """Changes when the magic does, so that an upgrade replaces it in running notebooks."""
+    """Return a digest of the magic's source, so that an upgrade of Sublet replaces the magic in running notebooks."""
     return hashlib.sha256((files("sublet.kernel") / "magic.py").read_bytes()).hexdigest()[:12]
 
 
 def expression(function: str, arguments: Mapping[str, object]) -> str:
-    """`function` is "module.name". Arguments travel as base64 of JSON, so no text of a user's becomes code."""
+    """Return an expression that calls `function`, which is "module.name" within `sublet.kernel`.
+
+    The arguments are sent as base64-encoded JSON, so a user's text can never become code.
+    """
     bootstrap, sources = _program()
     call = base64.b64encode(json.dumps([*function.split("."), arguments]).encode()).decode()
     run = f'__import__("builtins").exec({bootstrap!r}, scope) or scope["main"]("{sources}", "{call}")'

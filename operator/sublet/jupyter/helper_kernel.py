@@ -1,6 +1,6 @@
-"""A short-lived kernel of Sublet's own, for whatever does not need the user's variables.
+"""A short-lived kernel that Sublet starts for any work that does not need the user's variables.
 
-It never waits behind the user's cells and never moves their kernels' activity times.
+A call in it never waits behind the user's cells, and never changes the activity times of the user's kernels.
 """
 
 import asyncio
@@ -12,7 +12,7 @@ from sublet.jupyter.channel import Channel, KernelFailure, open_channel
 from sublet.jupyter.model import JupyterError
 
 SCRATCH_PATH = ".sublet-scratch"
-"""Its session's path, by which one left by a crash is recognised. No such file is made."""
+"""The path of the helper kernel's session, which identifies one that a crash left behind. No such file is created."""
 
 
 class NoPython(KernelFailure):
@@ -31,6 +31,6 @@ async def scratch_kernel(api: Api) -> AsyncIterator[Channel]:
         async with open_channel(api, kernel.id) as channel:
             yield channel
     finally:
-        with suppress(JupyterError, TimeoutError):  # the next call finds it, and closes it
+        with suppress(JupyterError, TimeoutError):  # If this fails, the next call reuses the session and closes it.
             async with asyncio.timeout(READ_SECONDS):
                 await api.close_session(session_id)

@@ -1,6 +1,8 @@
-"""Talk with a notebook's user through `%sublet`, whose mailbox is a section of Jupyter's /api/config.
+"""Exchange messages with a notebook's user through the `%sublet` magic.
 
-Sublet's letter also records which kernels still lack the magic, which keeps that out of the marks.
+The mailbox is a section of Jupyter's /api/config. Sublet writes its `letter` key, which holds the notebook's status,
+and the magic writes its `requests` key. The letter also lists the kernels that still lack the magic, so that this list
+need not be stored in a Kubernetes object.
 """
 
 import asyncio
@@ -23,9 +25,10 @@ from sublet.jupyter.own_activity import MAILBOX, MAX_KERNELS, NOTICE, last_use, 
 from sublet.jupyter.requests import Forgiving, Kind, Receipt, Seconds, Typed, receive, standing
 from sublet.jupyter.text import one_line
 
-RENEW_SECONDS = 300  # so that `%sublet status` can tell when Sublet has gone
+# An unchanged letter is rewritten this often, so that `%sublet status` can tell when the operator is gone.
+RENEW_SECONDS = 300
 _RETRY_SECONDS = 600
-_VISITS = 3  # kernels in one exchange
+_VISITS = 3  # The most kernels that are given the magic in one exchange.
 _SECTION = r"^sublet_[0-9a-f]{12}$"
 
 
@@ -44,11 +47,13 @@ class _Letter(BaseModel):
     status: str = ""
     max_keep: float = 0
     written: Seconds = 0
-    """By the notebook's clock, with which the magic compares it."""
+    """When the letter was written. This is by the notebook's clock, because the magic compares it with that clock."""
     receipts: dict[Kind, Receipt] = {}
     notice: _Notice | None = None
     lacking: list[KernelId] | None = Field(None, max_length=MAX_KERNELS)
-    """The kernels that started before the startup file was there. None if it could not be written."""
+    """The kernels that started before the startup file existed. None if that file could not be written: then every
+    kernel lacks the magic, except those in `visited`.
+    """
     visited: list[KernelId] = Field([], max_length=MAX_KERNELS)
 
 
@@ -58,10 +63,11 @@ class _Mailbox(Forgiving):
 
 
 async def exchange(server: Server, marks: Marks, *, status: str, max_keep: timedelta, run: str = "") -> Exchanged:
-    """Publish `status`, install the magic where it is missing, and return the user's standing requests.
+    """Publish `status`, install the magic where it is missing, and return the user's active requests.
 
-    `run` names this run of the server. Claims and offers that were seen in another run have been answered.
-    When nothing has changed this is one GET. A server that cannot hold a mailbox has no requests.
+    `run` identifies this run of the server. A claim or lend request from an earlier run was fulfilled by the restart,
+    and is not returned. When nothing has changed, this costs one GET. A server that cannot store a mailbox has no
+    requests.
     """
     updated = dict(marks)
     with plain_errors():
@@ -71,7 +77,7 @@ async def exchange(server: Server, marks: Marks, *, status: str, max_keep: timed
 
 
 async def leave_notice(server: Server, notice: str) -> Marks:
-    """Have the next cell in any kernel print `notice`. If the server is not ready, the next exchange sees to it."""
+    """Make the next cell in any kernel print `notice`. If the server is not ready, the next exchange delivers it."""
     marks = {NOTICE: one_line(notice, 1000)}
     with suppress(JupyterError), plain_errors():
         async with connect(server) as api:
@@ -82,7 +88,7 @@ async def leave_notice(server: Server, notice: str) -> Marks:
 async def _exchange(
     api: Api, marks: dict[str, str], status: str, max_keep: float, run: str | None
 ) -> dict[Kind, Receipt]:
-    """With no `run`, new requests are left for the next exchange."""
+    """Read and update the mailbox, and update `marks` in place. With no `run`, new requests wait for a later call."""
     section, now = marks.get(MAILBOX, ""), clock.now().timestamp()
     if section.isdecimal() and now < int(section):
         return {}
@@ -103,20 +109,25 @@ async def _exchange(
     except (KernelFailure, Refusal) as error:
         if isinstance(error, Refusal) and error.status not in (403, 404, 405, 500):
             raise
-        await api.kernels()  # it is the mailbox that is at fault, unless this fails too
+        # If this call fails too, the fault is the server's and not the mailbox's, so its error is raised.
+        await api.kernels()
         marks[MAILBOX] = str(int(now) + _RETRY_SECONDS)
         return {}
     marks[MAILBOX] = section
     marks.pop(NOTICE, None)
     if letter.lacking != []:
-        with suppress(JupyterError):  # the marks of the visits so far must reach the caller
+        # Even after an error, the caller needs the marks of the kernels that were already called.
+        with suppress(JupyterError):
             if (after := await _visit_some(api, letter, marks)) != letter:
                 await _post(api, section, after, found)
     return letter.receipts
 
 
 async def _post(api: Api, section: str, letter: _Letter, found: _Mailbox) -> None:
-    """A full volume must not hide the requests that were read, nor the user from the next probe."""
+    """Write the letter. A failure is ignored if the mailbox already holds a letter of this version.
+
+    Otherwise a full volume would hide the requests that were just read, and the user's activity from the next probe.
+    """
     letter.written = api.server_time().timestamp()
     try:
         await api.set_config(section, {"letter": letter.model_dump(exclude_none=True)})
@@ -149,7 +160,7 @@ async def _visit_some(api: Api, letter: _Letter, marks: dict[str, str]) -> _Lett
 
 
 async def _visit(api: Api, kernel: Kernel, marks: dict[str, str]) -> bool:
-    """Give a running kernel the magic. Return False if its user got there first."""
+    """Register the magic in a running kernel. Return False if the user is using the kernel, so that it is retried."""
     if (await api.kernel(kernel.id)).execution_state == "busy":
         return False
     async with open_channel(api, kernel.id) as channel:
@@ -164,4 +175,4 @@ async def _visit(api: Api, kernel: Kernel, marks: dict[str, str]) -> bool:
                 if moved := await channel.own_activity():
                     marks[kernel.id] = mark(moved, last_use(kernel, marks))
                 return True
-        return not channel.used_by_others  # a kernel that hangs is not asked again
+        return not channel.used_by_others  # A kernel that hangs is not tried again.

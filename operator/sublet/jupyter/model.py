@@ -1,4 +1,4 @@
-"""What the rest of the operator gives to this package, and gets back."""
+"""The types that the rest of the operator passes to this package and gets back from it."""
 
 import hashlib
 from collections.abc import Mapping
@@ -7,7 +7,10 @@ from datetime import datetime, timedelta
 from typing import Literal
 
 Marks = Mapping[str, str]
-"""Opaque, small and JSON-safe: the activity that Sublet itself caused. Keep the latest, and pass it back."""
+"""A record of the activity that Sublet itself caused in a server, so that it is not taken for the user's.
+
+It is opaque, small and safe to store as JSON. Callers keep the latest marks, and pass them to the next call.
+"""
 
 USES = "uses"
 """The key of the mark that holds a digest of `Activity.uses`."""
@@ -24,25 +27,26 @@ class Server:
 
 
 class JupyterError(Exception):
-    """The server gave no usable answer. The text is one clause, the same on every attempt, without the token."""
+    """The server gave no usable response. The message is one clause, is the same on every attempt, and has no token."""
 
 
 @dataclass(frozen=True)
 class Activity:
     busy: str | None
-    """A clause such as "is running a cell"."""
+    """What the notebook is doing, as a clause such as "is running a cell", or None if it is idle."""
     last_used: datetime | None
     """The user's latest use of any kernel, terminal or document, by the notebook's clock."""
     kernels: int
     uses: frozenset[datetime] = field(default=frozenset(), compare=False)
-    """The last use of each of them. The notebook's clock may be wrong, so only a change in these means anything."""
+    """The last use of each kernel, terminal and document. The notebook's clock may be wrong, so look only for changes.
+    """
 
     def noted_in(self, marks: Marks) -> Marks:
-        """The marks, with a record of these uses for `used_since`."""
+        """Return `marks` with a digest of these uses added, for a later call of `used_since`."""
         return {**marks, USES: self._digest()}
 
     def used_since(self, marks: Marks) -> bool:
-        """Whether the notebook is busy, or its uses differ from those that were noted in `marks`."""
+        """Return whether the notebook is busy, or its uses differ from those that `noted_in` recorded in `marks`."""
         return bool(self.busy) or marks.get(USES) != self._digest()
 
     def _digest(self) -> str:
@@ -58,7 +62,7 @@ class Saved:
 
 
 class NotSaved(Exception):
-    """The notebook must not be restarted. `reason` is CamelCase; `message` gives the cause and the cure."""
+    """The save failed, so the notebook must not be restarted. `reason` is CamelCase; `message` gives cause and cure."""
 
     def __init__(self, reason: str, message: str, marks: Marks | None = None) -> None:
         super().__init__(message)
@@ -70,13 +74,14 @@ class NotSaved(Exception):
 @dataclass(frozen=True)
 class Restored:
     problems: tuple[str, ...]
-    """Empty when everything came back."""
+    """What could not be restored. It is empty when everything came back."""
     marks: Marks
 
 
 @dataclass(frozen=True)
 class Requests:
-    """What the user has asked for with `%sublet`. The times are the operator's, from when it first saw each request."""
+    """What the user has asked for with `%sublet`. Each time is by the operator's clock, from when it saw the request.
+    """
 
     claim: datetime | None = None
     lend: datetime | None = None
@@ -92,9 +97,9 @@ class Exchanged:
 @dataclass(frozen=True)
 class Inside:
     busy: str | None
-    """A clause such as "has a command running in a terminal", with none of the user's text in it."""
+    """A clause such as "has a command running in a terminal". It contains none of the user's text."""
     marks: Marks
     uptime: timedelta
     """How long the server has run."""
     ages: Mapping[datetime, timedelta]
-    """How long ago each of `Activity.uses` was. Where that is in doubt, the age errs on the short side."""
+    """How long ago each time in `Activity.uses` was. When in doubt, the age errs on the short side."""

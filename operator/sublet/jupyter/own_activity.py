@@ -1,8 +1,10 @@
-"""Tell Sublet's activity from the user's.
+"""Distinguish Sublet's own activity in a server from the user's.
 
-Jupyter keeps one time for each kernel, and Sublet's own calls move it. A mark pairs the time that Sublet left
-behind with the user's last use before it. Once the kernel shows any other time, the mark no longer applies.
-Only the server's clock is ever compared with itself.
+Jupyter keeps one activity time for each kernel, and Sublet's calls change it too. After a call, Sublet records a mark:
+the activity time that the call left, paired with the user's last use before it. As soon as the kernel shows any other
+time, the mark no longer applies. Times from the server's clock are compared only with each other.
+
+A kernel's mark has the kernel's id as its key. The constants below are the other keys.
 """
 
 from collections.abc import Iterable
@@ -12,18 +14,18 @@ from datetime import datetime
 from sublet.jupyter.api import Kernel, instant
 from sublet.jupyter.model import USES, Marks
 
-MAX_KERNELS = 100  # each has a mark, and marks are stored in a Kubernetes object
+MAX_KERNELS = 100  # Each kernel has a mark, and the marks are stored in a Kubernetes object.
 
 AFTER_SAVE = "after-save"
-"""The key of the fingerprint that the server has after a save, for as long as its user does nothing."""
+"""The server's fingerprint after a save. The server keeps that fingerprint for as long as its user does nothing."""
 RUNNING_TERMINALS = "running-terminals"
-"""Digests of the names of the terminals whose output a forced save does not take for the user's return."""
+"""Digests of the names of the terminals that were running a command at a forced save. Their output is not use."""
 EDITED = "edited"
-"""When a document was last saved, as of the latest look inside."""
+"""When a document was last saved, as of the latest `look_inside`."""
 MAILBOX = "mailbox"
-"""The mailbox's name; or, if the server cannot hold one, the Unix time at which to try again."""
+"""The mailbox's name or, if the server cannot store a mailbox, the Unix time at which to try again."""
 NOTICE = "notice"
-"""A notice that has yet to reach the mailbox."""
+"""A notice for the user that has not been written to the mailbox yet."""
 
 
 def without_gone(marks: Marks, kernels: Iterable[Kernel]) -> dict[str, str]:

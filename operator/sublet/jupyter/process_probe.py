@@ -1,4 +1,4 @@
-"""Look for what Jupyter's API does not report: processes, threads, documents with no kernel, and the time of day."""
+"""Probe from inside a server for what its API does not report: processes, edits with no kernel, and its clock."""
 
 import asyncio
 import time
@@ -24,7 +24,7 @@ class Work(BaseModel):
     kind: Literal["", "terminal", "kernel", "background"]
     command: str = Field("", max_length=64)
     terminals: list[bool] = Field(max_length=1000)
-    """For each terminal, oldest first, whether a command runs in it."""
+    """Whether a command is running in each terminal, oldest terminal first."""
 
     @property
     def detail(self) -> str:
@@ -35,7 +35,7 @@ class Work(BaseModel):
 class Edit(BaseModel):
     time: Instant | None
     now: Instant
-    """By the file system's clock, which on a network volume is not the server's."""
+    """The current time by the file system's clock, which on a network volume is not the server's clock."""
 
     @property
     def mark(self) -> str:
@@ -47,20 +47,23 @@ class _Uptime(BaseModel):
 
 
 async def look_inside(server: Server, marks: Marks, *, find_work: bool = True) -> Inside:
-    """Takes a few seconds. An edited document goes into the marks, and so into the next `read_activity`."""
+    """Run the probe in a helper kernel, which takes a few seconds.
+
+    The time of the latest edit to a document goes into the returned marks, so that the next `read_activity` counts it.
+    """
     with plain_errors():
         async with asyncio.timeout(CHANGE_SECONDS), connect(server) as api, scratch_kernel(api) as scratch:
             busy = _CLAUSES.get((await scratch.call(Work, "processes.find_work")).kind) if find_work else None
             edit = await scratch.call(Edit, "documents.last_edit")
             uptime = timedelta(seconds=(await scratch.call(_Uptime, "processes.server_uptime")).seconds)
-            # The call that has just ended was stamped by the very clock that stamps the user's kernels and terminals.
+            # Jupyter dated the call that has just ended by the same clock that dates the user's kernels and terminals.
             server_time, read_at = await scratch.own_activity(), time.monotonic()
             started, snapshot = await api.started(), await Snapshot.take(api)
             edits = [*(await snapshot.edits(api)).values(), *filter(None, [edit.time])]
     ages: dict[datetime, timedelta] = {}
     if server_time:
-        # The uptime is counted by a clock that cannot be set. If more time than that seems to have passed, the server's
-        # clock has been put forward, and any use may be more recent than it looks.
+        # The uptime comes from a monotonic clock. If the wall clock shows more time since the start than that, it has
+        # been set forward, and any use may be more recent than it looks.
         step = max(server_time - started - uptime, timedelta(0))
         correction = timedelta(seconds=time.monotonic() - read_at) - step
         ages = {use: edit.now - use for use in edits} | {use: server_time - use for use in snapshot.uses(marks)}

@@ -1,7 +1,8 @@
-"""Turn what a user has typed with `%sublet` into requests that are dated by the operator's clock.
+"""Turn the commands that a user has typed with `%sublet` into requests that are dated by the operator's clock.
 
-The magic gives each request an id and no time. Sublet records in the mailbox when it first saw each id, and in which
-run of the server. So a request keeps its date when the operator restarts, and a restart of the notebook answers it.
+The magic gives each request an id, but no time. Sublet writes a receipt to the mailbox that says when it first saw that
+id, and in which run of the server. A request therefore keeps its date when the operator restarts, and counts as
+fulfilled when the notebook restarts.
 """
 
 from collections.abc import Mapping
@@ -14,14 +15,14 @@ from sublet import clock
 from sublet.jupyter.api import Api
 from sublet.jupyter.model import Requests
 
-_LEEWAY = 300  # seconds
+_LEEWAY = 300  # Seconds of tolerance when two times are compared.
 
 Seconds = Annotated[float, Field(ge=0, le=1e11)]
 Kind = Literal["claim", "lend", "keep"]
 
 
 class Forgiving(BaseModel):
-    """The user can edit these files. A part that makes no sense is absent, and spoils nothing else."""
+    """A model of a file that the user can edit. An invalid field becomes None, and does not affect the others."""
 
     @field_validator("*", mode="wrap")
     @classmethod
@@ -39,7 +40,11 @@ class _Request(BaseModel):
 
 
 class Typed(Forgiving):
-    """The numbers are from the magic's first version, which wrote Unix times by the notebook's clock."""
+    """The requests as the magic wrote them.
+
+    A plain number is a Unix time by the notebook's clock. The first version of the magic stored those on users'
+    volumes.
+    """
 
     claim: _Request | Seconds | None = None
     lend: _Request | Seconds | None = None
@@ -50,15 +55,18 @@ class Typed(Forgiving):
 class Receipt(BaseModel):
     id: str
     time: Seconds
-    """When the request was first seen; for `keep`, when it ends."""
+    """When the request was first seen or, for `keep`, when it ends."""
     run: str | None = None
-    """The run of the server that it was made in. None for one that is over."""
+    """The run of the server in which the request was made, or None if that run is known to be over."""
 
 
 async def receive(
     api: Api, typed: Typed, earlier: Mapping[Kind, Receipt] | None, run: str | None
 ) -> dict[Kind, Receipt]:
-    """A receipt for each request. `earlier` is None if the receipts are lost, and old requests would look new."""
+    """Return a receipt for each request, reusing the `earlier` ones.
+
+    `earlier` is None if the receipts were lost. Old requests would then look new, so they are treated as fulfilled.
+    """
     now, server_time = clock.now().timestamp(), api.server_time().timestamp()
     receipts: dict[Kind, Receipt] = {}
     asked: dict[Kind, _Request | float | None] = {
@@ -83,13 +91,14 @@ async def receive(
 
 
 def standing(receipts: Mapping[Kind, Receipt], run: str, max_keep: timedelta) -> Requests:
-    """A claim or an offer stands until the notebook restarts, and a pin until its end."""
+    """Return the requests that still apply. `claim` and `lend` last until the notebook restarts, `keep` until its end.
+    """
     times = {
         kind: datetime.fromtimestamp(receipt.time, UTC)
         for kind, receipt in receipts.items()
         if kind == "keep" or receipt.run == run
     }
-    # Clamping would give a time that moves on every probe: a request that never ends.
+    # A `keep` that ends too late is ignored. Clamping it would move its end on every probe, so it would never expire.
     latest = clock.now() + max(max_keep, timedelta(days=1)) + timedelta(seconds=_LEEWAY)
     keep_until = times.get("keep")
     return Requests(times.get("claim"), times.get("lend"), keep_until if keep_until and keep_until <= latest else None)

@@ -1,4 +1,4 @@
-"""Recreate a save's sessions in a restarted server, and load their state."""
+"""Recreate a save's sessions in a restarted server, and load their state into the new kernels."""
 
 import asyncio
 from contextlib import suppress
@@ -31,7 +31,7 @@ class _SavedKernel(KernelRef):
 class _Contents(BaseModel):
     kernels: list[_SavedKernel] = Field([], max_length=MAX_KERNELS)
     restored: dict[str, str] | None = None
-    """The marks of the restore that has already succeeded."""
+    """If the save has already been restored, the marks from that restore."""
 
 
 class _Loaded(BaseModel):
@@ -39,11 +39,14 @@ class _Loaded(BaseModel):
     pid: int
     ran_cells: bool
     repeated: bool
-    """An earlier attempt had restored this kernel, so that its being open is no sign of the user."""
+    """Whether an earlier attempt had restored this kernel. If so, the kernel's existence is no sign of the user."""
 
 
 async def restore(server: Server, path: str, *, notice: str, timeout: float) -> Restored:
-    """Raise JupyterError only when another attempt may succeed. The save stays unless everything came back."""
+    """Restore the save in `path`, and show `notice` to the user on their next cell.
+
+    JupyterError is raised only when another attempt may succeed. The save is deleted only if everything came back.
+    """
     if not path:
         return Restored((), await leave_notice(server, notice) if notice else {})
     with plain_errors():
@@ -62,7 +65,7 @@ async def _restore_all(api: Api, path: str, notice: str) -> Restored:
             ids = [kernel.id for kernel in before.kernels if kernel.id in contents.restored][:MAX_KERNELS]
             return Restored((), {kernel_id: one_line(contents.restored[kernel_id], 80) for kernel_id in ids})
 
-        # Packages must be in place when a kernel starts.
+        # Restore the files first, because installed packages must be in place when a kernel starts.
         since = (await api.started()).timestamp()
         try:
             problems = list(short_list(await scratch.call(list[str], "files.unpack", folder=path, since=since)))
@@ -70,7 +73,7 @@ async def _restore_all(api: Api, path: str, notice: str) -> Restored:
             problems = [f"the files from outside the volume ({error})"]
         arguments = {"folder": path, "notice": notice, "files": list(problems)}
 
-        # All sessions come next, so that open tabs find their kernels while the slow part runs.
+        # Open every session before loading any, so that open tabs find their kernels while the slow part runs.
         started: list[tuple[_SavedKernel, str]] = []
         for saved in contents.kernels:
             taken = {other.id for other in contents.kernels if other is not saved} | {used for _, used in started}
@@ -92,7 +95,7 @@ async def _restore_all(api: Api, path: str, notice: str) -> Restored:
                 failed = [f"all variables ({error})"]
             problems += [f"{_label(saved)}: {problem}" for problem in failed]
 
-        # Loading one kernel can get another killed for memory, and Jupyter then starts that one again, empty.
+        # Loading one kernel can get another killed for lack of memory. Jupyter then restarts that one, empty.
         ended = await scratch.call(list[int], "processes.ended", pids=[each.pid for each in loaded.values()])
         problems += [
             f"{_label(saved)}: all variables (its kernel ended just after they were loaded)"
@@ -101,9 +104,9 @@ async def _restore_all(api: Api, path: str, notice: str) -> Restored:
         ]
         if notice and not contents.kernels:
             marks[NOTICE] = one_line(notice, 1000)
-        # A kernel in which the user got ahead of the restore has kept its own random state.
+        # Keep the save if the user ran a cell before the restore: that kernel's random state was not restored.
         if not problems and not any(each.ran_cells for each in loaded.values()):
-            with suppress(KernelFailure):  # the state is back, even if its files cannot be removed
+            with suppress(KernelFailure):  # The restore has succeeded even if the save's files cannot be removed.
                 await scratch.call(NoneType, "store.retire", path=path, marks=marks)
         return Restored(short_list(problems), marks)
 
@@ -113,12 +116,16 @@ def _label(saved: _SavedKernel) -> str:
 
 
 async def _start(api: Api, saved: _SavedKernel, before: Snapshot, taken: set[str]) -> str:
-    """Return the kernel to load into: the one with its id, else one that the user has opened there, else a new one."""
+    """Open a saved kernel's sessions, and return the id of the kernel to load into.
+
+    That is the kernel with the saved id if it runs, else one that the user has opened for the same notebook, else a new
+    one.
+    """
     running = any(kernel.id == saved.id for kernel in before.kernels)
     kernel = KernelRef(id=saved.id, name=saved.name)
     for place in saved.sessions:
         _, opened = await api.open_session(place.model_dump() | {"kernel": kernel.model_dump()})
-        if not running and opened.id not in taken:  # two kernels can have sessions at one path
+        if not running and opened.id not in taken:  # Two saved kernels can have sessions at the same path.
             running, kernel = True, opened
     return kernel.id if running else (await api.start_kernel(saved)).id
 
@@ -126,7 +133,7 @@ async def _start(api: Api, saved: _SavedKernel, before: Snapshot, taken: set[str
 async def _load(
     api: Api, saved: _SavedKernel, kernel_id: str, before: Snapshot, arguments: dict[str, Any], marks: dict[str, str]
 ) -> _Loaded:
-    # One with its old id was started by the server's revival or by an earlier attempt, not by the user.
+    # A kernel with the saved id was started by `reopen_sessions` or by an earlier attempt, not by the user.
     existing = kernel_id != saved.id and any(kernel.id == kernel_id for kernel in before.kernels)
     seen = await api.kernel(kernel_id)
     async with open_channel(api, kernel_id) as channel:

@@ -2,5 +2,10 @@
 
 
 def revival_environment(path: str) -> dict[str, str]:
-    """The variables for the pod that will restore the save in `path`. They do no harm once the save is gone."""
-    return {"JUPYTER_CONFIG_PATH": path} if path and ":" not in path else {}  # a colon would split it
+    """Return the environment variables for the pod that will restore the save in `path`.
+
+    They make the server run the save's copy of `sublet.kernel.reopen_sessions`, which reopens the sessions under the
+    ids that open browser tabs remember. They do no harm once the save is gone.
+    """
+    # The variable is a list of paths separated by colons.
+    return {"JUPYTER_CONFIG_PATH": path} if path and ":" not in path else {}

@@ -48,7 +48,7 @@ _CURES = {
 
 
 class _Outcome(BaseModel):
-    """What a step in a kernel returns: a refusal with its reason and cause, or its result."""
+    """The result of one step in a kernel. If the step refused or failed, `reason` and `cause` say why."""
 
     reason: str = ""
     cause: str = ""
@@ -72,11 +72,14 @@ async def save(
     force: bool = False,
     roots: Sequence[str] | None = None,
 ) -> Saved:
-    """Raise JupyterError if the server cannot be read at all, and NotSaved, with marks, for any later failure.
+    """Save the server's kernels, and its files outside `volumes`, to one of those volumes.
 
-    With `force`, what is already running does not stop the save: it is left out, and named in `skipped`.
-    `roots` are searched for files outside the volumes; by default, whatever in the container ends with it.
-    Cleaning up after a time-out can take up to 15 seconds more.
+    Raise JupyterError if the server cannot be read at all, and NotSaved, with marks, for any later failure. Cleaning up
+    after a time-out can take up to 15 seconds more.
+
+    With `force`, work that is already running does not stop the save. It is left out, and named in `Saved.skipped`.
+    `roots` are the folders to search for files outside the volumes. By default they are all of the container's file
+    systems that a restart erases.
     """
     deadline = asyncio.get_running_loop().time() + timeout
     async with connect(server) as api:
@@ -100,7 +103,7 @@ async def save(
 
 
 async def find_save(server: Server, *, save_id: str, volumes: Sequence[str]) -> str:
-    """The path of that save, if an earlier run of the server finished it and it has not been restored. Else ""."""
+    """Return the path of a save that an earlier run of the server finished and that is not yet restored, or ""."""
     with plain_errors():
         async with asyncio.timeout(CHANGE_SECONDS), connect(server) as api, scratch_kernel(api) as scratch:
             search = {"volumes": list(volumes), "name": _folder_name(save_id)}
@@ -109,9 +112,9 @@ async def find_save(server: Server, *, save_id: str, volumes: Sequence[str]) -> 
 
 
 async def discard(server: Server, path: str, marks: Marks) -> Marks:
-    """Remove a save whose loan was cancelled, unless the server has restarted since and the save is the only copy.
+    """Remove the save of a loan that was cancelled. This works while the user's kernels are busy.
 
-    This works while the user's kernels are busy.
+    If the server has restarted since the save, the save is the only copy of its state, and is kept.
     """
     if path:
         with plain_errors():
@@ -133,12 +136,12 @@ class _Save:
         self._before = before
         self._policy = policy
         self._force = force
-        # Kernels stop early enough to report back, and for the save to be committed without them.
+        # Kernels get an earlier deadline, which leaves time for them to reply and for the save to be committed.
         self._kernel_deadline = deadline - min(15.0, (deadline - asyncio.get_running_loop().time()) / 4)
         self._marks = without_gone(without_save(marks), before.kernels)
         self._saved: list[dict[str, Any]] = []
-        self._lost: list[str] = []  # whole kernels
-        self._skipped: list[str] = []  # variables
+        self._lost: list[str] = []  # Whole kernels, files and running work that the save leaves out.
+        self._skipped: list[str] = []  # Single variables that the save leaves out.
 
     def refusal(self, reason: str, cause: str) -> NotSaved:
         reason = reason if reason in _CURES else "SaveFailed"
@@ -170,13 +173,14 @@ class _Save:
         return {}
 
     def _give_up_running(self, work: Work) -> dict[str, str]:
-        """Name what the restart will end, and return the mark of the terminals that may go on printing."""
+        """Record the running work that the restart will end. Return the mark for terminals that may keep printing."""
         for kernel in self._before.kernels:
             if kernel.execution_state == "busy":
                 self._lost.append(f"{self._label(kernel)}: all variables (it was running a cell)")
         if work.kind:
             self._lost.append(f"work in progress (the notebook {work.detail})")
-        terminals = self._before.terminals  # oldest first, like `work.terminals`; nothing else ties the two
+        # Both this list and `work.terminals` are oldest first. Only their order relates the two.
+        terminals = self._before.terminals
         flags = work.terminals if len(work.terminals) == len(terminals) else [any(work.terminals)] * len(terminals)
         tags = [tag(terminal) for terminal, runs in zip(terminals, flags, strict=True) if runs]
         return {RUNNING_TERMINALS: " ".join(tags[:MAX_KERNELS])} if tags else {}
@@ -260,7 +264,7 @@ class _Save:
                     outcome = await channel.call(
                         _Outcome, "saver.save", folder=folder.path, stem=stem, strict=strict, seconds=seconds
                     )
-                else:  # having nowhere to save matters only if there is something to save
+                else:  # There is nowhere to save to, which matters only if the kernel has variables.
                     outcome = folder if await channel.call(int, "session.count_variables") else _Outcome()
             except KernelFailure as error:
                 outcome = _Outcome(reason="SaveFailed", cause=f"saving failed ({error})")

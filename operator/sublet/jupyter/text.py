@@ -1,4 +1,3 @@
-"""Bound text that comes from a user's kernel before it goes into a status or an event."""
 
 from collections.abc import Sequence
 

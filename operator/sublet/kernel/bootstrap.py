@@ -1,4 +1,4 @@
-"""Unpack the other files of this package inside a kernel, call one function, and leave nothing imported."""
+"""Unpack the other files of this package inside a kernel, call one function, and then remove the imported modules."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ PACKAGE = "_sublet"
 
 
 class Answer:
-    """Travels back as JSON in the execute reply, which no rate limit or text formatter touches."""
+    """A result that IPython sends as JSON in the execute reply, where no rate limit or text formatter applies."""
 
     def __init__(self, value: dict[str, Any]) -> None:
         self.value = value
@@ -51,7 +51,7 @@ def main(packed_sources: str, packed_call: str) -> Answer:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             return Answer({"result": getattr(importlib.import_module(f"{PACKAGE}.{module}"), function)(**arguments)})
-    except BaseException as error:  # the user's interrupt too
+    except BaseException as error:  # This includes KeyboardInterrupt, when the user interrupts the kernel.
         return Answer({"error": f"{type(error).__name__}: {error}"[:300]})
     finally:
         sys.meta_path.remove(importer)

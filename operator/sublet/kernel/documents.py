@@ -1,4 +1,7 @@
-"""Find when a document under the server's folder was last saved. This runs in a kernel of its own, started there."""
+"""Find when a document under the server's root folder was last saved.
+
+This runs in the helper kernel, whose working directory is that folder.
+"""
 
 from __future__ import annotations
 
@@ -10,9 +13,9 @@ import time
 from datetime import datetime, timezone
 
 _MAX_ENTRIES = 20_000
-_MAX_PER_FOLDER = 2_000  # so that one data set does not use up the search
+_MAX_PER_FOLDER = 2_000  # This stops one large data set from using up the whole search.
 _SOURCE = frozenset({".ipynb", ".py", ".md", ".r", ".rmd", ".qmd", ".jl", ".sh", ".sql", ".tex", ".c", ".cpp", ".cu"})
-# Jobs that share the volume write these too, so they count only if Jupyter's editor has had them open.
+# Training jobs that share the volume write these types too, so they count only if Jupyter's editor has opened them.
 _TEXT = frozenset({".txt", ".yaml", ".yml", ".toml", ".json", ".cfg", ".ini"})
 
 
@@ -24,11 +27,11 @@ def _is_document(folder: str, name: str) -> bool:
 
 
 def _file_system_time() -> float:
-    """A network volume dates files by its server's clock, and only a new file shows what that clock says."""
+    """Return the file system's current time. A network volume has its own clock, which only a new file reveals."""
     try:
         with tempfile.TemporaryFile(prefix=".sublet-", dir=".") as file:
             return os.fstat(file.fileno()).st_mtime
-    except OSError:  # it is full or read-only
+    except OSError:  # The volume is full or read-only.
         return time.time()
 
 
@@ -50,6 +53,6 @@ def last_edit() -> dict[str, str | None]:
                     folders.append(entry.path)
                 elif _is_document(folder, entry.name):
                     changed = entry.stat(follow_symlinks=False).st_mtime
-                    if changed < now + 60:  # a date in the future would hide every edit until then
+                    if changed < now + 60:  # A date in the future would hide every edit until then.
                         latest = max(latest, changed)
     return {"time": _text(latest) if latest else None, "now": _text(now)}

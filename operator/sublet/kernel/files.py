@@ -1,4 +1,5 @@
-"""Carry the files that `strays` finds through a restart. This runs in a kernel of its own."""
+"""Archive the files that `ephemeral_files` finds, and put them back after the restart. This runs in the helper kernel.
+"""
 
 from __future__ import annotations
 
@@ -20,7 +21,8 @@ _PACKAGES = frozenset({"site-packages", "dist-packages", "conda-meta"})
 
 
 def pack(folder: str, roots: list[str] | None, volumes: list[str], since: float, strict: bool) -> dict[str, Any]:
-    """Write files.tar and files.json. Return whether there were any, and the ones left behind with why."""
+    """Write files.tar and files.json. Return whether any files were `packed`, and which were `lost`, with the reason.
+    """
     files, folders = {}, {}
     for path, status in strays.changed(roots, volumes, since):
         if stat.S_ISDIR(status.st_mode):
@@ -35,16 +37,16 @@ def pack(folder: str, roots: list[str] | None, volumes: list[str], since: float,
     why = "the notebook's user could not write them again"
     room = min(MAX_BYTES, shutil.disk_usage(folder).free - DISK_RESERVE)
     for path in sorted(files.keys() - lost.keys(), key=files.__getitem__):
-        room -= files[path] + 2048  # tar's headers
+        room -= files[path] + 2048  # Allow for tar's headers.
         if room < 0:
             lost[path], why = files[path], f"they exceed {MAX_BYTES >> 20} MiB or the volume's free space"
-    if any(_is_package(path) for path in lost):  # half a package is worse than none
+    if any(_is_package(path) for path in lost):  # Half of a package is worse than none, so leave out all packages.
         lost.update({path: size for path, size in files.items() if _is_package(path)})
         folders = {path: status for path, status in folders.items() if not _is_package(path)}
     kept = [path for path in files if path not in lost]
     listings = {path: os.listdir(path) for path in folders if _is_package(path)}
     if not any(map(_is_package, kept)) and _PACKAGES.isdisjoint(map(os.path.basename, listings)):
-        listings = {}  # only bytecode was added
+        listings = {}  # No package changed. Python only added bytecode.
     if (lost and strict) or not (kept or listings):
         return {"lost": _named(lost, why)}
     crc = _write(os.path.join(folder, "files.tar"), [*folders, *kept])
@@ -81,7 +83,7 @@ def _write(path: str, members: list[str]) -> int:
 
 
 def unpack(folder: str, since: float) -> list[str]:
-    """Put the files back, and return the problems. One that has changed `since` the restart is not replaced."""
+    """Put the files back, and return the problems. A file that has changed `since` the restart is not replaced."""
     if not os.path.exists(os.path.join(folder, "files.json")):
         return []
     record, path = read_json(folder, "files.json"), os.path.join(folder, "files.tar")
@@ -93,7 +95,7 @@ def unpack(folder: str, since: float) -> list[str]:
     with tarfile.open(path) as archive:
         for member in archive:
             target = os.sep + member.name
-            if not strays.is_work(target):  # older saves hold Jupyter's runtime files
+            if not strays.is_work(target):  # Older saves also hold Jupyter's runtime files, which must not be put back.
                 continue
             try:
                 if not _put_back(archive, member, target, since):
@@ -104,7 +106,10 @@ def unpack(folder: str, since: float) -> list[str]:
 
 
 def _remove_uninstalled(place: str, names: set[str], since: float) -> None:
-    """An upgrade also removes files, and the image has brought them back. Newer ones are from a newer image."""
+    """Delete the entries of a package folder that the user had removed, by an upgrade for example.
+
+    The restart has brought them back from the image. Entries newer than `since` come from a newer image, and stay.
+    """
     with contextlib.suppress(OSError):
         for entry in list(os.scandir(place)):
             if entry.name not in names and entry.stat(follow_symlinks=False).st_mtime < since:

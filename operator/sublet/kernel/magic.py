@@ -1,6 +1,7 @@
-"""The %sublet magic. It only reads and writes files in Jupyter's configuration folder, where Sublet looks.
+"""The %sublet magic. It only reads and writes files in Jupyter's configuration folder, which the operator polls.
 
-This file is also run as an IPython startup file, so it imports nothing else of Sublet's.
+`sublet.jupyter.mailbox` is the operator's side. This file also runs as an IPython startup file, so it imports nothing
+else of Sublet's.
 """
 
 from __future__ import annotations
@@ -18,19 +19,19 @@ import uuid
 from typing import Any
 
 _USAGE = "use %sublet status, %sublet claim, %sublet lend, %sublet keep 2h or %sublet keep off"
-_STALE_AFTER = 11 * 60  # Sublet renews its letter every five minutes
+_STALE_AFTER = 11 * 60  # The operator rewrites its letter every five minutes.
 _UNITS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
 _SPAN = r"([0-9]{1,9}(?:\.[0-9]{1,9})?)([dhms])"
 
 
 def section() -> str:
-    """The mailbox's name. Several notebooks can share one home folder."""
+    """Return the mailbox's name. It is unique to this notebook, because several can share one home folder."""
     names = (socket.gethostname(), os.environ.get("JUPYTERHUB_SERVICE_PREFIX", ""), os.environ.get("NB_PREFIX", ""))
     return "sublet_" + hashlib.sha256(repr(names).encode()).hexdigest()[:12]
 
 
 def folders() -> list[str]:
-    """Where Jupyter Server, and the classic Notebook, keep what /api/config serves."""
+    """Return the folders in which Jupyter Server and the classic Notebook keep what /api/config serves."""
     config = importlib.import_module("jupyter_core.paths").jupyter_config_dir()
     return [os.path.join(config, name) for name in ("serverconfig", "nbconfig")]
 
@@ -67,14 +68,18 @@ def _duration(words: list[str]) -> float:
 
 
 class Mailbox:
-    """Sublet writes NAME.json and kernels write in NAME.d. Jupyter serves them merged, and no write is lost."""
+    """The user's side of the mailbox.
+
+    The operator writes NAME.json, and kernels write files in NAME.d. Jupyter serves the two merged, so neither side can
+    overwrite the other.
+    """
 
     def __init__(self) -> None:
         self.bases = [os.path.join(folder, section()) for folder in folders()]
 
     def _find(self) -> tuple[str, dict[str, Any]]:
         for base in self.bases:
-            for _ in range(5):  # Jupyter empties the file before it writes it
+            for _ in range(5):  # Jupyter truncates the file before it writes it, so retry if it is empty.
                 if not os.path.exists(base + ".json"):
                     break
                 letter = _read(base + ".json").get("letter")
@@ -107,7 +112,7 @@ class Mailbox:
             raise importlib.import_module("IPython.core.error").UsageError(str(refusal)) from None
 
     def ask(self, command: str, seconds: float = 0) -> str:
-        """What to tell the user. Raises Refused."""
+        """Carry out a command, and return the text to show to the user. Raise Refused if that is not possible."""
         folder, letter = self._find()
         if not letter:
             raise Refused("Sublet has not contacted this notebook. If it has just started, try again in a minute.")
@@ -128,8 +133,11 @@ class Mailbox:
         return answer
 
     def tell(self, info: object = None) -> None:
-        """Print, once, the notice of a restart that had no kernel to bring back."""
-        with contextlib.suppress(Exception):  # never in the way of a cell
+        """Print the notice of a restart, once. This is for a restart that had no kernel to restore and print it in.
+
+        `register` looks this method up on the mailbox of the previous release, so its name must not change.
+        """
+        with contextlib.suppress(Exception):  # An error here must never disturb the user's cell.
             folder, letter = self._find()
             notice = letter.get("notice")
             if notice and _read(os.path.join(folder, "told")) != notice:
@@ -138,7 +146,7 @@ class Mailbox:
 
 
 def _request(requests: dict[str, Any], command: str, seconds: float, max_keep: float) -> str:
-    request = {"id": uuid.uuid4().hex}  # Sublet dates it, because this machine's clock may be wrong
+    request = {"id": uuid.uuid4().hex}  # The operator dates the request, because this machine's clock may be wrong.
     if command == "claim":
         requests.pop("lend", None)
         requests["claim"] = request
@@ -147,7 +155,7 @@ def _request(requests: dict[str, Any], command: str, seconds: float, max_keep: f
         requests.clear()
         requests["lend"] = request
         return "Asked to lend this notebook's GPUs. It restarts with its variables once nothing is running."
-    requests.pop("keep_until", None)  # as the first version of this magic wrote it
+    requests.pop("keep_until", None)  # The first version of this magic stored `keep` under this key.
     if not seconds:
         requests.pop("keep", None)
         return "This notebook's GPUs can be lent again when it is idle."

@@ -1,4 +1,4 @@
-"""Turn a notebook's objects into a stream of pickles, with array data beside it and never copied."""
+"""Pickle a notebook's objects. The data of arrays and tensors goes to a separate file, without a copy in memory."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ cloudpickle: Any = importlib.import_module(CLOUDPICKLE)
 _LOCKS = (type(threading.Lock()), type(threading.RLock()))
 _GPU_LIBRARIES = ("cupy", "cupyx", "cudf", "cuml", "rmm", "pycuda")
 
-# Saved by name. With a copy, `from random import choice` would stop following `random.seed`.
+# These are saved by name. If they were copied, `from random import choice` would stop following `random.seed`.
 _SINGLETONS = (
     ("sys", "stdout"),
     ("sys", "stderr"),
@@ -32,7 +32,8 @@ _SINGLETONS = (
     ("matplotlib", "rcParams"),
 )
 
-# Base classes by module and name, so that none of these libraries has to be imported.
+# The base classes of objects that cannot outlive their process, with what to call them. They are listed by name, so
+# that none of these libraries has to be imported.
 _PROCESS_BOUND = {
     "builtins.generator": "a generator",
     "builtins.async_generator": "a generator",
@@ -78,7 +79,7 @@ _PROCESS_BOUND = {
 
 
 def process_bound(obj: object) -> str | None:
-    """What to call an object that means nothing outside this process; None for any other."""
+    """Describe an object that has no meaning outside this process, such as "a socket". Return None for any other."""
     kind: Any = type(obj)
     return _process_bound_type(kind)
 
@@ -97,7 +98,7 @@ def _from_keras(kind: Any) -> bool:
 
 
 class _Call:
-    """Pickles as the result of a call. Being one object, it makes the call once for all who refer to it."""
+    """An object that unpickles as the result of a call. The call is made once, however many objects refer to it."""
 
     def __init__(self, function: Any, *arguments: Any) -> None:
         self.reduced = (function, arguments)
@@ -107,7 +108,7 @@ class _Call:
 
 
 class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    """Each `dump` writes one variable. They share a memo, so references between variables survive."""
+    """Each `dump` writes one variable. All dumps share one memo, so references between variables are preserved."""
 
     def __init__(self, namespace: dict[str, Any], pickles: Sink, buffers: Sink) -> None:
         self._persistent = {id(value): name for name, value in vars(Builders).items() if callable(value)}
@@ -115,8 +116,8 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         super().__init__(pickles, protocol=5)
         self.globals_ref[id(namespace)] = namespace
         self.left_out: list[str] = []
-        self.gpu_bytes = 0  # that belong on a GPU
-        self.live_gpu_bytes = 0  # that are on one now
+        self.gpu_bytes = 0  # The bytes that belong on a GPU, including those held in host memory during a loan.
+        self.live_gpu_bytes = 0  # The bytes that are on a GPU now.
         self._namespace = namespace
         self._singletons = {
             id(getattr(sys.modules[module], name)): (sys.modules[module], name)
@@ -124,7 +125,8 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             if hasattr(sys.modules.get(module), name)
         }
         self._buffers = buffers
-        self._blocks: dict[tuple[str, int], tuple[Any, _Call]] = {}  # holds each owner, so that no id is reused
+        # Each entry also holds the object that owns the memory, so that its id cannot be reused.
+        self._blocks: dict[tuple[str, int], tuple[Any, _Call]] = {}
 
     def persistent_id(self, obj: object) -> str | None:
         return self._persistent.get(id(obj))
@@ -161,11 +163,12 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return self._reduce_callable(obj)
         reduced = super().reducer_override(obj)
         if kind is types.FunctionType and obj.__globals__ is self._namespace and reduced is not NotImplemented:
-            reduced[2][1]["__globals__"] = {}  # it will read the live namespace, not a copy of what it uses
+            # Once restored, the function reads the live namespace, not a copy of the globals that it uses.
+            reduced[2][1]["__globals__"] = {}
         return reduced
 
     def _reduce_callable(self, obj: Any) -> Any:
-        """Some wrappers pickle as their own name in the notebook, which a new kernel does not have."""
+        """Save by value the wrappers that pickle would save as a name in the notebook, which a new kernel lacks."""
         if type(obj).__module__ == "__main__" or getattr(obj, "__module__", None) != "__main__":
             return NotImplemented
         if isinstance(obj, functools._lru_cache_wrapper):
@@ -177,7 +180,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         return NotImplemented
 
     def _reduce_array(self, numpy: Any, array: Any) -> Any:
-        """Save the memory under an array once, and the array as a view of it."""
+        """Save the memory that underlies an array once, and save the array as a view of that memory."""
         root = array
         while isinstance(root.base, numpy.ndarray):
             root = root.base
@@ -191,7 +194,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if key not in self._blocks:
             if isinstance(root, numpy.memmap) and root.filename and root.mode != "c":
                 root.flush()
-                mode = "r" if root.mode == "r" else "r+"  # opening with "w+" again would empty the file
+                mode = "r" if root.mode == "r" else "r+"  # Opening it with "w+" again would empty the file.
                 block = _Call(numpy.memmap, str(root.filename), "u1", mode, root.offset, (root.nbytes,))
             else:
                 data = bytes_at(root.ctypes.data, root.nbytes)
@@ -217,7 +220,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         return reduced
 
     def _reduce_stand_in(self, obj: Any, home: Any) -> Any:
-        """Save what was loaded without its GPU, with any changes since, as the GPU object that it was."""
+        """Save an object that stands in for a GPU object during a loan as that GPU object, with any changes since."""
         if home == "on disk":
             return self._gpu_frame(obj.pieces)
         if home == "cudf":
@@ -239,7 +242,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         return Builders.gpu_frame, (places,)
 
     def _reduce_keras(self, keras: Any, obj: Any) -> Any:
-        """Keras saves a custom layer, model or loss as its name, and must be told again what the name means."""
+        """Keras saves a custom layer, model or loss by its name, so save the definitions of those names with it."""
         custom = {
             keras.saving.get_registered_name(value): value
             for value in [*self._namespace.values(), type(obj)]
@@ -251,7 +254,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
     def _reduce_torch(self, torch: Any, obj: Any) -> Any:
         if isinstance(obj, torch.Tensor):
-            if obj.is_leaf and obj.grad is not None:  # torch's own pickling drops gradients
+            if obj.is_leaf and obj.grad is not None:  # torch's own pickling drops gradients.
                 build, arguments, *rest = obj.__reduce_ex__(5)
                 return (Builders.with_grad, (build, arguments, obj.grad), *rest)
         elif torch.is_storage(obj):
@@ -264,7 +267,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
                 return next, (_Call(iter, [self._storage(torch, obj)]),)
         elif isinstance(obj, torch.utils.data.DataLoader) and getattr(obj, "_iterator", None) is not None:
             parked = copy.copy(obj)
-            parked._iterator = None  # its persistent workers start again on the next pass
+            parked._iterator = None  # The loader starts its persistent workers again on the next pass.
             return parked.__reduce_ex__(5)
         return NotImplemented
 

@@ -1,4 +1,4 @@
-"""Look for work that Jupyter's API cannot see. This runs in a kernel of its own, beside the user's."""
+"""Find running work that Jupyter's API does not report, by reading /proc. This runs in the helper kernel."""
 
 from __future__ import annotations
 
@@ -7,9 +7,9 @@ import os
 import time
 from typing import Any, Iterator, NamedTuple
 
-_WINDOW = 1.0  # seconds
-_BUSY_CPU = 0.05  # of one core
-_BUSY_IO = 256 << 10  # bytes a second
+_WINDOW = 1.0  # The seconds between the two samples.
+_BUSY_CPU = 0.05  # A process is busy above this fraction of one core,
+_BUSY_IO = 256 << 10  # or above this many bytes of I/O a second.
 _SHELLS = frozenset({"sh", "ash", "bash", "dash", "zsh", "ksh", "fish", "csh", "tcsh"})
 _WAITING = frozenset({"tmux", "screen", "less", "more", "man", "tail", "ssh-agent", "gpg-agent", "tensorboard"})
 
@@ -28,18 +28,18 @@ def server_pid() -> int:
 
 
 def server_uptime() -> dict[str, float]:
-    """How long the server has run, by a clock that cannot be set."""
+    """Return how long the server has run, by a monotonic clock."""
     started = int(_read(server_pid(), "stat").rpartition(b")")[2].split()[19]) / os.sysconf("SC_CLK_TCK")
     return {"seconds": max(0.0, time.clock_gettime(time.CLOCK_BOOTTIME) - started)}
 
 
 def ended(pids: list[int]) -> list[int]:
-    """Those of the processes that no longer run."""
+    """Return those of `pids` that are no longer running."""
     return [pid for pid in pids if _read(pid, "stat").rpartition(b")")[2].split()[:1] in ([], [b"Z"])]
 
 
 def find_work() -> dict[str, Any]:
-    """Return the kind of work that is running, or "" if none is; its command; and which terminals run something."""
+    """Return the `kind` of work that is running ("" for none), its `command`, and which `terminals` run a command."""
     server = server_pid()
     start = time.monotonic()
     before = _sample(server)
@@ -79,7 +79,7 @@ def _read(pid: int, name: str) -> bytes:
     try:
         with open(f"/proc/{pid}/{name}", "rb") as file:
             return file.read()
-    except OSError:  # it has exited, or is not ours to read
+    except OSError:  # The process has exited, or belongs to another user.
         return b""
 
 
@@ -90,13 +90,17 @@ def _link(path: str) -> str:
 
 
 def _sample(server: int) -> dict[int, Process]:
-    """The container's processes, or outside a pod the server's descendants; never this kernel or its children."""
+    """Read the container's processes or, outside a pod, the server's descendants.
+
+    This kernel, its children and the server's ancestors are left out.
+    """
     table = {}
     for pid in (int(entry) for entry in os.listdir("/proc") if entry.isdigit()):
         head, _, tail = _read(pid, "stat").decode(errors="replace").rpartition(")")
         fields = tail.split()
         if fields and fields[0] != "Z":
-            ticks = sum(int(field) for field in fields[11:15])  # its own, and those of children that have ended
+            # The process's own CPU time, plus that of its children that have ended.
+            ticks = sum(int(field) for field in fields[11:15])
             table[pid] = Process(head.partition("(")[2], int(fields[1]), int(fields[4]), ticks, 0, int(fields[19]))
 
     def lineage(pid: int) -> Iterator[int]:
@@ -108,7 +112,7 @@ def _sample(server: int) -> dict[int, Process]:
                 return
 
     def in_container(pid: int) -> bool:
-        # nohup and `kubectl exec` start processes that do not descend from the server.
+        # nohup and `kubectl exec` start processes that do not descend from the server, so compare cgroups.
         return "KUBERNETES_SERVICE_HOST" in os.environ and _read(pid, "cgroup") == _read(server, "cgroup")
 
     launchers = set(lineage(server)) - {server}
@@ -122,12 +126,15 @@ def _sample(server: int) -> dict[int, Process]:
 def _from_terminal(pid: int, process: Process, own_terminal: int) -> bool:
     if process.terminal not in (0, own_terminal):
         return True
-    # Jupyter sets this in its terminals, and a detached command keeps it.
+    # Jupyter sets this variable in its terminals, and a command that detaches from one keeps it.
     return "JUPYTER_SERVER_ROOT" not in os.environ and b"\0JUPYTER_SERVER_ROOT=" in b"\0" + _read(pid, "environ")
 
 
 def _only_waits(pid: int, process: Process) -> bool:
-    """Whether a quiet process waits for a person or a client. Any other may be waiting on a GPU or a download."""
+    """Return whether a quiet process is only waiting for a person or a client.
+
+    Any other quiet process counts as work, because it may be waiting for a GPU or a download.
+    """
     return process.name in _SHELLS or process.name.partition(":")[0] in _WAITING or _listens(pid)
 
 

@@ -1,4 +1,4 @@
-"""Read CuPy and cuDF objects off the GPU a piece at a time, so that saving them needs little memory."""
+"""Copy CuPy and cuDF objects off the GPU one piece at a time, so that saving them needs little host memory."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ def array_chunks(cupy: Any, root: Any) -> Iterator[memoryview]:
 
 
 def frame_pieces(cudf: Any, frame: Any) -> Iterator[bytes]:
-    """Pickles of pandas objects, which cuDF or pandas can join again."""
+    """Yield a cuDF object as pickled pandas objects, which either cuDF or pandas can concatenate again."""
     if isinstance(frame, cudf.Index):
         yield pickle.dumps(frame.to_pandas(), 5)
         return
@@ -30,9 +30,10 @@ def frame_pieces(cudf: Any, frame: Any) -> Iterator[bytes]:
 
 
 def _lossless(frame: Any) -> dict[str, bool]:
-    """By default, integers with nulls among them would turn into floats."""
+    """Return options for `to_pandas` that lose nothing. By default it turns integers with nulls into floats."""
     for option in ("nullable", "arrow_type"):
-        with contextlib.suppress(NotImplementedError, TypeError):  # not for these columns, or in this release
+        # These columns, or this release of cuDF, do not support the option.
+        with contextlib.suppress(NotImplementedError, TypeError):
             frame.iloc[:1].to_pandas(**{option: True})
             return {option: True}
     return {}

@@ -1,6 +1,6 @@
 """Read notebook state that Sublet saved in format 1.
 
-Every save holds a copy of this file as load.py, so it imports nothing else of Sublet's. To load by hand:
+Every save holds a copy of this file as load.py, so it imports nothing else of Sublet's. To load a save by hand:
 
     __import__("runpy").run_path("FOLDER/load.py")["load"](globals())
 """
@@ -24,9 +24,9 @@ import zlib
 from typing import Any, BinaryIO, Callable, Iterator
 
 FORMAT = 1
-CLOUDPICKLE = "_sublet_cloudpickle"  # the name under which pickles refer to the save's own cloudpickle.py
+CLOUDPICKLE = "_sublet_cloudpickle"  # Pickles refer to the save's own copy of cloudpickle, pickler.py, by this name.
 CHUNK = 16 << 20
-RANDOM_STATE = "random state of "  # starts the names of entries that are not variables
+RANDOM_STATE = "random state of "  # The prefix of the saved entries that are not variables.
 _CGROUPS = (
     ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory.stat", "anon", "shmem"),
     ("/sys/fs/cgroup/memory/memory.limit_in_bytes", "/sys/fs/cgroup/memory/memory.stat", "total_rss", "total_shmem"),
@@ -35,7 +35,10 @@ _MAP_NORESERVE = 0x4000
 
 
 def memory() -> dict[str, Any]:
-    """What Sublet remembers in this process between calls."""
+    """Return the dictionary in which Sublet keeps state in this process between calls.
+
+    A kernel can outlive an upgrade of Sublet, so the keys must not change.
+    """
     remembered: dict[str, Any] = vars(sys).setdefault("_sublet", {})
     return remembered
 
@@ -63,7 +66,7 @@ def read_numbers(path: str) -> dict[str, int]:
 
 
 def spare_memory() -> int:
-    """Bytes that this container can still use, counting page cache as free."""
+    """Return how many more bytes this container can use, counting the page cache as free."""
     spare = read_numbers("/proc/meminfo")["MemAvailable"] * 1024
     for limit_path, stat_path, *used in _CGROUPS:
         with contextlib.suppress(OSError, ValueError, KeyError), open(limit_path) as limit:
@@ -73,7 +76,7 @@ def spare_memory() -> int:
 
 
 def drop_cache(file: BinaryIO) -> None:
-    with contextlib.suppress(OSError, AttributeError):  # it is only advice, and only Linux takes it
+    with contextlib.suppress(OSError, AttributeError):  # The call is only a hint, and only Linux has it.
         os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
@@ -91,7 +94,10 @@ def bytes_at(address: int, size: int) -> memoryview:
 
 
 def _remember(obj: Any, home: Any) -> Any:
-    """Note that `obj` stands in for a GPU object, so that the next save sends it back."""
+    """Record that `obj` stands in for a GPU object, so that the next save writes it as that GPU object.
+
+    `origin` is the device's index for a CuPy array, and otherwise "cudf", "on disk" or "module".
+    """
     homes, key = memory().setdefault("homes", {}), id(obj)
     homes[key] = (home, weakref.ref(obj, lambda _: homes.pop(key, None)))
     return obj
@@ -102,7 +108,7 @@ def home_of(obj: object) -> Any:
 
 
 def _with_gpu(library: str, device: int = 0) -> Any:
-    """CuPy or cuDF, if it has that GPU. Without one, even importing it can fail."""
+    """Return CuPy or cuDF if that GPU is present, and otherwise None. Without a GPU, even the import can fail."""
     with contextlib.suppress(Exception):
         if device < importlib.import_module("cupy").cuda.runtime.getDeviceCount():
             return importlib.import_module(library)
@@ -110,7 +116,7 @@ def _with_gpu(library: str, device: int = 0) -> Any:
 
 
 class OnDisk:
-    """Holds the place of a cuDF object that has neither a GPU nor room in memory."""
+    """A placeholder for a cuDF object when there is no GPU for it and no room in host memory."""
 
     def __init__(self, pieces: list[memoryview]) -> None:
         self.pieces = pieces
@@ -120,18 +126,21 @@ class OnDisk:
 
 
 class Builders:
-    """What a pickle can call by persistent id. Names and arguments are part of the format."""
+    """The functions that a pickle calls, by persistent id, to rebuild objects.
+
+    Their names and arguments are part of the save format, and must not change.
+    """
 
     def __init__(self, namespace: dict[str, Any], buffers: BinaryIO, rehearsal: bool, crowded: bool) -> None:
-        """When memory is `crowded`, data that lacks its GPU is mapped from the save instead of being read."""
+        """With `low_memory`, data whose GPU is absent is memory-mapped from the save instead of being read."""
         self.namespace = namespace
         self._buffers = buffers
-        self._rehearsal = rehearsal  # a trial load, which must not touch a GPU
+        self._rehearsal = rehearsal  # A trial load must not touch a GPU.
         self._crowded = crowded or rehearsal
         self._mapped: memoryview | None = None
 
     def _view(self, offset: int, size: int, crc: int) -> memoryview:
-        """The mapping is private, so it can be written to, and it outlives the file's name."""
+        """Map one block of the save. The mapping is private, so it is writable, and it outlives the file's deletion."""
         if not size:
             return memoryview(bytearray())
         if self._mapped is None:
@@ -178,7 +187,7 @@ class Builders:
             return storage
         if at_hand:
             return torch.UntypedStorage(size, device=home).copy_(storage)
-        # The weak reference keeps the key from being reused, without keeping the data.
+        # The weak reference stops the key from being reused, without keeping the data alive.
         weak = importlib.import_module("torch.multiprocessing.reductions").StorageWeakRef(storage)
         memory().setdefault("devices", {})[storage._cdata] = (device, weak)
         return storage
@@ -265,10 +274,10 @@ class _Fast(_Resolving, pickle.Unpickler):
 
 
 class _Careful(_Resolving, pickle._Unpickler):
-    """Carries on past an object that cannot be built, and spoils only the objects that contain it.
+    """An unpickler that continues past an object that cannot be built, and fails only the objects that contain it.
 
-    Variables share one pickle memo, which is what keeps shared references. So a failed variable cannot
-    simply be skipped: later ones refer to its parts by position.
+    Variables share one pickle memo, which is what preserves shared references. A failed variable therefore cannot
+    simply be skipped, because later variables refer to its parts by their position in the memo.
     """
 
     _CHANGING = ("APPEND", "APPENDS", "SETITEM", "SETITEMS", "ADDITEMS", "BUILD")
@@ -316,14 +325,14 @@ class _Careful(_Resolving, pickle._Unpickler):
 
 
 def _crowded(folder: str, stem: str) -> bool:
-    """Whether the GPU's data would take over half of the memory that the rest of the save leaves."""
+    """Return whether the GPU data would take over half of the memory that is left once the rest is loaded."""
     gpu_bytes = read_json(folder, stem + ".json").get("gpu_bytes", 0)
     if not gpu_bytes:
         return False
     unloaded = sum(entry.stat().st_size for entry in os.scandir(folder) if entry.name.endswith(".buffers"))
     try:
         return bool(unloaded + gpu_bytes > spare_memory())
-    except OSError:  # not Linux
+    except OSError:  # This is not Linux.
         return False
 
 
@@ -341,7 +350,7 @@ def _opened(kind: Any, folder: str, stem: str, namespace: dict[str, Any], rehear
         try:
             yield unpickler
         finally:
-            if builtins is not None:  # cloudpickle replaces it in the globals of every function that it builds
+            if builtins is not None:  # cloudpickle replaces this in the globals of every function that it builds.
                 namespace["__builtins__"] = builtins
 
 
@@ -352,10 +361,10 @@ def read_values(
     namespace: dict[str, Any],
     rehearsal: Callable[[str, Exception | None], None] | None = None,
 ) -> tuple[dict[str, Any], dict[str, Exception]]:
-    """Return the values that loaded and the errors of the rest. Variables that `namespace` lacks are added to it.
+    """Return the values that loaded, and the errors of the others. Variables that `namespace` lacks are added to it.
 
-    A trial load passes `rehearsal`, which is called before each variable, and again with its error if it fails.
-    Arrays are then mapped instead of being read, so that they need no memory.
+    A trial load passes the callback `trial`, which is called before each variable, and again with the error if that
+    variable fails. In a trial, arrays are memory-mapped instead of being read, so they need no memory.
     """
     missing = {name for name in names if name not in namespace and not name.startswith(RANDOM_STATE)}
     values: dict[str, Any] = {}
@@ -366,7 +375,8 @@ def read_values(
             namespace.pop(name, None)
         values, errors = {}, {}
         with _opened(kind, folder, stem, namespace, bool(rehearsal)) as unpickler:
-            if rehearsal:  # a copy that is freed runs its __del__, which might delete the original's files
+            # Keep the copies alive. Freeing one runs its __del__, which might delete the original's files.
+            if rehearsal:
                 memory().setdefault("rehearsal", []).append(unpickler)
             for name in names:
                 progress(name, None)
@@ -378,7 +388,7 @@ def read_values(
                     if kind is _Fast:
                         break
                 else:
-                    if name in missing:  # at once: the code that loads the next one may use it
+                    if name in missing:  # Set it now, because the code that loads the next variable may use it.
                         namespace[name] = values[name]
         if not errors:
             break
@@ -400,7 +410,7 @@ def _set_random_state(library: str, state: Any) -> None:
 
 
 def apply_settings(record: dict[str, Any], untouched: bool) -> list[str]:
-    """Put back the paths, environment and imports that variables need in order to load. Return the problems."""
+    """Restore the paths, environment and imports that the variables need in order to load. Return the problems."""
     problems = []
     for index, entry in enumerate(record["sys_path"]):
         if entry not in sys.path:
@@ -415,15 +425,16 @@ def apply_settings(record: dict[str, Any], untouched: bool) -> list[str]:
     except OSError as error:
         problems.append(f"the working directory ({describe(error)})")
     for module in record["submodules"]:
-        with contextlib.suppress(Exception):  # a variable that needs it reports the error
+        # If a variable needs this module, loading that variable reports the error.
+        with contextlib.suppress(Exception):
             importlib.import_module(module)
     return problems
 
 
 def load_kernel(folder: str, stem: str, namespace: dict[str, Any], untouched: bool) -> list[str]:
-    """Load one kernel's state, and return what did not come back. Nothing that is already set is replaced.
+    """Load one kernel's state, and return what could not be restored. Nothing that is already set is replaced.
 
-    The working directory and random state are set only in an `untouched` kernel.
+    The working directory and the random state are set only if the kernel is `untouched` by its user.
     """
     record = read_json(folder, stem + ".json")
     if checksum(os.path.join(folder, stem + ".pickle")) != record["crc32"]:
@@ -444,7 +455,7 @@ def load_kernel(folder: str, stem: str, namespace: dict[str, Any], untouched: bo
 
 
 def environment_changes() -> dict[str, str]:
-    """The variables that were set after this process started."""
+    """Return the environment variables that were set after this process started."""
     try:
         with open("/proc/self/environ", "rb") as file:
             initial = set(os.fsdecode(file.read()).split("\0"))
@@ -454,7 +465,7 @@ def environment_changes() -> dict[str, str]:
 
 
 def load(namespace: dict[str, Any], notebook: str | None = None) -> None:
-    """Load the save that this file is in. Name the notebook's path if the save holds several."""
+    """Load the save whose folder this file is in. If the save holds several notebooks, pass the path of one."""
     folder = os.path.dirname(os.path.abspath(__file__))
     kernels = read_manifest(folder)["kernels"]
     known = {kernel["stem"]: [kernel["id"]] + [session["path"] for session in kernel["sessions"]] for kernel in kernels}

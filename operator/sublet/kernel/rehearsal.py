@@ -1,6 +1,6 @@
-"""Check a save by loading it in a new process, to find variables that can be written but not read back.
+"""Verify a save with a trial load in a new process, to find variables that can be written but not read back.
 
-A fork of the kernel would start faster, but libraries with thread pools hang in one, and CUDA fails.
+A fork of the kernel would start faster, but libraries with thread pools hang in a fork, and CUDA fails.
 """
 
 from __future__ import annotations
@@ -18,20 +18,20 @@ from . import trial_loader
 from .reader import describe, spare_memory
 
 _MAX_RESERVE = 1 << 30
-_POLL_SECONDS = 0.005  # a process can fill about 10 MB in this time
+_POLL_SECONDS = 0.005  # A process can fill about 10 MB of memory in this time.
 _NO_GPUS = {"CUDA_VISIBLE_DEVICES": "", "HIP_VISIBLE_DEVICES": ""}
 
 
 class Trial(NamedTuple):
     failures: dict[str, str]
-    """The variables that are known not to load, with why."""
+    """The variables that are known not to load, each with its error."""
     reason: str = ""
-    """Empty only if every variable was tried."""
+    """Why the trial ended early. It is empty only if every variable was tried."""
     cause: str = ""
 
 
 def rehearse(folder: str, stem: str, seconds: float) -> Trial:
-    """Load the save, unless that takes more than `seconds` or most of the container's spare memory."""
+    """Try to load the save. Stop if that takes more than `seconds`, or most of the container's spare memory."""
     spare = spare_memory()
     reserve = min(spare // 4, _MAX_RESERVE)
     if os.path.getsize(os.path.join(folder, stem + ".pickle")) > spare - reserve:
@@ -47,7 +47,8 @@ def rehearse(folder: str, stem: str, seconds: float) -> Trial:
             return _outcome(_watch(child, pipe, reserve, time.monotonic() + seconds))
         finally:
             with contextlib.suppress(OSError):
-                os.killpg(child.pid, signal.SIGKILL)  # with any process that a variable has started
+                # Kill the whole group, because loading a variable may have started a process.
+                os.killpg(child.pid, signal.SIGKILL)
             child.wait()
 
 
@@ -64,15 +65,15 @@ def _start(folder: str, stem: str, pipe: int, seconds: float) -> subprocess.Pope
         start_new_session=True,
     )
     with contextlib.suppress(OSError), open(f"/proc/{child.pid}/oom_score_adj", "w") as score:
-        score.write("1000")  # if Linux must kill a process for memory, let it be this one
+        score.write("1000")  # If Linux must kill a process for memory, it should choose this one.
     return child
 
 
 def _watch(child: subprocess.Popen[bytes], pipe: BinaryIO, reserve: int, deadline: float) -> dict[str, Any]:
-    """Return the child's report, with how it ended.
+    """Wait for the child, and return its report together with how it ended.
 
-    The child shares the notebook's memory limit, and on cgroup v2 reaching that kills the whole container. So the
-    watch ends while `reserve` bytes are still spare.
+    The child shares the notebook's memory limit, and on cgroup v2 reaching that limit kills the whole container. So
+    this gives up while `reserve` bytes are still free.
     """
     received = b""
     ending: dict[str, Any] = {}
@@ -86,7 +87,7 @@ def _watch(child: subprocess.Popen[bytes], pipe: BinaryIO, reserve: int, deadlin
             ending = {"exit": signal.strsignal(-code) if code < 0 else f"exit code {code}"}
         elif time.monotonic() > deadline:
             ending = {"too_slow": True}
-    lines = received.split(b"\n")[:-1]  # the last is empty, or was cut short
+    lines = received.split(b"\n")[:-1]  # The last line is empty, or incomplete.
     return {**ending, **{key: value for line in lines for key, value in json.loads(line).items()}}
 
 

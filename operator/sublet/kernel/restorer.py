@@ -1,4 +1,4 @@
-"""Load one kernel's saved state, and tell its user on their next cell."""
+"""Load one kernel's saved state, and report the result to its user when they run their next cell."""
 
 from __future__ import annotations
 
@@ -11,17 +11,17 @@ from .reader import describe, load_kernel, memory, read_json, read_manifest
 
 
 def restore(folder: str, stem: str, notebook: str, notice: str, files: Sequence[str] = ()) -> dict[str, Any]:
-    """Runs once in a kernel, however often it is called: a second load would bring back deleted variables."""
+    """Load the save, at most once in each kernel. A second load would bring back variables that the user deleted."""
     done = memory().setdefault("restored", {})
     key = (folder, stem)
     repeated = key in done
     if not repeated:
         magic.register()
-        importlib.invalidate_caches()  # packages may have come back since this kernel started
+        importlib.invalidate_caches()  # Packages may have been restored since this kernel started.
         lines = []
         try:
             record = read_json(folder, stem + ".json")
-            lines += record["untold"]  # from earlier restarts, if no cell has run since
+            lines += record["untold"]  # Messages from earlier restarts, if the user has run no cell since.
             skipped = record["skipped"] + read_manifest(folder)["lost"]
             if skipped:
                 lines.append("Skipped: " + _listed(skipped))

@@ -1,7 +1,8 @@
-"""Reopen a save's sessions in a restarted Jupyter server, under the ids that open tabs remember.
+"""Reopen a save's sessions in a restarted Jupyter server, under the ids that open browser tabs remember.
 
-Jupyter's API cannot choose a session's id, and a tab whose session is gone starts an empty kernel. So each save
-holds a copy of this file, which the server runs as configuration. Whatever fails here is left to the operator.
+Jupyter's API cannot choose a session's id, and a tab whose session is gone starts an empty kernel. So each save holds a
+copy of this file, which the server (not a kernel) runs as configuration. If anything fails here, the operator opens the
+sessions through the API instead.
 """
 
 from __future__ import annotations
@@ -17,9 +18,9 @@ from typing import Any
 
 CONFIG_FILE = "jupyter_server_config.py"
 
-_OWN_CLIENT = "sublet-"  # how the operator's connections to a kernel name themselves
+_OWN_CLIENT = "sublet-"  # The operator's connections to a kernel have a session id with this prefix.
 _REOPEN_SECONDS = 30
-_HOLD_SECONDS = 45  # proxies commonly give up on a handshake after 60
+_HOLD_SECONDS = 45  # The longest that a tab is held back. Proxies commonly give up on a handshake after 60 seconds.
 _NEEDS_SESSIONS = re.compile(r"/api/(sessions|kernels)(/|$)")
 _CHANNELS = re.compile(r"/api/kernels/([^/]+)/channels$")
 
@@ -33,14 +34,15 @@ class Revival:
         self._has_files = False
 
     async def before(self, handler: Any) -> None:
-        """Any request starts the work, but only those about sessions and kernels wait for it: probes do not."""
+        """Start reopening on the first request. Only requests about sessions and kernels wait for it, so probes pass.
+        """
         if self._reopening is None:
             self._reopening = asyncio.ensure_future(self._reopen(handler))
         if not self._reopening.done() and _NEEDS_SESSIONS.search(handler.request.path):
             await asyncio.wait([self._reopening])
 
     async def after(self, handler: Any) -> None:
-        """Keep tabs from a kernel until the operator has loaded it. They queue their cells meanwhile."""
+        """Hold back a tab's connection to a kernel until the operator has loaded it. The tab queues cells meanwhile."""
         match = _CHANNELS.search(handler.request.path)
         if not match or match[1] not in self._loaded or not handler.current_user:
             return
@@ -58,7 +60,7 @@ class Revival:
         handler.on_close = release
         if kernel_id in self._untouched:
             self._untouched.remove(kernel_id)
-            if self._has_files:  # it started before its packages were back
+            if self._has_files:  # The kernel started before the user's packages were restored.
                 await _result(handler.kernel_manager.restart_kernel(kernel_id, now=True))
 
     async def _reopen(self, handler: Any) -> None:
@@ -66,7 +68,8 @@ class Revival:
             await asyncio.wait_for(self._start_all(handler), _REOPEN_SECONDS)
 
     def _claim(self) -> Any:
-        """Return the saved kernels. Only one start of the server gets them."""
+        """Return the saved kernels. This file deletes itself first, so that only one start of the server reopens them.
+        """
         os.remove(os.path.join(self._folder, CONFIG_FILE))
         self._has_files = os.path.exists(os.path.join(self._folder, "files.tar"))
         with open(os.path.join(self._folder, "manifest.json"), encoding="utf-8") as file:
@@ -89,7 +92,8 @@ class Revival:
         self._untouched.add(kernel_id)
         self._loaded[kernel_id] = asyncio.Event()
         asyncio.get_running_loop().call_later(_HOLD_SECONDS, self._loaded[kernel_id].set)
-        known = {session["id"] for session in await manager.list_sessions()}  # its database may be on the volume
+        # A session can exist already, because the session database may be on the volume.
+        known = {session["id"] for session in await manager.list_sessions()}
         for session in sessions:
             if session["id"] not in known:
                 await manager.save_session(session["id"], session["path"], session["name"], session["type"], kernel_id)
@@ -112,5 +116,5 @@ def install(config_file: str) -> None:
                 await revival.after(handler)
             return result
 
-        if inspect.iscoroutinefunction(original):  # Jupyter Server 2 and later
+        if inspect.iscoroutinefunction(original):  # Leave alone any server whose handlers this wrapper would break.
             handlers.prepare = prepare

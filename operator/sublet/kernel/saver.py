@@ -1,4 +1,4 @@
-"""Save one kernel's state into a folder that `store` has prepared."""
+"""Save one kernel's state into a folder that `store.prepare` has made."""
 
 from __future__ import annotations
 
@@ -18,11 +18,11 @@ from .rehearsal import rehearse
 from .store import DISK_RESERVE, Sink, private_file, write_json
 
 _MAX_TRIALS = 3
-_TRIAL_SECONDS = 120  # importing large libraries from a network volume is slow, however small the save
+_TRIAL_SECONDS = 120  # However small the save, importing large libraries from a network volume is slow.
 
 
 class Refused(BaseException):
-    """Not an Exception, so that users' pickling code cannot swallow a time-out."""
+    """Ends the save. It is not an Exception, so that a user's pickling code cannot swallow a time-out."""
 
     def __init__(self, reason: str, cause: str) -> None:
         self.reason = reason
@@ -30,7 +30,10 @@ class Refused(BaseException):
 
 
 def save(folder: str, stem: str, strict: bool, seconds: float) -> dict[str, Any]:
-    """Write STEM.pickle, STEM.buffers and STEM.json. When `strict`, refuse to leave out anything but handles."""
+    """Write STEM.pickle, STEM.buffers and STEM.json, and return what was skipped, or the reason for a failure.
+
+    A `strict` save fails rather than leave out a variable, except those that cannot outlive the process anyway.
+    """
     try:
         with _time_limit(seconds):
             return {"skipped": _Save(folder, stem, strict, time.monotonic() + seconds).run()[:100]}
@@ -51,7 +54,8 @@ def save(folder: str, stem: str, strict: bool, seconds: float) -> dict[str, Any]
 
 @contextlib.contextmanager
 def _time_limit(seconds: float) -> Iterator[None]:
-    """Stop by ourselves: an interrupt from outside might hit a cell that the user has just started."""
+    """Time out from inside the kernel. An interrupt from the operator might hit a cell that the user has just started.
+    """
 
     def expire(*_: object) -> None:
         raise Refused("Timeout", "saving took too long")
@@ -89,7 +93,8 @@ class _Save:
         return self._skipped()
 
     def _check(self, seconds: float) -> None:
-        """What could not be checked may not load, so a strict save refuses it."""
+        """Drop the variables that fail a trial load. A strict save fails instead, and also if the trial cannot finish.
+        """
         for _ in range(_MAX_TRIALS):
             trial = rehearse(self.folder, self.stem, max(0.0, min(seconds, (self.deadline - time.monotonic()) / 2)))
             failures = {name: f"would not load again: {why}" for name, why in trial.failures.items()}
@@ -98,7 +103,7 @@ class _Save:
                 raise Refused(trial.reason, f"the save could not be checked, because {trial.cause}")
             if failures:
                 self._write()
-            # A trial that ended early at a variable which is now left out may get further without it.
+            # If the trial ended early at a variable that is now left out, another trial may get further.
             if not (failures and trial.reason):
                 return
 
@@ -115,7 +120,7 @@ class _Save:
         self.skipped.update(variables)
 
     def _measure(self) -> dict[str, int]:
-        """Pickle everything without writing it, and return the bytes that each variable adds."""
+        """Pickle every variable without writing it, and return how many bytes of the volume each one needs."""
         pickles, buffers = Sink(), Sink()
         pickler = Pickler(self.namespace, pickles, buffers)
         sizes, failures, on_gpu = {}, {}, {}
@@ -127,13 +132,15 @@ class _Save:
                 raise
             except Exception as error:
                 failures[name] = describe(error)
-                pickler = Pickler(self.namespace, pickles, buffers)  # the old memo holds half-written objects
+                # Start again, because the old pickler's memo holds half-written objects.
+                pickler = Pickler(self.namespace, pickles, buffers)
             else:
                 sizes[name] = pickles.size + buffers.size - before
                 on_gpu[name] = pickler.live_gpu_bytes - gpu_before
         self._give_up("UnsavableVariable", failures)
         if 2 * sum(on_gpu.values()) > spare_memory():
-            # It will stay in this save's file, and the save for the give-back needs room beside that.
+            # The GPU data will not fit in memory, so it stays mapped from this save during the loan. The save at the
+            # end of the loan then needs room for a second copy.
             return {name: size + on_gpu[name] for name, size in sizes.items()}
         return sizes
 

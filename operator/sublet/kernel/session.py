@@ -23,7 +23,7 @@ def shell() -> Any:
 
 
 def variables() -> dict[str, Any]:
-    """The user's variables, ordered so that what a class needs in order to load its objects comes before them."""
+    """Return the user's variables. Modules, functions and constants come first, as other objects need them to load."""
     hidden = shell().user_ns_hidden
     found = [
         (name, value)
@@ -58,13 +58,13 @@ def settings(values: dict[str, Any]) -> dict[str, Any]:
     packages = {value.__name__.partition(".")[0] for value in values.values() if type(value) is types.ModuleType}
     try:
         cwd = os.getcwd()
-    except OSError:  # it was deleted
+    except OSError:  # The working directory was deleted.
         cwd = ""
     return {
         "cwd": cwd,
         "sys_path": [entry for entry in sys.path if isinstance(entry, str)],
         "environ": {name: value for name, value in environment_changes().items() if not _POD_VARIABLE.fullmatch(name)},
-        # `import xml.dom.minidom` binds only `xml`.
+        # `import xml.dom.minidom` binds only `xml`, so the submodules have to be recorded separately.
         "submodules": [
             name for name in list(sys.modules) if "." in name and "._" not in name and name.split(".")[0] in packages
         ],

@@ -25,7 +25,7 @@ def _program() -> str:
 
 
 def _sweep() -> None:
-    """A Deployment's pod has a new name, and so a new mailbox, after every restart."""
+    """Delete old mailboxes. A Deployment's pod gets a new name, and so a new mailbox, on every restart."""
     for folder in magic.folders():
         for path in glob.glob(os.path.join(glob.escape(folder), "sublet_" + "[0-9a-f]" * 12 + ".json")):
             with contextlib.suppress(OSError):
@@ -35,7 +35,7 @@ def _sweep() -> None:
 
 
 def install(server_started: float) -> dict[str, str]:
-    """Return the mailbox's name, and which kernels lack the magic: "none", those "running" now, or "all"."""
+    """Write the file. Return the mailbox's name, and which kernels lack the magic: "none", "running" or "all"."""
     _sweep()
     folder, program = session.shell().profile_dir.startup_dir, _program()
     path = os.path.join(folder, "00-sublet.py")
@@ -50,7 +50,7 @@ def install(server_started: float) -> dict[str, str]:
         os.replace(draft, path)
     except OSError:
         return {"section": magic.section(), "lacking": "all"}
-    # IPython makes a throwaway profile for each kernel when it cannot write to its own.
+    # If IPython cannot write to its profile, it gives each kernel a temporary one, which no other kernel reads.
     lasting = os.path.join(os.path.expanduser(os.environ.get("IPYTHONDIR", "~/.ipython")), "")
     shared = os.path.realpath(folder).startswith(os.path.realpath(lasting))
     return {"section": magic.section(), "lacking": "running" if shared else "all"}

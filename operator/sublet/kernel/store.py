@@ -13,11 +13,12 @@ from typing import Any, BinaryIO, Iterable, Iterator
 
 from . import reader, revival
 
-DISK_RESERVE = 8 << 20  # a full volume would stop the user from saving the notebook itself
+# Leave this much free, because a full volume would stop the user from saving the notebook itself.
+DISK_RESERVE = 8 << 20
 _MAX_UNSYNCED = 64 << 20
 _PARTIAL = ".partial"
 _RESTORED = "restored.json"
-_LITTER_AGE = 24 * 3600  # another pod may share the volume, and be saving now
+_LITTER_AGE = 24 * 3600  # Newer leftovers are kept, because another pod may share the volume and be saving now.
 
 
 @contextlib.contextmanager
@@ -28,14 +29,17 @@ def private_file(path: str) -> Iterator[BinaryIO]:
 
 
 def _settle(file: BinaryIO) -> None:
-    """Unwritten pages count against the pod's memory limit. Dropping them also makes the check read the disk."""
+    """Write a file to disk, and drop it from the page cache.
+
+    Unwritten pages count against the pod's memory limit. Dropping them also makes the later checksum read the disk.
+    """
     file.flush()
     os.fsync(file.fileno())
     reader.drop_cache(file)
 
 
 class Sink:
-    """Counts and checksums what is written. With no file it only counts, which measures a save beforehand."""
+    """A writer that counts and checksums its data. With no file it only counts, to measure a save beforehand."""
 
     def __init__(self, file: BinaryIO | None = None) -> None:
         self.file = file
@@ -78,7 +82,7 @@ def write_json(folder: str, name: str, value: object) -> None:
 
 def _sync(folder: str) -> None:
     descriptor = os.open(folder, os.O_RDONLY)
-    with contextlib.suppress(OSError):  # some network file systems cannot sync a folder
+    with contextlib.suppress(OSError):  # Some network file systems cannot sync a folder.
         os.fsync(descriptor)
     os.close(descriptor)
 
@@ -88,18 +92,22 @@ def _holds(folder: str, path: str) -> bool:
 
 
 def _own_volume(volumes: list[str]) -> str | None:
-    """The one volume that saves go on. A save holds secrets and other volumes may be shared, so there is no second."""
+    """Choose the volume for saves, preferring the one with the user's home folder or working directory.
+
+    There is no fallback if it is full, because a save holds secrets and the other volumes may be shared.
+    """
     places = (os.path.expanduser("~"), ".")
     for place in places:
         holders = [volume for volume in volumes if _holds(volume, place)]
         if holders:
-            return max(holders, key=lambda volume: len(os.path.realpath(volume)))  # volumes can be nested
+            # Volumes can be nested, so take the innermost.
+            return max(holders, key=lambda volume: len(os.path.realpath(volume)))
     inside = [volume for volume in volumes if any(_holds(place, volume) for place in places)]
     return min(inside or volumes, key=lambda volume: not os.access(volume, os.W_OK), default=None)
 
 
 def _roots(volume: str) -> list[str]:
-    """The second name is for a volume that is shared with another user."""
+    """Return the folders that can hold saves. The second is for a volume on which another user owns the first."""
     return [os.path.join(volume, name) for name in (".sublet", f".sublet-{os.getuid()}")]
 
 
@@ -111,7 +119,8 @@ def _sweep(root: str, now: float) -> None:
 
 
 def find_earlier(volumes: list[str], name: str, server_started: str) -> dict[str, Any]:
-    """Find a save of this name made before a restart. It is the only copy of that state, and must not be replaced."""
+    """Find a save with this name from before a restart. It is the only copy of that state, so it must not be replaced.
+    """
     for root in [root for volume in volumes for root in _roots(volume)]:
         path = os.path.join(root, name)
         with contextlib.suppress(OSError):
@@ -131,7 +140,7 @@ def _programs() -> dict[str, str]:
 
 
 def prepare(volumes: list[str], name: str) -> dict[str, Any]:
-    """Make the folder that the kernels write to, with what it takes to reopen it or load it by hand."""
+    """Make the folder that the kernels write to, with the programs that reopen the save or load it by hand."""
     volume = _own_volume(volumes)
     if volume is None:
         return {"reason": "NoVolume", "cause": "it has no writable persistent volume"}
@@ -141,7 +150,8 @@ def prepare(volumes: list[str], name: str) -> dict[str, Any]:
             with contextlib.suppress(FileExistsError):
                 os.mkdir(root, 0o700)
             shutil.rmtree(folder, ignore_errors=True)
-            os.utime(root)  # a network volume dates files by its own clock
+            # Touch the folder to read the volume's own clock, which on a network volume is not this machine's.
+            os.utime(root)
             _sweep(root, os.path.getmtime(root))
             os.mkdir(folder, 0o700)
             for file_name, program in _programs().items():
@@ -172,13 +182,14 @@ def remove(path: str) -> None:
         raise ValueError("that folder is not a save")
     with contextlib.suppress(FileNotFoundError):
         if not path.endswith(_PARTIAL):
-            os.remove(os.path.join(path, "manifest.json"))  # first, so that half a save never looks whole
+            # The manifest goes first, so that a half-deleted save never looks complete.
+            os.remove(os.path.join(path, "manifest.json"))
     with contextlib.suppress(FileNotFoundError):
         shutil.rmtree(path)
 
 
 def discard(path: str, server_started: str) -> None:
-    """Remove a save, unless an earlier run of the server made it: the kernels that held its state are then gone."""
+    """Remove a save, unless an earlier run of the server made it. In that case it is the only copy of the state."""
     with contextlib.suppress(FileNotFoundError):
         if reader.read_manifest(path)["server_started"] != server_started:
             return
@@ -186,18 +197,19 @@ def discard(path: str, server_started: str) -> None:
 
 
 def inspect_save(path: str) -> dict[str, Any]:
-    """Return the manifest; or, for a save that is already restored, what `retire` recorded."""
+    """Return the saved kernels or, if the save is already restored, the marks that `mark_restored` recorded."""
     if os.path.exists(os.path.join(path, _RESTORED)):
         marks = reader.read_json(path, _RESTORED)
-        retire(path, marks)  # it may have been cut short
+        retire(path, marks)  # The earlier clean-up may have been interrupted.
         return {"restored": marks}
     return {"kernels": reader.read_manifest(path)["kernels"]}
 
 
 def retire(path: str, marks: dict[str, str]) -> None:
-    """Free a restored save's space. A note stays, to tell a repeated restore that the save was not lost."""
+    """Delete a restored save's data. One small file stays, to tell a repeated restore that the save was not lost."""
     write_json(path, _RESTORED, marks)
     _sync(path)
     for name in os.listdir(path):
-        if name != _RESTORED and not name.startswith(".nfs"):  # NFS's name for a deleted file that is still mapped
+        # NFS renames a deleted file to .nfs* while it is still mapped.
+        if name != _RESTORED and not name.startswith(".nfs"):
             os.remove(os.path.join(path, name))

@@ -13,7 +13,7 @@ from typing import Iterator
 
 from .processes import server_pid
 
-# Caches, logs, history and runtime files. Each pattern matches the end of a path.
+# Caches, logs, history and runtime files, which are not the user's work. Each pattern matches the end of a path.
 _NOT_WORK = """
     __pycache__ *.pyc .cache .npm .nv .triton .cupy .numba .theano .pytensor .tensorboard-info .node-gyp
     .keras/keras.json .keras/datasets .keras/models .config/matplotlib .matplotlib .fontconfig .conda/environments.txt
@@ -24,8 +24,9 @@ _NOT_WORK = """
     tmp/matplotlib-* tmp/pymp-* tmp/ipykernel_* tmp/pip-* tmp/hsperfdata_* tmp/tmux-* tmp/joblib_memmapping_folder_*
     tmp/jupyter-* tmp/node-compile-cache tmp/v8-compile-cache-* var/cache var/log var/lib/apt/lists
 """
-# Files that Jupyter and IPython write for themselves on every start. They go by name and not by folder, because an
-# image can put them anywhere, also among the user's files: Kubeflow's set JUPYTER_RUNTIME_DIR to a folder in /tmp.
+# Files that Jupyter and IPython write for themselves on every start. They are matched by name and not by folder,
+# because an image can put them anywhere, even among the user's files. Kubeflow's images set JUPYTER_RUNTIME_DIR to a
+# folder in /tmp, for example.
 _JUPYTERS_OWN = """
     kernel-????????-????-????-????-????????????.json jpserver-*.json jpserver-*-open.html nbserver-*.json
     nbserver-*-open.html jupyter_cookie_secret notebook_cookie_secret notebook_secret nbsignatures.db*
@@ -46,21 +47,21 @@ def _within(path: str, folders: list[str] | tuple[str, ...]) -> bool:
 
 
 def is_work(path: str) -> bool:
-    """Whether a file or folder may be the user's work, going by the end of its path."""
+    """Return whether a file or folder may be the user's work, judging by the end of its path."""
     folder, name = os.path.split(path)
-    if name == "migrated":  # Jupyter's marker, which holds the time of its first start
+    if name == "migrated":  # Jupyter writes the time of its first start to a file with this name.
         config: str = importlib.import_module("jupyter_core.paths").jupyter_config_dir()
         return folder != os.path.realpath(config)
     return not (_NAMES.match(name) or any(end.match(name) for end in _ends_in(os.path.basename(folder))))
 
 
-@functools.lru_cache(maxsize=1)  # a folder's entries come one after another
+@functools.lru_cache(maxsize=1)  # One entry is enough, because a folder's files are checked one after another.
 def _ends_in(folder_name: str) -> list[re.Pattern[str]]:
     return [name for parent, name in _ENDS if parent.match(folder_name)]
 
 
 def mounts(table: str) -> dict[str, bool]:
-    """From the text of mountinfo: each mount point, and whether what is written there ends with the pod."""
+    """Parse the text of mountinfo. Return each mount point, with whether it is writable and is lost with the pod."""
     found = {}
     for line in table.splitlines():
         head, _, tail = line.partition(" - ")
@@ -72,7 +73,7 @@ def mounts(table: str) -> dict[str, bool]:
 
 
 def _held_by_server() -> set[str]:
-    """Its log, for one."""
+    """Return the files that the server has open, such as its log."""
     held, folder = set(), f"/proc/{server_pid()}/fd"
     with contextlib.suppress(OSError):
         for descriptor in os.listdir(folder):
@@ -82,9 +83,10 @@ def _held_by_server() -> set[str]:
 
 
 def changed(roots: list[str] | None, volumes: list[str], since: float) -> Iterator[tuple[str, os.stat_result]]:
-    """Yield files, links and folders, parents first. With no `roots`, search the container, if this is one.
+    """Yield the files, links and folders under `roots` that changed `since` that time, parents first.
 
-    Installers set old modification times, so this goes by the inode's change time.
+    With no `roots`, search the container's ephemeral file systems, or nothing outside a pod. Package installers set old
+    modification times, so this uses the inode's change time.
     """
     with open("/proc/self/mountinfo", errors="surrogateescape") as table:
         mounted = mounts(table.read())

@@ -1,7 +1,7 @@
-"""The program that `rehearsal` runs in a new process. It loads a save with the save's loader, and reports on a pipe.
+"""The program that `verify_save` runs in a new process. It loads a save with the save's own loader.
 
-Each line of the report is a JSON object. A later line's fields replace an earlier one's, so that the kernel knows how
-far the load got even if this process dies.
+It reports on a pipe, one JSON object a line. A later line's fields replace those of an earlier line, so the kernel
+knows how far the load got even if this process dies.
 """
 
 from __future__ import annotations
@@ -49,12 +49,13 @@ def _load(folder: str, stem: str, pipe: TextIO) -> None:
 
 
 def main(folder: str, stem: str, pipe: str, seconds: str) -> None:
-    sys.path[:] = filter(None, sys.path)  # as in a starting kernel, no file of the user's hides a standard module
-    signal.alarm(int(seconds))  # in case the kernel dies, and so cannot end this process
+    # Drop the working directory, as a starting kernel does, so that no user's file hides a standard module.
+    sys.path[:] = filter(None, sys.path)
+    signal.alarm(int(seconds))  # End this process even if the kernel dies and cannot kill it.
     try:
         _load(folder, stem, os.fdopen(int(pipe), "w"))
     finally:
-        os._exit(0)  # a copy's destructor might delete the original's files
+        os._exit(0)  # Skip destructors, because a copy's destructor might delete the original's files.
 
 
 if __name__ == "__main__":
