@@ -19,8 +19,7 @@ from sublet.jupyter.model import (
     Server,
 )
 from sublet.jupyter.process_probe import look_inside
-from sublet.jupyter.restoring import restore
-from sublet.jupyter.revival import revival_environment
+from sublet.jupyter.restoring import restore, revival_environment
 from sublet.jupyter.saving import discard, find_save, save
 
 __all__ = [

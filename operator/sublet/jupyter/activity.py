@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from datetime import datetime
 from types import MappingProxyType
 
-from sublet.jupyter.api import READ_SECONDS, Api, Kernel, Session, Terminal, connect, plain_errors
-from sublet.jupyter.helper_kernel import SCRATCH_PATH
+from sublet.jupyter.api import READ_SECONDS, Api, Kernel, Session, Terminal, connect, translate_errors
+from sublet.jupyter.helper_kernel import HELPER_PATH
 from sublet.jupyter.model import Activity, Marks, Server
 from sublet.jupyter.own_activity import AFTER_SAVE, RUNNING_TERMINALS, last_edit, last_use
 
@@ -16,21 +16,20 @@ _MAX_DOCUMENTS = 10  # Each document costs one request on every probe. `look_ins
 
 
 @dataclass(frozen=True)
-class Snapshot:
-    """The user's kernels, sessions and terminals. Sublet's helper kernel is left out, even if a crash left it behind.
-    """
+class ServerState:
+    """The user's kernels, sessions and terminals. Sublet's helper kernel is left out, even one left by a crash."""
 
     kernels: list[Kernel]
     sessions: list[Session]
     terminals: list[Terminal]
 
     @classmethod
-    async def take(cls, api: Api) -> "Snapshot":
+    async def read(cls, api: Api) -> "ServerState":
         sessions, terminals, kernels = await api.sessions(), await api.terminals(), await api.kernels()
-        scratch = {session.kernel.id for session in sessions if session.kernel and session.path == SCRATCH_PATH}
+        helper = {session.kernel.id for session in sessions if session.kernel and session.path == HELPER_PATH}
         return cls(
-            [kernel for kernel in kernels if kernel.id not in scratch],
-            [session for session in sessions if session.path != SCRATCH_PATH],
+            [kernel for kernel in kernels if kernel.id not in helper],
+            [session for session in sessions if session.path != HELPER_PATH],
             terminals,
         )
 
@@ -52,7 +51,7 @@ class Snapshot:
             if kernel.execution_state != "busy" and session.type != "console"
             if session.kernel and session.kernel.id == kernel.id
         ]
-        with plain_errors():
+        with translate_errors():
             async with asyncio.timeout(READ_SECONDS):
                 times = {path: await api.modified(path) for path in paths[:_MAX_DOCUMENTS]}
         return {path: time for path, time in times.items() if time}
@@ -70,15 +69,14 @@ class Snapshot:
             for kernel in self.kernels
         ]
         facts += [f"session {session.id} {session.path!a}" for session in self.sessions]
-        facts += [
-            f"terminal {terminal.name!a} {'running' if tag(terminal) in running else terminal.last_activity}"
-            for terminal in self.terminals
-        ]
+        for terminal in self.terminals:
+            state = "running" if terminal_digest(terminal) in running else terminal.last_activity
+            facts.append(f"terminal {terminal.name!a} {state}")
         facts += [f"document {path!a} {time}" for path, time in edits.items()]
         return hashlib.sha256("\n".join(sorted(facts)).encode()).hexdigest()[:32]
 
 
-def tag(terminal: Terminal) -> str:
+def terminal_digest(terminal: Terminal) -> str:
     return hashlib.sha256(ascii(terminal.name).encode()).hexdigest()[:8]
 
 
@@ -89,7 +87,7 @@ async def read_activity(server: Server, marks: Marks = MappingProxyType({})) -> 
     would be taken for the user's.
     """
     async with connect(server) as api:
-        now = await Snapshot.take(api)
+        now = await ServerState.read(api)
         edits = await now.edits(api)
     uses = frozenset(filter(None, [*now.uses(marks), *edits.values(), last_edit(marks)]))
     return Activity(now.busy, max(uses, default=None), len(now.kernels), uses)
@@ -98,6 +96,6 @@ async def read_activity(server: Server, marks: Marks = MappingProxyType({})) -> 
 async def unchanged(server: Server, marks: Marks) -> bool:
     """Return whether the user has done nothing since the start of the save that returned `marks`."""
     async with connect(server) as api:
-        edits = await (await Snapshot.take(api)).edits(api)
-        now = await Snapshot.take(api)  # Read this last, because the restart comes right after it.
+        edits = await (await ServerState.read(api)).edits(api)
+        now = await ServerState.read(api)  # Read this last, because the restart comes right after it.
     return now.fingerprint(marks, edits) == marks.get(AFTER_SAVE)

@@ -5,7 +5,7 @@ A tenant controls the server, so every response is limited in time and size, and
 
 import asyncio
 import secrets
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import asynccontextmanager, closing, contextmanager
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
@@ -20,9 +20,10 @@ from sublet.jupyter.model import JupyterError, Server
 
 READ_SECONDS = 10.0
 CHANGE_SECONDS = 60.0  # Starting a kernel on a busy node is slow.
-MAX_ANSWER = 1 << 20
-MAX_MESSAGE = 16 << 20  # A kernel's WebSocket also carries the output of the user's cells.
+MAX_RESPONSE_BYTES = 1 << 20
+MAX_MESSAGE_BYTES = 16 << 20  # A kernel's WebSocket also carries the output of the user's cells.
 MALFORMED = "Jupyter's answer is malformed"
+_MAX_ITEMS = 20
 _NO_SPACE = "No space left on device"
 
 T = TypeVar("T")
@@ -87,12 +88,23 @@ class _Document(BaseModel):
     last_modified: Instant
 
 
+def one_line(text: str, limit: int = 200) -> str:
+    """Limit text from a user's kernel to one printable line, before it goes into a status or an event."""
+    text = "".join(character if character.isprintable() else " " for character in text[: limit + 1])
+    return text if len(text) <= limit else text[: limit - 3] + "..."
+
+
+def short_list(items: Sequence[str]) -> tuple[str, ...]:
+    shown = items if len(items) <= _MAX_ITEMS else [*items[: _MAX_ITEMS - 1], "and more"]
+    return tuple(one_line(item) for item in shown)
+
+
 def says_disk_full(text: str) -> bool:
     """Return whether an error's text is that of ENOSPC or EDQUOT. Jupyter passes on no error code."""
     return _NO_SPACE in text or "quota exceeded" in text.lower()
 
 
-class Refusal(JupyterError):
+class HttpError(JupyterError):
     def __init__(self, status: int, body: str = "") -> None:
         hint = {401: ": its token is wrong or missing", 403: ": its token is wrong or missing"}.get(status, "")
         if says_disk_full(body):
@@ -109,7 +121,7 @@ def parse(kind: type[T], value: object) -> T:
 
 
 @contextmanager
-def plain_errors() -> Iterator[None]:
+def translate_errors() -> Iterator[None]:
     """Turn network and parsing errors into a JupyterError with a fixed message.
 
     aiohttp's own messages contain addresses and parts of the response. Those change between attempts, and each change
@@ -127,7 +139,7 @@ def plain_errors() -> Iterator[None]:
         raise JupyterError(MALFORMED) from None
 
 
-async def _refuse_errors(request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType) -> aiohttp.ClientResponse:
+async def _raise_for_status(request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType) -> aiohttp.ClientResponse:
     """Raise for any redirect or error status.
 
     This is a middleware because aiohttp has no option that stops a WebSocket handshake from following a redirect.
@@ -137,7 +149,7 @@ async def _refuse_errors(request: aiohttp.ClientRequest, send: aiohttp.ClientHan
         with closing(response):
             # If a full disk stops Jupyter from writing a kernel's connection file, only the body says so.
             body = await response.content.read(4096) if response.status == 500 else b""
-        raise Refusal(response.status, body.decode(errors="replace"))
+        raise HttpError(response.status, body.decode(errors="replace"))
     return response
 
 
@@ -149,7 +161,7 @@ class Api:
 
     def server_time(self) -> datetime:
         """Return the server's time as of its last response, to the second."""
-        with plain_errors():
+        with translate_errors():
             return instant(parsedate_to_datetime(self._date).isoformat())
 
     def _url(self, path: str, **query: str) -> URL:
@@ -159,23 +171,23 @@ class Api:
         return origin.with_path(f"{base}/api/{path}", encoded=True).with_query(no_track_activity="1", **query)
 
     async def _request(self, method: str, path: str, body: object = None, **query: str) -> bytes:
-        with plain_errors():
+        with translate_errors():
             async with (
                 asyncio.timeout(READ_SECONDS if method == "GET" else CHANGE_SECONDS),
                 self._http.request(method, self._url(path, **query), json=body) as response,
             ):
                 self._date = response.headers.get("Date", "")
-                answer = bytearray()
+                content = bytearray()
                 async for chunk in response.content.iter_any():
-                    answer += chunk
-                    if len(answer) > MAX_ANSWER:
+                    content += chunk
+                    if len(content) > MAX_RESPONSE_BYTES:
                         raise JupyterError("Jupyter's answer is too large")
-                return bytes(answer)
+                return bytes(content)
 
     async def _fetch(self, adapter: TypeAdapter[T], method: str, path: str, body: object = None) -> T:
-        answer = await self._request(method, path, body)
-        with plain_errors():
-            return adapter.validate_json(answer)
+        content = await self._request(method, path, body)
+        with translate_errors():
+            return adapter.validate_json(content)
 
     async def kernels(self) -> list[Kernel]:
         return await self._fetch(_KERNELS, "GET", "kernels")
@@ -189,8 +201,8 @@ class Api:
     async def terminals(self) -> list[Terminal]:
         try:
             return await self._fetch(_TERMINALS, "GET", "terminals")
-        except Refusal as refusal:
-            if refusal.status == 404:  # Terminals are turned off on this server.
+        except HttpError as error:
+            if error.status == 404:  # Terminals are turned off on this server.
                 return []
             raise
 
@@ -199,18 +211,18 @@ class Api:
         if ".." in path.split("/") or len(path) > 1024:
             return None
         try:
-            answer = await self._request("GET", f"contents/{quote(path.lstrip('/'), errors='replace')}", content="0")
-        except Refusal as refusal:
-            if refusal.status in (400, 403, 404):
+            content = await self._request("GET", f"contents/{quote(path.lstrip('/'), errors='replace')}", content="0")
+        except HttpError as error:
+            if error.status in (400, 403, 404):
                 return None
             raise
-        with plain_errors():
-            return _Document.model_validate_json(answer).last_modified
+        with translate_errors():
+            return _Document.model_validate_json(content).last_modified
 
     async def config(self, kind: type[Model], section: str) -> Model:
-        answer = await self._request("GET", f"config/{section}")
-        with plain_errors():
-            return kind.model_validate_json(answer)
+        content = await self._request("GET", f"config/{section}")
+        with translate_errors():
+            return kind.model_validate_json(content)
 
     async def set_config(self, section: str, value: dict[str, Any]) -> None:
         await self._request("PUT", f"config/{section}", value)
@@ -237,11 +249,11 @@ class Api:
         await self._request("DELETE", f"sessions/{session_id}")
 
     async def websocket(self, kernel_id: str, client_id: str) -> aiohttp.ClientWebSocketResponse:
-        with plain_errors():
+        with translate_errors():
             async with asyncio.timeout(CHANGE_SECONDS):
                 return await self._http.ws_connect(
                     self._url(f"kernels/{kernel_id}/channels", session_id=client_id),
-                    max_msg_size=MAX_MESSAGE,
+                    max_msg_size=MAX_MESSAGE_BYTES,
                     timeout=aiohttp.ClientWSTimeout(ws_close=2),
                 )
 
@@ -262,7 +274,7 @@ async def connect(server: Server) -> AsyncIterator[Api]:
     async with aiohttp.ClientSession(
         headers=headers,
         cookie_jar=aiohttp.DummyCookieJar(),
-        middlewares=(_refuse_errors,),
+        middlewares=(_raise_for_status,),
         timeout=aiohttp.ClientTimeout(),
         auto_decompress=False,
         trust_env=False,

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import aiohttp
 from pydantic import BaseModel
 
-from sublet.jupyter.api import Api, Kernel, parse, plain_errors
+from sublet.jupyter.api import Api, Kernel, parse, translate_errors
 from sublet.jupyter.delivery import expression
 from sublet.jupyter.model import JupyterError
 
@@ -20,7 +20,7 @@ T = TypeVar("T")
 # `sublet.kernel.reopen_sessions` looks for this prefix, to let a restore connect ahead of the user's browser tabs.
 _OWN_CLIENT = "sublet-"
 # A browser tab sends these messages merely because it is open, so they do not count as use.
-_NOT_USE = frozenset({"", "kernel_info_request", "comm_info_request", "debug_request"})
+_PASSIVE_MESSAGES = frozenset({"", "kernel_info_request", "comm_info_request", "debug_request"})
 
 
 class KernelFailure(JupyterError):
@@ -44,7 +44,7 @@ class _Language(BaseModel):
     name: str = ""
 
 
-class _Answer(BaseModel):
+class _CallResult(BaseModel):
     result: Any = None
     error: str | None = None
 
@@ -68,7 +68,7 @@ class Channel:
         self.used_by_others = False
 
     async def language(self) -> str:
-        return (await self._ask("kernel_info_request", {})).language_info.name.lower()
+        return (await self._request("kernel_info_request", {})).language_info.name.lower()
 
     async def call(self, kind: type[T], function: str, /, **arguments: object) -> T:
         """Call a function of `sublet.kernel`, and parse its result as `kind`.
@@ -83,18 +83,18 @@ class Channel:
             "stop_on_error": False,
             "user_expressions": {"answer": expression(function, arguments)},
         }
-        reply = await self._ask("execute_request", request)
+        reply = await self._request("execute_request", request)
         if reply.status != "ok":  # A user's cell failed, and the kernel aborted the requests queued behind it.
             raise JupyterError("a kernel turned the request down")
         data = reply.user_expressions.get("answer", _Evaluated()).data
         if "application/json" not in data:
             raise KernelFailure("the kernel is not IPython on Python 3.8 or later")
-        answer = parse(_Answer, data["application/json"])
+        answer = parse(_CallResult, data["application/json"])
         if answer.error is not None:
             raise KernelFailure(answer.error[:300])
         return parse(kind, answer.result)
 
-    async def watch_from(self, seen: Kernel) -> None:
+    async def detect_use_since(self, seen: Kernel) -> None:
         """Detect any use of the kernel between the time that `seen` was read and the opening of this channel."""
         if seen.execution_state == "starting":
             return
@@ -121,7 +121,7 @@ class Channel:
 
     async def _activity_after_ping(self) -> datetime | None:
         if not self.used_by_others:
-            await self._ask("kernel_info_request", {}, yield_to_user=True)
+            await self._request("kernel_info_request", {}, yield_to_user=True)
         return await self._idle_activity()
 
     async def _idle_activity(self) -> datetime | None:
@@ -139,7 +139,7 @@ class Channel:
         self.used_by_others = True
         return None
 
-    async def _ask(self, kind: str, content: dict[str, Any], yield_to_user: bool = False) -> _Reply:
+    async def _request(self, kind: str, content: dict[str, Any], yield_to_user: bool = False) -> _Reply:
         """Send a request, and wait for both its reply and the kernel's return to idle.
 
         With `yield_to_user`, return an empty reply as soon as another client uses the kernel, so as not to wait behind
@@ -148,7 +148,7 @@ class Channel:
         request_id = uuid.uuid4().hex
         header = {"msg_id": request_id, "msg_type": kind, "session": self._client_id, "username": "sublet"}
         header |= {"version": "5.3", "date": datetime.now(UTC).isoformat()}
-        with plain_errors():
+        with translate_errors():
             await self._socket.send_json(
                 {"channel": "shell", "header": header, "parent_header": {}, "metadata": {}, "content": content}
             )
@@ -164,7 +164,7 @@ class Channel:
         return reply
 
     async def _receive(self) -> _Message | None:
-        with plain_errors():
+        with translate_errors():
             frame = await self._socket.receive()
             # Binary frames hold widget data. The status messages around them name the client that caused them.
             if frame.type is aiohttp.WSMsgType.BINARY:
@@ -174,7 +174,7 @@ class Channel:
             message = parse(_Message, json.loads(frame.data))
         if message.header.msg_type == "status" and message.content.get("execution_state") in ("restarting", "dead"):
             raise KernelFailure("the kernel died, perhaps for lack of memory")
-        if message.parent_header.session != self._client_id and message.parent_header.msg_type not in _NOT_USE:
+        if message.parent_header.session != self._client_id and message.parent_header.msg_type not in _PASSIVE_MESSAGES:
             self.used_by_others = True
         return message
 

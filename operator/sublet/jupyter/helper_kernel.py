@@ -11,7 +11,7 @@ from sublet.jupyter.api import READ_SECONDS, Api
 from sublet.jupyter.channel import Channel, KernelFailure, open_channel
 from sublet.jupyter.model import JupyterError
 
-SCRATCH_PATH = ".sublet-scratch"
+HELPER_PATH = ".sublet-scratch"
 """The path of the helper kernel's session, which identifies one that a crash left behind. No such file is created."""
 
 
@@ -21,11 +21,11 @@ class NoPython(KernelFailure):
 
 
 @asynccontextmanager
-async def scratch_kernel(api: Api) -> AsyncIterator[Channel]:
+async def helper_kernel(api: Api) -> AsyncIterator[Channel]:
     name = await api.python_kernel_name()
     if name is None:
         raise NoPython
-    session = {"path": SCRATCH_PATH, "name": "Sublet", "type": "console", "kernel": {"name": name}}
+    session = {"path": HELPER_PATH, "name": "Sublet", "type": "console", "kernel": {"name": name}}
     session_id, kernel = await api.open_session(session)
     try:
         async with open_channel(api, kernel.id) as channel:

@@ -15,20 +15,37 @@ from typing import Literal
 from pydantic import BaseModel, Field
 
 from sublet import clock
-from sublet.jupyter.activity import Snapshot
-from sublet.jupyter.api import CHANGE_SECONDS, READ_SECONDS, Api, Kernel, KernelId, Refusal, connect, plain_errors
+from sublet.jupyter.activity import ServerState
+from sublet.jupyter.api import (
+    CHANGE_SECONDS,
+    READ_SECONDS,
+    Api,
+    HttpError,
+    Kernel,
+    KernelId,
+    connect,
+    one_line,
+    translate_errors,
+)
 from sublet.jupyter.channel import KernelFailure, open_channel
 from sublet.jupyter.delivery import version
-from sublet.jupyter.helper_kernel import scratch_kernel
+from sublet.jupyter.helper_kernel import helper_kernel
 from sublet.jupyter.model import Exchanged, JupyterError, Marks, Server
-from sublet.jupyter.own_activity import MAILBOX, MAX_KERNELS, NOTICE, last_use, mark, without_gone
-from sublet.jupyter.requests import Forgiving, Kind, Receipt, Seconds, Typed, receive, standing
-from sublet.jupyter.text import one_line
+from sublet.jupyter.own_activity import MAILBOX, MAX_KERNELS, NOTICE, last_use, mark, without_closed_kernels
+from sublet.jupyter.user_requests import (
+    Kind,
+    LenientModel,
+    RawRequests,
+    Receipt,
+    Seconds,
+    active_requests,
+    issue_receipts,
+)
 
 # An unchanged letter is rewritten this often, so that `%sublet status` can tell when the operator is gone.
 RENEW_SECONDS = 300
 _RETRY_SECONDS = 600
-_VISITS = 3  # The most kernels that are given the magic in one exchange.
+_KERNELS_PER_EXCHANGE = 3  # The most kernels that are given the magic in one exchange.
 _SECTION = r"^sublet_[0-9a-f]{12}$"
 
 
@@ -57,9 +74,9 @@ class _Letter(BaseModel):
     visited: list[KernelId] = Field([], max_length=MAX_KERNELS)
 
 
-class _Mailbox(Forgiving):
+class _Mailbox(LenientModel):
     letter: _Letter | None = None
-    requests: Typed | None = None
+    requests: RawRequests | None = None
 
 
 async def exchange(server: Server, marks: Marks, *, status: str, max_keep: timedelta, run: str = "") -> Exchanged:
@@ -70,16 +87,16 @@ async def exchange(server: Server, marks: Marks, *, status: str, max_keep: timed
     requests.
     """
     updated = dict(marks)
-    with plain_errors():
+    with translate_errors():
         async with connect(server) as api:
             receipts = await _exchange(api, updated, one_line(status, 1000), max_keep.total_seconds(), run)
-    return Exchanged(standing(receipts, run, max_keep), updated)
+    return Exchanged(active_requests(receipts, run, max_keep), updated)
 
 
 async def leave_notice(server: Server, notice: str) -> Marks:
     """Make the next cell in any kernel print `notice`. If the server is not ready, the next exchange delivers it."""
     marks = {NOTICE: one_line(notice, 1000)}
-    with suppress(JupyterError), plain_errors():
+    with suppress(JupyterError), translate_errors():
         async with connect(server) as api:
             await _exchange(api, marks, "", timedelta(days=1).total_seconds(), run=None)
     return marks
@@ -100,14 +117,14 @@ async def _exchange(
             found = await api.config(_Mailbox, section)
         receipts = found.letter.receipts if found.letter else None
         if run is not None or receipts is None:
-            receipts = await receive(api, found.requests or Typed(), receipts, run)
+            receipts = await issue_receipts(api, found.requests or RawRequests(), receipts, run)
         letter = letter.model_copy(update={"status": status, "max_keep": max_keep, "receipts": receipts})
         if NOTICE in marks:
             letter.notice = _Notice(text=marks[NOTICE], time=now)
         if letter != found.letter or abs(api.server_time().timestamp() - letter.written) > RENEW_SECONDS:
-            await _post(api, section, letter, found)
-    except (KernelFailure, Refusal) as error:
-        if isinstance(error, Refusal) and error.status not in (403, 404, 405, 500):
+            await _write_letter(api, section, letter, found)
+    except (KernelFailure, HttpError) as error:
+        if isinstance(error, HttpError) and error.status not in (403, 404, 405, 500):
             raise
         # If this call fails too, the fault is the server's and not the mailbox's, so its error is raised.
         await api.kernels()
@@ -118,12 +135,12 @@ async def _exchange(
     if letter.lacking != []:
         # Even after an error, the caller needs the marks of the kernels that were already called.
         with suppress(JupyterError):
-            if (after := await _visit_some(api, letter, marks)) != letter:
-                await _post(api, section, after, found)
+            if (after := await _register_in_kernels(api, letter, marks)) != letter:
+                await _write_letter(api, section, after, found)
     return letter.receipts
 
 
-async def _post(api: Api, section: str, letter: _Letter, found: _Mailbox) -> None:
+async def _write_letter(api: Api, section: str, letter: _Letter, found: _Mailbox) -> None:
     """Write the letter. A failure is ignored if the mailbox already holds a letter of this version.
 
     Otherwise a full volume would hide the requests that were just read, and the user's activity from the next probe.
@@ -131,42 +148,42 @@ async def _post(api: Api, section: str, letter: _Letter, found: _Mailbox) -> Non
     letter.written = api.server_time().timestamp()
     try:
         await api.set_config(section, {"letter": letter.model_dump(exclude_none=True)})
-    except Refusal:
+    except HttpError:
         if found.letter is None or found.letter.version != letter.version:
             raise
 
 
 async def _install(api: Api) -> tuple[str, _Letter]:
     started = (await api.started()).timestamp()
-    async with asyncio.timeout(CHANGE_SECONDS), scratch_kernel(api) as scratch:
-        installed = await scratch.call(_Installed, "startup.install", server_started=started)
-    running = [kernel.id for kernel in (await Snapshot.take(api)).kernels][:MAX_KERNELS]
+    async with asyncio.timeout(CHANGE_SECONDS), helper_kernel(api) as helper:
+        installed = await helper.call(_Installed, "install_magic.install", server_started=started)
+    running = [kernel.id for kernel in (await ServerState.read(api)).kernels][:MAX_KERNELS]
     lacking = {"none": [], "running": running, "all": None}[installed.lacking]
     return installed.section, _Letter(version=version(), lacking=lacking)
 
 
-async def _visit_some(api: Api, letter: _Letter, marks: dict[str, str]) -> _Letter:
-    kernels = (await Snapshot.take(api)).kernels[:MAX_KERNELS]
+async def _register_in_kernels(api: Api, letter: _Letter, marks: dict[str, str]) -> _Letter:
+    kernels = (await ServerState.read(api)).kernels[:MAX_KERNELS]
     visited = [kernel.id for kernel in kernels if kernel.id in letter.visited]
     due = [k for k in kernels if k.id not in visited and (letter.lacking is None or k.id in letter.lacking)]
-    for kernel in [kernel for kernel in due if kernel.execution_state in ("idle", "starting")][:_VISITS]:
-        if await _visit(api, kernel, marks):
+    for kernel in [kernel for kernel in due if kernel.execution_state in ("idle", "starting")][:_KERNELS_PER_EXCHANGE]:
+        if await _register_magic(api, kernel, marks):
             visited.append(kernel.id)
-        for gone in marks.keys() - without_gone(marks, kernels).keys():
+        for gone in marks.keys() - without_closed_kernels(marks, kernels).keys():
             del marks[gone]
     if letter.lacking is None:
         return letter.model_copy(update={"visited": visited})
     return letter.model_copy(update={"lacking": [kernel.id for kernel in due if kernel.id not in visited]})
 
 
-async def _visit(api: Api, kernel: Kernel, marks: dict[str, str]) -> bool:
+async def _register_magic(api: Api, kernel: Kernel, marks: dict[str, str]) -> bool:
     """Register the magic in a running kernel. Return False if the user is using the kernel, so that it is retried."""
     if (await api.kernel(kernel.id)).execution_state == "busy":
         return False
     async with open_channel(api, kernel.id) as channel:
         with suppress(TimeoutError):
             async with asyncio.timeout(2 * READ_SECONDS):
-                await channel.watch_from(kernel)
+                await channel.detect_use_since(kernel)
                 if channel.used_by_others:
                     return False
                 with suppress(KernelFailure):

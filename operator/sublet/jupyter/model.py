@@ -80,8 +80,7 @@ class Restored:
 
 @dataclass(frozen=True)
 class Requests:
-    """What the user has asked for with `%sublet`. Each time is by the operator's clock, from when it saw the request.
-    """
+    """What the user has asked for with `%sublet`. Each is dated by the operator's clock, when it was first seen."""
 
     claim: datetime | None = None
     lend: datetime | None = None

@@ -28,12 +28,12 @@ NOTICE = "notice"
 """A notice for the user that has not been written to the mailbox yet."""
 
 
-def without_gone(marks: Marks, kernels: Iterable[Kernel]) -> dict[str, str]:
+def without_closed_kernels(marks: Marks, kernels: Iterable[Kernel]) -> dict[str, str]:
     keys = {AFTER_SAVE, RUNNING_TERMINALS, EDITED, MAILBOX, NOTICE, USES} | {kernel.id for kernel in kernels}
     return {key: value for key, value in marks.items() if key in keys}
 
 
-def without_save(marks: Marks) -> dict[str, str]:
+def without_save_marks(marks: Marks) -> dict[str, str]:
     return {key: value for key, value in marks.items() if key not in (AFTER_SAVE, RUNNING_TERMINALS)}
 
 
@@ -43,13 +43,13 @@ def last_edit(marks: Marks) -> datetime | None:
     return None
 
 
-def mark(left_behind: datetime, last_use: datetime | None) -> str:
-    return f"{left_behind.isoformat()} {last_use.isoformat() if last_use else 'never'}"
+def mark(own_activity: datetime, last_use: datetime | None) -> str:
+    return f"{own_activity.isoformat()} {last_use.isoformat() if last_use else 'never'}"
 
 
 def last_use(kernel: Kernel, marks: Marks) -> datetime | None:
-    left_behind, _, used = marks.get(kernel.id, "").partition(" ")
+    own_activity, _, used = marks.get(kernel.id, "").partition(" ")
     with suppress(ValueError):
-        if instant(left_behind) == kernel.last_activity:
+        if instant(own_activity) == kernel.last_activity:
             return None if used == "never" else instant(used)
     return kernel.last_activity

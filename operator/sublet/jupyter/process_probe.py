@@ -7,13 +7,13 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, Field
 
-from sublet.jupyter.activity import Snapshot
-from sublet.jupyter.api import CHANGE_SECONDS, Instant, connect, plain_errors
-from sublet.jupyter.helper_kernel import scratch_kernel
+from sublet.jupyter.activity import ServerState
+from sublet.jupyter.api import CHANGE_SECONDS, Instant, connect, translate_errors
+from sublet.jupyter.helper_kernel import helper_kernel
 from sublet.jupyter.model import Inside, Marks, Server
 from sublet.jupyter.own_activity import EDITED
 
-_CLAUSES = {
+_DESCRIPTIONS = {
     "terminal": "has a command running in a terminal",
     "kernel": "has a kernel that is working in the background",
     "background": "has a process that is working in the background",
@@ -29,7 +29,7 @@ class Work(BaseModel):
     @property
     def detail(self) -> str:
         where = "from a terminal" if self.kind == "terminal" else "in the background"
-        return _CLAUSES["kernel"] if self.kind == "kernel" else f"is running {self.command} {where}"
+        return _DESCRIPTIONS["kernel"] if self.kind == "kernel" else f"is running {self.command} {where}"
 
 
 class Edit(BaseModel):
@@ -51,14 +51,14 @@ async def look_inside(server: Server, marks: Marks, *, find_work: bool = True) -
 
     The time of the latest edit to a document goes into the returned marks, so that the next `read_activity` counts it.
     """
-    with plain_errors():
-        async with asyncio.timeout(CHANGE_SECONDS), connect(server) as api, scratch_kernel(api) as scratch:
-            busy = _CLAUSES.get((await scratch.call(Work, "processes.find_work")).kind) if find_work else None
-            edit = await scratch.call(Edit, "documents.last_edit")
-            uptime = timedelta(seconds=(await scratch.call(_Uptime, "processes.server_uptime")).seconds)
+    with translate_errors():
+        async with asyncio.timeout(CHANGE_SECONDS), connect(server) as api, helper_kernel(api) as helper:
+            busy = _DESCRIPTIONS.get((await helper.call(Work, "processes.find_work")).kind) if find_work else None
+            edit = await helper.call(Edit, "documents.last_edit")
+            uptime = timedelta(seconds=(await helper.call(_Uptime, "processes.server_uptime")).seconds)
             # Jupyter dated the call that has just ended by the same clock that dates the user's kernels and terminals.
-            server_time, read_at = await scratch.own_activity(), time.monotonic()
-            started, snapshot = await api.started(), await Snapshot.take(api)
+            server_time, read_at = await helper.own_activity(), time.monotonic()
+            started, snapshot = await api.started(), await ServerState.read(api)
             edits = [*(await snapshot.edits(api)).values(), *filter(None, [edit.time])]
     ages: dict[datetime, timedelta] = {}
     if server_time:

@@ -7,17 +7,16 @@ from typing import Any
 
 from pydantic import BaseModel, Field
 
-from sublet.jupyter.activity import Snapshot
-from sublet.jupyter.api import Api, KernelRef, Refusal, connect, plain_errors
+from sublet.jupyter.activity import ServerState
+from sublet.jupyter.api import Api, HttpError, KernelRef, connect, one_line, short_list, translate_errors
 from sublet.jupyter.channel import KernelFailure, open_channel
-from sublet.jupyter.helper_kernel import scratch_kernel
+from sublet.jupyter.helper_kernel import helper_kernel
 from sublet.jupyter.mailbox import leave_notice
 from sublet.jupyter.model import Restored, Server
 from sublet.jupyter.own_activity import MAX_KERNELS, NOTICE, mark
-from sublet.jupyter.text import one_line, short_list
 
 
-class _Place(BaseModel):
+class _SavedSession(BaseModel):
     path: str
     name: str | None = None
     type: str | None = None
@@ -25,10 +24,10 @@ class _Place(BaseModel):
 
 class _SavedKernel(KernelRef):
     stem: str
-    sessions: list[_Place]
+    sessions: list[_SavedSession]
 
 
-class _Contents(BaseModel):
+class _SaveContents(BaseModel):
     kernels: list[_SavedKernel] = Field([], max_length=MAX_KERNELS)
     restored: dict[str, str] | None = None
     """If the save has already been restored, the marks from that restore."""
@@ -49,7 +48,7 @@ async def restore(server: Server, path: str, *, notice: str, timeout: float) -> 
     """
     if not path:
         return Restored((), await leave_notice(server, notice) if notice else {})
-    with plain_errors():
+    with translate_errors():
         async with asyncio.timeout(timeout), connect(server) as api:
             try:
                 return await _restore_all(api, path, notice)
@@ -58,9 +57,9 @@ async def restore(server: Server, path: str, *, notice: str, timeout: float) -> 
 
 
 async def _restore_all(api: Api, path: str, notice: str) -> Restored:
-    async with scratch_kernel(api) as scratch:
-        contents = await scratch.call(_Contents, "store.inspect_save", path=path)
-        before = await Snapshot.take(api)
+    async with helper_kernel(api) as helper:
+        contents = await helper.call(_SaveContents, "store.inspect_save", path=path)
+        before = await ServerState.read(api)
         if contents.restored is not None:
             ids = [kernel.id for kernel in before.kernels if kernel.id in contents.restored][:MAX_KERNELS]
             return Restored((), {kernel_id: one_line(contents.restored[kernel_id], 80) for kernel_id in ids})
@@ -68,7 +67,7 @@ async def _restore_all(api: Api, path: str, notice: str) -> Restored:
         # Restore the files first, because installed packages must be in place when a kernel starts.
         since = (await api.started()).timestamp()
         try:
-            problems = list(short_list(await scratch.call(list[str], "files.unpack", folder=path, since=since)))
+            problems = list(short_list(await helper.call(list[str], "file_archive.unpack", folder=path, since=since)))
         except KernelFailure as error:
             problems = [f"the files from outside the volume ({error})"]
         arguments = {"folder": path, "notice": notice, "files": list(problems)}
@@ -79,8 +78,8 @@ async def _restore_all(api: Api, path: str, notice: str) -> Restored:
             taken = {other.id for other in contents.kernels if other is not saved} | {used for _, used in started}
             try:
                 started.append((saved, await _start(api, saved, before, taken)))
-            except Refusal as refusal:
-                if refusal.status not in (500, 501):
+            except HttpError as error:
+                if error.status not in (500, 501):
                     raise
                 problems.append(f"{_label(saved)}: its kernel, {saved.name}, does not start")
 
@@ -96,7 +95,7 @@ async def _restore_all(api: Api, path: str, notice: str) -> Restored:
             problems += [f"{_label(saved)}: {problem}" for problem in failed]
 
         # Loading one kernel can get another killed for lack of memory. Jupyter then restarts that one, empty.
-        ended = await scratch.call(list[int], "processes.ended", pids=[each.pid for each in loaded.values()])
+        ended = await helper.call(list[int], "processes.ended", pids=[each.pid for each in loaded.values()])
         problems += [
             f"{_label(saved)}: all variables (its kernel ended just after they were loaded)"
             for saved in contents.kernels
@@ -107,7 +106,7 @@ async def _restore_all(api: Api, path: str, notice: str) -> Restored:
         # Keep the save if the user ran a cell before the restore: that kernel's random state was not restored.
         if not problems and not any(each.ran_cells for each in loaded.values()):
             with suppress(KernelFailure):  # The restore has succeeded even if the save's files cannot be removed.
-                await scratch.call(NoneType, "store.retire", path=path, marks=marks)
+                await helper.call(NoneType, "store.mark_restored", path=path, marks=marks)
         return Restored(short_list(problems), marks)
 
 
@@ -115,7 +114,7 @@ def _label(saved: _SavedKernel) -> str:
     return one_line(saved.sessions[0].path, 80) if saved.sessions else f"kernel {saved.id}"
 
 
-async def _start(api: Api, saved: _SavedKernel, before: Snapshot, taken: set[str]) -> str:
+async def _start(api: Api, saved: _SavedKernel, before: ServerState, taken: set[str]) -> str:
     """Open a saved kernel's sessions, and return the id of the kernel to load into.
 
     That is the kernel with the saved id if it runs, else one that the user has opened for the same notebook, else a new
@@ -123,22 +122,22 @@ async def _start(api: Api, saved: _SavedKernel, before: Snapshot, taken: set[str
     """
     running = any(kernel.id == saved.id for kernel in before.kernels)
     kernel = KernelRef(id=saved.id, name=saved.name)
-    for place in saved.sessions:
-        _, opened = await api.open_session(place.model_dump() | {"kernel": kernel.model_dump()})
+    for session in saved.sessions:
+        _, opened = await api.open_session(session.model_dump() | {"kernel": kernel.model_dump()})
         if not running and opened.id not in taken:  # Two saved kernels can have sessions at the same path.
             running, kernel = True, opened
     return kernel.id if running else (await api.start_kernel(saved)).id
 
 
 async def _load(
-    api: Api, saved: _SavedKernel, kernel_id: str, before: Snapshot, arguments: dict[str, Any], marks: dict[str, str]
+    api: Api, saved: _SavedKernel, kernel_id: str, before: ServerState, arguments: dict[str, Any], marks: dict[str, str]
 ) -> _Loaded:
     # A kernel with the saved id was started by `reopen_sessions` or by an earlier attempt, not by the user.
     existing = kernel_id != saved.id and any(kernel.id == kernel_id for kernel in before.kernels)
     seen = await api.kernel(kernel_id)
     async with open_channel(api, kernel_id) as channel:
         if existing:
-            await channel.watch_from(seen)
+            await channel.detect_use_since(seen)
         if await channel.language() != "python":
             raise KernelFailure("the notebook now has a kernel that is not Python")
         notebook = saved.sessions[0].path if saved.sessions else saved.id
@@ -147,3 +146,13 @@ async def _load(
             used = loaded.ran_cells or (existing and not loaded.repeated)
             marks[kernel_id] = mark(moved, seen.last_activity if used else None)
     return loaded
+
+
+def revival_environment(path: str) -> dict[str, str]:
+    """Return the environment variables for the pod that will restore the save in `path`.
+
+    They make the server run the save's copy of `sublet.kernel.reopen_sessions`, which reopens the sessions under the
+    ids that open browser tabs remember. They do no harm once the save is gone.
+    """
+    # The variable is a list of paths separated by colons.
+    return {"JUPYTER_CONFIG_PATH": path} if path and ":" not in path else {}

@@ -10,10 +10,20 @@ from typing import Any
 
 from pydantic import BaseModel, Field
 
-from sublet.jupyter.activity import Snapshot, tag
-from sublet.jupyter.api import CHANGE_SECONDS, Api, Kernel, Session, connect, plain_errors, says_disk_full
+from sublet.jupyter.activity import ServerState, terminal_digest
+from sublet.jupyter.api import (
+    CHANGE_SECONDS,
+    Api,
+    Kernel,
+    Session,
+    connect,
+    one_line,
+    says_disk_full,
+    short_list,
+    translate_errors,
+)
 from sublet.jupyter.channel import Channel, KernelFailure, open_channel
-from sublet.jupyter.helper_kernel import NoPython, scratch_kernel
+from sublet.jupyter.helper_kernel import NoPython, helper_kernel
 from sublet.jupyter.model import JupyterError, Marks, NotSaved, Policy, Saved, Server
 from sublet.jupyter.own_activity import (
     AFTER_SAVE,
@@ -22,11 +32,10 @@ from sublet.jupyter.own_activity import (
     RUNNING_TERMINALS,
     last_use,
     mark,
-    without_gone,
-    without_save,
+    without_closed_kernels,
+    without_save_marks,
 )
 from sublet.jupyter.process_probe import Edit, Work
-from sublet.jupyter.text import one_line, short_list
 
 _OR_LEND_ANYWAY = ", or set state: BestEffort on the quota"
 _CURES = {
@@ -83,32 +92,32 @@ async def save(
     """
     deadline = asyncio.get_running_loop().time() + timeout
     async with connect(server) as api:
-        with plain_errors():
+        with translate_errors():
             async with asyncio.timeout_at(deadline):
-                before = await Snapshot.take(api)
+                before = await ServerState.read(api)
         attempt = _Save(api, before, policy, marks, deadline, force)
         try:
             async with asyncio.timeout_at(deadline):
                 return await attempt.run(_folder_name(save_id), list(volumes), None if roots is None else list(roots))
         except TimeoutError:
-            raise attempt.refusal("Timeout", "saving took too long") from None
+            raise attempt.not_saved("Timeout", "saving took too long") from None
         except NoPython as error:
-            raise attempt.refusal("NoPythonKernel", str(error)) from None
+            raise attempt.not_saved("NoPythonKernel", str(error)) from None
         except JupyterError as error:
             if says_disk_full(str(error)):
-                raise attempt.refusal("NoSpace", "its volume is full") from None
+                raise attempt.not_saved("NoSpace", "its volume is full") from None
             if isinstance(error, KernelFailure):
-                raise attempt.refusal("SaveFailed", f"saving failed ({error})") from None
-            raise attempt.refusal("Unreachable", str(error)) from None
+                raise attempt.not_saved("SaveFailed", f"saving failed ({error})") from None
+            raise attempt.not_saved("Unreachable", str(error)) from None
 
 
 async def find_save(server: Server, *, save_id: str, volumes: Sequence[str]) -> str:
     """Return the path of a save that an earlier run of the server finished and that is not yet restored, or ""."""
-    with plain_errors():
-        async with asyncio.timeout(CHANGE_SECONDS), connect(server) as api, scratch_kernel(api) as scratch:
+    with translate_errors():
+        async with asyncio.timeout(CHANGE_SECONDS), connect(server) as api, helper_kernel(api) as helper:
             search = {"volumes": list(volumes), "name": _folder_name(save_id)}
             started = (await api.started()).isoformat()
-            return (await scratch.call(_Outcome, "store.find_earlier", server_started=started, **search)).path
+            return (await helper.call(_Outcome, "store.find_earlier", server_started=started, **search)).path
 
 
 async def discard(server: Server, path: str, marks: Marks) -> Marks:
@@ -117,11 +126,11 @@ async def discard(server: Server, path: str, marks: Marks) -> Marks:
     If the server has restarted since the save, the save is the only copy of its state, and is kept.
     """
     if path:
-        with plain_errors():
-            async with asyncio.timeout(CHANGE_SECONDS), connect(server) as api, scratch_kernel(api) as scratch:
+        with translate_errors():
+            async with asyncio.timeout(CHANGE_SECONDS), connect(server) as api, helper_kernel(api) as helper:
                 started = (await api.started()).isoformat()
-                await scratch.call(NoneType, "store.discard", path=path, server_started=started)
-    return without_save(marks)
+                await helper.call(NoneType, "store.discard", path=path, server_started=started)
+    return without_save_marks(marks)
 
 
 def _folder_name(save_id: str) -> str:
@@ -131,48 +140,50 @@ def _folder_name(save_id: str) -> str:
 
 
 class _Save:
-    def __init__(self, api: Api, before: Snapshot, policy: Policy, marks: Marks, deadline: float, force: bool) -> None:
+    def __init__(
+        self, api: Api, before: ServerState, policy: Policy, marks: Marks, deadline: float, force: bool
+    ) -> None:
         self._api = api
         self._before = before
         self._policy = policy
         self._force = force
         # Kernels get an earlier deadline, which leaves time for them to reply and for the save to be committed.
         self._kernel_deadline = deadline - min(15.0, (deadline - asyncio.get_running_loop().time()) / 4)
-        self._marks = without_gone(without_save(marks), before.kernels)
+        self._marks = without_closed_kernels(without_save_marks(marks), before.kernels)
         self._saved: list[dict[str, Any]] = []
         self._lost: list[str] = []  # Whole kernels, files and running work that the save leaves out.
         self._skipped: list[str] = []  # Single variables that the save leaves out.
 
-    def refusal(self, reason: str, cause: str) -> NotSaved:
+    def not_saved(self, reason: str, cause: str) -> NotSaved:
         reason = reason if reason in _CURES else "SaveFailed"
         return NotSaved(reason, f"{one_line(cause, 500)}; {_CURES[reason]}", dict(self._marks))
 
     async def run(self, name: str, volumes: list[str], roots: list[str] | None) -> Saved:
         if self._before.busy and (not self._force or self._policy == "Preserve"):
-            raise self.refusal("InUse", f"it {self._before.busy}")
+            raise self.not_saved("InUse", f"it {self._before.busy}")
         if len(self._before.kernels) > MAX_KERNELS:
-            raise self.refusal("TooManyKernels", f"it has more than {MAX_KERNELS} kernels")
+            raise self.not_saved("TooManyKernels", f"it has more than {MAX_KERNELS} kernels")
         edits = await self._before.edits(self._api)
-        async with scratch_kernel(self._api) as scratch:
-            work = await scratch.call(Work, "processes.find_work")
-            running = self._give_up_running(work) if self._force else await self._check_unused(scratch, work)
+        async with helper_kernel(self._api) as helper:
+            work = await helper.call(Work, "processes.find_work")
+            running = self._skip_running_work(work) if self._force else await self._check_unused(helper, work)
             fingerprint = self._before.fingerprint(self._marks | running, edits)
             if self._policy == "Discard":
                 done = _Outcome(skipped=self._lost)
             else:
-                done = await self._save_all(scratch, name, volumes, roots)
+                done = await self._save_all(helper, name, volumes, roots)
         return Saved(done.path, short_list(done.skipped), self._marks | running | {AFTER_SAVE: fingerprint})
 
-    async def _check_unused(self, scratch: Channel, work: Work) -> dict[str, str]:
+    async def _check_unused(self, helper: Channel, work: Work) -> dict[str, str]:
         if work.kind:
-            raise self.refusal("InUse", f"it {work.detail}")
+            raise self.not_saved("InUse", f"it {work.detail}")
         if known := self._marks.get(EDITED):
-            self._marks[EDITED] = (await scratch.call(Edit, "documents.last_edit")).mark
+            self._marks[EDITED] = (await helper.call(Edit, "documents.last_edit")).mark
             if self._marks[EDITED] != known:
-                raise self.refusal("InUse", "its user is editing a document")
+                raise self.not_saved("InUse", "its user is editing a document")
         return {}
 
-    def _give_up_running(self, work: Work) -> dict[str, str]:
+    def _skip_running_work(self, work: Work) -> dict[str, str]:
         """Record the running work that the restart will end. Return the mark for terminals that may keep printing."""
         for kernel in self._before.kernels:
             if kernel.execution_state == "busy":
@@ -182,8 +193,8 @@ class _Save:
         # Both this list and `work.terminals` are oldest first. Only their order relates the two.
         terminals = self._before.terminals
         flags = work.terminals if len(work.terminals) == len(terminals) else [any(work.terminals)] * len(terminals)
-        tags = [tag(terminal) for terminal, runs in zip(terminals, flags, strict=True) if runs]
-        return {RUNNING_TERMINALS: " ".join(tags[:MAX_KERNELS])} if tags else {}
+        digests = [terminal_digest(terminal) for terminal, runs in zip(terminals, flags, strict=True) if runs]
+        return {RUNNING_TERMINALS: " ".join(digests[:MAX_KERNELS])} if digests else {}
 
     def _sessions(self, kernel: Kernel) -> list[Session]:
         return [session for session in self._before.sessions if session.kernel and session.kernel.id == kernel.id]
@@ -192,45 +203,45 @@ class _Save:
         sessions = self._sessions(kernel)
         return one_line(sessions[0].path, 80) if sessions else f"kernel {kernel.id}"
 
-    async def _save_all(self, scratch: Channel, name: str, volumes: list[str], roots: list[str] | None) -> _Outcome:
+    async def _save_all(self, helper: Channel, name: str, volumes: list[str], roots: list[str] | None) -> _Outcome:
         since = await self._api.started()
         started = since.isoformat()
-        earlier = await scratch.call(_Outcome, "store.find_earlier", volumes=volumes, name=name, server_started=started)
+        earlier = await helper.call(_Outcome, "store.find_earlier", volumes=volumes, name=name, server_started=started)
         kernels = [kernel for kernel in self._before.kernels if kernel.execution_state not in ("dead", "busy")]
         if earlier.path and not kernels:
             return _Outcome(path=earlier.path, skipped=self._lost + earlier.skipped)
         if earlier.path:
             name = _folder_name(f"{name} {started}")
             self._lost.append(f"the state from before an earlier restart (it stays in {earlier.path})")
-        folder = await scratch.call(_Outcome, "store.prepare", volumes=volumes, name=name)
+        folder = await helper.call(_Outcome, "store.prepare", volumes=volumes, name=name)
         try:
             for kernel in kernels:
                 await self._save_kernel(kernel, folder)
-            packed = await self._save_files(scratch, folder, roots=roots, volumes=volumes, since=since.timestamp())
+            packed = await self._save_files(helper, folder, roots=roots, volumes=volumes, since=since.timestamp())
             skipped = list(short_list(self._lost + self._skipped))
             if not self._saved and not packed:
-                await _abandon(scratch, folder)
+                await _remove_partial(helper, folder)
                 return _Outcome(skipped=skipped)
             manifest = {"server_started": started, "kernels": self._saved, "skipped": skipped, "lost": self._lost}
-            committed = await scratch.call(_Outcome, "store.commit", folder=folder.path, manifest=manifest)
+            committed = await helper.call(_Outcome, "store.commit", folder=folder.path, manifest=manifest)
         except (NotSaved, JupyterError):
             with suppress(JupyterError):
-                await _abandon(scratch, folder)
+                await _remove_partial(helper, folder)
             raise
         return _Outcome(path=committed.path, skipped=skipped)
 
-    async def _save_files(self, scratch: Channel, folder: _Outcome, **search: object) -> bool:
+    async def _save_files(self, helper: Channel, folder: _Outcome, **search: object) -> bool:
         strict = self._policy == "Preserve"
         try:
-            files = await scratch.call(_Packed, "files.pack", folder=folder.path, strict=strict, **search)
+            files = await helper.call(_Packed, "file_archive.pack", folder=folder.path, strict=strict, **search)
         except KernelFailure as error:
             if strict:
                 raise
             files = _Packed(lost=f"all ({error})")
         if files.lost and strict and folder.reason == "NoSpace":
-            raise self.refusal(folder.reason, folder.cause)
+            raise self.not_saved(folder.reason, folder.cause)
         if files.lost and strict:
-            raise self.refusal("FilesOutsideVolume", f"it would lose files outside its volume: {files.lost}")
+            raise self.not_saved("FilesOutsideVolume", f"it would lose files outside its volume: {files.lost}")
         if files.lost:
             self._lost.append(f"files outside the volume: {one_line(files.lost, 500)}")
         return files.packed
@@ -240,21 +251,21 @@ class _Save:
         stem = str(len(self._saved))
         outcome = await self._run_saver(kernel, folder, stem)
         if outcome.reason == "InUse" or (outcome.reason and self._policy == "Preserve"):
-            raise self.refusal(outcome.reason, outcome.cause if folder.reason else f"{label}: {outcome.cause}")
+            raise self.not_saved(outcome.reason, outcome.cause if folder.reason else f"{label}: {outcome.cause}")
         if outcome.reason:
             self._lost.append(f"{label}: all variables ({one_line(outcome.cause)})")
         elif folder.path:
             self._skipped += [f"{label}: {item}" for item in outcome.skipped]
-            places = [session.model_dump(include={"id", "path", "name", "type"}) for session in sessions]
-            self._saved.append({"stem": stem, "id": kernel.id, "name": kernel.name, "sessions": places})
+            saved_sessions = [session.model_dump(include={"id", "path", "name", "type"}) for session in sessions]
+            self._saved.append({"stem": stem, "id": kernel.id, "name": kernel.name, "sessions": saved_sessions})
 
     async def _run_saver(self, kernel: Kernel, folder: _Outcome, stem: str) -> _Outcome:
         if (await self._api.kernel(kernel.id)).execution_state == "busy":
-            raise self.refusal("InUse", "it is running a cell")
+            raise self.not_saved("InUse", "it is running a cell")
         async with open_channel(self._api, kernel.id) as channel:
-            await channel.watch_from(kernel)
+            await channel.detect_use_since(kernel)
             if channel.used_by_others:
-                raise self.refusal("InUse", "its user is running something")
+                raise self.not_saved("InUse", "its user is running something")
             try:
                 if await channel.language() != "python":
                     outcome = _Outcome(reason="UnsupportedKernel", cause=f"its kernel, {kernel.name}, is not Python")
@@ -265,7 +276,7 @@ class _Save:
                         _Outcome, "saver.save", folder=folder.path, stem=stem, strict=strict, seconds=seconds
                     )
                 else:  # There is nowhere to save to, which matters only if the kernel has variables.
-                    outcome = folder if await channel.call(int, "session.count_variables") else _Outcome()
+                    outcome = folder if await channel.call(int, "user_state.count_variables") else _Outcome()
             except KernelFailure as error:
                 outcome = _Outcome(reason="SaveFailed", cause=f"saving failed ({error})")
             if outcome.reason != "InUse" and (moved := await channel.own_activity()):
@@ -273,6 +284,6 @@ class _Save:
         return outcome
 
 
-async def _abandon(scratch: Channel, folder: _Outcome) -> None:
+async def _remove_partial(helper: Channel, folder: _Outcome) -> None:
     if folder.path:
-        await scratch.call(NoneType, "store.remove", path=folder.path)
+        await helper.call(NoneType, "store.remove", path=folder.path)

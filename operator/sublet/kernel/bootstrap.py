@@ -14,7 +14,7 @@ from typing import Any
 PACKAGE = "_sublet"
 
 
-class Answer:
+class Result:
     """A result that IPython sends as JSON in the execute reply, where no rate limit or text formatter applies."""
 
     def __init__(self, value: dict[str, Any]) -> None:
@@ -43,16 +43,16 @@ class Importer:
         return self.sources[name]
 
 
-def main(packed_sources: str, packed_call: str) -> Answer:
+def main(packed_sources: str, packed_call: str) -> Result:
     importer = Importer(json.loads(zlib.decompress(base64.b64decode(packed_sources))))
     module, function, arguments = json.loads(base64.b64decode(packed_call))
     sys.meta_path.insert(0, importer)
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            return Answer({"result": getattr(importlib.import_module(f"{PACKAGE}.{module}"), function)(**arguments)})
+            return Result({"result": getattr(importlib.import_module(f"{PACKAGE}.{module}"), function)(**arguments)})
     except BaseException as error:  # This includes KeyboardInterrupt, when the user interrupts the kernel.
-        return Answer({"error": f"{type(error).__name__}: {error}"[:300]})
+        return Result({"error": f"{type(error).__name__}: {error}"[:300]})
     finally:
         sys.meta_path.remove(importer)
         for name in importer.sources:

@@ -21,7 +21,7 @@ from typing import Any
 _USAGE = "use %sublet status, %sublet claim, %sublet lend, %sublet keep 2h or %sublet keep off"
 _STALE_AFTER = 11 * 60  # The operator rewrites its letter every five minutes.
 _UNITS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
-_SPAN = r"([0-9]{1,9}(?:\.[0-9]{1,9})?)([dhms])"
+_DURATION_PART = r"([0-9]{1,9}(?:\.[0-9]{1,9})?)([dhms])"
 
 
 def section() -> str:
@@ -46,7 +46,7 @@ class Refused(Exception):
     pass
 
 
-def _span(seconds: float) -> str:
+def _format_duration(seconds: float) -> str:
     parts, left = [], round(seconds)
     for unit, size in _UNITS.items():
         count, left = divmod(left, size)
@@ -54,17 +54,17 @@ def _span(seconds: float) -> str:
     return "".join(parts) or "0s"
 
 
-def _moment(seconds: float) -> str:
+def _format_time(seconds: float) -> str:
     return time.strftime("%Y-%m-%d %H:%M %Z", time.localtime(seconds))
 
 
-def _duration(words: list[str]) -> float:
+def _parse_duration(words: list[str]) -> float:
     text = "".join(words).lower()
     if text in ("off", "0"):
         return 0
-    if not re.fullmatch(f"(?:{_SPAN})+", text):
+    if not re.fullmatch(f"(?:{_DURATION_PART})+", text):
         raise Refused("say how long to keep the GPUs, as in %sublet keep 2h, 45m or 1h30m; or use %sublet keep off")
-    return sum(float(count) * _UNITS[unit] for count, unit in re.findall(_SPAN, text))
+    return sum(float(count) * _UNITS[unit] for count, unit in re.findall(_DURATION_PART, text))
 
 
 class Mailbox:
@@ -90,10 +90,10 @@ class Mailbox:
 
     def _write(self, folder: str, name: str, value: object) -> None:
         os.makedirs(folder, 0o700, exist_ok=True)
-        draft = os.path.join(folder, f"{os.getpid()}.partial")
-        with open(draft, "w", encoding="utf-8") as file:
+        temporary = os.path.join(folder, f"{os.getpid()}.partial")
+        with open(temporary, "w", encoding="utf-8") as file:
             json.dump(value, file)
-        os.replace(draft, os.path.join(folder, name))
+        os.replace(temporary, os.path.join(folder, name))
 
     def sublet(self, line: str) -> None:
         """Ask Sublet about this notebook's GPUs.
@@ -107,7 +107,7 @@ class Mailbox:
         try:
             if command not in ("status", "claim", "lend", "keep") or (words and command != "keep"):
                 raise Refused(_USAGE)
-            print(self.ask(command, _duration(words) if command == "keep" else 0))
+            print(self.ask(command, _parse_duration(words) if command == "keep" else 0))
         except Refused as refusal:
             raise importlib.import_module("IPython.core.error").UsageError(str(refusal)) from None
 
@@ -127,7 +127,7 @@ class Mailbox:
                 raise Refused(f"the request could not be written to {folder} ({error.strerror})") from None
         if time.time() > letter["written"] + _STALE_AFTER:
             answer += (
-                f"\nThis may be out of date: Sublet was last heard from at {_moment(letter['written'])}."
+                f"\nThis may be out of date: Sublet was last heard from at {_format_time(letter['written'])}."
                 " It may be down, or no longer manage this notebook."
             )
         return answer
@@ -162,17 +162,17 @@ def _request(requests: dict[str, Any], command: str, seconds: float, max_keep: f
     if not max_keep:
         raise Refused("this notebook's quota does not allow keeping GPUs")
     if seconds > max_keep:
-        raise Refused(f"this notebook's quota allows at most %sublet keep {_span(max_keep)}")
+        raise Refused(f"this notebook's quota allows at most %sublet keep {_format_duration(max_keep)}")
     requests.pop("lend", None)
     requests["keep"] = {**request, "seconds": seconds}
-    return f"Asked to keep this notebook's GPUs until {_moment(time.time() + seconds)}."
+    return f"Asked to keep this notebook's GPUs until {_format_time(time.time() + seconds)}."
 
 
 def register() -> None:
     shell, mailbox = importlib.import_module("IPython").get_ipython(), Mailbox()
-    remembered = vars(sys).setdefault("_sublet", {})
+    state = vars(sys).setdefault("_sublet", {})
     with contextlib.suppress(KeyError, ValueError):
-        shell.events.unregister("pre_run_cell", remembered["mailbox"].tell)
-    remembered["mailbox"] = mailbox
+        shell.events.unregister("pre_run_cell", state["mailbox"].tell)
+    state["mailbox"] = mailbox
     shell.register_magic_function(mailbox.sublet, "line", "sublet")
     shell.events.register("pre_run_cell", mailbox.tell)

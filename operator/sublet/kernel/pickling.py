@@ -14,7 +14,7 @@ import typing
 from typing import Any, Iterable, Iterator
 
 from . import rapids
-from .reader import CHUNK, CLOUDPICKLE, Builders, bytes_at, home_of, memory
+from .reader import CHUNK, CLOUDPICKLE, Builders, bytes_at, gpu_origin, process_state
 from .store import Sink
 
 cloudpickle: Any = importlib.import_module(CLOUDPICKLE)
@@ -144,8 +144,8 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         library = str(kind.__module__).partition(".")[0]
         if kind is types.ModuleType and obj.__name__.partition(".")[0] in _GPU_LIBRARIES:
             return Builders.gpu_module, (obj.__name__,)
-        if home_of(obj) is not None:
-            return self._reduce_stand_in(obj, home_of(obj))
+        if gpu_origin(obj) is not None:
+            return self._reduce_stand_in(obj, gpu_origin(obj))
         if library in _GPU_LIBRARIES and not callable(obj):
             return self._reduce_gpu(library, obj)
         if library == "ipykernel" and hasattr(obj, "user_ns_hidden"):
@@ -219,15 +219,15 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         self.live_gpu_bytes += self._buffers.size - before
         return reduced
 
-    def _reduce_stand_in(self, obj: Any, home: Any) -> Any:
+    def _reduce_stand_in(self, obj: Any, origin: Any) -> Any:
         """Save an object that stands in for a GPU object during a loan as that GPU object, with any changes since."""
-        if home == "on disk":
+        if origin == "on disk":
             return self._gpu_frame(obj.pieces)
-        if home == "cudf":
+        if origin == "cudf":
             return self._gpu_frame([pickle.dumps(obj, 5)])
         root = obj.base
         layout = (obj.shape, obj.dtype, obj.ctypes.data - root.ctypes.data if obj.nbytes else 0, obj.strides)
-        return self._gpu_array(root, [memoryview(root)], layout, home)
+        return self._gpu_array(root, [memoryview(root)], layout, origin)
 
     def _gpu_array(self, root: Any, chunks: Iterable[memoryview], layout: tuple[Any, ...], device: int) -> Any:
         key = ("gpu array", id(root))
@@ -274,7 +274,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def _storage(self, torch: Any, storage: Any) -> _Call:
         key = ("storage", storage._cdata)
         if key not in self._blocks:
-            device, _ = memory().get("devices", {}).get(storage._cdata, (str(storage.device), None))
+            device, _ = process_state().get("devices", {}).get(storage._cdata, (str(storage.device), None))
             self.gpu_bytes += storage.nbytes() if device != "cpu" else 0
             self.live_gpu_bytes += storage.nbytes() if storage.device.type != "cpu" else 0
             place = self._buffers.add(storage.nbytes(), _storage_chunks(torch, storage))

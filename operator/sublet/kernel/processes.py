@@ -64,7 +64,7 @@ def _first_work(server: int, before: dict[int, Process], after: dict[int, Proces
     for pid, process in after.items():
         if pid == server:
             continue
-        if _from_terminal(pid, process, own_terminal) and not _only_waits(pid, process):
+        if _from_terminal(pid, process, own_terminal) and not _is_only_waiting(pid, process):
             return "terminal", process.name
         earlier = before.get(pid, process)
         cpu = (process.ticks - earlier.ticks) / os.sysconf("SC_CLK_TCK")
@@ -103,7 +103,7 @@ def _sample(server: int) -> dict[int, Process]:
             ticks = sum(int(field) for field in fields[11:15])
             table[pid] = Process(head.partition("(")[2], int(fields[1]), int(fields[4]), ticks, 0, int(fields[19]))
 
-    def lineage(pid: int) -> Iterator[int]:
+    def ancestry(pid: int) -> Iterator[int]:
         for _ in table:
             if pid in table:
                 yield pid
@@ -115,11 +115,11 @@ def _sample(server: int) -> dict[int, Process]:
         # nohup and `kubectl exec` start processes that do not descend from the server, so compare cgroups.
         return "KUBERNETES_SERVICE_HOST" in os.environ and _read(pid, "cgroup") == _read(server, "cgroup")
 
-    launchers = set(lineage(server)) - {server}
+    launchers = set(ancestry(server)) - {server}
     return {
         pid: process._replace(io=sum(int(line.split()[1]) for line in _read(pid, "io").splitlines()[:2]))
         for pid, process in table.items()
-        if pid not in launchers and os.getpid() not in lineage(pid) and (server in lineage(pid) or in_container(pid))
+        if pid not in launchers and os.getpid() not in ancestry(pid) and (server in ancestry(pid) or in_container(pid))
     }
 
 
@@ -130,7 +130,7 @@ def _from_terminal(pid: int, process: Process, own_terminal: int) -> bool:
     return "JUPYTER_SERVER_ROOT" not in os.environ and b"\0JUPYTER_SERVER_ROOT=" in b"\0" + _read(pid, "environ")
 
 
-def _only_waits(pid: int, process: Process) -> bool:
+def _is_only_waiting(pid: int, process: Process) -> bool:
     """Return whether a quiet process is only waiting for a person or a client.
 
     Any other quiet process counts as work, because it may be waiting for a GPU or a download.

@@ -34,13 +34,13 @@ _CGROUPS = (
 _MAP_NORESERVE = 0x4000
 
 
-def memory() -> dict[str, Any]:
+def process_state() -> dict[str, Any]:
     """Return the dictionary in which Sublet keeps state in this process between calls.
 
     A kernel can outlive an upgrade of Sublet, so the keys must not change.
     """
-    remembered: dict[str, Any] = vars(sys).setdefault("_sublet", {})
-    return remembered
+    state: dict[str, Any] = vars(sys).setdefault("_sublet", {})
+    return state
 
 
 def describe(error: BaseException) -> str:
@@ -93,21 +93,21 @@ def bytes_at(address: int, size: int) -> memoryview:
     return memoryview((ctypes.c_char * size).from_address(address)).cast("B")
 
 
-def _remember(obj: Any, home: Any) -> Any:
+def _mark_stand_in(obj: Any, origin: Any) -> Any:
     """Record that `obj` stands in for a GPU object, so that the next save writes it as that GPU object.
 
     `origin` is the device's index for a CuPy array, and otherwise "cudf", "on disk" or "module".
     """
-    homes, key = memory().setdefault("homes", {}), id(obj)
-    homes[key] = (home, weakref.ref(obj, lambda _: homes.pop(key, None)))
+    origins, key = process_state().setdefault("homes", {}), id(obj)
+    origins[key] = (origin, weakref.ref(obj, lambda _: origins.pop(key, None)))
     return obj
 
 
-def home_of(obj: object) -> Any:
-    return memory().get("homes", {}).get(id(obj), (None,))[0]
+def gpu_origin(obj: object) -> Any:
+    return process_state().get("homes", {}).get(id(obj), (None,))[0]
 
 
-def _with_gpu(library: str, device: int = 0) -> Any:
+def _import_if_gpu(library: str, device: int = 0) -> Any:
     """Return CuPy or cuDF if that GPU is present, and otherwise None. Without a GPU, even the import can fail."""
     with contextlib.suppress(Exception):
         if device < importlib.import_module("cupy").cuda.runtime.getDeviceCount():
@@ -131,12 +131,12 @@ class Builders:
     Their names and arguments are part of the save format, and must not change.
     """
 
-    def __init__(self, namespace: dict[str, Any], buffers: BinaryIO, rehearsal: bool, crowded: bool) -> None:
+    def __init__(self, namespace: dict[str, Any], buffers: BinaryIO, trial: bool, low_memory: bool) -> None:
         """With `low_memory`, data whose GPU is absent is memory-mapped from the save instead of being read."""
         self.namespace = namespace
         self._buffers = buffers
-        self._rehearsal = rehearsal  # A trial load must not touch a GPU.
-        self._crowded = crowded or rehearsal
+        self._trial = trial  # A trial load must not touch a GPU.
+        self._low_memory = low_memory or trial
         self._mapped: memoryview | None = None
 
     def _view(self, offset: int, size: int, crc: int) -> memoryview:
@@ -146,7 +146,7 @@ class Builders:
         if self._mapped is None:
             self._mapped = memoryview(mmap.mmap(self._buffers.fileno(), 0, mmap.MAP_PRIVATE | _MAP_NORESERVE))
         view = self._mapped[offset : offset + size]
-        if not self._rehearsal and (len(view) != size or zlib.crc32(view) != crc):
+        if not self._trial and (len(view) != size or zlib.crc32(view) != crc):
             raise ValueError("its saved data is damaged")
         return view
 
@@ -157,7 +157,7 @@ class Builders:
 
     def block(self, offset: int, size: int, crc: int) -> Any:
         numpy = importlib.import_module("numpy")
-        if self._rehearsal:
+        if self._trial:
             return numpy.frombuffer(self._view(offset, size, crc), "u1")
         block = numpy.empty(size, "u1")
         self._fill(memoryview(block), offset, crc)
@@ -175,9 +175,9 @@ class Builders:
 
     def storage(self, offset: int, size: int, crc: int, device: str) -> Any:
         torch = importlib.import_module("torch")
-        home = torch.device(device)
-        at_hand = not self._rehearsal and home.type == "cuda" and (home.index or 0) < torch.cuda.device_count()
-        if size and (self._rehearsal or at_hand or (self._crowded and device != "cpu")):
+        origin = torch.device(device)
+        gpu_present = not self._trial and origin.type == "cuda" and (origin.index or 0) < torch.cuda.device_count()
+        if size and (self._trial or gpu_present or (self._low_memory and device != "cpu")):
             storage = torch.frombuffer(self._view(offset, size, crc), dtype=torch.uint8).untyped_storage()
         else:
             storage = torch.UntypedStorage(size)
@@ -185,17 +185,17 @@ class Builders:
                 self._fill(bytes_at(storage.data_ptr(), size), offset, crc)
         if device == "cpu":
             return storage
-        if at_hand:
-            return torch.UntypedStorage(size, device=home).copy_(storage)
+        if gpu_present:
+            return torch.UntypedStorage(size, device=origin).copy_(storage)
         # The weak reference stops the key from being reused, without keeping the data alive.
         weak = importlib.import_module("torch.multiprocessing.reductions").StorageWeakRef(storage)
-        memory().setdefault("devices", {})[storage._cdata] = (device, weak)
+        process_state().setdefault("devices", {})[storage._cdata] = (device, weak)
         return storage
 
     def gpu_block(self, offset: int, size: int, crc: int, device: int) -> Any:
         numpy = importlib.import_module("numpy")
-        cupy = None if self._rehearsal else _with_gpu("cupy", device)
-        if not cupy and not self._crowded and size:
+        cupy = None if self._trial else _import_if_gpu("cupy", device)
+        if not cupy and not self._low_memory and size:
             return self.block(offset, size, crc)
         data = numpy.frombuffer(self._view(offset, size, crc), "u1")
         if not cupy:
@@ -209,27 +209,27 @@ class Builders:
     def gpu_array(self, block: Any, layout: tuple[Any, ...], device: int) -> Any:
         numpy = importlib.import_module("numpy")
         if isinstance(block, numpy.ndarray):
-            return _remember(self.array(numpy.ndarray, block, layout, True), device)
+            return _mark_stand_in(self.array(numpy.ndarray, block, layout, True), device)
         shape, dtype, offset, strides = layout
         with block.device:
             return importlib.import_module("cupy").ndarray(shape, dtype, block.data + offset, strides)
 
     def gpu_frame(self, places: list[tuple[int, int, int]]) -> Any:
         pieces = [self._view(*place) for place in places]
-        cudf = None if self._rehearsal else _with_gpu("cudf")
-        if not cudf and self._crowded:
-            return _remember(OnDisk(pieces), "on disk")
+        cudf = None if self._trial else _import_if_gpu("cudf")
+        if not cudf and self._low_memory:
+            return _mark_stand_in(OnDisk(pieces), "on disk")
         parts = [cudf.from_pandas(pickle.loads(piece)) if cudf else pickle.loads(piece) for piece in pieces]
         frame = parts[0] if len(parts) == 1 else (cudf or importlib.import_module("pandas")).concat(parts)
-        return frame if cudf else _remember(frame, "cudf")
+        return frame if cudf else _mark_stand_in(frame, "cudf")
 
     def gpu_module(self, name: str) -> Any:
         try:
             return importlib.import_module(name)
         except Exception:
-            if not self._rehearsal and _with_gpu("cupy"):
+            if not self._trial and _import_if_gpu("cupy"):
                 raise
-            return _remember(types.ModuleType(name, "It cannot be imported until the GPUs are back."), "module")
+            return _mark_stand_in(types.ModuleType(name, "It cannot be imported until the GPUs are back."), "module")
 
     def typed_storage(self, storage: Any, dtype: Any) -> Any:
         return importlib.import_module("torch").TypedStorage(wrap_storage=storage, dtype=dtype, _internal=True)
@@ -256,7 +256,7 @@ class Builders:
         return None
 
 
-class _Resolving:
+class _SaveResolver:
     builders: Builders
     cloudpickle: types.ModuleType
 
@@ -269,11 +269,11 @@ class _Resolving:
         return super().find_class(module, name)  # type: ignore[misc]
 
 
-class _Fast(_Resolving, pickle.Unpickler):
+class _FastUnpickler(_SaveResolver, pickle.Unpickler):
     pass
 
 
-class _Careful(_Resolving, pickle._Unpickler):
+class _TolerantUnpickler(_SaveResolver, pickle._Unpickler):
     """An unpickler that continues past an object that cannot be built, and fails only the objects that contain it.
 
     Variables share one pickle memo, which is what preserves shared references. A failed variable therefore cannot
@@ -287,12 +287,14 @@ class _Careful(_Resolving, pickle._Unpickler):
 
     def __init__(self, file: BinaryIO) -> None:
         super().__init__(file)
-        self._spoiled: dict[int, tuple[Any, Exception]] = {}
+        self._failed: dict[int, tuple[Any, Exception]] = {}
         self._failure: Exception | None = None
         steps: Any = dict(self.dispatch)
         for opcode in pickletools.opcodes:
             if opcode.name in self._CHANGING + self._MAKING:
-                steps[ord(opcode.code)] = functools.partial(_Careful._step, opcode=opcode, run=steps[ord(opcode.code)])
+                steps[ord(opcode.code)] = functools.partial(
+                    _TolerantUnpickler._step, opcode=opcode, run=steps[ord(opcode.code)]
+                )
         self.dispatch = steps  # type: ignore[misc]
 
     def _step(self, opcode: Any, run: Any) -> None:
@@ -300,7 +302,7 @@ class _Careful(_Resolving, pickle._Unpickler):
         base = self.metastack[-1] if marked else self.stack
         start = len(base) - (len(opcode.stack_before) - 2 if marked else len(opcode.stack_before))
         inputs = base[start:] + (self.stack if marked else [])
-        failure = next((self._spoiled[id(item)][1] for item in inputs if id(item) in self._spoiled), None)
+        failure = next((self._failed[id(item)][1] for item in inputs if id(item) in self._failed), None)
         if failure is None:
             try:
                 run(self)
@@ -311,20 +313,20 @@ class _Careful(_Resolving, pickle._Unpickler):
             self.pop_mark()  # type: ignore[attr-defined]
         result = inputs[0] if opcode.name in self._CHANGING else object()
         base[start:] = [result]
-        self._spoiled[id(result)] = (result, failure)
+        self._failed[id(result)] = (result, failure)
         self._failure = self._failure or failure
 
     def load(self) -> Any:
         self._failure = None
         value = super().load()
         if self._failure is not None:
-            self._spoiled.setdefault(id(value), (value, self._failure))
-        if id(value) in self._spoiled:
-            raise self._spoiled[id(value)][1]
+            self._failed.setdefault(id(value), (value, self._failure))
+        if id(value) in self._failed:
+            raise self._failed[id(value)][1]
         return value
 
 
-def _crowded(folder: str, stem: str) -> bool:
+def _low_memory(folder: str, stem: str) -> bool:
     """Return whether the GPU data would take over half of the memory that is left once the rest is loaded."""
     gpu_bytes = read_json(folder, stem + ".json").get("gpu_bytes", 0)
     if not gpu_bytes:
@@ -337,7 +339,7 @@ def _crowded(folder: str, stem: str) -> bool:
 
 
 @contextlib.contextmanager
-def _opened(kind: Any, folder: str, stem: str, namespace: dict[str, Any], rehearsal: bool) -> Iterator[Any]:
+def _opened(kind: Any, folder: str, stem: str, namespace: dict[str, Any], trial: bool) -> Iterator[Any]:
     cloudpickle = types.ModuleType(CLOUDPICKLE)
     with open(os.path.join(folder, "pickler.py"), "rb") as source:
         exec(compile(source.read(), CLOUDPICKLE, "exec", dont_inherit=True), vars(cloudpickle))
@@ -345,8 +347,8 @@ def _opened(kind: Any, folder: str, stem: str, namespace: dict[str, Any], rehear
     builtins = namespace.get("__builtins__")
     with open(path + ".pickle", "rb") as pickles, open(path + ".buffers", "rb") as buffers:
         unpickler = kind(pickles)
-        crowded = rehearsal or _crowded(folder, stem)
-        unpickler.builders, unpickler.cloudpickle = Builders(namespace, buffers, rehearsal, crowded), cloudpickle
+        low_memory = trial or _low_memory(folder, stem)
+        unpickler.builders, unpickler.cloudpickle = Builders(namespace, buffers, trial, low_memory), cloudpickle
         try:
             yield unpickler
         finally:
@@ -359,7 +361,7 @@ def read_values(
     stem: str,
     names: list[str],
     namespace: dict[str, Any],
-    rehearsal: Callable[[str, Exception | None], None] | None = None,
+    trial: Callable[[str, Exception | None], None] | None = None,
 ) -> tuple[dict[str, Any], dict[str, Exception]]:
     """Return the values that loaded, and the errors of the others. Variables that `namespace` lacks are added to it.
 
@@ -369,15 +371,15 @@ def read_values(
     missing = {name for name in names if name not in namespace and not name.startswith(RANDOM_STATE)}
     values: dict[str, Any] = {}
     errors: dict[str, Exception] = {}
-    progress = rehearsal or (lambda name, error: None)
-    for kind in (_Fast, _Careful):
+    progress = trial or (lambda name, error: None)
+    for kind in (_FastUnpickler, _TolerantUnpickler):
         for name in missing:
             namespace.pop(name, None)
         values, errors = {}, {}
-        with _opened(kind, folder, stem, namespace, bool(rehearsal)) as unpickler:
+        with _opened(kind, folder, stem, namespace, bool(trial)) as unpickler:
             # Keep the copies alive. Freeing one runs its __del__, which might delete the original's files.
-            if rehearsal:
-                memory().setdefault("rehearsal", []).append(unpickler)
+            if trial:
+                process_state().setdefault("trial copies", []).append(unpickler)
             for name in names:
                 progress(name, None)
                 try:
@@ -385,7 +387,7 @@ def read_values(
                 except Exception as error:
                     errors[name] = error
                     progress(name, error)
-                    if kind is _Fast:
+                    if kind is _FastUnpickler:
                         break
                 else:
                     if name in missing:  # Set it now, because the code that loads the next variable may use it.
@@ -404,7 +406,7 @@ def _set_random_state(library: str, state: Any) -> None:
         importlib.import_module("torch").set_rng_state(state)
     else:
         cuda = importlib.import_module("torch").cuda
-        memory()["cuda random state"] = state
+        process_state()["cuda random state"] = state
         for index, device_state in enumerate(state[: cuda.device_count()]):
             cuda.set_rng_state(device_state, index)
 

@@ -6,13 +6,13 @@ import importlib
 import os
 from typing import Any, Sequence
 
-from . import magic, session
-from .reader import describe, load_kernel, memory, read_json, read_manifest
+from . import magic, user_state
+from .reader import describe, load_kernel, process_state, read_json, read_manifest
 
 
 def restore(folder: str, stem: str, notebook: str, notice: str, files: Sequence[str] = ()) -> dict[str, Any]:
     """Load the save, at most once in each kernel. A second load would bring back variables that the user deleted."""
-    done = memory().setdefault("restored", {})
+    done = process_state().setdefault("restored", {})
     key = (folder, stem)
     repeated = key in done
     if not repeated:
@@ -25,7 +25,7 @@ def restore(folder: str, stem: str, notebook: str, notice: str, files: Sequence[
             skipped = record["skipped"] + read_manifest(folder)["lost"]
             if skipped:
                 lines.append("Skipped: " + _listed(skipped))
-            problems = load_kernel(folder, stem, session.shell().user_ns, untouched=not session.variables())
+            problems = load_kernel(folder, stem, user_state.shell().user_ns, untouched=not user_state.variables())
         except Exception as error:
             problems = [f"all variables ({describe(error)})"]
         if problems:
@@ -36,8 +36,8 @@ def restore(folder: str, stem: str, notebook: str, notice: str, files: Sequence[
         if files:
             lines.append(f"Files not restored: {_listed(list(files))}. They are in {os.path.join(folder, 'files.tar')}")
         done[key] = problems
-        _tell_on_next_cell(notice, list(dict.fromkeys(lines))[-12:])
-    ran_cells = session.shell().execution_count > 1
+        _print_on_next_cell(notice, list(dict.fromkeys(lines))[-12:])
+    ran_cells = user_state.shell().execution_count > 1
     return {"problems": done[key][:100], "repeated": repeated, "ran_cells": ran_cells, "pid": os.getpid()}
 
 
@@ -45,15 +45,15 @@ def _listed(items: list[str]) -> str:
     return ", ".join(items[:30]) + (f" and {len(items) - 30} more" if len(items) > 30 else "")
 
 
-def _tell_on_next_cell(notice: str, lines: list[str]) -> None:
-    events, remembered = session.shell().events, memory()
+def _print_on_next_cell(notice: str, lines: list[str]) -> None:
+    events, state = user_state.shell().events, process_state()
 
     def tell(info: object = None) -> None:
         events.unregister("pre_run_cell", tell)
-        remembered.pop("untold", None)
+        state.pop("untold", None)
         text = "\n".join([notice, *lines]).strip()
         if text:
             print(text)
 
-    remembered["untold"] = lines
+    state["untold"] = lines
     events.register("pre_run_cell", tell)

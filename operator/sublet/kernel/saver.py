@@ -11,11 +11,11 @@ import threading
 import time
 from typing import Any, Iterator
 
-from . import session
+from . import user_state
 from .pickling import Pickler, process_bound
-from .reader import checksum, describe, memory, spare_memory
-from .rehearsal import rehearse
+from .reader import checksum, describe, process_state, spare_memory
 from .store import DISK_RESERVE, Sink, private_file, write_json
+from .verify_save import verify
 
 _MAX_TRIALS = 3
 _TRIAL_SECONDS = 120  # However small the save, importing large libraries from a network volume is slow.
@@ -54,8 +54,7 @@ def save(folder: str, stem: str, strict: bool, seconds: float) -> dict[str, Any]
 
 @contextlib.contextmanager
 def _time_limit(seconds: float) -> Iterator[None]:
-    """Time out from inside the kernel. An interrupt from the operator might hit a cell that the user has just started.
-    """
+    """Time out from inside the kernel. An interrupt from outside might hit a cell that the user has just started."""
 
     def expire(*_: object) -> None:
         raise Refused("Timeout", "saving took too long")
@@ -75,8 +74,8 @@ def _time_limit(seconds: float) -> Iterator[None]:
 class _Save:
     def __init__(self, folder: str, stem: str, strict: bool, deadline: float) -> None:
         self.folder, self.stem, self.strict, self.deadline = folder, stem, strict, deadline
-        self.namespace = session.shell().user_ns
-        self.values = {**session.variables(), **session.random_states()}
+        self.namespace = user_state.shell().user_ns
+        self.values = {**user_state.variables(), **user_state.random_states()}
         self.skipped: dict[str, str] = {}
 
     def run(self) -> list[str]:
@@ -88,17 +87,17 @@ class _Save:
         self._fit_on_disk()
         began = time.monotonic()
         self._write()
-        if session.variables():
+        if user_state.variables():
             self._check(_TRIAL_SECONDS + 10 * (time.monotonic() - began))
         return self._skipped()
 
     def _check(self, seconds: float) -> None:
-        """Drop the variables that fail a trial load. A strict save fails instead, and also if the trial cannot finish.
+        """Drop the variables that fail a trial load. A strict save fails instead, as it does if the trial stops early.
         """
         for _ in range(_MAX_TRIALS):
-            trial = rehearse(self.folder, self.stem, max(0.0, min(seconds, (self.deadline - time.monotonic()) / 2)))
+            trial = verify(self.folder, self.stem, max(0.0, min(seconds, (self.deadline - time.monotonic()) / 2)))
             failures = {name: f"would not load again: {why}" for name, why in trial.failures.items()}
-            self._give_up("UnsavableVariable", failures)
+            self._leave_out("UnsavableVariable", failures)
             if trial.reason and self.strict:
                 raise Refused(trial.reason, f"the save could not be checked, because {trial.cause}")
             if failures:
@@ -110,7 +109,7 @@ class _Save:
     def _skipped(self) -> list[str]:
         return [f"{name} ({why})" for name, why in self.skipped.items()]
 
-    def _give_up(self, reason: str, variables: dict[str, str]) -> None:
+    def _leave_out(self, reason: str, variables: dict[str, str]) -> None:
         if variables and self.strict:
             listed = ", ".join(f"{name} ({why})" for name, why in list(variables.items())[:3])
             more = f" and {len(variables) - 3} more" if len(variables) > 3 else ""
@@ -137,7 +136,7 @@ class _Save:
             else:
                 sizes[name] = pickles.size + buffers.size - before
                 on_gpu[name] = pickler.live_gpu_bytes - gpu_before
-        self._give_up("UnsavableVariable", failures)
+        self._leave_out("UnsavableVariable", failures)
         if 2 * sum(on_gpu.values()) > spare_memory():
             # The GPU data will not fit in memory, so it stays mapped from this save during the loan. The save at the
             # end of the loan then needs room for a second copy.
@@ -153,7 +152,7 @@ class _Save:
                 raise Refused(
                     "NoSpace", f"the volume lacks the {(sum(sizes.values()) + DISK_RESERVE) >> 20} MiB needed"
                 )
-            self._give_up("NoSpace", {max(sizes, key=sizes.__getitem__): "too big for the volume's free space"})
+            self._leave_out("NoSpace", {max(sizes, key=sizes.__getitem__): "too big for the volume's free space"})
 
     def _write(self) -> None:
         path = os.path.join(self.folder, self.stem)
@@ -171,7 +170,7 @@ class _Save:
             "names": list(self.values),
             "crc32": pickles.crc,
             "skipped": self._skipped(),
-            "untold": memory().get("untold", []),
+            "untold": process_state().get("untold", []),
             "gpu_bytes": pickler.gpu_bytes,
         }
-        write_json(self.folder, self.stem + ".json", {**record, **session.settings(self.values)})
+        write_json(self.folder, self.stem + ".json", {**record, **user_state.settings(self.values)})

@@ -11,24 +11,24 @@ import shutil
 import zlib
 from typing import Any, BinaryIO, Iterable, Iterator
 
-from . import reader, revival
+from . import reader, reopen_sessions
 
 # Leave this much free, because a full volume would stop the user from saving the notebook itself.
 DISK_RESERVE = 8 << 20
 _MAX_UNSYNCED = 64 << 20
 _PARTIAL = ".partial"
 _RESTORED = "restored.json"
-_LITTER_AGE = 24 * 3600  # Newer leftovers are kept, because another pod may share the volume and be saving now.
+_LEFTOVER_SECONDS = 24 * 3600  # Newer leftovers are kept, because another pod may share the volume and be saving now.
 
 
 @contextlib.contextmanager
 def private_file(path: str) -> Iterator[BinaryIO]:
     with open(path, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
         yield file
-        _settle(file)
+        _flush_to_disk(file)
 
 
-def _settle(file: BinaryIO) -> None:
+def _flush_to_disk(file: BinaryIO) -> None:
     """Write a file to disk, and drop it from the page cache.
 
     Unwritten pages count against the pod's memory limit. Dropping them also makes the later checksum read the disk.
@@ -58,7 +58,7 @@ class Sink:
                 self.file.write(chunk)
                 self._unsynced += len(chunk)
                 if self._unsynced >= _MAX_UNSYNCED:
-                    _settle(self.file)
+                    _flush_to_disk(self.file)
                     self._unsynced = 0
 
     def add(self, size: int, chunks: Iterable[memoryview]) -> tuple[int, int, int]:
@@ -87,22 +87,22 @@ def _sync(folder: str) -> None:
     os.close(descriptor)
 
 
-def _holds(folder: str, path: str) -> bool:
+def _contains(folder: str, path: str) -> bool:
     return os.path.join(os.path.realpath(path), "").startswith(os.path.join(os.path.realpath(folder), ""))
 
 
-def _own_volume(volumes: list[str]) -> str | None:
+def _choose_volume(volumes: list[str]) -> str | None:
     """Choose the volume for saves, preferring the one with the user's home folder or working directory.
 
     There is no fallback if it is full, because a save holds secrets and the other volumes may be shared.
     """
     places = (os.path.expanduser("~"), ".")
     for place in places:
-        holders = [volume for volume in volumes if _holds(volume, place)]
+        holders = [volume for volume in volumes if _contains(volume, place)]
         if holders:
             # Volumes can be nested, so take the innermost.
             return max(holders, key=lambda volume: len(os.path.realpath(volume)))
-    inside = [volume for volume in volumes if any(_holds(place, volume) for place in places)]
+    inside = [volume for volume in volumes if any(_contains(place, volume) for place in places)]
     return min(inside or volumes, key=lambda volume: not os.access(volume, os.W_OK), default=None)
 
 
@@ -111,16 +111,15 @@ def _roots(volume: str) -> list[str]:
     return [os.path.join(volume, name) for name in (".sublet", f".sublet-{os.getuid()}")]
 
 
-def _sweep(root: str, now: float) -> None:
+def _remove_leftovers(root: str, now: float) -> None:
     for entry in list(os.scandir(root)):
-        spent = entry.name.endswith(_PARTIAL) or os.path.exists(os.path.join(entry.path, _RESTORED))
-        if spent and entry.stat().st_mtime < now - _LITTER_AGE:
+        leftover = entry.name.endswith(_PARTIAL) or os.path.exists(os.path.join(entry.path, _RESTORED))
+        if leftover and entry.stat().st_mtime < now - _LEFTOVER_SECONDS:
             shutil.rmtree(entry.path, ignore_errors=True)
 
 
 def find_earlier(volumes: list[str], name: str, server_started: str) -> dict[str, Any]:
-    """Find a save with this name from before a restart. It is the only copy of that state, so it must not be replaced.
-    """
+    """Find a save with this name from before a restart. It is the only copy of that state, and must be kept."""
     for root in [root for volume in volumes for root in _roots(volume)]:
         path = os.path.join(root, name)
         with contextlib.suppress(OSError):
@@ -135,13 +134,13 @@ def _programs() -> dict[str, str]:
     return {
         "load.py": importer.get_source(reader.__name__),
         "pickler.py": importer.get_source(reader.CLOUDPICKLE),
-        revival.CONFIG_FILE: importer.get_source(revival.__name__) + "\n\ninstall(__file__)\n",
+        reopen_sessions.CONFIG_FILE: importer.get_source(reopen_sessions.__name__) + "\n\ninstall(__file__)\n",
     }
 
 
 def prepare(volumes: list[str], name: str) -> dict[str, Any]:
     """Make the folder that the kernels write to, with the programs that reopen the save or load it by hand."""
-    volume = _own_volume(volumes)
+    volume = _choose_volume(volumes)
     if volume is None:
         return {"reason": "NoVolume", "cause": "it has no writable persistent volume"}
     for root in _roots(volume):
@@ -152,7 +151,7 @@ def prepare(volumes: list[str], name: str) -> dict[str, Any]:
             shutil.rmtree(folder, ignore_errors=True)
             # Touch the folder to read the volume's own clock, which on a network volume is not this machine's.
             os.utime(root)
-            _sweep(root, os.path.getmtime(root))
+            _remove_leftovers(root, os.path.getmtime(root))
             os.mkdir(folder, 0o700)
             for file_name, program in _programs().items():
                 with private_file(os.path.join(folder, file_name)) as file:
@@ -200,12 +199,12 @@ def inspect_save(path: str) -> dict[str, Any]:
     """Return the saved kernels or, if the save is already restored, the marks that `mark_restored` recorded."""
     if os.path.exists(os.path.join(path, _RESTORED)):
         marks = reader.read_json(path, _RESTORED)
-        retire(path, marks)  # The earlier clean-up may have been interrupted.
+        mark_restored(path, marks)  # The earlier clean-up may have been interrupted.
         return {"restored": marks}
     return {"kernels": reader.read_manifest(path)["kernels"]}
 
 
-def retire(path: str, marks: dict[str, str]) -> None:
+def mark_restored(path: str, marks: dict[str, str]) -> None:
     """Delete a restored save's data. One small file stays, to tell a repeated restore that the save was not lost."""
     write_json(path, _RESTORED, marks)
     _sync(path)

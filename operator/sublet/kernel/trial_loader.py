@@ -40,7 +40,7 @@ def _load(folder: str, stem: str, pipe: TextIO) -> None:
     try:
         namespace, record = _start_shell(), reader["read_json"](folder, stem + ".json")
         reader["apply_settings"](record, untouched=True)
-        _, errors = reader["read_values"](folder, stem, record["names"], namespace, rehearsal=progress)
+        _, errors = reader["read_values"](folder, stem, record["names"], namespace, trial=progress)
         report(finished=True, failures=describe(errors))
     except MemoryError:
         report(out_of_memory=True)

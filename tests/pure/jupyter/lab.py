@@ -101,7 +101,7 @@ class Lab:
         return (await self.request("POST", "sessions", session))["kernel"]["id"]
 
     async def close_all(self):
-        """To a save, this is what a restart does."""
+        """Shut down every kernel. For a save, this is a cheap stand-in for a restart."""
         kernels = await self.request("GET", "kernels")
         await asyncio.gather(*(self.request("DELETE", f"kernels/{kernel['id']}") for kernel in kernels))
 

@@ -3,9 +3,8 @@
 import pytest
 
 from tests.pure.jupyter.frameworks import python_with_frameworks
+from tests.pure.jupyter.ipython import FINE, SHORT_OF_MEMORY, in_ipython, saving
 from tests.pure.jupyter.lab import STOCK, Lab
-from tests.pure.jupyter.test_files import in_ipython, saving
-from tests.pure.jupyter.test_gpu_state import FINE, SHORT_OF_MEMORY
 
 pytestmark = pytest.mark.slow
 

@@ -2,11 +2,10 @@
 
 import shutil
 from pathlib import Path
-from unittest.mock import ANY
 
 import pytest
 
-from tests.pure.jupyter.test_files import in_ipython, saving
+from tests.pure.jupyter.ipython import FINE, SHORT_OF_MEMORY, in_ipython, saving
 
 ON_GPU = """
 import cudf, cupy as cp, numpy as np, pandas as pd
@@ -30,14 +29,6 @@ assert type(frame) is cudf.DataFrame and holder["frame"] is frame
 assert (frame.to_pandas().n == np.arange(3 << 20)).all()
 assert type(series) is cudf.Series and list(index.to_pandas()) == [3, 4]
 """
-SHORT_OF_MEMORY = """
-import builtins, io
-def open_meminfo(path, *args, real=open, io=io, **options):
-    return io.StringIO("MemAvailable: 30000 kB") if path == "/proc/meminfo" else real(path, *args, **options)
-builtins.open = open_meminfo
-del open_meminfo, builtins, io
-"""
-FINE = {"result": {"problems": [], "repeated": False, "ran_cells": False, "pid": ANY}}
 
 
 @pytest.mark.parametrize(
@@ -52,11 +43,11 @@ def test_gpu_objects_wait_for_the_gpu_and_go_back_to_it(tmp_path, memory, while_
     shutil.copytree(Path(__file__).with_name("stand_ins"), tmp_path, dirs_exist_ok=True)
     folder = str(tmp_path / ".sublet" / "s")
     restore = ("restorer.restore", {"folder": folder, "stem": "0", "notebook": "a.ipynb", "notice": ""})
-    retire = ("store.retire", {"path": folder, "marks": {}})
+    mark_restored = ("store.mark_restored", {"path": folder, "marks": {}})
     (tmp_path / "gpu").touch()
     assert in_ipython(tmp_path, memory, ON_GPU, *saving(tmp_path))[1] == {"result": {"skipped": []}}
     (tmp_path / "gpu").unlink()
-    loaded, _, _, saved, _ = in_ipython(tmp_path, memory, restore, retire, LENT, while_lent, *saving(tmp_path))
+    loaded, _, _, saved, _ = in_ipython(tmp_path, memory, restore, mark_restored, LENT, while_lent, *saving(tmp_path))
     assert (loaded, saved) == (FINE, {"result": {"skipped": []}})
     (tmp_path / "gpu").touch()
     assert in_ipython(tmp_path, memory, restore, BACK) == [FINE]

@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from sublet.jupyter import JupyterError, NotSaved, discard, read_activity, unchanged
-from sublet.jupyter.helper_kernel import SCRATCH_PATH
+from sublet.jupyter.helper_kernel import HELPER_PATH
 from tests.pure.jupyter.lab import appears, eventually
 
 
@@ -132,8 +132,8 @@ threading.Thread(target=spin).start()""")
         assert not await unchanged(lab.server, saved.marks)
 
 
-async def test_a_scratch_kernel_left_by_a_crash_is_not_use_and_gets_closed(lab):
-    await lab.open(SCRATCH_PATH)
+async def test_a_helper_kernel_left_by_a_crash_is_not_use_and_gets_closed(lab):
+    await lab.open(HELPER_PATH)
     activity = await read_activity(lab.server)
     assert (activity.kernels, activity.last_used) == (0, None)
     await discard(lab.server, str(lab.home / ".sublet" / "gone"), {})

@@ -25,7 +25,7 @@ _NEEDS_SESSIONS = re.compile(r"/api/(sessions|kernels)(/|$)")
 _CHANNELS = re.compile(r"/api/kernels/([^/]+)/channels$")
 
 
-class Revival:
+class SessionReopener:
     def __init__(self, folder: str) -> None:
         self._folder = folder
         self._reopening: asyncio.Future[None] | None = None
@@ -34,8 +34,7 @@ class Revival:
         self._has_files = False
 
     async def before(self, handler: Any) -> None:
-        """Start reopening on the first request. Only requests about sessions and kernels wait for it, so probes pass.
-        """
+        """Start reopening on the first request. Only requests about sessions and kernels wait, so probes pass."""
         if self._reopening is None:
             self._reopening = asyncio.ensure_future(self._reopen(handler))
         if not self._reopening.done() and _NEEDS_SESSIONS.search(handler.request.path):
@@ -67,16 +66,15 @@ class Revival:
         with contextlib.suppress(Exception):
             await asyncio.wait_for(self._start_all(handler), _REOPEN_SECONDS)
 
-    def _claim(self) -> Any:
-        """Return the saved kernels. This file deletes itself first, so that only one start of the server reopens them.
-        """
+    def _take_saved_kernels(self) -> Any:
+        """Return the saved kernels. This file is deleted first, so that only one start of the server reopens them."""
         os.remove(os.path.join(self._folder, CONFIG_FILE))
         self._has_files = os.path.exists(os.path.join(self._folder, "files.tar"))
         with open(os.path.join(self._folder, "manifest.json"), encoding="utf-8") as file:
             return json.load(file)["kernels"]
 
     async def _start_all(self, handler: Any) -> None:
-        for kernel in await asyncio.get_running_loop().run_in_executor(None, self._claim):
+        for kernel in await asyncio.get_running_loop().run_in_executor(None, self._take_saved_kernels):
             try:
                 await self._start(handler.session_manager, kernel)
             except Exception as error:
@@ -106,14 +104,14 @@ async def _result(value: Any) -> Any:
 def install(config_file: str) -> None:
     with contextlib.suppress(Exception):
         handlers = importlib.import_module("jupyter_server.base.handlers").JupyterHandler
-        original, revival = handlers.prepare, Revival(os.path.dirname(config_file))
+        original, reopener = handlers.prepare, SessionReopener(os.path.dirname(config_file))
 
         async def prepare(handler: Any, *args: Any, **kwargs: Any) -> Any:
             with contextlib.suppress(Exception):
-                await revival.before(handler)
+                await reopener.before(handler)
             result = await original(handler, *args, **kwargs)
             with contextlib.suppress(Exception):
-                await revival.after(handler)
+                await reopener.after(handler)
             return result
 
         if inspect.iscoroutinefunction(original):  # Leave alone any server whose handlers this wrapper would break.

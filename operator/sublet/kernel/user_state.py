@@ -9,7 +9,7 @@ import sys
 import types
 from typing import Any
 
-from .reader import RANDOM_STATE, environment_changes, memory
+from .reader import RANDOM_STATE, environment_changes, process_state
 
 _IPYTHON_NAME = re.compile(r"__\w+__|_i{1,3}|_i?\d+|_[iod]h|_exit_code")
 _POD_VARIABLE = re.compile(
@@ -48,7 +48,7 @@ def random_states() -> dict[str, Any]:
     if torch:
         states["torch"] = torch.get_rng_state()
         live = torch.cuda.get_rng_state_all() if torch.cuda.is_initialized() else []
-        cuda = live + memory().get("cuda random state", [])[len(live) :]
+        cuda = live + process_state().get("cuda random state", [])[len(live) :]
         if cuda:
             states["torch.cuda"] = cuda
     return {RANDOM_STATE + library: state for library, state in states.items()}

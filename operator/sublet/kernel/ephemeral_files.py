@@ -27,15 +27,15 @@ _NOT_WORK = """
 # Files that Jupyter and IPython write for themselves on every start. They are matched by name and not by folder,
 # because an image can put them anywhere, even among the user's files. Kubeflow's images set JUPYTER_RUNTIME_DIR to a
 # folder in /tmp, for example.
-_JUPYTERS_OWN = """
+_JUPYTER_RUNTIME_FILES = """
     kernel-????????-????-????-????-????????????.json jpserver-*.json jpserver-*-open.html nbserver-*.json
     nbserver-*-open.html jupyter_cookie_secret notebook_cookie_secret notebook_secret nbsignatures.db*
     file_id_manager.db* workspaces/*.jupyterlab-workspace serverconfig/sublet_* nbconfig/sublet_*
     profile_*/history.sqlite* profile_*/db startup/00-sublet.py startup/README
 """
-_PATTERNS = (_NOT_WORK + _JUPYTERS_OWN).split()
+_PATTERNS = (_NOT_WORK + _JUPYTER_RUNTIME_FILES).split()
 _NAMES = re.compile("|".join(fnmatch.translate(item) for item in _PATTERNS if "/" not in item))
-_ENDS = [
+_NESTED_NAMES = [
     (re.compile(fnmatch.translate(parent)), re.compile(fnmatch.translate(name)))
     for parent, name in (item.rsplit("/", 2)[-2:] for item in _PATTERNS if "/" in item)
 ]
@@ -46,18 +46,18 @@ def _within(path: str, folders: list[str] | tuple[str, ...]) -> bool:
     return any(os.path.join(path, "").startswith(os.path.join(folder, "")) for folder in folders)
 
 
-def is_work(path: str) -> bool:
+def is_user_work(path: str) -> bool:
     """Return whether a file or folder may be the user's work, judging by the end of its path."""
     folder, name = os.path.split(path)
     if name == "migrated":  # Jupyter writes the time of its first start to a file with this name.
         config: str = importlib.import_module("jupyter_core.paths").jupyter_config_dir()
         return folder != os.path.realpath(config)
-    return not (_NAMES.match(name) or any(end.match(name) for end in _ends_in(os.path.basename(folder))))
+    return not (_NAMES.match(name) or any(end.match(name) for end in _patterns_in(os.path.basename(folder))))
 
 
 @functools.lru_cache(maxsize=1)  # One entry is enough, because a folder's files are checked one after another.
-def _ends_in(folder_name: str) -> list[re.Pattern[str]]:
-    return [name for parent, name in _ENDS if parent.match(folder_name)]
+def _patterns_in(folder_name: str) -> list[re.Pattern[str]]:
+    return [name for parent, name in _NESTED_NAMES if parent.match(folder_name)]
 
 
 def mounts(table: str) -> dict[str, bool]:
@@ -67,19 +67,19 @@ def mounts(table: str) -> dict[str, bool]:
         head, _, tail = line.partition(" - ")
         _, _, _, source, place, options, *_ = head.split(" ")
         place = re.sub(r"\\([0-7]{3})", lambda match: chr(int(match[1], 8)), place)
-        passing = place == "/" or tail.startswith("tmpfs ") or "kubernetes.io~empty-dir" in source
-        found[place] = passing and "rw" in options.split(",") and not _within(place, _SYSTEM)
+        ephemeral = place == "/" or tail.startswith("tmpfs ") or "kubernetes.io~empty-dir" in source
+        found[place] = ephemeral and "rw" in options.split(",") and not _within(place, _SYSTEM)
     return found
 
 
-def _held_by_server() -> set[str]:
+def _open_in_server() -> set[str]:
     """Return the files that the server has open, such as its log."""
-    held, folder = set(), f"/proc/{server_pid()}/fd"
+    paths, folder = set(), f"/proc/{server_pid()}/fd"
     with contextlib.suppress(OSError):
         for descriptor in os.listdir(folder):
             with contextlib.suppress(OSError):
-                held.add(os.readlink(os.path.join(folder, descriptor)))
-    return held
+                paths.add(os.readlink(os.path.join(folder, descriptor)))
+    return paths
 
 
 def changed(roots: list[str] | None, volumes: list[str], since: float) -> Iterator[tuple[str, os.stat_result]]:
@@ -91,9 +91,9 @@ def changed(roots: list[str] | None, volumes: list[str], since: float) -> Iterat
     with open("/proc/self/mountinfo", errors="surrogateescape") as table:
         mounted = mounts(table.read())
     if roots is None:
-        roots = [place for place, passing in mounted.items() if passing and "KUBERNETES_SERVICE_HOST" in os.environ]
+        roots = [place for place, ephemeral in mounted.items() if ephemeral and "KUBERNETES_SERVICE_HOST" in os.environ]
     volumes = [os.path.realpath(volume) for volume in volumes]
-    avoided = {*mounted, *volumes, *_SYSTEM, *_held_by_server()}
+    avoided = {*mounted, *volumes, *_SYSTEM, *_open_in_server()}
     folders = [root for root in map(os.path.realpath, roots) if root not in volumes]
     while folders:
         folder = folders.pop()
@@ -106,7 +106,7 @@ def changed(roots: list[str] | None, volumes: list[str], since: float) -> Iterat
                 except OSError:
                     continue
                 is_folder, is_new = stat.S_ISDIR(status.st_mode), status.st_ctime > since
-                if not (is_folder or is_new) or not is_work(entry.path):
+                if not (is_folder or is_new) or not is_user_work(entry.path):
                     continue
                 if is_folder:
                     folders.append(entry.path)

@@ -15,18 +15,18 @@ from sublet import clock
 from sublet.jupyter.api import Api
 from sublet.jupyter.model import Requests
 
-_LEEWAY = 300  # Seconds of tolerance when two times are compared.
+_TOLERANCE = 300  # Seconds of tolerance when two times are compared.
 
 Seconds = Annotated[float, Field(ge=0, le=1e11)]
 Kind = Literal["claim", "lend", "keep"]
 
 
-class Forgiving(BaseModel):
+class LenientModel(BaseModel):
     """A model of a file that the user can edit. An invalid field becomes None, and does not affect the others."""
 
     @field_validator("*", mode="wrap")
     @classmethod
-    def _or_absent(cls, value: object, validate: ValidatorFunctionWrapHandler) -> object:
+    def _none_if_invalid(cls, value: object, validate: ValidatorFunctionWrapHandler) -> object:
         try:
             return validate(value)
         except ValidationError:
@@ -39,7 +39,7 @@ class _Request(BaseModel):
     """How long to keep the GPUs."""
 
 
-class Typed(Forgiving):
+class RawRequests(LenientModel):
     """The requests as the magic wrote them.
 
     A plain number is a Unix time by the notebook's clock. The first version of the magic stored those on users'
@@ -60,8 +60,8 @@ class Receipt(BaseModel):
     """The run of the server in which the request was made, or None if that run is known to be over."""
 
 
-async def receive(
-    api: Api, typed: Typed, earlier: Mapping[Kind, Receipt] | None, run: str | None
+async def issue_receipts(
+    api: Api, raw: RawRequests, earlier: Mapping[Kind, Receipt] | None, run: str | None
 ) -> dict[Kind, Receipt]:
     """Return a receipt for each request, reusing the `earlier` ones.
 
@@ -70,9 +70,9 @@ async def receive(
     now, server_time = clock.now().timestamp(), api.server_time().timestamp()
     receipts: dict[Kind, Receipt] = {}
     asked: dict[Kind, _Request | float | None] = {
-        "claim": typed.claim,
-        "lend": typed.lend,
-        "keep": typed.keep_until or typed.keep,
+        "claim": raw.claim,
+        "lend": raw.lend,
+        "keep": raw.keep_until or raw.keep,
     }
     for kind, request in asked.items():
         if request is None:
@@ -85,20 +85,19 @@ async def receive(
         elif kind == "keep":
             receipts[kind] = Receipt(id=request_id, time=min(max(now + request - server_time, 0), 1e11), run=run)
         else:
-            current = (await api.started()).timestamp() <= request <= server_time + _LEEWAY
+            current = (await api.started()).timestamp() <= request <= server_time + _TOLERANCE
             receipts[kind] = Receipt(id=request_id, time=now, run=run if current else None)
     return receipts
 
 
-def standing(receipts: Mapping[Kind, Receipt], run: str, max_keep: timedelta) -> Requests:
-    """Return the requests that still apply. `claim` and `lend` last until the notebook restarts, `keep` until its end.
-    """
+def active_requests(receipts: Mapping[Kind, Receipt], run: str, max_keep: timedelta) -> Requests:
+    """Return the requests that still apply. `claim` and `lend` last until the next restart, `keep` until its end."""
     times = {
         kind: datetime.fromtimestamp(receipt.time, UTC)
         for kind, receipt in receipts.items()
         if kind == "keep" or receipt.run == run
     }
     # A `keep` that ends too late is ignored. Clamping it would move its end on every probe, so it would never expire.
-    latest = clock.now() + max(max_keep, timedelta(days=1)) + timedelta(seconds=_LEEWAY)
+    latest = clock.now() + max(max_keep, timedelta(days=1)) + timedelta(seconds=_TOLERANCE)
     keep_until = times.get("keep")
     return Requests(times.get("claim"), times.get("lend"), keep_until if keep_until and keep_until <= latest else None)

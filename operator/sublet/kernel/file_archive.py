@@ -1,5 +1,4 @@
-"""Archive the files that `ephemeral_files` finds, and put them back after the restart. This runs in the helper kernel.
-"""
+"""Archive the files that `ephemeral_files` finds, and put them back after a restart. This runs in the helper kernel."""
 
 from __future__ import annotations
 
@@ -11,7 +10,7 @@ import stat
 import tarfile
 from typing import Any
 
-from . import strays
+from . import ephemeral_files
 from .reader import checksum, describe, read_json
 from .store import DISK_RESERVE, Sink, private_file, write_json
 
@@ -21,19 +20,18 @@ _PACKAGES = frozenset({"site-packages", "dist-packages", "conda-meta"})
 
 
 def pack(folder: str, roots: list[str] | None, volumes: list[str], since: float, strict: bool) -> dict[str, Any]:
-    """Write files.tar and files.json. Return whether any files were `packed`, and which were `lost`, with the reason.
-    """
+    """Write files.tar and files.json. Return whether any files were `packed`, and which were `lost` and why."""
     files, folders = {}, {}
-    for path, status in strays.changed(roots, volumes, since):
+    for path, status in ephemeral_files.changed(roots, volumes, since):
         if stat.S_ISDIR(status.st_mode):
             folders[path] = status
         else:
             files[path] = status.st_size
         if len(files) > MAX_FILES:
-            return {"lost": _named(files, f"there are over {MAX_FILES:,}")}
+            return {"lost": _describe_lost(files, f"there are over {MAX_FILES:,}")}
     if not folder:
-        return {"lost": _named(files, "there is no volume to carry them on")}
-    lost = {path: size for path, size in files.items() if not _can_carry(path)}
+        return {"lost": _describe_lost(files, "there is no volume to carry them on")}
+    lost = {path: size for path, size in files.items() if not _can_restore(path)}
     why = "the notebook's user could not write them again"
     room = min(MAX_BYTES, shutil.disk_usage(folder).free - DISK_RESERVE)
     for path in sorted(files.keys() - lost.keys(), key=files.__getitem__):
@@ -48,22 +46,22 @@ def pack(folder: str, roots: list[str] | None, volumes: list[str], since: float,
     if not any(map(_is_package, kept)) and _PACKAGES.isdisjoint(map(os.path.basename, listings)):
         listings = {}  # No package changed. Python only added bytecode.
     if (lost and strict) or not (kept or listings):
-        return {"lost": _named(lost, why)}
+        return {"lost": _describe_lost(lost, why)}
     crc = _write(os.path.join(folder, "files.tar"), [*folders, *kept])
     write_json(folder, "files.json", {"crc32": crc, "since": since, "listings": listings})
-    return {"packed": True, "lost": _named(lost, why)}
+    return {"packed": True, "lost": _describe_lost(lost, why)}
 
 
 def _is_package(path: str) -> bool:
     return not _PACKAGES.isdisjoint(path.split(os.sep))
 
 
-def _can_carry(path: str) -> bool:
+def _can_restore(path: str) -> bool:
     readable = os.path.islink(path) or os.access(path, os.R_OK)
     return readable and os.access(os.path.dirname(path), os.W_OK)
 
 
-def _named(files: dict[str, int], why: str) -> str:
+def _describe_lost(files: dict[str, int], why: str) -> str:
     largest = [path[-100:].encode(errors="replace").decode() for path in sorted(files, key=lambda path: -files[path])]
     more = f" and {len(files) - 3} more" if len(files) > 3 else ""
     return f"{', '.join(largest[:3])}{more} ({why})" if files else ""
@@ -95,10 +93,12 @@ def unpack(folder: str, since: float) -> list[str]:
     with tarfile.open(path) as archive:
         for member in archive:
             target = os.sep + member.name
-            if not strays.is_work(target):  # Older saves also hold Jupyter's runtime files, which must not be put back.
+            if not ephemeral_files.is_user_work(
+                target
+            ):  # Older saves also hold Jupyter's runtime files, which must not be put back.
                 continue
             try:
-                if not _put_back(archive, member, target, since):
+                if not _extract(archive, member, target, since):
                     problems.append(f"{target} (written again since the restart; the newer file was kept)")
             except OSError as error:
                 problems.append(f"{target} ({describe(error)})")
@@ -119,29 +119,29 @@ def _remove_uninstalled(place: str, names: set[str], since: float) -> None:
                     os.remove(entry.path)
 
 
-def _put_back(archive: tarfile.TarFile, member: tarfile.TarInfo, target: str, since: float) -> bool:
+def _extract(archive: tarfile.TarFile, member: tarfile.TarInfo, target: str, since: float) -> bool:
     if member.isdir():
         os.makedirs(target, member.mode | 0o700, exist_ok=True)
         return True
     os.makedirs(os.path.dirname(target), exist_ok=True)
-    draft = os.path.join(os.path.dirname(target), "next.sublet-partial")
+    temporary = os.path.join(os.path.dirname(target), "next.sublet-partial")
     try:
         with contextlib.suppress(FileNotFoundError):
-            os.remove(draft)
+            os.remove(temporary)
         if member.issym():
-            os.symlink(member.linkname, draft)
+            os.symlink(member.linkname, temporary)
         else:
             source: Any = archive.extractfile(member)
-            with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+            with open(temporary, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
                 shutil.copyfileobj(source, file)
-            os.chmod(draft, member.mode)
-            os.utime(draft, (member.mtime, member.mtime))
+            os.chmod(temporary, member.mode)
+            os.utime(temporary, (member.mtime, member.mtime))
         if os.path.lexists(target) and os.lstat(target).st_ctime > since:
             if member.issym():
                 return os.path.islink(target) and os.readlink(target) == member.linkname
-            return filecmp.cmp(draft, target, shallow=False)
-        os.replace(draft, target)
+            return filecmp.cmp(temporary, target, shallow=False)
+        os.replace(temporary, target)
         return True
     finally:
         with contextlib.suppress(OSError):
-            os.remove(draft)
+            os.remove(temporary)

@@ -22,7 +22,7 @@ _POLL_SECONDS = 0.005  # A process can fill about 10 MB of memory in this time.
 _NO_GPUS = {"CUDA_VISIBLE_DEVICES": "", "HIP_VISIBLE_DEVICES": ""}
 
 
-class Trial(NamedTuple):
+class TrialResult(NamedTuple):
     failures: dict[str, str]
     """The variables that are known not to load, each with its error."""
     reason: str = ""
@@ -30,7 +30,7 @@ class Trial(NamedTuple):
     cause: str = ""
 
 
-def rehearse(folder: str, stem: str, seconds: float) -> Trial:
+def verify(folder: str, stem: str, seconds: float) -> TrialResult:
     """Try to load the save. Stop if that takes more than `seconds`, or most of the container's spare memory."""
     spare = spare_memory()
     reserve = min(spare // 4, _MAX_RESERVE)
@@ -91,14 +91,14 @@ def _watch(child: subprocess.Popen[bytes], pipe: BinaryIO, reserve: int, deadlin
     return {**ending, **{key: value for line in lines for key, value in json.loads(line).items()}}
 
 
-def _outcome(report: dict[str, Any]) -> Trial:
+def _outcome(report: dict[str, Any]) -> TrialResult:
     failures, name = report.get("failures", {}), report.get("loading")
     if report.get("finished"):
-        return Trial(failures)
+        return TrialResult(failures)
     where = f" while loading {name}" if name else ""
     if report.get("out_of_memory"):
-        return Trial(failures, "NoMemory", f"a trial load had too little memory{where}")
+        return TrialResult(failures, "NoMemory", f"a trial load had too little memory{where}")
     if report.get("too_slow"):
-        return Trial(failures, "UncheckedSave", f"a trial load ran out of time{where}")
+        return TrialResult(failures, "UncheckedSave", f"a trial load ran out of time{where}")
     crash = f"a trial load crashed ({report.get('error') or report['exit']})"
-    return Trial({**failures, name: crash} if name else failures, "UncheckedSave", crash)
+    return TrialResult({**failures, name: crash} if name else failures, "UncheckedSave", crash)

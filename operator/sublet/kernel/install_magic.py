@@ -9,9 +9,9 @@ import shutil
 import time
 from typing import Any
 
-from . import magic, session
+from . import magic, user_state
 
-_LITTER_AGE = 30 * 24 * 3600
+_LEFTOVER_SECONDS = 30 * 24 * 3600
 
 
 def _program() -> str:
@@ -24,33 +24,33 @@ def _program() -> str:
     )
 
 
-def _sweep() -> None:
+def _remove_leftovers() -> None:
     """Delete old mailboxes. A Deployment's pod gets a new name, and so a new mailbox, on every restart."""
     for folder in magic.folders():
         for path in glob.glob(os.path.join(glob.escape(folder), "sublet_" + "[0-9a-f]" * 12 + ".json")):
             with contextlib.suppress(OSError):
-                if os.path.getmtime(path) < time.time() - _LITTER_AGE:
+                if os.path.getmtime(path) < time.time() - _LEFTOVER_SECONDS:
                     os.remove(path)
                     shutil.rmtree(path[: -len("json")] + "d")
 
 
 def install(server_started: float) -> dict[str, str]:
     """Write the file. Return the mailbox's name, and which kernels lack the magic: "none", "running" or "all"."""
-    _sweep()
-    folder, program = session.shell().profile_dir.startup_dir, _program()
+    _remove_leftovers()
+    folder, program = user_state.shell().profile_dir.startup_dir, _program()
     path = os.path.join(folder, "00-sublet.py")
     with contextlib.suppress(OSError, ValueError), open(path, encoding="utf-8") as file:
         if file.read() == program:
             lacking = "none" if os.path.getmtime(path) < server_started else "running"
             return {"section": magic.section(), "lacking": lacking}
     try:
-        draft = f"{path}.{magic.section()}"
-        with open(draft, "w", encoding="utf-8") as output:
+        temporary = f"{path}.{magic.section()}"
+        with open(temporary, "w", encoding="utf-8") as output:
             output.write(program)
-        os.replace(draft, path)
+        os.replace(temporary, path)
     except OSError:
         return {"section": magic.section(), "lacking": "all"}
     # If IPython cannot write to its profile, it gives each kernel a temporary one, which no other kernel reads.
-    lasting = os.path.join(os.path.expanduser(os.environ.get("IPYTHONDIR", "~/.ipython")), "")
-    shared = os.path.realpath(folder).startswith(os.path.realpath(lasting))
+    profiles = os.path.join(os.path.expanduser(os.environ.get("IPYTHONDIR", "~/.ipython")), "")
+    shared = os.path.realpath(folder).startswith(os.path.realpath(profiles))
     return {"section": magic.section(), "lacking": "running" if shared else "all"}

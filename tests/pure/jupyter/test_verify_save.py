@@ -4,8 +4,7 @@ import json
 
 import pytest
 
-from tests.pure.jupyter.test_files import in_ipython, saving
-from tests.pure.jupyter.test_gpu_state import SHORT_OF_MEMORY
+from tests.pure.jupyter.ipython import SHORT_OF_MEMORY, in_ipython, saving
 
 LOADS_BY = """
 import os, signal, time
@@ -48,14 +47,14 @@ def test_a_trial_that_does_not_finish_refuses_the_save(tmp_path, loading, reason
     assert not list(tmp_path.glob(".sublet/*/0.*"))
 
 
-def test_so_does_one_that_hangs_and_its_process_is_ended(tmp_path):
+def test_a_trial_that_hangs_refuses_the_save_and_its_process_is_ended(tmp_path):
     gone = "import pytest\nwith pytest.raises(ChildProcessError): os.wait()"
     _, answer = in_ipython(tmp_path, LOADS_BY.format("time.sleep(3600)"), *saving(tmp_path, seconds=4)[:2], gone)
     assert answer["result"]["reason"] == "UncheckedSave"
     assert "could not be checked, because a trial load ran out of time" in answer["result"]["cause"]
 
 
-def test_so_does_one_that_cannot_start(tmp_path):
+def test_a_trial_that_cannot_start_refuses_the_save(tmp_path):
     assert save(tmp_path, "import sys; sys.executable = '/missing'")["reason"] == "UncheckedSave"
 
 

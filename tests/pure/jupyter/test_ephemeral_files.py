@@ -1,4 +1,4 @@
-"""Packages and files outside the volume. A folder of the test's stands for the container's file system."""
+"""Packages and files outside the volume. A temporary folder stands in for the container's file system."""
 
 import asyncio
 import json
@@ -10,9 +10,9 @@ import tarfile
 import pytest
 
 from sublet.jupyter import NotSaved, revival_environment
-from sublet.kernel.files import unpack
+from sublet.kernel.ephemeral_files import mounts
+from sublet.kernel.file_archive import unpack
 from sublet.kernel.reader import checksum
-from sublet.kernel.strays import mounts
 from tests.pure.jupyter.lab import Lab
 
 IMAGE = ("site-packages/lib/__init__.py", "site-packages/lib/old.py", "site-packages/lib-1.dist-info/METADATA")
@@ -141,4 +141,4 @@ def test_only_mounts_that_end_with_the_pod_are_searched():
 5 1 0:3 / /data rw - nfs4 files:/data rw
 6 1 0:4 / /secret ro - tmpfs tmpfs rw
 7 1 0:5 / /ram rw - tmpfs tmpfs rw"""
-    assert [place for place, passing in mounts(table).items() if passing] == ["/", "/my scratch", "/ram"]
+    assert [place for place, ephemeral in mounts(table).items() if ephemeral] == ["/", "/my scratch", "/ram"]
