@@ -6,7 +6,7 @@ A tenant controls the server, so every response is limited in time and size, and
 import asyncio
 import secrets
 from collections.abc import AsyncIterator, Iterator, Sequence
-from contextlib import asynccontextmanager, closing, contextmanager
+from contextlib import asynccontextmanager, closing, contextmanager, suppress
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 from typing import Annotated, Any, Literal, TypeVar
@@ -78,6 +78,10 @@ class _KernelSpec(BaseModel):
 class _KernelSpecs(BaseModel):
     default: str = ""
     kernelspecs: dict[str, _KernelSpec]
+
+
+class _Version(BaseModel):
+    version: str = ""
 
 
 class _Status(BaseModel):
@@ -168,7 +172,8 @@ class Api:
         # The base URL is already escaped. JupyterHub escapes it for a user name with an "@", for example.
         base = quote("/" + self._server.base_url.lstrip("/"), safe="/%!$&'()*+,;=:@").rstrip("/")
         origin = URL.build(scheme="http", host=self._server.host, port=self._server.port)
-        return origin.with_path(f"{base}/api/{path}", encoded=True).with_query(no_track_activity="1", **query)
+        endpoint = f"{base}/api/{path}" if path else f"{base}/api"
+        return origin.with_path(endpoint, encoded=True).with_query(no_track_activity="1", **query)
 
     async def _request(self, method: str, path: str, body: object = None, **query: str) -> bytes:
         with translate_errors():
@@ -226,6 +231,12 @@ class Api:
 
     async def set_config(self, section: str, value: dict[str, Any]) -> None:
         await self._request("PUT", f"config/{section}", value)
+
+    async def version(self) -> str:
+        """Return the server's version, or "" if it does not give one."""
+        with suppress(HttpError):
+            return (await self._fetch(TypeAdapter(_Version), "GET", "")).version
+        return ""
 
     async def started(self) -> datetime:
         return (await self._fetch(TypeAdapter(_Status), "GET", "status")).started

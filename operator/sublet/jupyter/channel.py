@@ -88,7 +88,7 @@ class Channel:
             raise JupyterError("a kernel turned the request down")
         data = reply.user_expressions.get("answer", _Evaluated()).data
         if "application/json" not in data:
-            raise KernelFailure("the kernel is not IPython on Python 3.8 or later")
+            raise KernelFailure("the kernel is not IPython on Python 3.9 or later")
         answer = parse(_CallResult, data["application/json"])
         if answer.error is not None:
             raise KernelFailure(answer.error[:300])
@@ -99,7 +99,7 @@ class Channel:
         if seen.execution_state == "starting":
             return
         first = await self._activity_after_ping()
-        # Early releases of Jupyter Server 2 count every message as activity, even these pings. A changed time therefore
+        # Jupyter Server before 2.15 counts every message as activity, even these pings. A changed time therefore
         # proves use only if a second ping leaves it as it is.
         if first != seen.last_activity and await self._activity_after_ping() == first:
             self.used_by_others = True

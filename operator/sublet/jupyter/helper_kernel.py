@@ -22,6 +22,9 @@ class NoPython(KernelFailure):
 
 @asynccontextmanager
 async def helper_kernel(api: Api) -> AsyncIterator[Channel]:
+    """Start the helper kernel. Everything that runs code in a server begins here, so this refuses old servers."""
+    if (await api.version()).startswith("1."):
+        raise KernelFailure("Jupyter Server 1 is not supported; use an image with Jupyter Server 2 or later")
     name = await api.python_kernel_name()
     if name is None:
         raise NoPython

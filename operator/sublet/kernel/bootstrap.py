@@ -44,6 +44,9 @@ class Importer:
 
 
 def main(packed_sources: str, packed_call: str) -> Result:
+    if sys.hexversion < 0x03090000:
+        version = sys.version.split()[0]
+        return Result({"error": f"Python {version} is not supported; use an image with Python 3.9 or later"})
     importer = Importer(json.loads(zlib.decompress(base64.b64decode(packed_sources))))
     module, function, arguments = json.loads(base64.b64decode(packed_call))
     sys.meta_path.insert(0, importer)

@@ -9,7 +9,7 @@ import importlib
 import os
 import re
 import stat
-from typing import Iterator
+from collections.abc import Iterator
 
 from .processes import server_pid
 

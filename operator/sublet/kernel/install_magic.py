@@ -31,7 +31,7 @@ def _remove_leftovers() -> None:
             with contextlib.suppress(OSError):
                 if os.path.getmtime(path) < time.time() - _LEFTOVER_SECONDS:
                     os.remove(path)
-                    shutil.rmtree(path[: -len("json")] + "d")
+                    shutil.rmtree(path.removesuffix(".json") + ".d")
 
 
 def install(server_started: float) -> dict[str, str]:

@@ -11,7 +11,8 @@ import sys
 import threading
 import types
 import typing
-from typing import Any, Iterable, Iterator
+from collections.abc import Iterable, Iterator
+from typing import Any
 
 from . import rapids
 from .reader import CHUNK, CLOUDPICKLE, Builders, bytes_at, gpu_origin, process_state
@@ -84,7 +85,7 @@ def process_bound(obj: object) -> str | None:
     return _process_bound_type(kind)
 
 
-@functools.lru_cache(maxsize=None)
+@functools.cache
 def _process_bound_type(kind: Any) -> str | None:
     if issubclass(kind, (io.BytesIO, io.StringIO)):
         return None
@@ -92,7 +93,7 @@ def _process_bound_type(kind: Any) -> str | None:
     return next((_PROCESS_BOUND[name] for name in names if name in _PROCESS_BOUND), None)
 
 
-@functools.lru_cache(maxsize=None)
+@functools.cache
 def _from_keras(kind: Any) -> bool:
     return any(str(base.__module__).startswith("keras.") for base in kind.__mro__)
 
@@ -172,8 +173,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if type(obj).__module__ == "__main__" or getattr(obj, "__module__", None) != "__main__":
             return NotImplemented
         if isinstance(obj, functools._lru_cache_wrapper):
-            typed = hasattr(obj, "cache_parameters") and obj.cache_parameters()["typed"]
-            return Builders.cached, (obj.__wrapped__, obj.cache_info().maxsize, typed)
+            return Builders.cached, (obj.__wrapped__, obj.cache_info().maxsize, obj.cache_parameters()["typed"])
         if type(obj) is typing.NewType:
             new_type: Any = obj
             return typing.NewType, (new_type.__name__, new_type.__supertype__), {"__module__": "__main__"}
@@ -254,17 +254,15 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
     def _reduce_torch(self, torch: Any, obj: Any) -> Any:
         if isinstance(obj, torch.Tensor):
+            if not hasattr(torch.Tensor, "untyped_storage"):
+                raise TypeError(f"torch {torch.__version__} is not supported; upgrade to torch 2.0 or later")
             if obj.is_leaf and obj.grad is not None:  # torch's own pickling drops gradients.
                 build, arguments, *rest = obj.__reduce_ex__(5)
                 return (Builders.with_grad, (build, arguments, obj.grad), *rest)
         elif torch.is_storage(obj):
-            if not hasattr(torch.Tensor, "untyped_storage"):  # before torch 2.0
-                if obj.is_cuda:
-                    raise TypeError("saving CUDA tensors needs torch 2.0 or later")
-            elif isinstance(obj, torch.TypedStorage):
+            if isinstance(obj, torch.TypedStorage):
                 return Builders.typed_storage, (self._storage(torch, obj._untyped_storage), obj.dtype)
-            else:
-                return next, (_Call(iter, [self._storage(torch, obj)]),)
+            return next, (_Call(iter, [self._storage(torch, obj)]),)
         elif isinstance(obj, torch.utils.data.DataLoader) and getattr(obj, "_iterator", None) is not None:
             parked = copy.copy(obj)
             parked._iterator = None  # The loader starts its persistent workers again on the next pass.

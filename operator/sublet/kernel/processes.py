@@ -5,7 +5,8 @@ from __future__ import annotations
 import contextlib
 import os
 import time
-from typing import Any, Iterator, NamedTuple
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 _WINDOW = 1.0  # The seconds between the two samples.
 _BUSY_CPU = 0.05  # A process is busy above this fraction of one core,

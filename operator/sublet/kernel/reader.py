@@ -21,7 +21,8 @@ import threading
 import types
 import weakref
 import zlib
-from typing import Any, BinaryIO, Callable, Iterator
+from collections.abc import Iterator
+from typing import Any, BinaryIO, Callable
 
 FORMAT = 1
 CLOUDPICKLE = "_sublet_cloudpickle"  # Pickles refer to the save's own copy of cloudpickle, pickler.py, by this name.
@@ -450,7 +451,7 @@ def load_kernel(folder: str, stem: str, namespace: dict[str, Any], untouched: bo
                 problems.append(f"{name} (set again since the restart; the newer value was kept)")
         elif untouched:
             try:
-                _set_random_state(name[len(RANDOM_STATE) :], value)
+                _set_random_state(name.removeprefix(RANDOM_STATE), value)
             except Exception as error:
                 problems.append(f"{name} ({describe(error)})")
     return problems

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import importlib
 import os
-from typing import Any, Sequence
+from collections.abc import Sequence
+from typing import Any
 
 from . import magic, user_state
 from .reader import describe, load_kernel, process_state, read_json, read_manifest

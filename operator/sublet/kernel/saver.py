@@ -9,7 +9,8 @@ import shutil
 import signal
 import threading
 import time
-from typing import Any, Iterator
+from collections.abc import Iterator
+from typing import Any
 
 from . import user_state
 from .pickling import Pickler, process_bound
@@ -92,8 +93,7 @@ class _Save:
         return self._skipped()
 
     def _check(self, seconds: float) -> None:
-        """Drop the variables that fail a trial load. A strict save fails instead, as it does if the trial stops early.
-        """
+        """Drop the variables that fail a trial load. A strict save fails instead, also if the trial stops early."""
         for _ in range(_MAX_TRIALS):
             trial = verify(self.folder, self.stem, max(0.0, min(seconds, (self.deadline - time.monotonic()) / 2)))
             failures = {name: f"would not load again: {why}" for name, why in trial.failures.items()}

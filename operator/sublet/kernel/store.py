@@ -9,7 +9,8 @@ import os
 import pickle
 import shutil
 import zlib
-from typing import Any, BinaryIO, Iterable, Iterator
+from collections.abc import Iterable, Iterator
+from typing import Any, BinaryIO
 
 from . import reader, reopen_sessions
 
@@ -168,7 +169,7 @@ def prepare(volumes: list[str], name: str) -> dict[str, Any]:
 def commit(folder: str, manifest: dict[str, Any]) -> dict[str, Any]:
     write_json(folder, "manifest.json", {"format": reader.FORMAT, **manifest})
     _sync(folder)
-    path = folder[: -len(_PARTIAL)]
+    path = folder.removesuffix(_PARTIAL)
     remove(path)
     os.rename(folder, path)
     _sync(os.path.dirname(path))

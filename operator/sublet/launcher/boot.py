@@ -16,7 +16,7 @@ def boot():  # type: () -> int  # noqa: ANN201
         entry for entry in sys.path if os.path.realpath(entry) != os.path.dirname(os.path.realpath(__file__))
     ]
 
-    if sys.hexversion < 0x03080000:
+    if sys.hexversion < 0x03090000:
         return refuse_old_python()
 
     import importlib
@@ -32,7 +32,7 @@ def refuse_old_python():  # type: () -> int  # noqa: ANN201
     import time
 
     message = (
-        "Sublet starts training through a launcher that needs Python 3.8 or later, and this image has "
+        "Sublet starts training through a launcher that needs Python 3.9 or later, and this image has "
         + sys.version.split()[0]
         + ". Use a newer image, or framework: plain."
     )

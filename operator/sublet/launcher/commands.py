@@ -6,8 +6,8 @@ import os
 import re
 import shlex
 import shutil
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Iterator, Mapping, Sequence
 
 # Stands for a value that only the running shell knows.
 UNKNOWN = "$_"

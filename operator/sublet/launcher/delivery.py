@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import shlex
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, Mapping, Sequence
+from typing import Any
 
 from .commands import UNKNOWN, is_python
 from .errors import InvalidCommand
@@ -30,14 +31,14 @@ _MAX_CHECKED_CHARACTERS = 16 * 1024
 _PYTHON_FLAGS = ("-S", "-B")
 
 _NO_PYTHON = (
-    "Sublet starts training through a launcher that needs Python 3.8 or later, and this image has none on its PATH. "
+    "Sublet starts training through a launcher that needs Python 3.9 or later, and this image has none on its PATH. "
     "Start the command with the full path of your interpreter, or use framework: plain."
 )
 
 # Kubernetes rewrites "$(" and "$$" in a command, so this script uses neither.
 _FIND_PYTHON = f"""\
 for sublet_python in python3 python; do
-  if "$sublet_python" -S -c 'import sys; sys.exit(sys.version_info < (3, 8))' 2>/dev/null; then
+  if "$sublet_python" -S -c 'import sys; sys.exit(sys.version_info < (3, 9))' 2>/dev/null; then
     exec "$sublet_python" {" ".join(_PYTHON_FLAGS)} "$@"
   fi
 done

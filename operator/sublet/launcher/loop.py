@@ -6,8 +6,9 @@ import os
 import select
 import signal
 import subprocess
+from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any, Callable, Sequence
+from typing import Any, Callable
 
 STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 PASSED_SIGNALS = (signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2)
@@ -58,7 +59,8 @@ class Loop:
                 if pid == 0:
                     return
                 if child := self._running.pop(pid, None):
-                    child.returncode = 128 + os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)
+                    code = os.waitstatus_to_exitcode(status)
+                    child.returncode = 128 - code if code < 0 else code
                     self._exited.append(child)
 
 

@@ -6,8 +6,8 @@ import os
 import shutil
 import time
 import traceback
+from collections.abc import Sequence
 from http import HTTPStatus
-from typing import Sequence
 
 from .commands import interpreter
 from .container import training_environment

@@ -6,8 +6,8 @@ import fcntl
 import ipaddress
 import socket
 import struct
+from collections.abc import Iterator
 from contextlib import suppress
-from typing import Iterator
 
 _SIOCGIFADDR = 0x8915
 

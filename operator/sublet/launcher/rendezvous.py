@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import socket
 import threading
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from http import HTTPStatus
-from typing import Iterator
 
 from .errors import LaunchError
 from .membership import CREDENTIAL_HEADER, Members

@@ -7,8 +7,9 @@ import os
 import signal
 import subprocess
 import time
+from collections.abc import Container, Sequence
 from dataclasses import dataclass, replace
-from typing import Callable, Container, Sequence
+from typing import Callable
 
 from .errors import LaunchError
 from .frameworks.base import Process

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 import pytest
 from aiohttp import web
 
-from sublet.jupyter import Activity, JupyterError, Server, api, read_activity
+from sublet.jupyter import Activity, JupyterError, NotSaved, Server, api, look_inside, read_activity, save
 from sublet.jupyter.channel import open_channel
 
 NOON = datetime(2026, 3, 1, 12, tzinfo=UTC)
@@ -20,13 +20,15 @@ def kernel(time="2026-03-01T12:00:00Z", state="idle"):
 async def serve():
     runners = []
 
-    async def start(kernels, base_url="/"):
+    async def start(kernels, base_url="/", version="2.21.0"):
         requests = []
 
         async def handle(request):
             requests.append(request)
             if request.path.endswith("/terminals"):
                 raise web.HTTPNotFound
+            if request.path.endswith("/api"):
+                return web.json_response({"version": version})
             if request.path.endswith("/sessions"):
                 return web.json_response([])
             return await kernels() if callable(kernels) else web.json_response(kernels)
@@ -102,3 +104,12 @@ async def test_answers_are_bounded_in_time(serve, monkeypatch):
     server, _ = await serve(asyncio.Event().wait)
     with pytest.raises(JupyterError, match=r"^Jupyter did not answer in time$"):
         await read_activity(server)
+
+
+async def test_jupyter_server_1_is_refused_by_name_before_anything_runs_in_it(serve):
+    server, requests = await serve([kernel()], version="1.24.0")
+    with pytest.raises(JupyterError, match=r"^Jupyter Server 1 is not supported; use an image with Jupyter Server 2"):
+        await look_inside(server, {})
+    with pytest.raises(NotSaved, match="Jupyter Server 1 is not supported"):
+        await save(server, save_id="loan-1", volumes=[], policy="BestEffort", marks={}, timeout=60)
+    assert {request.method for request in requests} == {"GET"}

@@ -54,3 +54,23 @@ get_ipython().user_ns_hidden.update(synced=synced, watching=watching)
 """
     check = "assert 1 << 20 < max(np.diff(sizes).max() for sizes in synced.values()) <= 80 << 20"
     assert in_ipython(tmp_path, watch, *saving(tmp_path), check)[1] == {"result": {"skipped": []}}
+
+
+def test_python_3_8_is_refused_by_name(tmp_path):
+    older = "import sys; sys.hexversion, sys.version = 0x030814F0, '3.8.20 (default)'"
+    (answer,) = in_ipython(tmp_path, older, saving(tmp_path)[0])
+    assert answer == {"error": "Python 3.8.20 is not supported; use an image with Python 3.9 or later"}
+    assert not (tmp_path / ".sublet").exists()
+
+
+def test_torch_1_is_refused_by_name(tmp_path):
+    (tmp_path / "torch.py").write_text("""
+from types import SimpleNamespace as Module
+__version__ = "1.13.1"
+class Tensor: pass
+get_rng_state, is_storage = Tensor, lambda obj: False
+cuda, utils = Module(is_initialized=bool), Module(data=Module(DataLoader=()))
+""")
+    _, answer = in_ipython(tmp_path, "import torch; weights = torch.Tensor()", *saving(tmp_path)[:2])
+    assert answer["result"]["reason"] == "UnsavableVariable"
+    assert "weights (TypeError: torch 1.13.1 is not supported; upgrade to torch 2.0" in answer["result"]["cause"]

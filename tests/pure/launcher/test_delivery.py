@@ -12,10 +12,10 @@ from .pods import DUMP_ENVIRONMENT, PYTHON, gang, mount_config_map
 SECOND_OF_THREE = {"worker": 1, "workers": 3, "host_pattern": "worker-{}-1.job", "gpus_per_worker": 2}
 
 
-def test_the_files_need_only_the_standard_library_of_python_3_8():
+def test_the_files_need_only_the_standard_library_of_python_3_9():
     imported = set()
     for source in delivery.files().values():
-        for statement in ast.walk(ast.parse(source, feature_version=(3, 8))):
+        for statement in ast.walk(ast.parse(source, feature_version=(3, 9))):
             if isinstance(statement, ast.Import):
                 imported.update(alias.name.partition(".")[0] for alias in statement.names)
             elif isinstance(statement, ast.ImportFrom) and statement.level == 0:
@@ -61,11 +61,21 @@ def test_modules_on_the_users_path_do_not_shadow_the_launchers(node):
     assert ast.literal_eval(worker.stdout.decode()) == ["", str(node.directory / "project")]
 
 
+def test_python_3_8_is_refused_by_name(node):
+    # This wrapper runs boot.py, after the interpreter's two flags, as if the interpreter were older.
+    pretend = "import runpy, sys; sys.hexversion, sys.version = 0x030814F0, '3.8.20 (default)'; "
+    pretend += "runpy.run_path(sys.argv[3], run_name='__main__')"
+    node.write("bin/python3.8", f'#!/bin/sh\nexec {PYTHON} -c "{pretend}" "$@"\n', executable=True)
+    worker = node.run(["python3.8", "train.py"])
+    assert worker.exit_code == worker.report["failure"]["exitCode"] == 127
+    assert "needs Python 3.9 or later, and this image has 3.8.20" in worker.report["failure"]["output"]
+
+
 def test_an_image_without_python_says_so(node):
     worker = node.run(["./train"], {"PATH": node.directory / "bin"})
     assert worker.exit_code == worker.report["failure"]["exitCode"] == 127
-    assert "needs Python 3.8" in worker.report["failure"]["output"]
-    assert "needs Python 3.8" in worker.stderr
+    assert "needs Python 3.9" in worker.report["failure"]["output"]
+    assert "needs Python 3.9" in worker.stderr
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import socket
-from typing import Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from .. import user_launchers
 from ..commands import invocations, python_source

@@ -8,8 +8,8 @@ import signal
 import subprocess
 import sys
 import time
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from typing import Mapping, Sequence
 
 from ..gang import Gang
 from ..loop import Loop

@@ -6,8 +6,8 @@ gang's settings where it can, and otherwise refuses the command and says what to
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
 from itertools import islice
-from typing import Mapping, Sequence
 
 from ..commands import Invocation, invocations
 from ..errors import InvalidCommand

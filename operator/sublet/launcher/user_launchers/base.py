@@ -5,7 +5,8 @@ from __future__ import annotations
 import re
 from abc import ABC, abstractmethod
 from collections import ChainMap
-from typing import Any, ClassVar, Mapping, Sequence, cast
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar, cast
 
 from ..commands import UNKNOWN, Invocation
 from ..gang import Gang

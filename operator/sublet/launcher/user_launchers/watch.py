@@ -9,8 +9,8 @@ from __future__ import annotations
 
 import os
 import time
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from typing import Mapping, Sequence
 
 from ..commands import running_program
 from ..container import process_environment
