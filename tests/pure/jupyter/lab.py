@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import re
 import subprocess
 import sys
 import uuid
@@ -14,6 +15,8 @@ import aiohttp
 
 from sublet import jupyter
 
+# jsonschema imports this optional package if it can, and its grammar takes four fifths of the server's start-up time.
+SERVER = "import sys; sys.modules['rfc3987_syntax'] = None; from jupyter_server.serverapp import main; main()"
 STOCK = "from ipykernel.kernelapp import launch_new_instance; launch_new_instance()"
 WITHOUT_CLOUDPICKLE = """
 import sys
@@ -56,7 +59,7 @@ class Lab:
             (self.data / "kernels" / name / "kernel.json").write_text(json.dumps(spec))
 
     def start(self, environment=None):
-        command = [self.python, "-m", "jupyter_server", "--ip=127.0.0.1", "--port=0", "--allow-root", *self.options]
+        command = [self.python, "-c", SERVER, "--ip=127.0.0.1", "--port=0", "--allow-root", *self.options]
         command += [f"--ServerApp.token={self.token}", f"--ServerApp.base_url={self.base_url}"]
         env = {"PATH": os.environ["PATH"], "HOME": str(self.home), "JUPYTER_DATA_DIR": str(self.data), "SHELL": "sh"}
         env |= {"JUPYTER_PATH": str(self.data), "TMPDIR": str(self.tmp)} | (environment or {})
@@ -130,11 +133,15 @@ class Lab:
         try:
             async with self._http() as http, http.ws_connect(f"terminals/websocket/{name}") as socket:
 
-                async def type_in(line):
-                    """Return once the terminal prints "ready"."""
+                async def type_in(line, until_prompt=False):
+                    """Return once the terminal prints "ready" and, with `until_prompt`, the shell's next prompt.
+
+                    The prompt is output too, so the terminal's activity time is final only once it has been printed.
+                    """
+                    awaited = r"ready\r\n.*[$#] $" if until_prompt else r"ready\r\n"
                     await socket.send_json(["stdin", line + "\n"])
                     seen = ""
-                    while "ready\r\n" not in seen.replace(line, ""):
+                    while not re.search(awaited, seen.replace(line, ""), re.DOTALL):
                         seen += str((await socket.receive_json())[1])
 
                 yield type_in

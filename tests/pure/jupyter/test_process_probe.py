@@ -13,7 +13,7 @@ NOTEBOOK = {"type": "notebook", "content": {"cells": [], "metadata": {}, "nbform
 
 async def test_training_from_a_terminal_with_no_kernel(lab):
     async with lab.terminal() as type_in:
-        await type_in("echo ready")
+        await type_in("echo ready", until_prompt=True)
         before = await read_activity(lab.server)
         quiet = await look_inside(lab.server, {})
         assert quiet.busy is None
@@ -53,7 +53,7 @@ async def test_editing_a_file_with_no_kernel_is_use_and_a_growing_log_is_not(lab
 async def test_force_gives_up_what_is_running_but_notices_the_users_return(lab):
     await lab.run("x = 1")
     async with lab.tab("stuck.ipynb") as tab, lab.terminal() as idle, lab.terminal() as training:
-        await idle("echo ready")
+        await idle("echo ready", until_prompt=True)
         (lab.home / "train.py").write_text("import time\nwhile True: print('ready'); time.sleep(0.1)")
         await training(f"{lab.python} train.py")
         await tab.submit("import time\nwhile True: print('step'); time.sleep(0.1)")
@@ -66,7 +66,7 @@ async def test_force_gives_up_what_is_running_but_notices_the_users_return(lab):
             "work in progress (the notebook is running python from a terminal)",
         )
         assert await unchanged(lab.server, saved.marks)
-        await idle("echo ready")
+        await idle("echo ready", until_prompt=True)
         assert not await unchanged(lab.server, saved.marks)
     await lab.close_all()
     assert (await lab.restore(saved.path)).problems == ()

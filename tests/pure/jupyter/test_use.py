@@ -100,7 +100,7 @@ slow = Slow()""")
 
 async def test_a_terminal_is_work_only_while_a_command_runs(lab):
     async with lab.terminal() as type_in:
-        await type_in("echo ready")
+        await type_in("echo ready", until_prompt=True)
         saved = await lab.save()
         assert saved.path == ""
         assert await unchanged(lab.server, saved.marks)
