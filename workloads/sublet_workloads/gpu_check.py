@@ -30,10 +30,10 @@ def look() -> Findings:
 
 
 def all_reduce(gang: Gang, device: torch.device, megabytes: int) -> dict[str, object]:
-    """Rank r sends (r + 1) times a pattern, so a rank or an element that is lost or misplaced changes the sum."""
+    """Time and check an all-reduce. Rank r sends (r + 1) times a pattern, so any lost or misplaced data shows."""
     group = dist.new_group(backend="nccl") if device.type == "cuda" else None
     pattern = (torch.arange(megabytes * 2**17, device=device) % 251 + 1).double()
-    dist.all_reduce(pattern.clone(), group=group)  # the first one also connects the ranks
+    dist.all_reduce(pattern.clone(), group=group)  # The first call also connects the ranks, so it is not timed.
     values = pattern * (gang.rank + 1)
     devices.synchronise(device)
     gang.wait()
@@ -54,7 +54,7 @@ def all_reduce(gang: Gang, device: torch.device, megabytes: int) -> dict[str, ob
 
 
 def summarise(workers: list[Findings]) -> dict[str, Any]:
-    """Totals, distinct values and the first worker's problems, so that the result is small for any gang."""
+    """Return totals, distinct values and only one worker's problems, so that the result is small for any gang."""
     drivers = [worker.driver for worker in workers if worker.driver]
     troubled = [(index, worker) for index, worker in enumerate(workers) if worker.problems()]
     return {
@@ -76,7 +76,7 @@ def main() -> None:
     parser.add_argument("--megabytes", type=whole_number(1, 1024), default=16, help="the size of the all-reduce")
     options = parser.parse_args()
     local_rank, findings = int(os.environ.get("LOCAL_RANK", "0")), look()
-    # Over Gloo, so that the ranks can meet and report whatever is wrong with their GPUs.
+    # Use Gloo, so that the ranks can meet and report even if their GPUs do not work.
     with distributed.join(nccl=False) as gang:
         on_cpu = gang.any(local_rank >= len(findings.visible))
         device = torch.device("cpu") if on_cpu else devices.choose(local_rank)

@@ -16,7 +16,7 @@ from sublet_workloads.common.timing import Timer
 from sublet_workloads.data import labelled_images
 from sublet_workloads.data.labelled_images import Batch, Images
 
-# Each model's synthetic images: their side, and how many classes they have.
+# For each model's synthetic images, the side in pixels and the number of classes.
 SYNTHETIC = {"resnet50": (224, 1000), "small": (32, 10)}
 
 
@@ -33,7 +33,7 @@ class Backend(Protocol):
     def synchronise(self) -> None: ...
 
     def weights(self) -> list[NDArray[Any]]:
-        """The latest model's trainable weights."""
+        """Return the trainable weights of the most recent model."""
 
 
 def parse_options() -> argparse.Namespace:
@@ -56,7 +56,7 @@ def synthetic(model: str, count: int, seed: int) -> Images:
 def main() -> None:
     options = parse_options()
     own_data = labelled_images.load(options.data)[0] if options.data else None
-    # Each framework takes seconds to import.
+    # Import only the chosen framework, because each takes seconds.
     backend: Backend = importlib.import_module(f"sublet_workloads.hvd.benchmark_{options.framework}").Backend()
     gang, timer = backend.gang, Timer(options.warm_up, options.rounds, options.steps)
     output.placement(gang.rank, gang.size, backend.device)

@@ -32,15 +32,17 @@ def parse_options() -> Options:
 
 
 class Steps(tf.keras.callbacks.Callback):  # type: ignore[misc]
-    """Sets each step's learning rate, and counts it. `fit` sees the rest of the run as one epoch, so that a run can
-    resume in the middle of a real one."""
+    """Sets each step's learning rate, and counts the steps.
+
+    `fit` runs all the remaining steps as one Keras epoch, so that a run can resume in the middle of a real epoch.
+    """
 
     def __init__(self, options: Options, progress: Progress, steps_per_epoch: int) -> None:
         super().__init__()
         self.options, self.progress, self.steps_per_epoch = options, progress, steps_per_epoch
 
     def on_train_batch_begin(self, batch: int, logs: dict[str, float]) -> None:
-        # A step's batch grows with the number of ranks, and the rate with it. The warm-up makes that safe.
+        # The global batch grows with the number of ranks, so the rate does too. The warm-up keeps that stable.
         peak = self.options.learning_rate * self.progress.gang.size
         share = training.schedule(self.progress.step, self.options.epochs * self.steps_per_epoch)
         self.model.optimizer.learning_rate.assign(peak * share)
@@ -78,7 +80,7 @@ def accuracy(model: tf.keras.Model, data: Images, gang: Gang) -> float:
 
 
 def serialise(model: tf.keras.Model) -> bytes:
-    """A copy with no optimiser, so that it loads without Horovod."""
+    """Return the model as a .keras file with no optimiser, so that it loads without Horovod."""
     plain = tf.keras.models.clone_model(model)
     plain.set_weights(model.get_weights())
     with tempfile.TemporaryDirectory() as folder:
@@ -104,7 +106,7 @@ def main() -> None:
     model.compile(optimizer, tf.keras.losses.SparseCategoricalCrossentropy(from_logits=True))
 
     state = KerasState([*model.variables, *optimizer.variables])
-    settings = options.settings() | {"at world size": gang.size}  # it sets the size of a step
+    settings = options.settings() | {"at world size": gang.size}  # The world size decides how many images a step has.
     progress = Progress(gang, volume, state, settings, options.checkpoint_seconds)
     with progress.training():
         train(model, data, options, progress)

@@ -41,7 +41,7 @@ def build_model(shape: tuple[int, int, int] = (28, 28, 1), classes: int = 10) ->
 
 
 def choose_devices(mode: str) -> list[torch.device]:
-    """Under DDP a process has one GPU. In the other modes it has all of its worker's."""
+    """Return this process's devices: one GPU under DDP, and all of its worker's GPUs in the other modes."""
     if mode != "ddp" and int(os.environ.get("LOCAL_WORLD_SIZE", "1")) > 1:
         raise output.WorkloadError(f"--mode {mode} drives a worker's GPUs from one process. Set processes: PerWorker.")
     if mode == "data-parallel" and int(os.environ.get("WORLD_SIZE", "1")) > 1:
@@ -53,12 +53,12 @@ def choose_devices(mode: str) -> list[torch.device]:
         [torch.device("cuda", index) for index in range(torch.cuda.device_count())] if first.type == "cuda" else []
     )
     if mode == "model-parallel" and len(devices) < 2:
-        return [first, first]  # still two stages, so that the same code runs
+        return [first, first]  # Keep two stages on one device, so that the same code runs.
     return devices or [first]
 
 
 def parallelise(model: nn.Sequential, mode: str, devices: list[torch.device]) -> tuple[nn.Module, nn.Module]:
-    """The model to train through, and the one to score through, which needs no other rank."""
+    """Return the model to train with, and one to evaluate with that needs no other rank."""
     if mode == "data-parallel":
         local = nn.DataParallel(model.to(devices[0]))
         return local, local

@@ -17,7 +17,7 @@ from sublet_workloads.rapids import engines
 from sublet_workloads.rapids.engines import Engine, Frame
 
 NO_GPU = "no GPU"
-ROW, MEAN = "sublet_row", "sublet_mean"  # columns that the benchmark adds
+ROW, MEAN = "sublet_row", "sublet_mean"  # The columns that the benchmark adds.
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Options:
 @dataclass(frozen=True)
 class Operation:
     run: Callable[[], Frame]
-    order: str | None = None  # what to sort by before comparing, where the libraries promise no order
+    order: str | None = None  # The column to sort by before comparing, if the libraries guarantee no order.
 
 
 def parse_options() -> Options:
@@ -66,7 +66,7 @@ def read(options: Options) -> pd.DataFrame:
 
 
 def operations(engine: Engine, file: Path, options: Options) -> dict[str, Operation]:
-    """The same code for both libraries."""
+    """Return the operations to time. The code is the same for both libraries."""
     key, value = options.group_by, options.value
     table = engine.library.read_parquet(file)
     means = table.groupby(key)[value].mean().rename(MEAN).reset_index()
@@ -79,7 +79,7 @@ def operations(engine: Engine, file: Path, options: Options) -> dict[str, Operat
 
 
 def measure(engine: Engine, operation: Operation, repeats: int) -> float:
-    """The median seconds. The first run is not counted: it pays for compiling kernels and filling caches."""
+    """Return the median seconds. The first run is not counted, because it compiles kernels and fills caches."""
     times = []
     for _ in range(1 + repeats):
         engine.wait()
@@ -96,7 +96,10 @@ def answer(engine: Engine, operation: Operation) -> pd.DataFrame:
 
 
 def difference(expected: pd.DataFrame, actual: pd.DataFrame) -> str | None:
-    """Where two answers differ. Types may, and so may the last digits of a float: a GPU adds in another order."""
+    """Describe how two results differ, or return None.
+
+    Their types may differ, and so may the last digits of a float, because a GPU adds in another order.
+    """
     if set(expected) != set(actual) or len(expected) != len(actual):
         return f"{len(actual)} rows of {list(actual)}, not {len(expected)} rows of {list(expected)}"
     for column in expected:
@@ -113,7 +116,7 @@ def difference(expected: pd.DataFrame, actual: pd.DataFrame) -> str | None:
 
 
 def compare(file: Path, options: Options, gpu: Engine | None) -> dict[str, dict[str, float | str]]:
-    """Each operation's seconds in each library. A wrong answer is an error, however fast it came."""
+    """Return each operation's seconds in each library. Fail if the two libraries' results differ."""
     cpu = Engine()
     on_gpu = operations(gpu, file, options) if gpu else {}
     rows: dict[str, dict[str, float | str]] = {}

@@ -18,7 +18,7 @@ from sublet_workloads.tf import devices, models
 NO_GPU = "no GPU"
 PIPELINE_IMAGES = 1024
 
-Case = tuple[Callable[[], object], float]  # a step, and the work that it does
+Case = tuple[Callable[[], object], float]  # A function that runs one step, and the amount of work in that step.
 
 
 def parse_options() -> argparse.Namespace:
@@ -38,7 +38,7 @@ def matrix_product(data: Images, options: argparse.Namespace) -> Case:
 
 
 def training(data: Images, options: argparse.Namespace) -> Case:
-    """The batch stays on the device, so that input is no part of this figure."""
+    """Benchmark training. The batch stays on the device, so that input time is not included."""
     images, labels = map(tf.identity, data.take(np.arange(options.batch_size) % len(data)))
     model, optimizer = models.small_cnn(data.shape, data.classes), tf.keras.optimizers.SGD(0.01)
     optimizer.build(model.trainable_variables)
@@ -53,7 +53,7 @@ def training(data: Images, options: argparse.Namespace) -> Case:
 
 
 def input_pipeline(data: Images, options: argparse.Namespace) -> Case:
-    """PNG files are decoded on the CPU, as always. The copy, the resize and the normalisation are the device's."""
+    """Benchmark input. The CPU decodes PNG files, as always. The device does the copy, resize and normalisation."""
     with tf.device("/CPU:0"):
         files = tf.data.Dataset.from_tensor_slices(tf.io.encode_png(data.pixels[:PIPELINE_IMAGES]))
         decoded = files.shuffle(PIPELINE_IMAGES).repeat().map(tf.io.decode_png, num_parallel_calls=tf.data.AUTOTUNE)

@@ -23,7 +23,7 @@ from sublet_workloads.tf.summariser import Summariser
 
 ROUGE = ("rouge1", "rouge2", "rougeL")
 SAMPLES = 2
-SAMPLE_BYTES = 240  # so that the result stays within its limit
+SAMPLE_BYTES = 240  # This keeps the result within its size limit.
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ def parse_options() -> Options:
 
 
 def held_out_loss(model: Summariser, pairs: Sequence[Pair], gang: Gang) -> Callable[[], float]:
-    """A function that gives the present loss for each word of the summaries. Each worker scores its own share."""
+    """Return a function that measures the current mean loss for a summary word. Each worker scores its own share."""
     texts, summaries = model.vocabulary.encode(pairs)
     mine = np.arange(len(pairs))[gang.rank :: gang.size]
     batches = [mine[first : first + 256] for first in range(0, len(mine), 256)]
@@ -79,7 +79,7 @@ def train(
     steps = options.epochs * steps_per_epoch
 
     def share(replica: int) -> tuple[object, ...]:
-        """It depends only on the seed and the step, and so does dropout, so that a run can resume anywhere."""
+        """Return a replica's inputs. They and dropout depend only on the seed and the step, so any step can resume."""
         epoch, position = divmod(progress.step, steps_per_epoch)
         order = np.random.default_rng([options.seed, epoch]).permutation(len(pairs))
         batch = order[position * options.batch_size : (position + 1) * options.batch_size]
@@ -98,7 +98,7 @@ def train(
 
 
 def rouge(summaries: Sequence[str], pairs: Sequence[Pair]) -> dict[str, float]:
-    """Mean F1 scores, from 0 to 1."""
+    """Return the mean F1 scores, from 0 to 1."""
     scorer = RougeScorer(ROUGE, use_stemmer=True)
     scores = [scorer.score(pair.summary, summary) for summary, pair in zip(summaries, pairs, strict=True)]
     return {name: round(statistics.fmean(score[name].fmeasure for score in scores), 4) for name in ROUGE}

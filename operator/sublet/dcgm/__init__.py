@@ -1,4 +1,4 @@
-"""Evidence of GPU use, from dcgm-exporter's metrics in Prometheus."""
+"""Read how much a pod uses its GPUs, from dcgm-exporter's metrics in Prometheus."""
 
 from sublet.dcgm.model import GpuUse
 from sublet.dcgm.prometheus import Prometheus

@@ -1,4 +1,4 @@
-"""Prometheus's query API, within limits of time and size."""
+"""Prometheus's query API, with every request bounded in time and size."""
 
 import asyncio
 import json
@@ -20,13 +20,16 @@ _CHECK_TOKEN = "check prometheus.tokenSecret in Sublet's Helm values"
 
 
 class Unanswered(Exception):
-    """The text gives the cause and the cure. Tenants read it, so it quotes nothing that was sent or received."""
+    """A query failed. The message gives the cause and the cure.
+
+    Tenants can read it, so it quotes nothing that was sent or received.
+    """
 
 
 class Series(BaseModel):
     metric: dict[str, str]
     values: list[tuple[float, float]]
-    """Seconds since the epoch, and the value then."""
+    """Pairs of a Unix time and the value at that time."""
 
 
 class _Data(BaseModel, Generic[T]):
@@ -43,7 +46,7 @@ _Scalar = tuple[float, Annotated[float, Field(ge=0, le=1e10)]]
 
 
 def range_query(metrics: Iterable[str], labels: Mapping[str, str], seconds: int) -> str:
-    # A JSON string is a PromQL string, except that PromQL has no surrogate pairs.
+    # A JSON string is also a PromQL string, except that PromQL has no surrogate pairs.
     matchers = [f"{name}={json.dumps(value, ensure_ascii=False)}" for name, value in labels.items()]
     return f'{{__name__=~"{"|".join(metrics)}",{",".join(matchers)}}}[{seconds}s]'
 
@@ -56,7 +59,7 @@ class Api:
 
     @asynccontextmanager
     async def connect(self) -> AsyncIterator[aiohttp.ClientSession]:
-        """One deadline covers the wait for a turn and all queries in the block."""
+        """Open a session. One deadline covers the wait for a free connection and all the queries in the block."""
         try:
             async with asyncio.timeout(SECONDS), self._turn, aiohttp.ClientSession(headers=self._headers()) as http:
                 yield http
@@ -71,7 +74,7 @@ class Api:
         return await self._ask(_Answer[list[Series]], http, query)
 
     async def time(self, http: aiohttp.ClientSession) -> float:
-        """The present by Prometheus's clock, which dates its samples, in seconds since the epoch."""
+        """Return the current Unix time by Prometheus's clock, which is the clock that dates its samples."""
         _, seconds = await self._ask(_Answer[_Scalar], http, "time()")
         return seconds
 

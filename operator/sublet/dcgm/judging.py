@@ -1,4 +1,7 @@
-"""What dcgm-exporter's samples prove about one pod. Pure. Times are seconds since the epoch, all by one clock."""
+"""Work out from dcgm-exporter's samples when one pod's GPUs were busy, and since when they have been quiet.
+
+This module is pure. Its times are Unix times, all by the same clock.
+"""
 
 import math
 from collections import defaultdict
@@ -13,9 +16,10 @@ from sublet.dcgm.model import GpuUse
 _UTILISATION = "DCGM_FI_DEV_GPU_UTIL"
 _ENGINE = "DCGM_FI_PROF_GR_ENGINE_ACTIVE"
 _FULL_SCALE = {_UTILISATION: 100, _ENGINE: 1, "DCGM_FI_DEV_ENC_UTIL": 100, "DCGM_FI_DEV_DEC_UTIL": 100}
-_NOISE = 0.005  # of full scale: what a whole percentage rounds to zero
+_NOISE = 0.005  # A fraction of full scale. Anything below it rounds to 0 %.
 
-# An exporter that has lost its GPUs goes on serving its last values. These move even on a GPU at rest.
+# An exporter that has lost its GPUs keeps serving its last values, which looks like an idle GPU. These metrics change
+# even on an idle GPU, so they serve as a heartbeat.
 _PULSES = ("DCGM_FI_DEV_TOTAL_ENERGY_CONSUMPTION", "DCGM_FI_DEV_POWER_USAGE")
 
 METRICS = (*_FULL_SCALE, *_PULSES)
@@ -31,11 +35,11 @@ _NO_PULSE = f"a quiet GPU cannot be told from a frozen exporter; export {' or '.
 
 @dataclass
 class _Gpu:
-    """When each kind of sample was taken."""
+    """The times at which each kind of sample was taken on one GPU."""
 
     busy: list[float] = field(default_factory=list)
     measured: list[float] = field(default_factory=list)
-    """By a metric whose zero means no work."""
+    """Samples of a metric for which zero means that there is no work."""
     pulse_read: list[float] = field(default_factory=list)
     pulse_moved: list[float] = field(default_factory=list)
 
@@ -45,7 +49,7 @@ class _Gpu:
             self.pulse_read += [time for time, _ in samples]
             self.pulse_moved += [time for (_, before), (time, value) in pairwise(samples) if value != before]
         elif scale := _FULL_SCALE.get(metric):
-            # DCGM marks a value that it could not read with a huge number.
+            # DCGM reports a value that it could not read as a huge number.
             shares = [(time, value / scale) for time, value in samples if 0 <= value <= 2 * scale]
             self.busy += [time for time, share in shares if share >= _NOISE]
             if metric == _ENGINE or (metric == _UTILISATION and "GPU_I_ID" not in labels):
@@ -66,7 +70,7 @@ def judge(series: Iterable[Series], *, gpus: int, since: float, now: float, max_
 
 
 def _by_gpu(series: Iterable[Series], since: float) -> list[_Gpu]:
-    """A GPU has several series of one metric once its exporter has been replaced, or if it is scraped twice."""
+    """Group series by GPU. One metric has several series if the exporter was replaced or is scraped twice."""
     found: dict[tuple[str | None, ...], _Gpu] = defaultdict(_Gpu)
     for each in series:
         labels = each.metric
@@ -100,7 +104,7 @@ def _quiet_since(gpu: _Gpu, last_busy: float | None, now: float, max_gap: float)
 
 
 def _run_start(times: list[float], now: float, max_gap: float) -> float | None:
-    """The earliest of the times from which they reach `now` with no longer gap than `max_gap`."""
+    """Return the start of the run of `times` that reaches `now` with no gap longer than `max_gap`, if there is one."""
     start = None
     for time in sorted(times, reverse=True):
         if (now if start is None else start) - time > max_gap:

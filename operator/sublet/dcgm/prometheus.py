@@ -1,4 +1,4 @@
-"""Finds one pod's samples, and reads only the recent ones once it has seen the rest."""
+"""Query one pod's GPU samples. After the first query for a pod, only the recent samples are fetched."""
 
 import math
 from collections import OrderedDict
@@ -18,7 +18,8 @@ _FORGET_AFTER = timedelta(hours=1)
 _CLOCK_PRECISION = 0.5  # seconds
 _SET_BACK = "Prometheus's clock has been set back, so its newest samples are old ones; wait until it has caught up"
 
-# Prometheus renames a scraped label that the target has too. The plain one then names the exporter's own pod.
+# The names that the namespace and pod labels can have. If the scrape target has a label of the same name, Prometheus
+# renames the scraped one to exported_*, and the plain label then names the exporter's own pod.
 _SPELLINGS = (("exported_namespace", "exported_pod"), ("namespace", "pod"), ("exported_namespace", "pod"))
 
 
@@ -32,16 +33,16 @@ class Prometheus:
     def __init__(
         self, url: str, token: Callable[[], str] | None = None, *, max_gap: timedelta = timedelta(seconds=150)
     ) -> None:
-        """`max_gap` is the longest time without a sample. The default forgives one lost scrape at one a minute."""
+        """`max_gap` is the longest time allowed without a sample. The default lets one scrape a minute miss once."""
         self._api = Api(url, token)
         self._max_gap = max_gap
         self._spelling = _SPELLINGS[0]
         self._readings: OrderedDict[tuple[object, ...], _Reading] = OrderedDict()
-        self._ahead = 0.0  # the seconds by which Prometheus's clock is ahead of the operator's
-        self._latest = 0.0  # the latest time that it has shown
+        self._ahead = 0.0  # How many seconds Prometheus's clock is ahead of the operator's.
+        self._latest = 0.0  # The latest time that Prometheus's clock has shown.
 
     async def problem(self) -> str:
-        """What is wrong with it whatever the pod, if anything. Never raises."""
+        """Return any problem with Prometheus that affects every pod, or "". This never raises."""
         try:
             async with self._api.connect() as http:
                 found = await self._api.query(http, f'count({{__name__=~"{"|".join(METRICS)}"}})[2s:1s]')
@@ -50,15 +51,16 @@ class Prometheus:
         return "" if found else "Prometheus has no DCGM metrics; check that it scrapes dcgm-exporter"
 
     async def gpu_use(self, namespace: str, pod: str, *, gpus: int, since: datetime, window: timedelta) -> GpuUse:
-        """Never raises. Samples from before `since`, the container's start, are another pod's.
+        """Return a pod's GPU use. This never raises: a failure is returned in `GpuUse.error`.
 
-        `quiet_since` can be older than the window, so a window as long as a limit is enough to see it passed.
+        `since` is the container's start, and earlier samples belong to another pod. `quiet_since` can be older than the
+        window, so a window as long as a limit is enough to tell that the limit has passed.
         """
         if gpus < 1:
             return GpuUse(None, None, None)
         key, now = (namespace, pod, gpus, since, window), clock.now()
         earlier = self._readings.get(key)
-        # The margin is long enough to see that an exporter is frozen, and to overlap the earlier reading.
+        # The margin is long enough to detect a frozen exporter, and to overlap the earlier reading.
         span = min(now - earlier.time if earlier else window, _MAX_HISTORY) + 3 * self._max_gap
         try:
             use = await self._read(namespace, pod, gpus, since, now - span)
@@ -87,14 +89,14 @@ class Prometheus:
         return use
 
     async def _by_our_clock(self, http: aiohttp.ClientSession, found: list[Series]) -> list[Series]:
-        """Date the samples by the operator's clock, each at the age that it has by Prometheus's."""
+        """Convert the samples' times to the operator's clock, keeping the age that each has by Prometheus's clock."""
         asked = clock.now().timestamp()
         theirs = await self._api.time(http)
         answered = clock.now().timestamp()
         if theirs < self._latest - self._max_gap.total_seconds():
             raise Unanswered(_SET_BACK)
         self._latest = max(self._latest, theirs)
-        # The difference is kept while it fits, so that a sample has the same time in every reading.
+        # Keep the offset while it still fits, so that a sample gets the same time in every reading.
         if not asked - _CLOCK_PRECISION <= theirs - self._ahead <= answered + _CLOCK_PRECISION:
             self._ahead = theirs - answered
         return [
@@ -104,7 +106,7 @@ class Prometheus:
 
     def _joined(self, earlier: _Reading, use: GpuUse) -> GpuUse:
         before, quiet_since = earlier.use, use.quiet_since
-        # The earlier run is known to have lasted until at most one gap before it was read.
+        # The earlier quiet period is known to have lasted until at most one gap before it was read.
         if before.quiet_since and quiet_since and quiet_since <= earlier.time - self._max_gap:
             quiet_since = min(before.quiet_since, quiet_since)
         error = STALE if use.error == MISSING and before.error != MISSING else use.error

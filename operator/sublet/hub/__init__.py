@@ -1,4 +1,4 @@
-"""Everything between the operator and a JupyterHub."""
+"""The operator's client for a JupyterHub."""
 
 from sublet.hub.client import Hub
 from sublet.hub.model import HubError, HubPod, HubServer, State

@@ -24,7 +24,7 @@ Model = TypeVar("Model", bound=BaseModel)
 
 
 class Identity(BaseModel):
-    """Whom a token belongs to, and all that it allows."""
+    """The owner of a token, and the scopes that the token has."""
 
     kind: str
     name: str
@@ -60,7 +60,10 @@ class Refusal(HubError):
 
 @contextmanager
 def plain_errors() -> Iterator[None]:
-    """The libraries' own texts change between attempts, and can hold a token."""
+    """Turn network and parsing errors into a HubError with a fixed message.
+
+    The libraries' own messages change between attempts, and can contain a token.
+    """
     try:
         yield
     except TimeoutError:
@@ -82,7 +85,10 @@ class Api:
         return _parse(Identity, await self._request("GET", "user"))
 
     async def identity_of(self, token: str) -> Identity | None:
-        """None if the Hub does not know the token. It counts no use of a server's token as its user's activity."""
+        """Return the owner of `token`, or None if the Hub does not know it.
+
+        The Hub does not count this use of a server's token as activity of its user.
+        """
         if not _TOKEN.fullmatch(token):
             return None
         try:
@@ -93,7 +99,7 @@ class Api:
             raise
 
     async def servers(self, user: str) -> dict[str, Record] | None:
-        """Stopped ones too. None if there is no such user."""
+        """Return a user's servers by name, including the stopped ones, or None if there is no such user."""
         if not _could_exist(user):
             return None
         try:
@@ -101,20 +107,21 @@ class Api:
         except Refusal as refusal:
             if refusal.status != 404:
                 raise
-            await self.own_identity()  # a wrong url gives 404 too
+            await self.own_identity()  # A wrong URL gives 404 too. In that case this call raises.
             return None
         if found.servers is None:
             raise HubError(_WRONG_TOKEN)
-        return found.servers if found.name == user else None  # MySQL ignores case
+        # A Hub on MySQL ignores case, and may return another user.
+        return found.servers if found.name == user else None
 
     async def start(self, user: str, server: str, options: Mapping[str, Any]) -> None:
-        # Only a bare mapping suits every version, but JupyterHub 6 takes these two keys for an envelope.
-        # With no body, the Hub uses the options that it remembers from the last start.
+        # Only a bare mapping of options works with every version, but JupyterHub 6 reads a body with either of these
+        # keys as an envelope. In that case send no body, and the Hub reuses the options of the last start.
         bare = options and not options.keys() & {"user_options", "display_name"}
         await self._request("POST", _server_path(user, server), body=dict(options) if bare else None)
 
     async def stop(self, user: str, server: str) -> None:
-        # Never a body: {"remove": true} deletes the user's volume.
+        # Never send a body here: {"remove": true} deletes the user's volume.
         await self._request("DELETE", _server_path(user, server))
 
     async def _request(self, method: str, path: str, *, body: object = None, token: str | None = None) -> bytes:
@@ -151,7 +158,7 @@ def _parse(model: type[Model], answer: bytes) -> Model:
 
 
 def _could_exist(user: str) -> bool:
-    """A proxy on the way could turn any other name into the path of another user."""
+    """Return whether `user` is safe in a URL. A proxy could normalise any other name into another user's path."""
     return user not in ("", ".", "..") and "/" not in user and len(user) <= 255
 
 

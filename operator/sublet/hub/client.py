@@ -1,4 +1,4 @@
-"""One JupyterHub: verify its pods, and stop and start its servers."""
+"""Verify the pods of one JupyterHub, and stop and start its servers."""
 
 import asyncio
 import time
@@ -21,15 +21,15 @@ _CANNOT_START = {
 
 class Hub:
     def __init__(self, url: str, token: Callable[[], str], *, clock: Callable[[], float] = time.monotonic) -> None:
-        """`token` is called for each request, so that it can be rotated. It goes to `url` and nowhere else."""
+        """`token` is called for each request, so that it can be rotated. The token is sent only to `url`."""
         self._api = Api(url, token)
         self._clock = clock
-        self._verified: dict[HubPod, tuple[float, HubServer]] = {}  # the oldest first
+        self._verified: dict[HubPod, tuple[float, HubServer]] = {}  # Oldest entry first.
 
     async def verify(self, pod: HubPod, *, fresh: bool = False) -> HubServer:
-        """Raise HubError unless the Hub says that this very pod is that user's server, and is ready.
+        """Raise HubError unless the Hub confirms that this exact pod is that user's server, and that it is ready.
 
-        A success is remembered for a minute. Pass `fresh` just before a `stop`, which acts on whichever pod the
+        A success is cached for a minute. Pass `fresh` just before a `stop`, because that acts on whichever pod the
         server has by then.
         """
         self._forget_expired()
@@ -40,8 +40,8 @@ class Hub:
         record = check_record(pod, await self._record(pod.user, pod.server))
         check_token(pod, await self._api.identity_of(pod.token))
         with plain_errors():
-            path = urlsplit(record.url).path  # with a subdomain for each user, it is a whole URL
-        # The pod gets only what it already holds.
+            path = urlsplit(record.url).path  # If each user has a subdomain, the record holds a whole URL.
+        # Sublet sends the pod only the token that the pod already has, never its own.
         server = HubServer(path, pod.token, record.user_options or {})
         self._verified[pod] = self._clock() + VERIFIED_SECONDS, server
         return server
@@ -53,18 +53,18 @@ class Hub:
         return "pending" if record.pending else "running" if record.ready else "stopped"
 
     async def stop(self, user: str, server: str) -> None:
-        """Return once it is stopping or stopped. Its volume and its options stay."""
+        """Stop a server, and return once it is stopping or stopped. Its volume and its options are kept."""
         self._verified = {pod: kept for pod, kept in self._verified.items() if (pod.user, pod.server) != (user, server)}
         if not _going_down(await self._record(user, server)):
             await self._change(self._api.stop(user, server), user, server, _going_down)
 
     async def start(self, user: str, server: str, options: Mapping[str, Any]) -> None:
-        """Return once it is starting or running. With no `options`, the Hub uses those of its last start.
+        """Start a server, and return once it is starting or running. With no `options`, the Hub reuses the last ones.
 
-        Raise HubError while it is still stopping, as the Hub does not queue a start.
+        Raise HubError if the server is still stopping, because the Hub does not queue a start.
         """
         record = await self._record(user, server)
-        if record is None:  # the request would make a named server anew, although its user deleted it
+        if record is None:  # The request would create a named server again, although its user has deleted it.
             raise HubError("JupyterHub no longer has this server; its user can make it again from the Hub")
         if record.pending == "stop":
             raise HubError("JupyterHub is still stopping it")
@@ -78,13 +78,16 @@ class Hub:
         servers = await self._api.servers(user)
         if servers is None:
             return None
-        # Every user has a default server, which may be unlisted until its first start.
+        # Every user has a default server, but the Hub may not list it until its first start.
         return servers.get(server, None if server else Record(ready=False, url=""))
 
     async def _change(
         self, request: Coroutine[Any, Any, None], user: str, server: str, begun: Callable[[Record | None], bool]
     ) -> None:
-        """The Hub holds its answer for up to 10 s in the hope of finishing, and carries on if the caller leaves."""
+        """Send a start or stop request, and return as soon as the Hub's record shows that it has `begun`.
+
+        The Hub delays its response for up to 10 s in the hope of finishing. It carries on if the caller disconnects.
+        """
         sending = asyncio.create_task(request)
         try:
             with plain_errors():
@@ -94,7 +97,7 @@ class Hub:
                             return
             await sending
         except Refusal as refusal:
-            # Its user may have asked for the same thing a moment sooner.
+            # This is no error if the server's user asked for the same thing a moment earlier.
             if refusal.status not in (400, 404) or not begun(await self._record(user, server)):
                 raise
         finally:

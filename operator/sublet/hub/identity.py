@@ -1,7 +1,7 @@
-"""Whether a pod is the server that it claims to be.
+"""Check that a pod is the JupyterHub server that it claims to be.
 
-The Hub's record gives a pod's namespace and name, which another pod can take once the real one is gone. Only the
-server's token tells those two apart. The token alone is not enough either, as its user can copy it to any pod.
+The Hub's record gives a pod's namespace and name, but another pod can take those once the real one is gone. Only the
+server's token tells the two apart. The token alone is not enough either, because its user can copy it to any pod.
 """
 
 from sublet.hub.api import Identity, Record
@@ -12,7 +12,7 @@ _NEEDED = ({"read:servers"}, {"admin:server_state"}, {"delete:servers"}, {"serve
 
 
 def check_scopes(sublet: Identity) -> None:
-    """Found out any later, a missing scope would leave a server stopped."""
+    """Check Sublet's own token in advance. A missing scope that showed only later would leave a server stopped."""
     held = {scope.partition("!")[0] for scope in sublet.scopes}
     if not all(held & alternatives for alternatives in _NEEDED):
         raise HubError("Sublet's JupyterHub token allows too little; give its role the scope admin:servers")

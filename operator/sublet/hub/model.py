@@ -1,20 +1,20 @@
-"""What the rest of the operator gives to this package, and gets back."""
+"""The types that the rest of the operator passes to this package and gets back from it."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 State = Literal["running", "pending", "stopped", "missing"]
-"""`pending` is starting or stopping. `missing` is a user or a named server that the Hub does not have."""
+"""`pending` means starting or stopping. `missing` means that the Hub has no such user or named server."""
 
 
 class HubError(Exception):
-    """The text is one clause with the cause and the cure, the same on every attempt, without any token."""
+    """The message is one clause with the cause and the cure. It is the same on every attempt, and has no token."""
 
 
 @dataclass(frozen=True)
 class HubPod:
-    """A pod that claims to be a Hub server. Whoever made it chose `user`, `server` and `token`."""
+    """A pod that claims to be a Hub server. Its creator chose `user`, `server` and `token`, so they are untrusted."""
 
     namespace: str
     name: str
@@ -30,8 +30,8 @@ class HubPod:
 @dataclass(frozen=True)
 class HubServer:
     base_url: str
-    """A path, already escaped."""
+    """The server's URL path, already escaped."""
     token: str = field(repr=False)
-    """What to send to that pod."""
+    """The token to send to the server's pod."""
     options: Mapping[str, Any]
-    """Its `user_options`, with which it can be started the same way."""
+    """The server's `user_options`, with which it can be started again in the same way."""

@@ -1,5 +1,5 @@
-"""The launcher: PID 1 of a worker's `trainer` container, in the user's own image.
+"""The launcher, which runs as PID 1 of a worker's `trainer` container, in the user's own image.
 
-It runs on whatever Python that image has, so it keeps to the standard library of Python 3.9 and to relative
-imports. The operator uses only `gang` and `delivery`; `main` is where a worker starts.
+It runs on whatever Python that image has, so it uses only the standard library of Python 3.9, and relative imports. A
+worker starts at `boot`, which calls `main`. The operator imports `delivery`, `gang` and `commands`.
 """

@@ -1,4 +1,4 @@
-"""The script that a container runs. Any Python must parse it, so that one too old can say so."""
+"""The script that the container runs. Every Python must be able to parse it, so that one that is too old can say so."""
 
 import os
 import sys
@@ -7,10 +7,10 @@ PACKAGE = "sublet_launcher"
 
 
 def boot():  # type: () -> int  # noqa: ANN201
-    # Python put this directory and PYTHONPATH ahead of the standard library, where a user's `queue.py` would win.
+    # Python puts this directory and PYTHONPATH before the standard library, so a user's `queue.py` would shadow it.
     ahead = [os.path.abspath(entry) for entry in os.environ.get("PYTHONPATH", "").split(os.pathsep)]
     sys.path[:] = sorted(sys.path, key=lambda entry: os.path.abspath(entry) in ahead)
-    # Not resolved: in a ConfigMap volume the links stay valid while the directory behind them is replaced.
+    # Do not resolve links. In a ConfigMap volume they stay valid while the directory behind them is replaced.
     here = os.path.dirname(os.path.abspath(__file__))
     sys.path[:] = [
         entry for entry in sys.path if os.path.realpath(entry) != os.path.dirname(os.path.realpath(__file__))

@@ -1,4 +1,4 @@
-"""Reading a user's command: which programs it would start, also behind a shell."""
+"""Parse a user's command to find the programs that it would start, including those behind a shell or a wrapper."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-# Stands for a value that only the running shell knows.
+# A placeholder for a value that only the running shell knows.
 UNKNOWN = "$_"
 
 _PYTHON = re.compile(r"python(3[.\d]*t?)?")
@@ -23,7 +23,7 @@ _WRAPPERS = frozenset(
     }
 )
 _WRAPPER_SUBCOMMANDS = frozenset({"run", "exec", "profile"})
-# The wrappers' options whose value is the name of an environment or a package, which may well be "deepspeed".
+# Wrappers' options whose value names an environment or a package. That name may be "deepspeed", but is no program.
 _NAMING_OPTIONS = frozenset(
     {"-n", "--name", "-p", "--prefix", "-e", "--environment", "--with", "--extra", "--group", "--package", "--project"}
 )
@@ -43,12 +43,12 @@ _MAX_PREFIX_WORDS = 256
 class Invocation:
     """A program that a command starts."""
 
-    program: str  # a file's name, or the module after `python -m`
-    arguments: Sequence[str]  # unless `in_shell`, these are the last words of the command itself
-    variables: Mapping[str, str] = field(default_factory=dict)  # what the command sets for it
+    program: str  # A file's name, or the module after `python -m`.
+    arguments: Sequence[str]  # Unless `in_shell`, these are the last words of the command itself.
+    variables: Mapping[str, str] = field(default_factory=dict)  # The variables that the command sets for it.
     in_shell: bool = False
-    conditional: bool = False  # it is in a branch or a function, so it may never run
-    running: bool = False  # it was read from a process, so a script may have computed its arguments
+    conditional: bool = False  # It is inside a branch or a function, so it may never run.
+    running: bool = False  # It was read from a running process, so a script may have computed its arguments.
 
 
 def is_python(program: str) -> bool:
@@ -60,35 +60,35 @@ def is_shell(program: str) -> bool:
 
 
 def python_source(command: Sequence[str]) -> str:
-    """The command's own text, and the start of each Python file that it names."""
+    """Return the command's own text, followed by the start of each Python file that it names."""
     text = " ".join(command)
     return "\n".join([text, *map(read_start, re.findall(r"[^\s'\"]+\.py\b", text))])
 
 
 def starts(command: Sequence[str], names: Sequence[str]) -> str | None:
-    """The first of `names`, programs or `python -m` modules, that `command` starts."""
+    """Return the first of `names` that `command` starts. Each name is a program or a `python -m` module."""
     return next((found.program for found in invocations(command, read_files=True) if found.program in names), None)
 
 
 def invocations(command: Sequence[str], *, read_files: bool) -> Iterator[Invocation]:
-    """Everything that `command` would start. With `read_files`, also what its shell scripts would."""
+    """Yield every program that `command` would start. With `read_files`, look inside its shell scripts too."""
     return _invocations(Invocation("", command), read_files, depth=0)
 
 
 def running_program(argv: Sequence[str]) -> Invocation | None:
-    """The script or module that a Python process with this command line runs."""
+    """Return the script or module that a Python process with this command line runs."""
     python = Invocation("", argv[1:], in_shell=True, running=True)
     return _python_target(python) if argv and is_python(argv[0]) else None
 
 
 def interpreter(command: Sequence[str]) -> str | None:
-    """The Python that runs `command`, if the command or its `#!` line names one."""
+    """Return the Python that runs `command`, if the command or its `#!` line names one."""
     candidates = [command[0], *_shebang(shutil.which(command[0]))]
     return next((shutil.which(word) for word in candidates if is_python(word)), None)
 
 
 def _invocations(parent: Invocation, read_files: bool, depth: int) -> Iterator[Invocation]:
-    """What starts when `parent.arguments` are run as a command."""
+    """Yield the programs that start when `parent.arguments` are run as a command."""
     words, assigned = parent.arguments, {}
     wrapped = False
     for index, word in enumerate(words[:_MAX_PREFIX_WORDS]):
@@ -133,13 +133,13 @@ def _python_target(python: Invocation) -> Invocation | None:
 
 
 def _in_shell(shell: Invocation, script: str | None, read_files: bool, depth: int) -> Iterator[Invocation]:
-    """What a shell starts. If `script` is None, the shell's arguments say what it runs."""
+    """Yield the programs that a shell starts. If `script` is None, the shell's arguments say what it runs."""
     if depth >= _MAX_DEPTH:
         return
     arguments = shell.arguments
     if script is None:
         script, arguments = _shell_input(arguments, read_files)
-    # Which of the script's assignments hold at a given line is known only when it runs.
+    # The value that one of these variables has at a given line is known only when the script runs.
     assigned = dict.fromkeys(re.findall(r"\b((?:PET|CUDA|MASTER|LOCAL|WORLD)_\w+)=", script), UNKNOWN)
     shell = replace(shell, variables={**shell.variables, **assigned})
     blocks, after_test = 0, False
@@ -148,13 +148,13 @@ def _in_shell(shell: Invocation, script: str | None, read_files: bool, depth: in
         blocks += (keywords[-1] in _OPENS_BLOCK) - (words[0] in _CLOSES_BLOCK)
         line = replace(shell, arguments=words, in_shell=True, conditional=shell.conditional or blocks > 0 or after_test)
         yield from _invocations(line, read_files, depth + 1)
-        after_test = words[0] in _TESTS  # as in `[ "$RANK" = 0 ] && COMMAND`
-    if '"$@"' in script:  # An entrypoint, which goes on to run its arguments.
+        after_test = words[0] in _TESTS  # For example: [ "$RANK" = 0 ] && COMMAND
+    if '"$@"' in script:  # The script is an entrypoint that goes on to run its arguments.
         yield from _invocations(replace(shell, arguments=arguments), read_files, depth + 1)
 
 
 def _shell_input(arguments: Sequence[str], read_files: bool) -> tuple[str, Sequence[str]]:
-    """The text that a shell with these arguments runs, and what "$@" stands for in it."""
+    """Return the script that a shell with these arguments runs, and the value of "$@" in it."""
     inline = False
     remaining = iter(arguments)
     for argument in remaining:
@@ -172,14 +172,14 @@ def _shell_input(arguments: Sequence[str], read_files: bool) -> tuple[str, Seque
 def _split(script: str) -> Iterator[list[str]]:
     text = _COMMENT.sub("", script).replace("\\\n", " ")
     for _ in range(_MAX_DEPTH):
-        # The value of `$(command)` is unknown, and the command becomes a line of its own.
+        # Replace `$(command)` with an unknown value, and parse the command as a line of its own.
         inner = ["".join(groups) for groups in _SUBSTITUTION.findall(text)]
         text = "\n".join([_SUBSTITUTION.sub(UNKNOWN, text), *inner])
     lexer = shlex.shlex(text, posix=True, punctuation_chars=_SEPARATORS)
     lexer.whitespace, lexer.whitespace_split, lexer.commenters = " \t\r", True, ""
     try:
         tokens = list(lexer)
-    except ValueError:  # An odd quote, as in a here-document.
+    except ValueError:  # There is an unmatched quote, as in a here-document.
         tokens = re.findall(f"[{_SEPARATORS}]|[^\\s{_SEPARATORS}]+", text)
     words: list[str] = []
     for token in tokens:

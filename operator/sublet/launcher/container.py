@@ -13,10 +13,10 @@ _SHARED_MEMORY = "/dev/shm"
 
 
 def training_environment() -> dict[str, str]:
-    """The container's variables, and what a process needs to run as any uid on a read-only root filesystem."""
+    """Return the container's variables, plus those needed to run as any uid on a read-only root filesystem."""
     environment = _as_started()
     environment.pop(GANG_VARIABLE, None)
-    environment.setdefault("PYTHONUNBUFFERED", "1")  # Python would hold back what it prints to a pipe.
+    environment.setdefault("PYTHONUNBUFFERED", "1")  # Python would otherwise buffer what it prints to a pipe.
 
     # PyTorch names its cache after getpass.getuser(), which raises for a uid with no name.
     if not _has_passwd_entry() and not any(map(environment.get, ("LOGNAME", "USER", "LNAME", "USERNAME"))):
@@ -26,7 +26,8 @@ def training_environment() -> dict[str, str]:
     scratch = next(filter(_writable, candidates), None)
     if scratch == _SHARED_MEMORY:
         environment.setdefault("TMPDIR", scratch)
-    # Runtimes give an unknown uid "/" for a home. Any other is kept even if read-only: packages may be installed there.
+    # Container runtimes set HOME to "/" for an unknown uid. Any other home is kept even if it is read-only, because
+    # packages may be installed there.
     home = environment.get("HOME", "")
     if scratch and home in ("", "/") and not _writable(home):
         environment["HOME"] = scratch
@@ -34,14 +35,14 @@ def training_environment() -> dict[str, str]:
 
 
 def process_environment(pid: int | str) -> dict[str, str]:
-    """The variables with which a process started its program."""
+    """Return the environment with which a process started its current program."""
     with open(f"/proc/{pid}/environ", "rb") as file:
         entries = (os.fsdecode(entry).partition("=") for entry in file.read().split(b"\0"))
         return {name: value for name, _, value in entries if name}
 
 
 def _as_started() -> dict[str, str]:
-    """Not `os.environ`, to which Python adds LC_CTYPE in an image with no locale."""
+    """Return the container's exact environment. In an image with no locale, Python adds LC_CTYPE to `os.environ`."""
     with suppress(OSError):
         return process_environment("self")
     return dict(os.environ)

@@ -21,13 +21,14 @@ from .report import MAX_RESULT_BYTES, REPORT_PORT
 __all__ = ["MAX_RESULT_BYTES", "MOUNT_PATH", "PORTS", "REPORT_PORT", "check_command", "environment", "files", "wrap"]
 
 MOUNT_PATH = "/opt/sublet-launcher"
-# The TCP ports on which a worker may listen. Under hostNetwork they are ports of its node.
+# The TCP ports on which a worker may listen. With hostNetwork, they are ports of its node.
 PORTS = (WORKER_PORT, STORE_PORT, REPORT_PORT, MASTER_PORT)
 
-# A longer command is left for the worker to check, so that reading it cannot hold up the operator.
+# A longer command is checked only in the worker, so that parsing it cannot stall the operator.
 _MAX_CHECKED_CHARACTERS = 16 * 1024
 
-# No site hooks from the user's packages, and no bytecode written. Flags are not inherited, unlike variables.
+# Run no site hooks from the user's packages, and write no bytecode. These are flags and not environment variables, so
+# that the training processes do not inherit them.
 _PYTHON_FLAGS = ("-S", "-B")
 
 _NO_PYTHON = (
@@ -51,7 +52,7 @@ exit 127
 
 
 def files() -> dict[str, str]:
-    """The launcher's source by relative path, to be mounted at `MOUNT_PATH`."""
+    """Return the launcher's source files by relative path, to be mounted at `MOUNT_PATH`."""
     root = Path(__file__).parent
     return {
         path.relative_to(root).as_posix(): path.read_text(encoding="utf-8")
@@ -61,7 +62,7 @@ def files() -> dict[str, str]:
 
 
 def wrap(command: Sequence[str]) -> list[str]:
-    """The container command that runs the user's `command`, and any `args` after it, under the launcher."""
+    """Return the container command that runs the user's `command`, and any `args` after it, under the launcher."""
     boot = f"{MOUNT_PATH}/boot.py"
     if command and is_python(command[0]):
         return [command[0], *_PYTHON_FLAGS, boot, *command]
@@ -80,21 +81,21 @@ def check_command(
 ) -> None:
     """Raise ValueError, with the cure, if a container with these fields would not train as one gang.
 
-    It reads no file, so a launcher inside a script is left for the worker to find.
+    This reads no files, so a launcher inside a script is found only later, in the worker.
     """
     if sum(len(word) + 1 for word in (*command, *args)) > _MAX_CHECKED_CHARACTERS:
         return
     variables = tuple((variable["name"], str(variable.get("value", UNKNOWN))) for variable in env)
-    # An image's entrypoint often runs its arguments. Sublet can no more add flags to those than to a shell's.
+    # An image's entrypoint often runs its arguments. Sublet cannot add flags to those, so treat them as a shell's.
     words = (*command, *args) if command else ("sh", "-c", shlex.join(args))
     gang = Gang(framework, 0, workers, "worker-{}.job", gpus_per_worker, "", processes, "Skip", 0, 0)
     if refusal := _refusal(gang, words, variables):
         raise ValueError(refusal)
 
 
-@lru_cache(maxsize=16)  # The operator asks again for each pod that it builds.
+@lru_cache(maxsize=16)  # The operator checks the command again for each pod that it builds.
 def _refusal(gang: Gang, words: tuple[str, ...], variables: tuple[tuple[str, str], ...]) -> str | None:
-    # A rank that is written out suits one worker at most, so two are enough to try.
+    # A hard-coded rank is right for at most one worker, so checking two workers is enough.
     for worker in range(min(gang.workers, 2)):
         try:
             FRAMEWORKS[gang.framework]().check(replace(gang, worker=worker), words, dict(variables), in_worker=False)
@@ -104,9 +105,9 @@ def _refusal(gang: Gang, words: tuple[str, ...], variables: tuple[tuple[str, str
 
 
 def environment(gang: Gang, *, launched: bool) -> dict[str, str]:
-    """The container's variables: for the launcher, or else for one process that starts without it.
+    """Return the container's variables: the launcher's if it is `launched`, and otherwise those for one process.
 
-    Raises ValueError for a framework that cannot start without the launcher.
+    Raise ValueError for a framework that cannot start without the launcher.
     """
     if launched:
         return {GANG_VARIABLE: gang.to_json()}

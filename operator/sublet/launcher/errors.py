@@ -1,4 +1,4 @@
-"""The ways a launch ends before training starts."""
+"""The errors that end a launch before training starts."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ class LaunchError(Exception):
 
 
 class InvalidCommand(LaunchError):
-    """The command cannot work in this gang, however often it is tried."""
+    """The command cannot work in this gang, so a retry would fail too."""
 
     def __init__(self, message: str) -> None:
         super().__init__(message, exit_code=2)

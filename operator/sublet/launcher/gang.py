@@ -11,16 +11,16 @@ GANG_VARIABLE = "SUBLET_GANG"
 @dataclass(frozen=True)
 class Gang:
     framework: str  # "pytorch", "tensorflow", "horovod" or "plain"
-    worker: int  # this pod's index
+    worker: int  # This pod's index.
     workers: int
-    host_pattern: str  # a worker's DNS name, with "{}" for its index
+    host_pattern: str  # A worker's DNS name, with "{}" in place of its index.
     gpus_per_worker: int
     gpu_resource: str
     processes: str  # "PerGpu" or "PerWorker"
     gpu_check: str  # "Warn", "Fail" or "Skip"
     grace_seconds: int
-    wait_seconds: int  # the bound on waiting for peers
-    host_network: bool = False  # whether the pod shares its node's network, and so its loopback too
+    wait_seconds: int  # The longest time to wait for the other workers.
+    host_network: bool = False  # Whether the pod shares its node's network, including the loopback interface.
 
     def host(self, worker: int) -> str:
         return self.host_pattern.format(worker)
@@ -31,7 +31,7 @@ class Gang:
 
     @property
     def ranks_per_worker(self) -> int:
-        """How many training processes share a pod, in a framework that can run one for each GPU."""
+        """The number of training processes in a pod, for a framework that can run one for each GPU."""
         return max(1, self.gpus_per_worker) if self.processes == "PerGpu" else 1
 
     def to_json(self) -> str:

@@ -1,4 +1,4 @@
-"""The duties of PID 1: catch signals, and reap every child, adopted ones too."""
+"""The main loop, which does the duties of PID 1: it catches signals and reaps all children, including orphans."""
 
 from __future__ import annotations
 
@@ -18,10 +18,10 @@ _PR_SET_CHILD_SUBREAPER = 36
 
 
 class Loop:
-    """The main thread waits only in `turn`, so no wait is deaf to signals or leaves zombies."""
+    """The main thread waits only in `tick`, so that no wait misses a signal or leaves zombies."""
 
     def __init__(self) -> None:
-        self.chores: list[Callable[[], None]] = []  # run on every turn
+        self.chores: list[Callable[[], None]] = []  # These run on every tick.
         self.stop_requested = False
         self._running: dict[int, subprocess.Popen[bytes]] = {}
         self._exited: list[subprocess.Popen[bytes]] = []
@@ -33,13 +33,13 @@ class Loop:
         _adopt_orphans()
 
     def spawn(self, command: Sequence[str], **options: Any) -> subprocess.Popen[bytes]:
-        """Start a child. `turn` sets its `returncode`, to 128+n for a signal; never poll or wait for it."""
+        """Start a child. Never poll it or wait for it: `tick` sets its `returncode`, to 128+n for signal n."""
         child = subprocess.Popen(command, start_new_session=True, **options)
         self._running[child.pid] = child
         return child
 
     def turn(self) -> list[int]:
-        """Wait a moment for something to happen, and return the signals that arrived."""
+        """Wait briefly, reap children and run the callbacks. Return the signals that arrived."""
         ready, _, _ = select.select([self._signals], [], [], _TICK_SECONDS)
         signals = [number for number in os.read(self._signals, 256) if number != signal.SIGCHLD] if ready else []
         self.stop_requested = self.stop_requested or any(number in STOP_SIGNALS for number in signals)
@@ -49,7 +49,7 @@ class Loop:
         return signals
 
     def exit_order(self) -> list[subprocess.Popen[bytes]]:
-        """The children from `spawn` that have ended, earliest first."""
+        """Return the children from `spawn` that have exited, earliest first."""
         return list(self._exited)
 
     def _reap(self) -> None:
@@ -65,7 +65,7 @@ class Loop:
 
 
 def _adopt_orphans() -> None:
-    """PID 1 adopts them anyway, but in a pod with `shareProcessNamespace` the launcher is not PID 1."""
+    """Become a subreaper. PID 1 adopts orphans anyway, but with `shareProcessNamespace` this is not PID 1."""
     with suppress(ImportError, OSError, AttributeError):
         import ctypes
 

@@ -1,4 +1,4 @@
-"""One worker's life: check the GPUs, meet the peers, train, report."""
+"""The steps of one worker: check the GPUs, wait for the other workers, run the training, and report."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ def main(command: Sequence[str]) -> int:
     loop, report = Loop(), Report()
     try:
         gang = Gang.from_json(os.environ[GANG_VARIABLE])
-        if not gang.host_network:  # The operator never connects to a node's address.
+        if not gang.host_network:  # The operator never connects to a node's address, so there is nobody to serve.
             _serve(report)
         _launch(gang, command, loop, report)
     except LaunchError as error:
@@ -39,7 +39,7 @@ def main(command: Sequence[str]) -> int:
     except Exception:
         say(f"The launcher failed.\n{traceback.format_exc()}")
         report.failure = report.failure or Failure(time.time(), None, 1, traceback.format_exc())
-    # After a stop or a failure the file holds an earlier report, and the work is unfinished.
+    # After a stop or a failure there is no result: the work is unfinished, and the file holds an earlier report.
     report.write_termination_log(b"" if report.failure or loop.stop_requested else read_result())
     return report.failure.exit_code if report.failure else 0
 
@@ -75,7 +75,7 @@ def _launch(gang: Gang, command: Sequence[str], loop: Loop, report: Report) -> N
 
 
 def _require_program(command: Sequence[str]) -> None:
-    """Fail now rather than after the wait for peers."""
+    """Check that the command exists, so that a mistake fails before the wait for the other workers."""
     if not command:
         raise LaunchError("There is no command to run. Set the job's command.", exit_code=127)
     if shutil.which(command[0]):

@@ -1,8 +1,8 @@
-"""How worker 0 tells the gang's launchers from other pods, with no secret that Kubernetes could show to anyone.
+"""Let worker 0 tell the gang's launchers from other pods, without a secret that is stored in Kubernetes.
 
-Each launcher makes up a secret, and serves its digest. The first time that worker 0 sees a secret, it fetches the
-digest from the DNS name of the worker that the caller claims to be. This does not depend on the address that a request
-comes from, which a service mesh or a node's network changes.
+Each launcher generates a secret, and serves its digest. The first time that worker 0 sees a secret, it fetches the
+digest from the DNS name of the worker that the caller claims to be. This does not rely on a request's source address,
+which a service mesh or hostNetwork changes.
 """
 
 from __future__ import annotations
@@ -26,7 +26,7 @@ _TIMEOUT_SECONDS = 3
 
 
 def new_credential(gang: Gang, store_port: int) -> str:
-    """This launcher's proof of membership. Its digest is served until the process ends."""
+    """Generate this launcher's credential, and serve its digest until the process ends."""
     secret = secrets.token_hex(16)
 
     class DigestHandler(Handler):
@@ -46,7 +46,7 @@ def new_credential(gang: Gang, store_port: int) -> str:
 
 
 class Members:
-    """The launchers that worker 0 has recognised."""
+    """The launchers whose credentials worker 0 has verified."""
 
     def __init__(self, gang: Gang, store_port: int, own_credential: str) -> None:
         self._gang = gang
@@ -68,7 +68,10 @@ class Members:
 
 
 def _required_port(gang: Gang, store_port: int) -> int:
-    """0 for any port. On its node's network, a worker shares its address with other pods and owns only its ports."""
+    """Return the port that a member's digest must be on, or 0 for any.
+
+    With hostNetwork, a worker shares its address with other pods, and only its declared ports are its own.
+    """
     return store_port if gang.host_network else 0
 
 

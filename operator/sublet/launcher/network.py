@@ -1,4 +1,4 @@
-"""Name resolution, and which interface leads to a peer."""
+"""Resolve names, and find the network interface that leads to another worker."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ def resolves(host: str) -> bool:
 
 
 def interface_towards(host: str) -> str | None:
-    """The interface that holds the address from which this pod would reach `host`."""
+    """Return the interface with the address from which this pod would reach `host`."""
     with suppress(OSError):
         for family, kind, _, _, address in sorted(socket.getaddrinfo(host, 9, type=socket.SOCK_DGRAM)):
             with suppress(OSError), socket.socket(family, kind) as route:

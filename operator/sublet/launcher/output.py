@@ -1,4 +1,4 @@
-"""Passing processes' output to the container's log, and remembering how it ended."""
+"""Copy the training processes' output to the container's log, and keep its last lines for the failure report."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from contextlib import suppress
 from typing import IO
 
 _CHUNK_BYTES = 64 * 1024
-# An unbuffered print arrives in pieces. Holding them this long keeps another rank from cutting in.
+# An unbuffered print arrives in pieces. A partial line is held this long, so that another rank does not split it.
 _HOLD_SECONDS = 0.25
 _TAIL_BYTES = 16 * 1024
 _TAIL_LINES = 20
@@ -39,7 +39,7 @@ class _Log:
             elif self._last_byte == b"\r" and not data.startswith(b"\n"):
                 data = prefix + data
             self._last_prefix, self._last_byte = prefix, data[-1:]
-            with suppress(OSError):  # Training goes on without a log.
+            with suppress(OSError):  # Training continues even if the log cannot be written.
                 while data:
                     select.select([], [self._descriptor], [])
                     data = data[os.write(self._descriptor, data) :]
@@ -49,7 +49,7 @@ _STDOUT, _STDERR = _Log(1), _Log(2)
 
 
 def say(message: str) -> None:
-    """Put a line of the launcher's own in the log."""
+    """Write one of the launcher's own messages to the container's log."""
     _STDERR.write(b"sublet: ", message.encode(errors="replace") + b"\n")
 
 
@@ -79,7 +79,7 @@ class _Stream:
 
 
 class Relay:
-    """Copies one process's output in a thread, so that a slow log never holds up a signal."""
+    """Copies one process's output in a thread, so that a slow log never delays the handling of a signal."""
 
     def __init__(self, stdout: IO[bytes], stderr: IO[bytes], prefix: str) -> None:
         self._streams = {stdout: _Stream(_STDOUT, prefix.encode()), stderr: _Stream(_STDERR, prefix.encode())}
@@ -91,7 +91,7 @@ class Relay:
         self._thread.join(timeout)
 
     def last_lines(self) -> str:
-        """The end of both streams as a terminal would show it: of a progress bar, only its last state."""
+        """Return the end of both streams as a terminal would show it, with only the last state of a progress bar."""
         text = _TERMINAL_CODE.sub("", self._tail.decode(errors="replace"))
         lines = [line.rstrip().rpartition("\r")[2] for line in text.split("\n")]
         return "\n".join([line for line in lines if line][-_TAIL_LINES:])

@@ -1,4 +1,4 @@
-"""The HTTP store at which Gloo ranks exchange addresses: PUT, GET and DELETE on /scope/key."""
+"""The HTTP store through which Horovod's Gloo ranks exchange addresses: PUT, GET and DELETE on /scope/key."""
 
 from __future__ import annotations
 
@@ -12,18 +12,19 @@ from .errors import LaunchError
 from .membership import CREDENTIAL_HEADER, Members
 from .serving import Handler, serve
 
-# Each other launcher holds a request for this scope open while it lives, so worker 0 knows who still needs the store.
+# Every other launcher keeps a request for this scope open while it runs, so that worker 0 knows whether the store is
+# still needed.
 _ATTENDANCE = "sublet-attendance"
 _MAX_PATH_LENGTH = 512
 
 
 def max_value_bytes(ranks: int) -> int:
-    """A rank publishes one address for each other rank."""
+    """Return the size limit of one value. A rank publishes one address for each other rank."""
     return 64 * 1024 + 256 * ranks
 
 
 class Store:
-    """It answers only the gang's own launchers, and is bounded by what a gang of this size needs."""
+    """The store answers only the gang's own launchers, and is limited to what a gang of this size needs."""
 
     def __init__(self, workers: int, ranks_per_worker: int) -> None:
         ranks = workers * ranks_per_worker
@@ -55,7 +56,7 @@ class Store:
             return self._scopes.get(scope, {}).get(key)
 
     def put(self, scope: str, key: str, value: bytes) -> bool:
-        """Returns False, and stores nothing, if the store would outgrow its bounds."""
+        """Store a value. Return False, and store nothing, if the store would exceed its limits."""
         with self._lock:
             old = self._scopes.get(scope, {}).get(key)
             keys, size = self._keys + (old is None), self._bytes + len(value) - len(old or b"")
@@ -66,9 +67,9 @@ class Store:
             return True
 
     def finish(self, scope: str, rank: str) -> None:
-        """Horovod's DELETE says that a rank is done with a scope, whose other ranks may have yet to read its key.
+        """Handle Horovod's DELETE, which says that a rank is done with a scope. Other ranks may still read its key.
 
-        The scope is emptied once all are done, so that a second `hvd.init()` does not read old addresses.
+        The scope is emptied once all ranks are done, so that a second `hvd.init()` does not read old addresses.
         """
         with self._lock:
             values = self._scopes.get(scope, {})
@@ -82,7 +83,7 @@ class Store:
                 del self._scopes[scope], self._finished[scope]
 
     def absent_workers(self) -> set[int]:
-        """The workers whose launchers have not been here yet."""
+        """Return the workers whose launchers have not connected yet."""
         with self._lock:
             return set(self._absent)
 
@@ -102,12 +103,12 @@ class Store:
 
 
 def attend(host: str, port: int, credential: str, worker: int) -> socket.socket | None:
-    """A connection that keeps the store up for as long as it is open, or None if the store is not up yet."""
+    """Open a connection that keeps the store running until it is closed. Return None if the store is not up yet."""
     try:
         connection = socket.create_connection((host, port), timeout=5)
     except OSError:
         return None
-    # A service mesh accepts connections for a server that is not there, so only the answer counts.
+    # A service mesh accepts connections even for a server that is not running, so wait for a response.
     with suppress(OSError), connection.makefile("rb") as answer:
         headers = f"Host: {host}:{port}\r\n{CREDENTIAL_HEADER}: {credential}\r\n"
         connection.sendall(f"GET /{_ATTENDANCE}/{worker} HTTP/1.1\r\n{headers}\r\n".encode())
@@ -158,7 +159,7 @@ class _StoreHandler(Handler):
             self.send_response(HTTPStatus.OK)
             self.end_headers()
             self.connection.settimeout(None)
-            # A worker on a dead node never hangs up.
+            # A worker on a dead node never closes its connection, so use TCP keepalive.
             self.connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
             self.connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, 60)
             self.connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPINTVL, 10)

@@ -1,7 +1,7 @@
-"""The way from a worker's ranks to the rendezvous store.
+"""A proxy from a worker's ranks to the rendezvous store.
 
-Horovod's client cannot send credentials. So the ranks talk to their own launcher on loopback, which adds its own
-credential and passes the request on.
+Horovod's client cannot send credentials. The ranks therefore talk to their own launcher on loopback, which adds its
+credential and forwards the request.
 """
 
 from __future__ import annotations
@@ -23,7 +23,7 @@ PROXY_ADDRESS = "127.0.0.1"
 
 
 def serve_proxy(store_host: str, store_port: int, credential: str, gang: Gang) -> int:
-    """Serve until the process ends, and return the port."""
+    """Run the proxy until the process ends, and return its port."""
 
     class Proxy(Handler):
         def parse_request(self) -> bool:
@@ -58,7 +58,7 @@ def serve_proxy(store_host: str, store_port: int, credential: str, gang: Gang) -
 
 
 def _comes_from_this_worker(connection: socket.socket) -> bool:
-    """Whether a process below this launcher holds the other end. Under hostNetwork, other pods share the loopback."""
+    """Return whether the client descends from this launcher. With hostNetwork, other pods share the loopback."""
     ends = [_as_in_proc(*connection.getpeername()), _as_in_proc(*connection.getsockname())]
     with open("/proc/net/tcp") as table:
         sockets = {f"socket:[{columns[9]}]" for columns in map(str.split, table) if columns[1:3] == ends}
@@ -72,7 +72,7 @@ def _as_in_proc(address: str, port: int) -> str:
 
 def _open_files(pid: int) -> set[str]:
     files = set()
-    with suppress(OSError):  # The process may end at any moment, and so may its use of a file.
+    with suppress(OSError):  # The process may exit, or close a file, at any moment.
         for descriptor in os.listdir(f"/proc/{pid}/fd"):
             with suppress(OSError):
                 files.add(os.readlink(f"/proc/{pid}/fd/{descriptor}"))

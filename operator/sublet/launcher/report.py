@@ -1,4 +1,4 @@
-"""The worker's report to the operator: served while it runs, and left as its termination message."""
+"""The worker's report to the operator. It is served while the worker runs, and then left as its termination message."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from dataclasses import asdict, dataclass, replace
 REPORT_PORT = 29499
 MAX_RESULT_BYTES = 2048
 
-# The kubelet shares 12 KiB among a pod's containers and cuts what is longer, which would break the JSON.
+# The kubelet divides 12 KiB among a pod's containers and truncates longer messages, which would break the JSON.
 _MAX_BYTES = 1999
 _MAX_MESSAGE_BYTES = 700
 
@@ -25,7 +25,7 @@ class Problem:
 
 @dataclass(frozen=True)
 class Failure:
-    """The first thing to go wrong in this worker."""
+    """The first failure in this worker."""
 
     time: float
     rank: int | None
@@ -40,14 +40,14 @@ class Report:
     problem: Problem | None = None
     refused: bool = False
     failure: Failure | None = None
-    invalid: bool = False  # the failure is the command's, and would happen again
+    invalid: bool = False  # The command itself is at fault, so a retry would fail too.
 
     def without_output(self) -> Report:
-        """The report for whoever asks over the network, who may be any pod."""
+        """Return the report without the training's output, for serving over the network, where any pod can read it."""
         return replace(self, failure=self.failure and replace(self.failure, output=""))
 
     def encode(self) -> bytes:
-        """JSON of bounded size. What has to go is the end of the problem's message and the start of the output."""
+        """Return JSON of limited size. To fit, cut the end of the problem's message and the start of the output."""
         problem = asdict(self.problem) if self.problem else None
         while problem and len(_dumps(problem["message"])) > _MAX_MESSAGE_BYTES:
             problem["message"] = problem["message"][:_MAX_MESSAGE_BYTES][:-20]
@@ -69,13 +69,13 @@ class Report:
         return encoded
 
     def write_termination_log(self, result: bytes = b"") -> None:
-        """The result comes second, so that a kubelet which cuts the message short spares the report."""
-        with suppress(OSError), open(_termination_log(), "wb") as log:  # The exit code matters more.
+        """Write the report and then the result, so that a kubelet that truncates the message keeps the report."""
+        with suppress(OSError), open(_termination_log(), "wb") as log:  # A failure here must not change the exit code.
             log.write(self.encode() + (b"\n" + result if result else b""))
 
 
 def read_result() -> bytes:
-    """What training wrote to $SUBLET_RESULT_FILE: all of it, or enough for the operator to see that it is too long."""
+    """Return what training wrote to $SUBLET_RESULT_FILE, or enough of it for the operator to see it is too long."""
     with suppress(OSError), open(_termination_log(), "rb") as log:
         return log.read(MAX_RESULT_BYTES + 1)
     return b""

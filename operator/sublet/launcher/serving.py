@@ -22,7 +22,7 @@ class Handler(BaseHTTPRequestHandler):
         self.wfile.write(body)
 
     def read_body(self, max_bytes: int) -> bytes | None:
-        """The request's body, or None after an answer that says what is wrong with it."""
+        """Return the request's body. If it is invalid, send an error response and return None."""
         length = self.headers.get("Content-Length", "")
         if not length.isdecimal():
             self.reply(HTTPStatus.LENGTH_REQUIRED)
@@ -35,11 +35,11 @@ class Handler(BaseHTTPRequestHandler):
         return None
 
     def log_message(self, format: str, *args: Any) -> None:
-        """The container's log belongs to training."""
+        """Log nothing, because the container's log is for the training's output."""
 
 
 def serve(handler: type[Handler], port: int, *, max_connections: int, address: str = "") -> int:
-    """Serve until the process ends, and return the port. Raises OSError if it cannot be bound."""
+    """Serve until the process ends, and return the port. Raise OSError if the port cannot be bound."""
     address = address or os.environ.get("SUBLET_BIND_ADDRESS") or ("::" if socket.has_dualstack_ipv6() else "0.0.0.0")
     server = _Server(address, port, handler, max_connections)
     threading.Thread(target=server.serve_forever, daemon=True).start()
@@ -47,7 +47,7 @@ def serve(handler: type[Handler], port: int, *, max_connections: int, address: s
 
 
 class _Server(socketserver.ThreadingTCPServer):
-    """Not an HTTPServer, which looks up its own name in DNS before it listens."""
+    """This is not an HTTPServer, because that looks up its own name in DNS before it listens."""
 
     allow_reuse_address = True
     daemon_threads = True
@@ -64,7 +64,7 @@ class _Server(socketserver.ThreadingTCPServer):
         super().server_bind()
 
     def process_request(self, request: Any, client_address: Any) -> None:
-        self._slots.acquire()  # Further clients wait in the kernel's queue.
+        self._slots.acquire()  # Further clients wait in the listen backlog.
         super().process_request(request, client_address)
 
     def shutdown_request(self, request: Any) -> None:
@@ -72,4 +72,4 @@ class _Server(socketserver.ThreadingTCPServer):
         self._slots.release()
 
     def handle_error(self, request: Any, client_address: Any) -> None:
-        """A client that hangs up or stalls harms only itself."""
+        """Ignore the error. A client that disconnects or stalls affects only itself."""

@@ -1,7 +1,7 @@
-"""Getting a signal to the training processes, past whatever started them.
+"""Deliver a signal to the training processes, through any shells and wrappers that started them.
 
-Signalling a whole process group would also kill a trainer's data loaders, or the `tee` that it writes to, and with
-them the checkpoint that the signal was meant to start.
+Signalling a whole process group would also kill a trainer's data loaders, or the `tee` that it writes to. That would
+break the checkpoint that the signal was meant to start.
 """
 
 from __future__ import annotations
@@ -14,7 +14,7 @@ from dataclasses import dataclass
 
 from .commands import is_shell, running_program
 
-# These end by themselves when their input does.
+# These programs exit by themselves when their input ends, so they are not signalled.
 _FILTERS = frozenset({"tee", "cat", "grep", "sed", "awk", "ts"})
 
 
@@ -22,7 +22,7 @@ _FILTERS = frozenset({"tee", "cat", "grep", "sed", "awk", "ts"})
 class _Process:
     parent: int
     argv: tuple[str, ...]
-    handled: int  # a mask of the signals that it catches or ignores
+    handled: int  # A bit mask of the signals that the process catches or ignores.
 
     @property
     def program(self) -> str:
@@ -30,12 +30,12 @@ class _Process:
 
 
 class ProcessTree:
-    """The processes that are alive now."""
+    """A snapshot of the running processes."""
 
     def __init__(self) -> None:
         self._processes: dict[int, _Process] = {}
         for pid in map(int, filter(str.isdecimal, os.listdir("/proc"))):
-            with suppress(OSError, IndexError):  # It ended meanwhile.
+            with suppress(OSError, IndexError):  # The process has just exited.
                 self._processes[pid] = _read_process(pid)
 
     def argv(self, pid: int) -> tuple[str, ...]:
@@ -45,11 +45,11 @@ class ProcessTree:
         return [pid for pid, process in self._processes.items() if process.parent == parent]
 
     def descendants(self, pids: Iterable[int]) -> list[int]:
-        """These processes and all below them."""
+        """Return these processes and all their descendants."""
         return [found for pid in pids for found in (pid, *self.descendants(self.children(pid)))]
 
     def to_stop(self, pids: Iterable[int]) -> list[int]:
-        """These processes and, since a shell passes no signal on, whatever the shells among them are running."""
+        """Return who gets a stop signal: these processes, and the children of shells, which forward no signals."""
         found = []
         for pid in pids:
             if pid in self._processes and self._is_deepspeed(pid):
@@ -61,7 +61,7 @@ class ProcessTree:
         return found
 
     def to_notify(self, pids: Iterable[int], number: int) -> list[int]:
-        """Who gets a signal that is not meant to end anything: it passes over parents that it would only kill."""
+        """Return who gets a signal that should stop nothing. A parent that it would only kill is passed over."""
         found = []
         for pid in filter(self._processes.__contains__, pids):
             process, children = self._processes[pid], self.without_filters(self.children(pid))
@@ -72,7 +72,10 @@ class ProcessTree:
         return found
 
     def _is_deepspeed(self, pid: int) -> bool:
-        """DeepSpeed stops one rank at a time, with its data loaders, and kills it after 30 s, so ranks cannot save."""
+        """Return whether this is DeepSpeed's launcher, which must not get the stop signal.
+
+        It would stop one rank at a time, with its data loaders, and kill it after 30 s, so the ranks could not save.
+        """
         program = running_program(self.argv(pid))
         return program is not None and program.program == "deepspeed.launcher.launch"
 

@@ -1,4 +1,4 @@
-"""Running a pod's training processes from start to end."""
+"""Start a pod's training processes, forward signals to them, and stop them all when one fails."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from .output import Relay, say
 from .report import Failure, Report
 from .signalling import ProcessTree, send
 
-_KILL_SECONDS = 10  # A process stuck in a driver survives SIGKILL.
+_KILL_SECONDS = 10  # How long to keep trying. A process that is stuck in a driver survives SIGKILL.
 _DRAIN_SECONDS = 10
 
 
@@ -33,7 +33,7 @@ class Supervisor:
     def __init__(
         self, loop: Loop, report: Report, grace_seconds: int, bystanders: Callable[[], Container[int]]
     ) -> None:
-        """`bystanders` names the launcher's children that are no part of training."""
+        """`other_children` returns the launcher's children that are not part of training, such as the GPU probe."""
         self._loop = loop
         self._report = report
         self._grace_seconds = grace_seconds
@@ -45,7 +45,7 @@ class Supervisor:
         self._signalled: set[int] = set()
 
     def run(self, command: Sequence[str], processes: Sequence[Process]) -> None:
-        """Return when nothing of training is left, with its first failure in the report."""
+        """Run the training until none of its processes is left. Its first failure goes into the report."""
         try:
             for process in processes:
                 prefix = f"[rank {process.rank}] " if len(processes) > 1 else ""
@@ -82,11 +82,11 @@ class Supervisor:
     def _alive(self) -> bool:
         if any(rank.child.returncode is None for rank in self._ranks):
             return True
-        # A shell dies of SIGTERM at once, while the trainer that it started is still saving.
+        # A shell dies at once on SIGTERM, while the trainer that it started is still saving.
         return self._stop_signal is not None and bool(self._children(ProcessTree()))
 
     def _children(self, tree: ProcessTree) -> list[int]:
-        """The processes that were started here, and the orphans that they left."""
+        """Return the training processes that were started here, and the orphans that they left."""
         return [pid for pid in tree.children(os.getpid()) if pid not in self._bystanders()]
 
     def _pass_on(self, signals: Sequence[int]) -> None:
@@ -110,15 +110,15 @@ class Supervisor:
         self._begin_stop(signal.SIGTERM)
 
     def _begin_stop(self, number: int) -> None:
-        """Each process is told once: a second signal could interrupt the checkpoint that the first began."""
+        """Begin to stop. Each process is signalled only once, as a second signal could interrupt its checkpoint."""
         if self._stop_signal is None:
             self._stop_signal = number
             self._kill_at = time.monotonic() + self._grace_seconds
-        # The kubelet's SIGKILL may come before the launcher's last word.
+        # Write the report now, because the kubelet's SIGKILL may come before the launcher finishes.
         self._report.write_termination_log()
 
     def _stop_newcomers(self, number: int) -> None:
-        """Signal the children that have not been told yet, such as those of a wrapper that the signal killed."""
+        """Signal the children that have not been signalled yet, such as the orphans of a wrapper that has died."""
         tree = ProcessTree()
         ranks = {rank.child.pid for rank in self._ranks}
         untold = [pid for pid in self._children(tree) if pid not in self._signalled]
@@ -127,7 +127,7 @@ class Supervisor:
         self._signalled.update(targets)
 
     def _kill_the_rest(self) -> None:
-        """As the end of a container would, for what outlived the grace period or was left in the background."""
+        """Kill whatever outlived the grace period or was left in the background, as the end of a container would."""
         deadline = time.monotonic() + _KILL_SECONDS
         while time.monotonic() < deadline:
             tree = ProcessTree()

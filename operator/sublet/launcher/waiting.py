@@ -1,4 +1,4 @@
-"""Waiting for the other workers, within one deadline."""
+"""Wait for the other workers, with one deadline for all the waits."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ class Waiter:
         self._deadline = time.monotonic() + seconds
 
     def until(self, attempt: Callable[[], T | None], awaited: Callable[[], str]) -> T:
-        """Repeat `attempt` until its result is true. `awaited` completes the words "waiting for"."""
+        """Repeat `attempt` until its result is true, and return that. `awaited` says what is being waited for."""
         results: list[T] = []
 
         def repeat() -> None:
@@ -33,7 +33,7 @@ class Waiter:
                 time.sleep(_RETRY_SECONDS)
             results.append(result)
 
-        # In a thread, because a lookup can block for many seconds and no signal interrupts it.
+        # Use a thread, because a DNS lookup can block for many seconds and no signal interrupts it.
         thread = threading.Thread(target=repeat, daemon=True)
         thread.start()
         thread.join(0.02)

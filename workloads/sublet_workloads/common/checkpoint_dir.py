@@ -1,4 +1,4 @@
-"""The job's checkpoint volume, whatever the framework."""
+"""Read and write files on the job's checkpoint volume."""
 
 import os
 import tempfile
@@ -17,7 +17,7 @@ class Volume:
 
     @classmethod
     def from_environment(cls) -> Self | None:
-        """The volume, if the job has one. One that cannot be written is an error now, not after hours of training."""
+        """Return the job's volume, if it has one. If it is not writable, fail now and not after hours of training."""
         if not os.environ.get(VARIABLE):
             return None
         directory = Path(os.environ[VARIABLE])

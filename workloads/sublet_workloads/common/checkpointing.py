@@ -1,4 +1,4 @@
-"""Counting a run's steps, and keeping them: resuming, checkpoints at intervals, and a last one on SIGTERM.
+"""Count a run's steps, resume from a checkpoint, and write checkpoints at intervals and on SIGTERM.
 
 Every rank holds the same state, so only rank 0 uses the volume.
 """
@@ -23,7 +23,7 @@ class State(Protocol):
     def dump(self, header: Mapping[str, Any]) -> bytes: ...
 
     def load(self, content: bytes) -> Mapping[str, Any]:
-        """Take on the state in a dump, and return its header."""
+        """Load the state from a dump, and return the dump's header."""
 
 
 @dataclass
@@ -40,7 +40,7 @@ class Progress:
 
     @contextmanager
     def training(self) -> Iterator[None]:
-        """Resume from the last checkpoint, if there is one. Write another when the block ends well."""
+        """Resume from the last checkpoint, if there is one. Write another when the block ends without an error."""
         self._resume()
         with self._sigterm:
             yield
@@ -49,7 +49,7 @@ class Progress:
     def advance(self) -> None:
         """Count a step. Every rank calls this after each one. If any has had SIGTERM, they checkpoint and exit."""
         self.step += 1
-        # The signal reaches ranks at different moments. One that left alone would strand the rest in a collective.
+        # The signal reaches the ranks at different times. If one exited alone, the rest would hang in a collective.
         if self.gang.any(self._sigterm.requested):
             self._save()
             self.gang.wait()
@@ -75,7 +75,7 @@ class Progress:
         try:
             header = self.state.load(content)
             step, settings = int(header["step"]), dict(header["settings"])
-        except Exception as error:  # a damaged file can raise almost anything
+        except Exception as error:  # A damaged file can raise almost any exception.
             raise output.WorkloadError(
                 f"{path} is damaged, or is for another model ({type(error).__name__}). Delete it to start again."
             ) from error

@@ -1,4 +1,4 @@
-"""The rules for sharing a worker's GPUs and cores, whatever the framework."""
+"""How a worker's processes share its GPUs and cores, in any framework."""
 
 import os
 
@@ -6,7 +6,7 @@ from sublet_workloads.common.output import WorkloadError
 
 
 def cpu_threads() -> int:
-    """Left alone, a framework starts a thread for each of the node's cores, whatever the pod's limit."""
+    """Return how many threads to use. A framework's default is one for each of the node's cores, ignoring limits."""
     wanted = os.environ.get("OMP_NUM_THREADS", "")
     return max(1, int(wanted)) if wanted.isdecimal() else 1
 

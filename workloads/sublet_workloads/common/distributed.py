@@ -1,4 +1,4 @@
-"""This process's place among a job's ranks, and the ways that the ranks agree, whatever the framework."""
+"""This process's rank in a job, and the collective operations that the workloads need from any framework."""
 
 import hashlib
 from abc import ABC, abstractmethod
@@ -11,18 +11,18 @@ from numpy.typing import NDArray
 
 @dataclass(frozen=True)
 class Gang(ABC):
-    """Every rank must call the same methods in the same order, and each call waits for them all."""
+    """Every rank must call the same methods in the same order, because each call waits for all the ranks."""
 
     rank: int
     size: int
 
     @abstractmethod
     def total(self, value: float) -> float:
-        """The sum of every rank's value."""
+        """Return the sum of every rank's value (an all-reduce)."""
 
     @abstractmethod
     def from_leader(self, content: bytes) -> bytes:
-        """Rank 0's content."""
+        """Return rank 0's content on every rank (a broadcast)."""
 
     @property
     def leads(self) -> bool:
@@ -35,7 +35,7 @@ class Gang(ABC):
         self.total(0)
 
     def compare(self, weights: Iterable[NDArray[Any]]) -> dict[str, object]:
-        """For a result: a hash that differs if any bit of any weight does, and whether every rank has the same."""
+        """Return, for a job's result, a hash of the weights and whether it is the same on every rank."""
         digest = hashlib.sha256()
         for array in weights:
             digest.update(array.tobytes())

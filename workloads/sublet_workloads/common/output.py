@@ -16,7 +16,7 @@ class WorkloadError(SystemExit):
 
 
 def say(line: str) -> None:
-    """Print a line in one write, so that ranks which share a log cannot split it."""
+    """Print a line with one write, so that ranks that share a log cannot split it."""
     sys.stdout.write(f"{line}\n")
     sys.stdout.flush()
 
@@ -37,14 +37,14 @@ def result(values: Mapping[str, object]) -> None:
     say(json.dumps(values))
     if path := os.environ.get("SUBLET_RESULT_FILE"):
         try:
-            # In place: the file is a mount of its own, so nothing can be renamed onto it.
+            # Write in place. The file is a mount of its own, so another file cannot be renamed onto it.
             Path(path).write_text(json.dumps(values, separators=(",", ":")))
         except OSError as error:
             say(f"warning: cannot write the result to {path}: {error.strerror}")
 
 
 def shorten(text: str, limit: int) -> str:
-    """As much of a text as takes `limit` bytes in a result, where one character can take twelve."""
+    """Cut a text to fit `limit` bytes of JSON, in which one character can take twelve bytes."""
     text = text[:limit]
     while len(json.dumps(text)) - 2 > limit:
         text = text[:-1]

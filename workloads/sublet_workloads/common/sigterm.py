@@ -1,9 +1,9 @@
-"""Turning SIGTERM into a request that a training loop answers between two steps."""
+"""Turn SIGTERM into a flag that a training loop checks between steps."""
 
 import signal
 from types import FrameType
 
-# Not 0, which would say that the work is finished.
+# Exiting with 0 would tell Sublet that the work is finished.
 EXIT_CODE = 128 + signal.SIGTERM
 
 

@@ -1,4 +1,4 @@
-"""Workloads that run on one device, however many workers the job has."""
+"""Support for workloads that run on one device, however many workers the job has."""
 
 import os
 import sys
@@ -7,7 +7,7 @@ from sublet_workloads.common import output
 
 
 def leave_unless_first(workload: str) -> None:
-    """End every worker but the first, successfully, so that none repeats its work or writes over its files."""
+    """Exit successfully in every worker but the first, so that none repeats its work or overwrites its files."""
     rank = os.environ.get("RANK", "0")
     if rank != "0":
         output.say(f"worker {rank} has nothing to do: {workload} runs in worker 0 alone. Set workers: 1.")

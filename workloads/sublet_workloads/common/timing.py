@@ -1,4 +1,4 @@
-"""Timing work that a device may do after the call has returned."""
+"""Time work that a device may still be doing after the call has returned."""
 
 import argparse
 import statistics
@@ -23,7 +23,7 @@ class Timer:
         add("--steps", type=whole_number(1), default=20, help="steps in a round")
 
     def steps_per_second(self, step: Callable[[], object], synchronise: Callable[[], object]) -> float:
-        """`synchronise` returns once all the steps so far have really finished."""
+        """Return the median rate. `synchronise` must return only when all the steps so far have finished."""
 
         def run(steps: int) -> float:
             started = time.perf_counter()

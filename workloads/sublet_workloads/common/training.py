@@ -9,7 +9,7 @@ from pathlib import Path
 from sublet_workloads.common.cli import positive_number, whole_number
 from sublet_workloads.common.output import WorkloadError
 
-WARM_UP = 0.15  # of the run
+WARM_UP = 0.15  # The fraction of the run over which the learning rate rises.
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,7 @@ class Options:
     checkpoint_seconds: float
 
     def settings(self) -> dict[str, int | str]:
-        """The options that give a step number its meaning, so that a checkpoint is tied to them."""
+        """Return the options that decide what each step trains on. A run can resume only with the same ones."""
         settings: dict[str, int | str] = {"--batch-size": self.batch_size, "--seed": self.seed}
         if self.data:
             with self.data.open("rb") as file:
@@ -31,7 +31,7 @@ class Options:
 
 
 def add_options(parser: argparse.ArgumentParser, *, formats: str, epochs: int) -> None:
-    """All but --batch-size and --learning-rate, whose meaning depends on how the ranks share the work."""
+    """Add the common options. Each workload adds its own --batch-size and --learning-rate, whose meanings differ."""
     add = parser.add_argument
     add("--data", type=Path, help=f"your own data in place of the bundled: {formats}")
     add("--epochs", type=whole_number(1), default=epochs, help="passes over the training set")
@@ -40,7 +40,7 @@ def add_options(parser: argparse.ArgumentParser, *, formats: str, epochs: int) -
 
 
 def schedule(step: int, steps: int) -> float:
-    """The share of the peak learning rate to use: a linear warm-up, then a linear decay."""
+    """Return the fraction of the peak learning rate to use: a linear warm-up, then a linear decay."""
     progress = (step + 0.5) / steps
     return min(progress / WARM_UP, (1 - progress) / (1 - WARM_UP))
 

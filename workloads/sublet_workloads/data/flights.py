@@ -4,4 +4,4 @@ from pathlib import Path
 
 BUNDLED = Path("/opt/sublet/data/flights.csv.gz")
 GROUP_BY = "carrier"
-VALUE = "arr_delay"  # minutes; missing if the flight never arrived
+VALUE = "arr_delay"  # In minutes. It is missing if the flight never arrived.

@@ -39,18 +39,18 @@ class Images:
         return height, width, channels
 
     def take(self, indices: NDArray[np.int64]) -> Batch:
-        """These images, with pixels from 0 to 1, and their labels."""
+        """Return these images, with pixels scaled from 0 to 1, and their labels."""
         return self.pixels[indices].astype(np.float32) / np.float32(255), self.labels[indices]
 
     def shard(self, rank: int, ranks: int, batch_size: int = 256) -> list[NDArray[np.int64]]:
-        """One rank's share of the indices, in batches. Among the ranks, every image appears exactly once."""
+        """Return one rank's share of the indices, in batches. Every image is in exactly one rank's share."""
         mine = np.arange(len(self))[rank::ranks]
         return [mine[first : first + batch_size] for first in range(0, len(mine), batch_size)]
 
     def training_batch(self, step: int, batch_size: int, seed: int, rank: int, ranks: int) -> Batch:
-        """One rank's share of a step's `batch_size` images, each moved by a few pixels.
+        """Return one rank's share of a step's `batch_size` images, each shifted by a few pixels.
 
-        The batch depends only on the seed and the step, so a run can resume anywhere.
+        The batch depends only on the seed and the step, so a run can resume at any step.
         """
         epoch, position = divmod(step, len(self) // batch_size)
         order, shifts = _epoch(seed, epoch, len(self))
@@ -63,9 +63,9 @@ class Images:
 
 
 def load(path: Path) -> tuple[Images, Images]:
-    """The training set and the held-out set.
+    """Return the training set and the held-out set.
 
-    Every fifth image is held out whatever the seed, so that any two runs are scored on the same ones.
+    Every fifth image is held out, whatever the seed, so that any two runs are scored on the same images.
     """
     try:
         pixels, labels = _checked(*(_read_npz(path) if path.suffix.lower() == ".npz" else _read_csv(path)))
@@ -92,7 +92,7 @@ def _read_npz(path: Path) -> tuple[NDArray[Any], NDArray[Any]]:
 def _read_csv(path: Path) -> tuple[NDArray[Any], NDArray[Any]]:
     opener = gzip.open if path.suffix.lower() == ".gz" else open
     with opener(path, "rt", encoding="utf-8-sig") as file, warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # NumPy's, about an empty file
+        warnings.simplefilter("ignore")  # NumPy warns about an empty file, which is reported as an error later.
         rows = np.loadtxt(file, delimiter=",", quotechar='"', dtype=np.float32, ndmin=2)
     side = round((rows.shape[1] - 1) ** 0.5)
     if side * side != rows.shape[1] - 1:

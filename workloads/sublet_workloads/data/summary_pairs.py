@@ -14,7 +14,7 @@ from sublet_workloads.common.output import WorkloadError
 
 BUNDLED = Path("/opt/sublet/data/aclsum.jsonl")
 FORMATS = 'a UTF-8 file with a JSON object {"text": ..., "summary": ...} on each line'
-TEXT_WORDS, SUMMARY_WORDS = 80, 32  # longer ones are cut
+TEXT_WORDS, SUMMARY_WORDS = 80, 32  # Longer texts and summaries are truncated.
 PAD, UNKNOWN, START, END = range(4)
 _MARKS = ("<pad>", "<unknown>", "<start>", "<end>")
 
@@ -35,7 +35,7 @@ def words(text: str) -> list[str]:
 
 
 class Vocabulary:
-    """Numbers for the common words. A text's other words are numbered after them, so that they can be copied."""
+    """Token ids for the common words. A text's rare words get the ids after those, so that they can be copied."""
 
     def __init__(self, known: Sequence[str]) -> None:
         self.known = list(known)
@@ -43,7 +43,7 @@ class Vocabulary:
 
     @classmethod
     def of(cls, pairs: Iterable[Pair], size: int) -> "Vocabulary":
-        """A word of few texts is left out, which teaches the model to copy what it does not know."""
+        """Build a vocabulary. Rare words are left out, which teaches the model to copy words that it does not know."""
         counts = Counter(word for pair in pairs for word in dict.fromkeys(words(f"{pair.text} {pair.summary}")))
         return cls([*_MARKS, *(word for word, count in counts.most_common(size) if count >= 5)])
 
@@ -51,7 +51,7 @@ class Vocabulary:
         return len(self.known)
 
     def encode(self, pairs: Sequence[Pair]) -> tuple[NDArray[np.int32], NDArray[np.int32]]:
-        """The texts and the summaries, padded to a fixed length. Each summary has END after it."""
+        """Return the ids of the texts and of the summaries, padded to fixed lengths. Each summary ends with END."""
         texts = np.full((len(pairs), TEXT_WORDS), PAD, np.int32)
         summaries = np.full((len(pairs), SUMMARY_WORDS + 1), PAD, np.int32)
         for row, pair in enumerate(pairs):
@@ -72,7 +72,7 @@ class Vocabulary:
 
 
 def load(path: Path) -> tuple[list[Pair], list[Pair]]:
-    """The training set and the held-out set, which is every fifth pair."""
+    """Return the training set and the held-out set, which is every fifth pair."""
     try:
         with path.open(encoding="utf-8-sig") as file:
             pairs = [_pair(line, number) for number, line in enumerate(file, start=1) if line.strip()]

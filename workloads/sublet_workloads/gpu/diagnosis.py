@@ -1,4 +1,4 @@
-"""What one worker was given and can see, and why the two differ."""
+"""Compare the GPUs that one worker was given with those that it can see, and explain any difference."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -12,13 +12,13 @@ class Findings:
     node: str
     requested: int | None  # None outside Sublet
     allocated: list[str]
-    visible: list[str]  # each GPU's model
+    visible: list[str]  # The model name of each GPU.
     driver: Driver | None
-    built_for: str | None  # the framework's CUDA version, or None for a CPU build
+    built_for: str | None  # The framework's CUDA version, or None for a CPU build.
     cuda_visible_devices: str | None
 
     def problems(self) -> list[str]:
-        """Everything that stands between this worker and its GPUs."""
+        """Return every problem that keeps this worker from using its GPUs."""
         if self.visible and len(self.visible) >= (self.requested or 0):
             return []
         if self.requested == 0:
@@ -42,7 +42,7 @@ class Findings:
 
 
 def allocated(environment: Mapping[str, str], device_folder: Path = Path("/dev")) -> list[str]:
-    """A device plugin names the GPUs in a variable, or else only mounts their device files."""
+    """Return the allocated GPUs. A device plugin names them in a variable, or else only mounts their device files."""
     listed = environment.get("NVIDIA_VISIBLE_DEVICES", "")
     if listed in ("", "all", "none", "void") or listed.startswith("/"):
         return sorted(path.name for path in device_folder.glob("nvidia[0-9]*"))

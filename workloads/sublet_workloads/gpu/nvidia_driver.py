@@ -1,4 +1,4 @@
-"""Asking the NVIDIA driver about itself, without a framework."""
+"""Read the NVIDIA driver's version and status, without a framework."""
 
 import ctypes
 from contextlib import suppress
@@ -8,8 +8,8 @@ from dataclasses import dataclass
 @dataclass(frozen=True)
 class Driver:
     version: str | None
-    cuda: tuple[int, int]  # the newest CUDA that it supports
-    status: int  # what cuInit returned; 0 is success
+    cuda: tuple[int, int]  # The newest CUDA version that it supports.
+    status: int  # The return code of cuInit, which is 0 on success.
 
 
 def find() -> Driver | None:

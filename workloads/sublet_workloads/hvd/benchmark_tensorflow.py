@@ -22,7 +22,8 @@ class Backend:
 
     def training_step(self, model: str, batch: Batch, classes: int, *, distributed: bool) -> Callable[[], object]:
         images, labels = map(tf.identity, batch)
-        tf.keras.backend.clear_session()  # Horovod matches tensors by name, and rank 0 has named a model already
+        # Reset the names: Horovod matches tensors by name, and rank 0 has already built one model.
+        tf.keras.backend.clear_session()
         network = self._network = _MODELS[model](images.shape[1:], classes)
         optimizer = tf.keras.optimizers.SGD(0.01)
         if distributed:

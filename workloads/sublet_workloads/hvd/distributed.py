@@ -1,4 +1,4 @@
-"""Joining the ranks of a Horovod job, through either of its bindings."""
+"""Join the ranks of a Horovod job, through either of its bindings."""
 
 from dataclasses import dataclass
 from types import ModuleType
@@ -11,7 +11,8 @@ class HorovodGang(Gang):
     hvd: ModuleType
 
     def total(self, value: float) -> float:
-        # Horovod matches calls by name. Its default is the value's type, and an int would wait for a float forever.
+        # Horovod matches calls by name. The default name is the value's type, so if one rank passed an int and another
+        # a float, both would wait forever.
         return float(sum(self.hvd.allgather_object(value, name="total")))
 
     def from_leader(self, content: bytes) -> bytes:

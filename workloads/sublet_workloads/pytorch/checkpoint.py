@@ -1,4 +1,4 @@
-"""A PyTorch model and its optimiser, as files."""
+"""Save and load a PyTorch model and its optimiser."""
 
 import io
 from collections.abc import Mapping
@@ -24,7 +24,7 @@ class TorchState:
         return state
 
     def weights(self) -> bytes:
-        """The weights alone, in a form that loads on a machine with no GPU."""
+        """Return only the weights, in a form that loads on a machine with no GPU."""
         return _serialise({name: tensor.cpu() for name, tensor in self.model.state_dict().items()})
 
 

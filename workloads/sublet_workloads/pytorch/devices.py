@@ -1,4 +1,4 @@
-"""Choosing where a PyTorch process computes, and getting work there."""
+"""Choose a PyTorch process's device, and move batches to it."""
 
 import torch
 
@@ -7,7 +7,7 @@ from sublet_workloads.data.labelled_images import Batch
 
 
 def choose(local_rank: int) -> torch.device:
-    """This rank's own GPU if there are any, and otherwise the CPU."""
+    """Return this rank's own GPU if there are any GPUs, and otherwise the CPU."""
     if not torch.cuda.is_available():
         torch.set_num_threads(devices.cpu_threads())
         return torch.device("cpu")
@@ -21,7 +21,7 @@ def describe(device: torch.device) -> str:
 
 
 def tensors(batch: Batch, device: torch.device) -> tuple[torch.Tensor, torch.Tensor]:
-    """A batch on the device, with channels first."""
+    """Return a batch as tensors on the device, with channels first."""
     images, labels = map(torch.from_numpy, batch)
     return images.permute(0, 3, 1, 2).to(device, memory_format=torch.contiguous_format, copy=True), labels.to(device)
 

@@ -1,4 +1,4 @@
-"""Joining the ranks of a PyTorch job."""
+"""Join the ranks of a PyTorch job."""
 
 import os
 from collections.abc import Iterator
@@ -11,7 +11,7 @@ from sublet_workloads.common.distributed import Gang
 
 
 class TorchGang(Gang):
-    """Agreement uses CPU tensors over Gloo, so it never makes a GPU wait."""
+    """Its collectives use CPU tensors over Gloo, so they never make a GPU wait."""
 
     def total(self, value: float) -> float:
         tensor = torch.tensor(value, dtype=torch.float64)

@@ -8,7 +8,7 @@ import pandas as pd
 
 from sublet_workloads.common import output
 
-Frame: TypeAlias = pd.DataFrame  # or cuDF's, which has the same methods
+Frame: TypeAlias = pd.DataFrame  # It can also be cuDF's DataFrame, which has the same methods.
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class _Cudf(Engine):
 
 
 def on_gpu() -> Engine | None:
-    """cuDF on the first GPU. Without one, this says why."""
+    """Return cuDF on the first GPU. If there is no GPU, print why and return None."""
     try:
         import cupy
     except ImportError as error:
@@ -49,7 +49,7 @@ def on_gpu() -> Engine | None:
     except RuntimeError as error:
         output.say(f"no GPU: {error}")
         return None
-    # Only now, because importing it can fail without a GPU.
+    # Import cuDF only now, because the import can fail without a GPU.
     import cudf
 
     output.say(f"GPU 0 is {gpu}")

@@ -92,7 +92,7 @@ def commit(book: Ledger) -> None:
 
 
 def consume(stream: Stream, book: Ledger, options: Options, sigterm: termination.Termination) -> None:
-    """Read to the end. On SIGTERM, commit and exit."""
+    """Read the stream to its end, committing at intervals. On SIGTERM, commit and exit."""
     committed_at, unsaved = time.monotonic(), False
     for batch in stream.batches(book.next_offset, options.batch_size, options.follow):
         book.add(batch)

@@ -1,7 +1,7 @@
-"""Kafka messages that could not be written yet.
+"""Hold the Kafka messages that could not be written yet, and retry them.
 
-Nuclio does not deliver a failed event again. It goes on to the next one, and commits that one's offset if it succeeds.
-So a worker keeps the messages of a failed call, and no later call of its succeeds without them.
+Nuclio does not redeliver a failed event. It goes on to the next one, and commits that one's offset if it succeeds. So a
+worker keeps the messages of a failed call, and none of its later calls succeeds until they are written.
 """
 
 import threading
@@ -13,7 +13,7 @@ from sublet_workloads.rapids_aggregate.ledger import Ledger
 from sublet_workloads.rapids_aggregate.records import Message
 
 MAX_BYTES = 64 * 1024 * 1024
-_BYTES_PER_MESSAGE = 256  # what Python needs beside the body
+_BYTES_PER_MESSAGE = 256  # Python's overhead, in addition to the body.
 _RETRY_SECONDS = 1.0
 
 
@@ -22,18 +22,18 @@ class Backlog:
         """`commit` must ignore a message that it has counted before."""
         self._commit = commit
         self._changed = threading.Condition()
-        self._messages: dict[Message, None] = {}  # an ordered set
+        self._messages: dict[Message, None] = {}  # This is used as an ordered set.
         self._bytes = 0
         self._retrying = False
 
     def write(self, messages: Sequence[Message] = ()) -> Ledger:
-        """Commit the backlog and these messages. If that fails, those from Kafka are kept, and it raises."""
+        """Commit the backlog and these messages. If that fails, keep the messages from Kafka and raise."""
         with self._changed:
             earlier = list(self._messages)
         try:
             book = self._commit([*earlier, *messages])
         except BaseException:
-            # The sender of any other event sees the error, and may send it again.
+            # Other events need not be kept: their sender sees the error, and can send them again.
             if from_kafka := [message for message in messages if message.offset is not None]:
                 self._keep(from_kafka)
             raise
@@ -45,7 +45,7 @@ class Backlog:
         return book
 
     def _keep(self, messages: Sequence[Message]) -> None:
-        """Once the backlog is full this waits for room, which leaves further events in Kafka."""
+        """Add messages to the backlog. If it is then full, wait for room, which leaves further events in Kafka."""
         with self._changed:
             self._bytes += sum(map(_size, set(messages).difference(self._messages)))
             self._messages.update(dict.fromkeys(messages))
@@ -55,7 +55,7 @@ class Backlog:
             self._changed.wait_for(lambda: self._bytes <= MAX_BYTES)
 
     def _retry(self) -> None:
-        """The stream may go quiet, or its next event may go to another worker."""
+        """Retry in the background, because the stream may go quiet, or its next event may go to another worker."""
         while True:
             time.sleep(_RETRY_SECONDS)
             with self._changed:

@@ -1,7 +1,7 @@
 """The output folder, which is also the checkpoint.
 
-`totals.parquet` holds the totals and, in its metadata, the offsets that they reach. One rename replaces both, so a
-kill at any instant neither loses a record nor counts one twice. Offsets committed to Kafka could not promise that.
+`totals.parquet` holds the totals and, in its metadata, the offsets that they include. One rename replaces both, so a
+kill at any instant neither loses a record nor counts one twice. Committing offsets to Kafka could not guarantee that.
 """
 
 import bisect
@@ -33,17 +33,17 @@ _REJECTED_SCHEMA = pa.schema(
 
 @dataclass
 class Progress:
-    settings: str  # what gives the totals and the offsets their meaning
-    offsets: dict[str, int] = field(default_factory=dict)  # the next to read, by "TOPIC/PARTITION"
+    settings: str  # The fields and the source. A run can resume only with the same ones.
+    offsets: dict[str, int] = field(default_factory=dict)  # The next offset to read, by "TOPIC/PARTITION".
     records: int = 0
     bad_records: int = 0
     rejected_files: int = 0
     first_problem: str = ""
-    # The offsets that were passed over and may yet arrive, by "TOPIC/PARTITION", as sorted [start, stop) ranges.
+    # The offsets that were skipped and may still arrive, by "TOPIC/PARTITION", as sorted [start, stop) ranges.
     gaps: dict[str, list[list[int]]] = field(default_factory=dict)
 
     def advance(self, place: str, offset: int, *, in_order: bool) -> bool:
-        """Record that a message is counted. Returns False if it had been before."""
+        """Record that a message has been counted. Return False if it had been counted before."""
         expected = self.offsets.get(place, 0)
         if offset < expected:
             return self._fill_gap(self.gaps.get(place, []), offset)
@@ -70,7 +70,7 @@ class Ledger:
         self.progress = Progress(f"{fields.value!r} by {fields.group_by!r} from {source}")
         if (directory / TOTALS).exists():
             self._load()
-        # A run that was killed in the middle of a commit left this. Its records will be read again.
+        # A run that was killed during a commit may have left these files. Their records will be read again.
         (directory / self._next_rejected_file()).unlink(missing_ok=True)
         (directory / f"{self._next_rejected_file()}.partial").unlink(missing_ok=True)
 
@@ -78,9 +78,9 @@ class Ledger:
         return self.progress.offsets.get(f"{topic}/{partition}")
 
     def add(self, messages: Iterable[Message], *, in_order: bool = True) -> None:
-        """Count a batch, less any message that was counted before. Nothing is on disk until `commit`.
+        """Count a batch, except for messages that were counted before. Nothing is on disk until `commit`.
 
-        `in_order` says that an offset which is passed over will never arrive.
+        `in_order` means that a skipped offset will never arrive.
         """
         good, progress = [], self.progress
         for body, topic, partition, offset in messages:
@@ -131,7 +131,7 @@ class Ledger:
 
 @contextmanager
 def opened(directory: Path, fields: Fields, source: str, engine: Engine) -> Iterator[Ledger]:
-    """The ledger as it was last committed. It has one writer at a time: this waits for any other to finish."""
+    """Open the store as it was last committed. It has one writer at a time, so this waits for any other."""
     with ExitStack() as stack:
         try:
             (directory / REJECTED).mkdir(parents=True, exist_ok=True)

@@ -30,13 +30,14 @@ def init_context(context: Context) -> None:
 
 
 def handler(context: Context, event: Event | list[Event]) -> Response | list[Response]:
-    """Count an event, or a batch of them, and answer once that is on disk. A Kafka event counts only once."""
-    if not hasattr(context.user_data, "engine"):  # a module that imports only `handler` hides `init_context`
+    """Count an event, or a batch of them, and respond once the totals are on disk. A Kafka event counts only once."""
+    # Nuclio does not call `init_context` if the user's module imports only `handler`.
+    if not hasattr(context.user_data, "engine"):
         init_context(context)
     state, events = context.user_data, event if isinstance(event, list) else [event]
     try:
         book = _backlog(state.output, state.fields, state.engine).write([_message(each) for each in events])
-    except WorkloadError as error:  # which would end Nuclio's worker
+    except WorkloadError as error:  # This is a SystemExit, which would end Nuclio's worker.
         raise RuntimeError(str(error)) from error
     body = {"records": book.progress.records, "badRecords": book.progress.bad_records, "groups": len(book.totals)}
     responses = [Response(body=body, content_type="application/json", event_id=each.id) for each in events]
@@ -46,7 +47,7 @@ def handler(context: Context, event: Event | list[Event]) -> Response | list[Res
 @cache
 def _backlog(output: Path, fields: Fields, engine: Engine) -> Backlog:
     def commit(messages: Sequence[Message]) -> ledger.Ledger:
-        # Opened for each call, because the function's other workers and replicas write to it too.
+        # Open the store for each call, because the function's other workers and replicas write to it too.
         with ledger.opened(output, fields, ledger.KAFKA, engine) as book:
             book.add(messages, in_order=False)
             book.commit()
@@ -57,7 +58,7 @@ def _backlog(output: Path, fields: Fields, engine: Engine) -> Backlog:
 
 def _message(event: Event) -> Message:
     body = b"" if event.body is None else event.body
-    if not isinstance(body, bytes):  # Nuclio decodes a body whose content type is JSON
+    if not isinstance(body, bytes):  # Nuclio decodes a body whose content type is JSON.
         body = (body if isinstance(body, str) else json.dumps(body)).encode(errors="backslashreplace")
     if "kafka" not in _text(event.trigger.kind):
         return Message(body)
@@ -65,5 +66,5 @@ def _message(event: Event) -> Message:
 
 
 def _text(value: bytes | str) -> str:
-    """Nuclio's raw deserialiser leaves an event's strings as bytes."""
+    """Decode one of an event's strings, which Nuclio's raw deserialiser leaves as bytes."""
     return value.decode() if isinstance(value, bytes) else value

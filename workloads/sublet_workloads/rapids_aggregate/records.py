@@ -1,11 +1,11 @@
-"""Taking messages apart into good records and bad ones."""
+"""Parse messages into valid records and rejected ones."""
 
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-# So that no sum can overflow. NaN and the infinities fail the same comparison.
+# This limit stops any sum from overflowing. NaN and the infinities fail the same comparison.
 LARGEST = 1e200
 
 
@@ -32,7 +32,7 @@ class Fields:
     value: str
 
     def parse(self, body: bytes) -> Iterator[Good | Bad]:
-        """The records in a message, which is a JSON object, an array of them, or one on each line."""
+        """Yield the records in a message, which is a JSON object, an array of objects, or one object a line."""
         try:
             content = json.loads(body)
         except (ValueError, RecursionError):
@@ -51,7 +51,7 @@ class Fields:
                 yield Bad(checked, body if record is content else json.dumps(record).encode())
 
     def _check(self, record: object) -> Good | str:
-        """The record, or what is wrong with it."""
+        """Return the valid record, or what is wrong with it."""
         if not isinstance(record, dict):
             return "not an object"
         key, value = record.get(self.group_by), record.get(self.value)
@@ -67,6 +67,6 @@ class Fields:
             return f"{self.value} is out of range"
         try:
             str(key).encode()
-        except UnicodeEncodeError:  # JSON can spell half a surrogate pair, and Parquet cannot
+        except UnicodeEncodeError:  # JSON can hold half of a surrogate pair, but Parquet cannot.
             return f"{self.group_by} is not valid Unicode"
         return Good(str(key), float(value))

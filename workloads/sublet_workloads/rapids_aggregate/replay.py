@@ -1,7 +1,7 @@
-"""Serving a file from a Kafka cluster inside this process, for a job that names no broker.
+"""Serve a file from a Kafka cluster inside this process, for a job that names no broker.
 
 The cluster is librdkafka's mock, which speaks the real protocol on loopback. A file always gives the same messages at
-the same offsets, so a later run can resume from an earlier one's ledger.
+the same offsets, so a later run can resume from an earlier run's totals.
 """
 
 import csv
@@ -34,7 +34,7 @@ def fingerprint(path: Path) -> str:
 
 
 def messages(path: Path, fields: Fields) -> Iterator[bytes]:
-    """A message for each row of a CSV file, or each line of a JSON Lines file. Either may be gzipped."""
+    """Yield a message for each row of a CSV file, or each line of a JSON Lines file. Either may be gzipped."""
     name = path.name.lower()
     opener = gzip.open if name.endswith(".gz") else open
     try:
@@ -52,11 +52,11 @@ def messages(path: Path, fields: Fields) -> Iterator[bytes]:
 
 @contextmanager
 def served(bodies: Iterable[bytes]) -> Iterator[tuple[str, list[str]]]:
-    """The address of a broker that holds these messages, and the topics that they are in."""
+    """Start a broker that holds these messages. Yield its address, and the topics that they are in."""
     failures: list[KafkaError] = []
     settings = {
         "test.mock.num.brokers": 1,
-        "enable.idempotence": True,  # or a retry could repeat or reorder messages
+        "enable.idempotence": True,  # Otherwise a retry could repeat or reorder messages.
         "compression.type": "lz4",
         "linger.ms": 100,
         "message.max.bytes": _PARTITION_BYTES // 3,
@@ -64,7 +64,7 @@ def served(bodies: Iterable[bytes]) -> Iterator[tuple[str, list[str]]]:
         "delivery.report.only.error": True,
         "log_level": 4,
     }
-    producer = Producer(settings)  # the cluster lives as long as this does
+    producer = Producer(settings)  # The mock cluster lives as long as this producer.
     (broker,) = producer.list_topics(timeout=60).brokers.values()
     topics: dict[str, None] = {}
     sent = 0
@@ -74,7 +74,7 @@ def served(bodies: Iterable[bytes]) -> Iterator[tuple[str, list[str]]]:
         topic, partition = divmod(sent // _PARTITION_BYTES, _PARTITIONS)
         if (name := f"data-{topic}") not in topics:
             topics[name] = None
-            producer.list_topics(name, timeout=60)  # which makes it
+            producer.list_topics(name, timeout=60)  # Asking for a topic creates it.
         while True:
             try:
                 producer.produce(name, body, partition=partition)
@@ -99,7 +99,7 @@ def _rows(text: Iterable[str], path: Path, fields: Fields) -> Iterator[bytes]:
             record: dict[str, object] = dict(zip(header, row, strict=True))
             record[fields.value] = _number(row[header.index(fields.value)])
             yield json.dumps(record).encode()
-        else:  # its cells may be under the wrong names, so it goes as a message that will be set aside
+        else:  # The cells may be in the wrong columns, so send the row as a string, which will be rejected.
             yield json.dumps(",".join(row)).encode()
 
 

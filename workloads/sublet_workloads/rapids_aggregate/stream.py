@@ -1,4 +1,4 @@
-"""Reading every partition of some Kafka topics, from where the ledger stopped."""
+"""Read every partition of some Kafka topics, starting from the stored offsets."""
 
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -13,15 +13,15 @@ from sublet_workloads.rapids_aggregate.records import Message
 
 _POLL_SECONDS = 0.5
 _REQUIRED = {
-    "enable.auto.commit": False,  # the ledger keeps the offsets
+    "enable.auto.commit": False,  # The offsets are stored with the totals.
     "enable.partition.eof": True,
-    "auto.offset.reset": "error",  # never skip records without a word
+    "auto.offset.reset": "error",  # Never skip records silently.
 }
 NextOffset = Callable[[str, int], int | None]
 
 
 def read_properties(path: Path) -> dict[str, str]:
-    """librdkafka's settings, from lines of NAME=VALUE."""
+    """Read librdkafka's settings from lines of NAME=VALUE."""
     try:
         lines = [line.strip() for line in path.read_text(encoding="utf-8-sig").splitlines()]
     except (OSError, ValueError) as error:
@@ -30,7 +30,7 @@ def read_properties(path: Path) -> dict[str, str]:
     for number, line in enumerate(lines, 1):
         if line and not line.startswith("#"):
             name, equals, value = line.partition("=")
-            if not equals:  # the line is not quoted, because it may hold a password
+            if not equals:  # The error does not quote the line, because it may hold a password.
                 raise WorkloadError(f"line {number} of {path} is not NAME=VALUE")
             settings[name.strip()] = value.strip()
     return settings
@@ -44,7 +44,7 @@ class Stream:
     settings: Mapping[str, str] = field(default_factory=dict)
 
     def batches(self, next_offset: NextOffset, size: int, follow: bool) -> Iterator[list[Message]]:
-        """Batches, until each partition has passed the end that it had at the start, or for ever with `follow`.
+        """Yield batches until each partition reaches the end that it had at the start or, with `follow`, forever.
 
         A quiet stream yields empty batches, so that the caller can still checkpoint and stop.
         """
@@ -56,7 +56,7 @@ class Stream:
             raise WorkloadError(f"cannot read from Kafka at {self.brokers}: {error.args[0].str()}") from error
 
     def _assign(self, consumer: Consumer, next_offset: NextOffset) -> dict[tuple[str, int], int]:
-        """Start each partition in the right place, and return the ends of those that have something to read."""
+        """Assign each partition at its stored offset. Return the end offsets of those that have something to read."""
         starts, ends = [], {}
         for topic in self.topics:
             found = consumer.list_topics(topic, timeout=self.timeout).topics[topic]
@@ -93,7 +93,7 @@ class Stream:
                     raise KafkaException(error)
                 if not error:
                     batch.append(Message(message.value() or b"", *place, message.offset()))
-                # The last offset may be a transaction's marker, which no consumer receives. Hence the end of file.
+                # The last offset may be a transaction marker, which no consumer receives, so an EOF event also counts.
                 if error or message.offset() + 1 >= ends.get(place, 0):
                     ends.pop(place, None)
             yield batch

@@ -7,7 +7,7 @@ import pandas as pd
 from sublet_workloads.rapids.engines import Engine
 from sublet_workloads.rapids_aggregate.records import Good
 
-# How each statistic of two batches becomes that of both.
+# How to combine each statistic across two batches.
 COMBINE = {"count": "sum", "sum": "sum", "min": "min", "max": "max"}
 
 
@@ -17,7 +17,7 @@ def empty() -> pd.DataFrame:
 
 
 def add(engine: Engine, totals: pd.DataFrame, records: Sequence[Good]) -> pd.DataFrame:
-    """The totals with these records included: a row for each key, in order."""
+    """Return the totals with these records included: one row for each key, sorted by key."""
     if not records:
         return totals
     library = engine.library

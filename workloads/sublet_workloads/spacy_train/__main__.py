@@ -53,12 +53,12 @@ def parse_options() -> Options:
 def load_config(options: Options) -> Config:
     try:
         return spacy.util.load_config(options.config, overrides=options.overrides, interpolate=False)
-    except Exception as error:  # configparser, confection and spaCy each have their own
+    except Exception as error:  # configparser, confection and spaCy each raise their own types.
         raise output.WorkloadError(f"cannot read the config {options.config}: {str(error).strip()}") from error
 
 
 def attach_data(config: Config, data: Path | None, scratch: Path) -> tuple[list[Path], Path | None]:
-    """Point the config at the data, unless it names its own. Returns what it learns from, and the test file."""
+    """Point the config at the data, unless it names its own. Return the training data's files and the test file."""
     paths = config.setdefault("paths", {})
     reads_paths = "corpora" not in config or re.search(r"paths[.:]train", str(config["corpora"]))
     if data is None and (paths.get("train") or not reads_paths):
@@ -81,7 +81,8 @@ def initialise(config: Config, path: Path, device: str) -> Run:
     try:
         with show_validation_error(path, hint_fill=False):
             return Run(init_nlp(config, use_gpu=0 if device == "cuda" else -1))
-    except (OSError, ValueError) as error:  # such as vectors that are not installed, or data without the right labels
+    # For example, vectors are not installed, or the data lacks the right labels.
+    except (OSError, ValueError) as error:
         raise output.WorkloadError(f"cannot set up the pipeline in {path}: {error}") from error
 
 
@@ -121,7 +122,7 @@ def train(run: Run, checkpoints: Checkpoints | None, interval: float, sigterm: t
 
 
 def held_out_scores(run: Run, test: Path | None) -> dict[str, object]:
-    """The config's own scores and, for a classifier, its accuracy beside that of always giving the commonest label."""
+    """Return the config's scores and, for a classifier, its accuracy and that of guessing the commonest label."""
     nlp = run.nlp
     examples = list((Corpus(test) if test else run.dev_corpus)(nlp))
     scores = nlp.evaluate(examples)

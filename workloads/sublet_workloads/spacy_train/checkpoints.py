@@ -1,4 +1,4 @@
-"""Saving and resuming a run. spaCy saves a pipeline as a folder and its optimiser not at all; this is one file."""
+"""Save a run to one file, and resume it. spaCy itself saves a pipeline as a folder, and never saves the optimiser."""
 
 import hashlib
 import json
@@ -23,7 +23,7 @@ _MOMENTS = ("mom1", "mom2", "averages")
 
 
 def identity(config: Config, data: Iterable[Path]) -> str:
-    """A hash of what must not change between a checkpoint and its resumption. When to stop may."""
+    """Return a hash of what must not change when a run resumes: the pipeline and the data. When to stop may change."""
     sections = {name: config.get(name) for name in ("nlp", "components")}
     digest = hashlib.sha256(json.dumps(sections, sort_keys=True).encode())
     for path in data:
@@ -57,7 +57,7 @@ class Checkpoints:
         self.volume.write(CHECKPOINT, srsly.msgpack_dumps(state))
 
     def resume(self) -> None:
-        """Put the run where its last checkpoint was, if it has one."""
+        """Load the run's last checkpoint, if it has one."""
         content, path = self.volume.read(CHECKPOINT), self.volume.directory / CHECKPOINT
         if content is None:
             return
@@ -66,13 +66,13 @@ class Checkpoints:
             if state["identity"] != self.identity:
                 raise WorkloadError(f"{path} is from a run with another pipeline or other data. Delete it to go on.")
             self._load(state)
-        except Exception as error:  # a damaged file can raise almost anything
+        except Exception as error:  # A damaged file can raise almost any exception.
             raise WorkloadError(
                 f"{path} is damaged, or is another program's ({type(error).__name__}). Delete it to start again."
             ) from error
 
     def save_model(self) -> None:
-        """Write the pipeline for `spacy.load`. The folder is whole or absent, and the checkpoint can make it again."""
+        """Write the pipeline for `spacy.load`. A kill leaves it complete or absent, and a resumed run rewrites it."""
         final, partial, old = (self.volume.directory / f"{MODEL}{suffix}" for suffix in ("", ".partial", ".old"))
         try:
             for leftover in partial, old:
@@ -97,6 +97,6 @@ class Checkpoints:
 
 
 def _layers(nlp: Language) -> list[int]:
-    """The ids by which the optimiser knows the layers. Only their order is the same in every process."""
+    """Return the optimiser's ids for the layers. The ids differ between processes, but their order does not."""
     models = [pipe.model for _, pipe in nlp.components if isinstance(getattr(pipe, "model", None), Model)]
     return [part.id for model in models for layer in model.walk() for part in (layer, *layer.shims)]

@@ -1,4 +1,4 @@
-"""The texts to learn from, as the .spacy files that a config reads."""
+"""Convert and check the training texts, as the .spacy files that a config reads."""
 
 import csv
 import json
@@ -24,7 +24,7 @@ class Row:
 
 
 def prepare(data: Path, nlp: Language, scratch: Path) -> dict[str, Path]:
-    """A .spacy file for `train`, for `dev` and, if there are texts for it, for `test`."""
+    """Return a .spacy file for `train`, for `dev` and, if there are texts for it, for `test`."""
     folder = data if data.is_dir() else _convert(data, nlp, scratch)
     files = {split: path for split in SPLITS if (path := folder / f"{split}.spacy").exists()}
     if missing := [f"{split}.spacy" for split in ("train", "dev") if split not in files]:
@@ -35,7 +35,7 @@ def prepare(data: Path, nlp: Language, scratch: Path) -> dict[str, Path]:
 
 
 def check(path: Path) -> None:
-    """spaCy's reader only warns about a missing file, and a damaged one would fail in the middle of training."""
+    """Check a corpus now. spaCy only warns about a missing file, and a damaged one would fail during training."""
     try:
         documents = sum(len(DocBin().from_disk(file)) for file in (path.rglob("*.spacy") if path.is_dir() else [path]))
     except (OSError, ValueError, KeyError, TypeError) as error:
@@ -99,7 +99,7 @@ def _row(record: object, where: str) -> Row:
     text, label = fields.get("text"), fields.get("label")
     if not isinstance(text, str) or not text.strip() or not isinstance(label, str | int) or not str(label).strip():
         raise WorkloadError(f"{where} needs a 'text' and a 'label'")
-    # By its content, so that a text stays in its part as the file grows, and its duplicates stay with it.
+    # Split by content, so that a text stays in its split as the file grows, together with its duplicates.
     by_content = {0: "test", 1: "test", 2: "dev"}.get(zlib.crc32(text.encode()) % 10, "train")
     split = fields.get("split") or by_content
     if split not in SPLITS:

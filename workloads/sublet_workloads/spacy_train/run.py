@@ -1,4 +1,4 @@
-"""spaCy's own training loop, made able to start at any step."""
+"""A wrapper around spaCy's own training loop that can start at any step."""
 
 import itertools
 import sys
@@ -12,7 +12,7 @@ from spacy.training import Example, loop
 from spacy.util import registry, resolve_dot_names
 from thinc.api import fix_random_seed
 
-# These come from the config again at each start, and the vocabulary's vectors can be large.
+# Checkpoints leave these out. They are rebuilt from the config at each start, and the vectors can be large.
 _NOT_LEARNED = ["vocab", "tokenizer", "meta", "config"]
 
 
@@ -20,7 +20,7 @@ _NOT_LEARNED = ["vocab", "tokenizer", "meta", "config"]
 class Best:
     step: int
     score: float
-    performance: dict[str, Any]  # for the pipeline's meta.json
+    performance: dict[str, Any]  # This goes into the pipeline's meta.json.
     weights: bytes
 
 
@@ -34,7 +34,7 @@ class Run:
         names = [self.settings["train_corpus"], self.settings["dev_corpus"]]
         self.train_corpus, self.dev_corpus = resolve_dot_names(config, names)
         self.optimizer = self.settings["optimizer"]
-        self.step = 0  # how many have been taken
+        self.step = 0  # The number of steps taken.
         self.best: Best | None = None
 
     def steps(self) -> Iterator[dict[str, float]]:
@@ -81,7 +81,7 @@ class Run:
         self.nlp.from_bytes(content, exclude=_NOT_LEARNED)
 
     def _batches(self) -> Iterator[tuple[int, list[Example]]]:
-        """The batches from `self.step` on. A seed for each step gives the shuffles and dropout of an unbroken run."""
+        """Yield the batches from `self.step` on. Each step is seeded, so a resumed run matches an unbroken one."""
         settings = self.settings
         batches = loop.create_train_batches(self.nlp, self.train_corpus, settings["batcher"], settings["max_epochs"])
         for step in itertools.count():

@@ -1,4 +1,4 @@
-"""TensorFlow variables as a file of plain arrays, which one rank can write without the others."""
+"""Save TensorFlow variables as a file of plain arrays, which one rank can write without the others."""
 
 import io
 import json

@@ -1,4 +1,4 @@
-"""Choosing where a TensorFlow process computes. Call these before TensorFlow has run anything."""
+"""Choose a TensorFlow process's devices. Call these functions before TensorFlow has run anything."""
 
 import tensorflow as tf
 
@@ -6,7 +6,7 @@ from sublet_workloads.common import devices
 
 
 def choose(local_rank: int | None = None) -> str:
-    """Take this rank's own GPU, or with no rank all the GPUs, or else the CPU. Returns what was taken, in words."""
+    """Use this rank's own GPU, all the GPUs if there is no rank, or else the CPU. Return a description of them."""
     gpus = tf.config.list_physical_devices("GPU")
     if not gpus:
         tf.config.threading.set_intra_op_parallelism_threads(devices.cpu_threads())
@@ -16,7 +16,7 @@ def choose(local_rank: int | None = None) -> str:
         gpus = [gpus[local_rank]]
         tf.config.set_visible_devices(gpus, "GPU")
     for gpu in gpus:
-        tf.config.experimental.set_memory_growth(gpu, True)  # NCCL needs room too
+        tf.config.experimental.set_memory_growth(gpu, True)  # NCCL needs GPU memory too.
     return ", ".join(map(describe, gpus))
 
 

@@ -1,4 +1,4 @@
-"""Joining the workers of a TensorFlow job. A rank is a worker: one process, with a replica on each of its GPUs."""
+"""Join the workers of a TensorFlow job. A rank is a worker: one process, with a replica on each of its GPUs."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -24,7 +24,7 @@ class TensorFlowGang(Gang):
         return self._sum(mine.astype(np.float32)).astype(np.uint8).tobytes() if size else b""
 
     def per_replica(self, make: Callable[[int], Any]) -> Any:
-        """An argument for `strategy.run`. `make` gets each of this worker's replicas' numbers within the whole gang."""
+        """Build an argument for `strategy.run`, by calling `make` with the global id of each local replica."""
         return self.strategy.experimental_distribute_values_from_function(
             lambda context: tf.nest.map_structure(tf.constant, make(context.replica_id_in_sync_group))
         )

@@ -30,10 +30,10 @@ class Summariser(tf.keras.Model):  # type: ignore[misc]
         self.mix = layers.Dense(width, "tanh")
         self.generator = layers.Dense(len(vocabulary))
         self.switch = layers.Dense(1, "sigmoid")
-        self.summed_loss(*vocabulary.encode([Pair("a", "a")]))  # creates the weights
+        self.summed_loss(*vocabulary.encode([Pair("a", "a")]))  # The first call creates the weights.
 
     def encode(self, texts: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        """A vector for each word of each text, and the decoder's first state."""
+        """Return a vector for each word of each text, and the decoder's first state."""
         present = tf.not_equal(texts, PAD)
         memory = self.encoder(self._embedded(texts), mask=present)
         length = tf.reduce_sum(tf.cast(present, tf.float32), axis=1, keepdims=True)
@@ -42,13 +42,15 @@ class Summariser(tf.keras.Model):  # type: ignore[misc]
     def decode(
         self, previous: tf.Tensor, state: tf.Tensor, texts: tf.Tensor, memory: tf.Tensor, seed: tf.Tensor | None = None
     ) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
-        """After each previous word, the chance of generating each known word and of copying each word of the text.
+        """Return, after each previous word, the probabilities of generating each known word and of copying each word of
+        the text. Together they add up to 1.
 
-        Together they add up to 1. The third value is the decoder's last state. A seed turns dropout on.
+        The third value is the decoder's last state. A seed turns dropout on.
         """
         outputs, state = self.decoder(self._embedded(previous), initial_state=state)
         scores = tf.matmul(self.query(outputs), memory, transpose_b=True)
-        # Attention is drawn to where the text goes on from the previous word. Few examples could not teach it that.
+        # Bias attention towards the word that follows the previous word in the text. There are too few examples for the
+        # model to learn that by itself.
         before = tf.pad(texts[:, :-1], [(0, 0), (1, 0)], constant_values=START)
         scores += self.continuation(outputs) * tf.cast(tf.equal(before[:, None], previous[:, :, None]), tf.float32)
         attention = tf.nn.softmax(tf.where(tf.equal(texts, PAD)[:, None], -1e9, scores))
@@ -59,7 +61,7 @@ class Summariser(tf.keras.Model):  # type: ignore[misc]
         return generates * tf.nn.softmax(self.generator(self.mix(features))), (1 - generates) * attention, state
 
     def summed_loss(self, texts: tf.Tensor, summaries: tf.Tensor, seed: tf.Tensor | None = None) -> tf.Tensor:
-        """The negative log-likelihood of all the summaries' words."""
+        """Return the negative log-likelihood of all the summaries' words."""
         texts, summaries = tf.convert_to_tensor(texts), tf.convert_to_tensor(summaries)
         memory, state = self.encode(texts)
         previous = tf.pad(summaries[:, :-1], [(0, 0), (1, 0)], constant_values=START)
@@ -78,7 +80,7 @@ class Summariser(tf.keras.Model):  # type: ignore[misc]
         return checkpoint.KerasState(self.trainable_variables).dump(header)
 
     def _greedy(self, texts: Sequence[str]) -> list[str]:
-        """Take the likeliest word each time, but never the same two words in a row twice."""
+        """Decode greedily, but never repeat a pair of consecutive words."""
         encoded, _ = self.vocabulary.encode([Pair(text, "") for text in texts])
         memory, state = self.encode(tf.constant(encoded))
         rows, chosen = np.arange(len(texts))[:, None], np.full((len(texts), 1), START, np.int32)
@@ -98,7 +100,7 @@ class Summariser(tf.keras.Model):  # type: ignore[misc]
 
 
 def load(path: str | Path) -> Summariser:
-    """The model in a `model.npz` that tensorflow-textsum saved."""
+    """Load the model from a `model.npz` that tensorflow-textsum saved."""
     content = Path(path).read_bytes()
     header = checkpoint.read_header(content)
     model = Summariser(Vocabulary(header["vocabulary"]), header["width"])

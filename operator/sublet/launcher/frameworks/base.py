@@ -15,49 +15,49 @@ from ..waiting import Waiter
 class Process:
     """One copy of the user's command."""
 
-    rank: int | None  # None for a launcher of the user's, which has ranks of its own
+    rank: int | None  # None for a user's launcher, such as torchrun, which starts ranks of its own.
     environment: dict[str, str]
-    command: Sequence[str] | None = None  # the user's command with flags added, if it needs any
+    command: Sequence[str] | None = None  # The user's command with flags added, if it needs any.
 
 
 class Framework(ABC):
-    """One instance serves one launch: `check`, `meet`, `processes` and, after success, `needed_by_peers`."""
+    """One instance serves one launch. `main` calls `check`, `wait_for_peers`, `processes` and `needed_by_peers`."""
 
     @abstractmethod
     def worker_environment(self, gang: Gang) -> dict[str, str]:
-        """The variables for a container that runs one process, without the launcher."""
+        """Return the variables for a container that runs one process, without the launcher."""
 
     def libraries(self, command: Sequence[str]) -> Sequence[str]:
-        """The libraries that the GPU check asks, among those that `gpus.probe` knows. The best answer counts."""
+        """Return the libraries for the GPU check to try, from those that `gpus.probe` knows. The best result counts."""
         return ()
 
     def check(self, gang: Gang, command: Sequence[str], environment: Mapping[str, str], *, in_worker: bool) -> None:
-        """Raise InvalidCommand for a command that cannot work. It reads no file unless it runs `in_worker`."""
+        """Raise InvalidCommand for a command that cannot work. Files are read only when this runs `in_worker`."""
         environment = {**self.worker_environment(gang), **environment}
         launchers = user_launchers.find(command, gang, environment, in_worker=in_worker)
         user_launchers.check(launchers, copies=1, watched=gang.framework != "plain")
 
     def needs_gpu_count(self, gang: Gang, command: Sequence[str]) -> bool:
-        """Whether the command must wait for the GPU check, and be given `without_gpus` if that finds none."""
+        """Return whether the command must wait for the GPU check, and get `without_gpus` if that finds no GPU."""
         return False
 
     def without_gpus(self) -> dict[str, str]:
-        """The variables that keep the processes together if they have no GPU to use."""
+        """Return the variables that keep the processes in one group when they have no GPU to use."""
         return {}
 
     def meet(self, gang: Gang, environment: Mapping[str, str], waiter: Waiter) -> None:
-        """Return once the processes would find their peers."""
+        """Return once the training processes will be able to find their peers."""
         waiter.until_resolved(gang.hosts)
 
     def processes(self, gang: Gang, command: Sequence[str], environment: Mapping[str, str]) -> list[Process]:
-        """What to start in this pod. `environment` is the container's, with the user's settings in it."""
+        """Return the processes to start in this pod. `environment` is the container's, with the user's settings."""
         return [Process(gang.worker, {**self.worker_environment(gang), **environment})]
 
     def needed_by_peers(self) -> bool:
-        """Whether other workers still depend on this launcher, now that its own processes have succeeded."""
+        """Return whether other workers still depend on this launcher, after its own processes have succeeded."""
         return False
 
 
 def thread_limit(processes: int) -> dict[str, str]:
-    """As torchrun does: processes that each start a thread for every core would overload the node."""
+    """Limit threads as torchrun does. Several processes with a thread for every core would overload the node."""
     return {"OMP_NUM_THREADS": "1"} if processes > 1 else {}

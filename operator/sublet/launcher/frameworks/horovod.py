@@ -1,4 +1,4 @@
-"""Horovod on its Gloo controller: ranks start from the environment and meet at a store in worker 0's launcher."""
+"""Horovod with its Gloo controller. Ranks are configured by variables, and meet at a store in worker 0's launcher."""
 
 from __future__ import annotations
 
@@ -21,7 +21,8 @@ STORE_PORT = 29400
 
 _LAUNCHERS = ("horovodrun", "mpirun", "mpiexec", "horovod.runner.launch")
 _BINDINGS = {"torch": r"horovod\.torch", "tensorflow": r"horovod\.(tensorflow|keras)"}
-# Gloo applies one time-out to the rendezvous and to every collective. Its 30 s is less than many checkpoints take.
+# Gloo uses one time-out for the rendezvous and for every collective. Many checkpoints take longer than its default, 30
+# s.
 _MIN_TIMEOUT_SECONDS = 600
 
 

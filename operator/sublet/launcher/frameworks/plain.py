@@ -1,4 +1,4 @@
-"""Any program, once in each worker."""
+"""Any program, run once in each worker."""
 
 from __future__ import annotations
 

@@ -17,7 +17,7 @@ from ..user_launchers.torchrun import Torchrun
 from .base import Process, thread_limit
 from .plain import Plain
 
-# Libraries such as Lightning look for these to learn that their processes have been started for them.
+# Libraries such as Lightning look for torchrun's variables to tell that their processes are already started.
 _AS_TORCHRUN = {
     "ROLE_NAME": "default",
     "TORCHELASTIC_RUN_ID": "none",
@@ -43,13 +43,14 @@ class PyTorch(Plain):
             "PET_NPROC_PER_NODE": str(gang.ranks_per_worker),
             "PET_MASTER_ADDR": plain["MASTER_ADDR"],
             "PET_MASTER_PORT": plain["MASTER_PORT"],
-            # Left unset, torchrun kills its workers 30 s after SIGTERM, in the middle of a checkpoint.
+            # Without this, torchrun kills its workers 30 s after SIGTERM, in the middle of a checkpoint.
             "PET_SHUTDOWN_TIMEOUT": str(gang.grace_seconds),
         }
 
     def check(self, gang: Gang, command: Sequence[str], environment: Mapping[str, str], *, in_worker: bool) -> None:
         launchers = _launchers(gang, command, {**self._defaults(gang, environment), **environment}, in_worker)
-        # A launcher that starts ranks is run only once, unless it is in a branch, where it is judged if it starts.
+        # `copies` is 1 because a launcher that starts ranks is run only once. One inside a shell's branch is checked
+        # later, if it starts.
         user_launchers.check(launchers, copies=1, watched=True)
 
     def needs_gpu_count(self, gang: Gang, command: Sequence[str]) -> bool:
@@ -87,7 +88,7 @@ class PyTorch(Plain):
             path = os.path.join(self._scratch.name, "hostfile")
             with open(path, "w") as file:
                 file.write(hostfile(gang))
-        except OSError:  # Only DeepSpeed needs it, and that is refused if it starts without one.
+        except OSError:  # Only DeepSpeed needs the file, and DeepSpeed is refused if it starts without one.
             return {}
         return {HOSTFILE_VARIABLE: path}
 
@@ -95,7 +96,7 @@ class PyTorch(Plain):
 def _launchers(
     gang: Gang, command: Sequence[str], environment: Mapping[str, str], in_worker: bool
 ) -> list[UserLauncher]:
-    # Before the worker writes the hostfile, it is enough to know that there will be one.
+    # The hostfile may not be written yet. For the check, it is enough to know that there will be one.
     launchers = user_launchers.find(command, gang, {HOSTFILE_VARIABLE: UNKNOWN, **environment}, in_worker=in_worker)
     for launcher in launchers:
         launcher.complete()
@@ -103,7 +104,10 @@ def _launchers(
 
 
 def _runs_once(launcher: UserLauncher) -> bool:
-    """Beside a branch with Accelerate or DeepSpeed there is often one with plain python, which needs every rank."""
+    """Return whether the command must run once in each worker, and not once for each rank.
+
+    A script with Accelerate or DeepSpeed in one branch often has plain python in another, which needs every rank.
+    """
     return launcher.starts_ranks() and (isinstance(launcher, Torchrun) or not launcher.invocation.conditional)
 
 

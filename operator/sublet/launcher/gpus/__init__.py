@@ -1,1 +1,1 @@
-"""The GPU report: what the framework sees, why not more, and what it uses."""
+"""The GPU part of the report: how many GPUs the framework sees, why it sees too few, and how many it uses."""

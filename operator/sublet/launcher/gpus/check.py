@@ -1,4 +1,4 @@
-"""Running the probe beside training, and putting its answer in the report."""
+"""Run the GPU probe alongside training, and put its result in the report."""
 
 from __future__ import annotations
 
@@ -36,21 +36,21 @@ class GpuCheck:
         self._deadline = 0.0
         self._beside_training = gang.gpu_check != "Fail"
         self._postponed = False
-        self.found_none = False  # whether the check showed that training can use no GPU
+        self.found_none = False  # Whether the check showed that training can use no GPU.
         loop.chores.append(self._poll)
 
     def start(self, python: str | None, libraries: Sequence[str], *, needed: bool) -> None:
-        """If `found_none` is `needed` although the check is skipped, it asks only the driver and reports nothing."""
+        """Start the probe. With gpuCheck: Skip it runs only if `found_none` is `needed`, and asks only the driver."""
         self._python, self._libraries = python or self._python, () if self._gang.gpu_check == "Skip" else libraries
         if self._gang.gpus_per_worker and (self._libraries or needed):
             self._spawn()
 
     def pids(self) -> list[int]:
-        """The probe, until it has answered."""
+        """Return the probe's process id while it is running."""
         return [self._probe.pid] if self._probe else []
 
     def resume(self) -> None:
-        """Training has ended, so a probe that gave way to it can run."""
+        """Training has ended, so run the probe if it was postponed for lack of memory."""
         self._beside_training = False
         if self._postponed:
             self._spawn()
@@ -90,7 +90,7 @@ class GpuCheck:
         elif time.monotonic() > self._deadline:
             self._give_up("timed out")
         elif self._beside_training and memory_is_tight():
-            # The kernel may kill every process of a container that runs out of memory.
+            # Linux may kill every process of a container that runs out of memory.
             self._postponed = True
             self.cancel()
             say("Memory is near the container's limit, so the GPU check will run when training ends.")
@@ -110,7 +110,7 @@ class GpuCheck:
         if self._report.visible is not None:
             self.found_none = self._report.visible == 0
         elif self._gang.gpu_resource.startswith("nvidia.com/"):
-            # The device counts too, because the command may yet put the driver on its path.
+            # The device file counts too, because the command may still add the driver's library to its path.
             self.found_none = not (driver or os.path.exists(_NVIDIA_CONTROL_DEVICE))
         if problem := self._report.problem:
             say(f"Warning: {problem.reason}: {problem.message}")

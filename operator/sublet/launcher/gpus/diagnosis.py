@@ -1,4 +1,4 @@
-"""From what the probe found to a cause and a cure."""
+"""Turn the probe's findings into a cause and a cure."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ class Library:
     name: str
     version: str = ""
     build: str = ""  # "cuda", "rocm" or "cpu"
-    cuda: str | None = None  # the CUDA version that it was built for
+    cuda: str | None = None  # The CUDA version that it was built for.
     visible: int | None = None
     error: str | None = None
 
@@ -33,8 +33,8 @@ class Library:
 
 @dataclass(frozen=True)
 class Driver:
-    version: int  # the newest CUDA that it supports: 12040 is 12.4
-    status: int  # what cuInit returned
+    version: int  # The newest CUDA version that it supports: 12040 is 12.4.
+    status: int  # The return code of cuInit.
     devices: int
 
 
@@ -47,7 +47,7 @@ class Findings:
 
 
 def diagnose(gang: Gang, findings: Findings, environment: Mapping[str, str]) -> tuple[int | None, Problem | None]:
-    """How many GPUs the framework sees, and why, if that is fewer than the pod was given."""
+    """Return how many GPUs the framework sees and, if that is fewer than the pod was given, why."""
     library = findings.library
     if library is None:
         return None, Problem(
@@ -98,7 +98,7 @@ def _hidden(gang: Gang, build: str, environment: Mapping[str, str]) -> Problem |
 
 
 def _count_listed(devices: str, available: int) -> int:
-    """CUDA reads the list up to its first invalid entry."""
+    """Count the devices in a list as CUDA does, which stops at the first invalid entry."""
     valid = set()
     for entry in map(str.strip, devices.split(",")):
         if not (int(entry) < available if entry.isdecimal() else entry.startswith(("GPU-", "MIG-"))):

@@ -1,7 +1,7 @@
 """A script that asks the libraries named in its arguments how many GPUs they see.
 
-It runs apart from the launcher, in the user's interpreter, and creates no CUDA context, so it takes no GPU memory.
-Usage: probe.py DESCRIPTOR WANTED LIBRARY...; the answer is JSON on that descriptor.
+It runs in a process of its own, in the user's interpreter. It creates no CUDA context, so it takes no GPU memory.
+Usage: probe.py DESCRIPTOR WANTED LIBRARY... It writes its result as JSON to that file descriptor.
 """
 
 from __future__ import annotations
@@ -35,7 +35,7 @@ LIBRARIES: dict[str, Callable[[Any], dict[str, Any]]] = {"torch": ask_torch, "te
 def ask_library(name: str) -> dict[str, Any] | None:
     try:
         spec = importlib.util.find_spec(name)
-        if spec is None or spec.origin is None:  # The second is a mere directory of that name.
+        if spec is None or spec.origin is None:  # With no origin, it is only a directory of that name.
             return None
         module = importlib.import_module(name)
         return {"name": name, "version": str(module.__version__), **LIBRARIES[name](module)}

@@ -1,4 +1,4 @@
-"""Counting the pod's GPUs that have done work, as NVML sees it."""
+"""Count the pod's GPUs that have done work, according to NVML."""
 
 from __future__ import annotations
 
@@ -9,13 +9,13 @@ from contextlib import suppress
 from ..gang import Gang
 from ..report import Report
 
-# NVML averages over its own period, of a sixth of a second to one second.
+# NVML averages over a period of its own, between a sixth of a second and one second.
 _SAMPLE_SECONDS = 0.5
 
 
 def watch_usage(gang: Gang, report: Report) -> None:
-    """Keep `report.used` up to date, in a thread because a sick driver can block any call."""
-    # On a shared device the work may be another pod's.
+    """Keep `report.used` up to date. This uses a thread, because a faulty driver can block any call."""
+    # Shared devices are not watched, because their work may be another pod's.
     if (
         gang.gpus_per_worker
         and gang.gpu_resource.startswith("nvidia.com/")
@@ -29,17 +29,18 @@ def _watch(allocated: int, report: Report) -> None:
         import ctypes
 
         nvml, count = ctypes.CDLL("libnvidia-ml.so.1"), ctypes.c_uint()
-        # A privileged container sees the whole node, and cannot tell which devices are its own.
+        # A privileged container sees all the node's GPUs, and cannot tell which are its own.
         if nvml.nvmlInit_v2() or nvml.nvmlDeviceGetCount_v2(ctypes.byref(count)) or count.value != allocated:
             return
 
         def utilisation(index: int) -> int | None:
-            device, rates = ctypes.c_void_p(), (ctypes.c_uint * 2)()  # compute and memory, in per cent
+            # The rates are for compute and memory, in per cent.
+            device, rates = ctypes.c_void_p(), (ctypes.c_uint * 2)()
             if nvml.nvmlDeviceGetHandleByIndex_v2(index, ctypes.byref(device)):
                 return None
             return None if nvml.nvmlDeviceGetUtilizationRates(device, rates) else int(rates[0])
 
-        # A context is not work: TensorFlow opens one on every GPU, even if it then computes on only the first.
+        # Count utilisation and not contexts. TensorFlow opens a context on every GPU, even if it uses only one.
         worked: set[int] = set()
         while len(worked) < allocated:
             time.sleep(_SAMPLE_SECONDS)

@@ -1,6 +1,6 @@
-"""`accelerate launch`. It takes the gang's settings from flags, which win over its configuration file.
+"""`accelerate launch`. It takes the gang's settings from flags, which override its configuration file.
 
-It works in one of two ways. For several GPUs, FSDP or DeepSpeed it starts a worker's processes through torchrun.
+It works in one of two ways. For several GPUs, FSDP or DeepSpeed, it starts a worker's processes through torchrun.
 Otherwise it starts one process, which finds its peers through the variables that it inherits.
 """
 
@@ -15,12 +15,13 @@ from ..commands import UNKNOWN, read_start
 from .base import UserLauncher
 from .options import Syntax, is_known, number
 
-# Without this, Accelerate ignores the other processes wherever it finds no GPU.
+# Without this variable, Accelerate ignores the other processes when it finds no GPU.
 USE_CPU_VARIABLE = "ACCELERATE_USE_CPU"
 
 _MODES = frozenset({"multi_gpu", "use_deepspeed", "use_fsdp", "use_megatron_lm"})
 _WITH_SUBCOMMAND = ("accelerate", "accelerate.commands.accelerate_cli")
-# The settings that matter here are scalars with unique names, in YAML or JSON. A worker may have no YAML parser.
+# A worker may have no YAML parser. A regular expression is enough, because the settings that matter here are scalars
+# with unique names, in YAML or JSON.
 _SETTING = re.compile(r"""\b(\w+)["']?[ \t]*:[ \t]*["']?([^\s"',{}]+)""")
 
 
@@ -73,7 +74,7 @@ class Accelerate(UserLauncher):
         if not self.starts_ranks():
             return {**flags, "cpu": None} if self._lacks_gpus and not self._uses_cpu else flags
 
-        # A file that was written for this many machines keeps its count, unless the job fixes that.
+        # If the configuration file was written for this many machines, keep its process count, unless the job sets one.
         configured = number(config.get("num_processes", "")) or 0
         fits = configured > 0 and (configured <= self._processes or not self.gpus)
         if self.one_for_each_gpu or not (fits and number(config.get("num_machines", "1")) == self.gang.workers):
@@ -85,7 +86,7 @@ class Accelerate(UserLauncher):
         return flags
 
     def value(self, name: str, default: str = "") -> str:
-        # A script can still write or change the file before it starts Accelerate.
+        # A script can still write or change the configuration file before it starts Accelerate.
         if self._config is None or (self._config and self.invocation.in_shell and self.directory == "."):
             return super().value(name, UNKNOWN)
         return super().value(name, self._config.get(name, default))
@@ -105,7 +106,7 @@ class Accelerate(UserLauncher):
 
         processes = self.value("num_processes")
         if (count := number(processes)) is not None:
-            # Someone who gave no number of machines meant a count for each of them.
+            # A user who gave no number of machines meant the process count for one machine.
             for_one_machine = "num_processes" in self.written.values and "--num_machines" in " ".join(self.added)
             if count % self.gang.workers or (for_one_machine and count < self._processes):
                 return f"{self.setting('num_processes', processes)}, and it counts the processes of all machines"
@@ -146,7 +147,7 @@ class Accelerate(UserLauncher):
             return f"The framework is {self.gang.framework}"
         if self._lacks_gpus and not self._uses_cpu and is_known(self.value("use_cpu")):
             return "There is no GPU to use and --cpu is not given"
-        # Given a count above one, Accelerate replaces MASTER_ADDR.
+        # If either count is above one, Accelerate overwrites MASTER_ADDR.
         if any((number(self.value(name)) or 1) > 1 for name in ("num_processes", "num_machines")):
             return self._meeting_fault()
         return None
@@ -157,7 +158,7 @@ class Accelerate(UserLauncher):
 
     @cached_property
     def _config(self) -> Mapping[str, str] | None:
-        """The configuration file's settings. It is empty if there is no file, and None if that cannot be known yet."""
+        """The configuration file's settings: empty if there is no file, and None if they cannot be known yet."""
         given = self.written.values
         if "config_file" in given:
             text = read_start(os.path.join(self.directory, given["config_file"])) if self.directory else ""
@@ -181,7 +182,7 @@ class Accelerate(UserLauncher):
 
     @property
     def _mode_left_open(self) -> bool:
-        """Then Accelerate starts several processes only if it finds several GPUs."""
+        """Whether no mode is chosen. Accelerate then starts several processes only if it finds several GPUs."""
         return self._config == {} and not self.written.values.keys() & _MODES
 
     @property

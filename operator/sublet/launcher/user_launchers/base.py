@@ -27,10 +27,10 @@ def too_many_launchers(name: str, gang: Gang, copies: int) -> str:
 
 
 class UserLauncher(ABC):
-    """One start of a launcher, in one worker."""
+    """One invocation of a launcher, in one worker."""
 
     name: ClassVar[str]
-    programs: ClassVar[Sequence[str]]  # its executables and modules
+    programs: ClassVar[Sequence[str]]  # The names of its executables and modules.
     syntax: ClassVar[Syntax]
 
     def __init__(
@@ -44,46 +44,46 @@ class UserLauncher(ABC):
         self.added: list[str] = []
 
     def arguments(self) -> Sequence[str]:
-        """The options, the script and the script's arguments."""
+        """Return the launcher's options, the script and the script's arguments."""
         return self.invocation.arguments
 
     def launches(self) -> bool:
         return self.written.has_script
 
     def starts_ranks(self) -> bool:
-        """Whether it starts a worker's processes itself, so that each worker must run it only once."""
+        """Return whether it starts a worker's processes itself, so that each worker must run it only once."""
         return True
 
     def gang_flags(self) -> Mapping[str, str | None]:
-        """The flags that make it form the gang. A switch has the value None."""
+        """Return the flags that make it form the gang. A flag that takes no value maps to None."""
         return {}
 
     @abstractmethod
     def fault(self) -> str | None:
-        """What keeps this worker from joining the others, as the start of a sentence."""
+        """Return the setting that keeps this worker from joining the others, as the start of a sentence."""
 
     @abstractmethod
     def cure(self) -> str:
-        """What a job with `framework: pytorch` should do about the fault."""
+        """Return how a job with `framework: pytorch` should correct the fault."""
 
     @abstractmethod
     def local_count(self) -> tuple[str, int | None]:
-        """The option that says how many processes it starts in this worker, and that number if it is known."""
+        """Return the option that sets the number of processes in this worker, and that number if it is known."""
 
     @property
     def gpus(self) -> int:
-        """How many GPUs it will find in this worker."""
+        """The number of GPUs that the launcher will find in this worker."""
         visible = self.environment.get("CUDA_VISIBLE_DEVICES", UNKNOWN)
         listed = len(visible.split(",")) if is_known(visible) else self.gang.gpus_per_worker
         return min(listed, self.gang.gpus_per_worker)
 
     @property
     def one_for_each_gpu(self) -> bool:
-        """Whether the job fixes the number of processes. Otherwise that is left to the launcher's flags."""
+        """Whether the job sets the number of processes. Otherwise the launcher's flags decide it."""
         return self.gang.processes == "PerGpu" and self.gpus > 0
 
     def complete(self) -> None:
-        """Add the gang's flags that the user left out. That is not possible inside a shell."""
+        """Add the gang's flags that the user left out. This is not possible inside a shell."""
         if not self.invocation.in_shell:
             missing = {name: value for name, value in self.gang_flags().items() if name not in self.written.values}
             self.added = [f"--{name}" if value is None else f"--{name}={value}" for name, value in missing.items()]
@@ -116,11 +116,11 @@ class UserLauncher(ABC):
         )
 
     def value(self, name: str, default: str = "") -> str:
-        """An option's value. One that is absent may yet be in a variable that comes before the script."""
+        """Return an option's value. An absent option is unknown if a shell variable comes before the script."""
         return self.options.values.get(name, default if is_known(self.options.script) else UNKNOWN)
 
     def setting(self, name: str, value: str) -> str:
-        """A setting in the user's own terms."""
+        """Describe a setting in the way that the user wrote it."""
         return f"--{name} is {value[:80] or 'empty'}" if name in self.options.values else f"--{name} is not given"
 
     def count_fault(self, name: str, value: str) -> str | None:
@@ -132,13 +132,13 @@ class UserLauncher(ABC):
         return f"{self.setting(name, value)} in worker {self.gang.worker}"
 
     def address_fault(self, name: str, address: str) -> str | None:
-        """Every worker must look for worker 0."""
+        """Check that the rendezvous address is that of worker 0."""
         if _names_host(address, self.gang.host(0)):
             return None
         if _THIS_MACHINE.fullmatch(address) or _names_host(address, self.gang.host(self.gang.worker)):
             return self.setting(name, address) if self.gang.worker else None
-        # A script can find out other addresses of worker 0, but one that is written out belongs to another cluster.
-        # Kubernetes leaves "$(NAME)" as it is if the job's env lacks the name.
+        # A script can look up other addresses of worker 0, but a hard-coded one must belong to another cluster.
+        # "$(NAME)" is hard-coded too: Kubernetes leaves it unexpanded if the job's env lacks the name.
         written_out = is_known(address) or (self.directory is not None and not self.invocation.in_shell)
         supplied = self.environment.get("MASTER_ADDR", UNKNOWN)
         foreign = self.gang.framework == "pytorch" and written_out and is_known(supplied) and address != supplied
@@ -147,7 +147,7 @@ class UserLauncher(ABC):
         )
 
     def random_fault(self, name: str, *, zero_is_random: bool = True) -> str | None:
-        """A port or an id that each worker would pick for itself."""
+        """Check for a port or an id that each worker would choose at random for itself."""
         value = self.value(name)
         random = re.search(r"\$\{?RANDOM\b", value) or (zero_is_random and value.rpartition(":")[2] == "0")
         return self.setting(name, value) if random and self.gang.workers > 1 else None

@@ -12,7 +12,7 @@ HOSTFILE_VARIABLE = "SUBLET_HOSTFILE"
 
 
 def hostfile(gang: Gang) -> str:
-    """Without SSH, DeepSpeed only counts these lines. It connects to none of the names."""
+    """Return the text of a hostfile. Without SSH, DeepSpeed only counts its lines, and connects to no host."""
     return "".join(f"worker-{worker} slots={max(1, gang.gpus_per_worker)}\n" for worker in range(gang.workers))
 
 
@@ -63,7 +63,7 @@ class DeepSpeed(UserLauncher):
         if not self.value("no_ssh"):
             if "hostfile" not in given:
                 return "--hostfile and --no_ssh are not given"
-            # A script may start it in worker 0 alone, and an SSH server in the others.
+            # This is valid in worker 0: a script may start DeepSpeed there, and an SSH server in the other workers.
             return "--hostfile is given without --no_ssh" if self.gang.worker else None
         if not self.value("hostfile"):
             return "--hostfile is not given"

@@ -1,4 +1,4 @@
-"""Reading a launcher's own options, as argparse would: those before the training script."""
+"""Parse a launcher's own options, which come before the training script, as argparse would."""
 
 from __future__ import annotations
 
@@ -9,10 +9,11 @@ from dataclasses import dataclass, field
 
 @dataclass(frozen=True)
 class Syntax:
-    """Names are written with underscores, and match options written with hyphens too."""
+    """A launcher's options. Names are written with underscores here, and also match options with hyphens."""
 
-    switches: Collection[str]  # the options that take no value
-    abbreviated: Collection[str] = ()  # the options with a value that matter here, if the launcher takes abbreviations
+    switches: Collection[str]  # The options that take no value.
+    # If the launcher accepts abbreviations, the options with a value that matter here.
+    abbreviated: Collection[str] = ()
     short: Mapping[str, str] = field(default_factory=dict)
 
     def full_name(self, written: str) -> str:
@@ -24,8 +25,8 @@ class Syntax:
 
 @dataclass(frozen=True)
 class Options:
-    values: Mapping[str, str]  # a switch has the value "1"
-    script: str  # the first word after the options, or ""
+    values: Mapping[str, str]  # A switch has the value "1".
+    script: str  # The first word after the options, or "".
 
     @property
     def has_script(self) -> bool:
@@ -50,7 +51,7 @@ def parse(arguments: Sequence[str], syntax: Syntax) -> Options:
 
 
 def is_known(value: str) -> bool:
-    """False for a value that a shell or the kubelet has yet to fill in."""
+    """Return False for a value that a shell or the kubelet has not expanded yet."""
     return "$" not in value
 
 

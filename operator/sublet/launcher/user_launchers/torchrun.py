@@ -1,4 +1,4 @@
-"""torchrun. It takes the gang's settings from PET_ variables, so it only must not be told otherwise."""
+"""torchrun. It reads the gang's settings from PET_ variables, so the only risk is a flag that overrides them."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ class Torchrun(UserLauncher):
             return given if self.gang.workers > 1 else None
 
         backend, nodes = self.value("rdzv_backend", "static"), self.value("nnodes", "1")
-        # Given a range, the static rendezvous waits for the most nodes, and the others may start with the fewest.
+        # Given a range of nodes, the static rendezvous waits for the maximum. Other backends may start at the minimum.
         awaited = number(nodes.split(":")[-1 if backend == "static" else 0])
         if awaited not in (None, self.gang.workers):
             return self.setting("nnodes", nodes)
@@ -51,7 +51,7 @@ class Torchrun(UserLauncher):
             return self.address_fault("master_addr", address) or self.random_fault("master_port")
         if backend != "static" and (fault := self.random_fault("rdzv_id", zero_is_random=False)):
             return fault
-        if backend not in ("static", "c10d"):  # They meet at a server of the user's, such as etcd.
+        if backend not in ("static", "c10d"):  # The workers meet at a server of the user's, such as etcd.
             return None
         address = re.sub(r":[^:\]]*$", "", endpoint)
         return self.address_fault("rdzv_endpoint", address) or self.random_fault("rdzv_endpoint")

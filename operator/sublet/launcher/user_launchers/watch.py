@@ -1,8 +1,8 @@
-"""Catching a launcher that no reading of the command shows, such as one in a Makefile or in a Python program.
+"""Detect a launcher that parsing the command cannot find, such as one in a Makefile or in a Python program.
 
-A launcher takes a second or more to import PyTorch, so a look at the worker's processes several times a second finds
-it, with its flags filled in, before it starts training. A launcher that is used as a library has no command line of
-its own, and is known by the variables that it gives to the processes that it starts.
+A launcher takes a second or more to import PyTorch. Polling the worker's processes several times a second therefore
+finds it, with its flags expanded, before it starts training. A launcher that is used as a library has no command line
+of its own. It is recognised by the variables that it gives to the processes that it starts.
 """
 
 from __future__ import annotations
@@ -21,7 +21,7 @@ from . import recognise
 from .base import too_many_launchers
 
 _INTERVAL_SECONDS = 0.2
-# A look reads every process's files, so later in a long job it is taken less often.
+# A poll reads files for every process, so it runs less often once the job is under way.
 _EAGER_SECONDS, _LATER_INTERVAL_SECONDS = 120, 1.0
 
 
@@ -39,12 +39,12 @@ class LauncherWatch:
             return
         self._next_look = now + (_INTERVAL_SECONDS if now < self._started + _EAGER_SECONDS else _LATER_INTERVAL_SECONDS)
         tree = ProcessTree()
-        # A process keeps its id when it starts another program, so the command line is part of its identity.
+        # A process keeps its id across an exec, so its command line is part of its identity.
         running = {(pid, tree.argv(pid)) for pid in tree.descendants(tree.children(os.getpid()))}
         self._judged &= running
         for pid, argv in sorted(running - self._judged):
-            with suppress(OSError):  # It ended meanwhile.
-                # The variables are unreadable for an instant while a program starts.
+            with suppress(OSError):  # The process has just exited.
+                # A process's environment reads as empty for an instant during an exec.
                 if environment := process_environment(pid):
                     self._judged.add((pid, argv))
                     if refusal := self._launcher_refusal(pid, argv, environment) or self._rank_refusal(environment):
@@ -68,7 +68,8 @@ class LauncherWatch:
         if self._copies > 1:
             return too_many_launchers(name, self._gang, self._copies)
         if machines == str(self._gang.workers):
-            # Once the gang has formed, worker 0 may go on alone, as to evaluate. The others are still watched.
+            # Once the gang has formed, worker 0 may continue alone, for example to evaluate. The other workers are
+            # still watched.
             if self._gang.worker == 0:
                 self._next_look = float("inf")
             return None
