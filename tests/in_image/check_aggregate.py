@@ -13,7 +13,7 @@ from confluent_kafka import Producer
 
 from sublet_workloads.common.checkpoint_dir import Volume
 from sublet_workloads.common.output import WorkloadError
-from sublet_workloads.rapids_aggregate.records import Bad, Fields, Good
+from sublet_workloads.rapids_aggregate.records import Fields, RejectedRecord, ValidRecord
 
 FIELDS = ("--group-by", "shop", "--value", "price")
 BAD = {
@@ -146,7 +146,7 @@ def test_the_kafka_config_reaches_the_client(run, sales, tmp_path):
 
 @pytest.mark.parametrize("body", [b'[{"k": 1, "v": 2}, 3]', b'{"k": 1, "v": 2}\r\n\n3\n'])
 def test_a_message_may_hold_several_records(body):
-    assert list(Fields("k", "v").parse(body)) == [Good("1", 2.0), Bad("not an object", b"3")]
+    assert list(Fields("k", "v").parse(body)) == [ValidRecord("1", 2.0), RejectedRecord("not an object", b"3")]
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 import pytest
 from nuclio_sdk import Event, TriggerInfo
 
-from sublet_workloads.rapids_aggregate import backlog, handler, ledger
+from sublet_workloads.rapids_aggregate import backlog, handler, store
 
 
 @pytest.fixture(autouse=True)
@@ -131,12 +131,12 @@ def test_a_failed_request_is_left_to_its_sender(tmp_path):
 
 
 def test_with_a_full_backlog_a_call_ends_only_once_its_records_are_written(tmp_path, monkeypatch):
-    def fails_once(book):
-        monkeypatch.setattr(ledger.Ledger, "commit", commit)
+    def fails_once(totals_store):
+        monkeypatch.setattr(store.TotalsStore, "commit", commit)
         raise RuntimeError("cannot write")
 
-    commit = ledger.Ledger.commit
-    monkeypatch.setattr(ledger.Ledger, "commit", fails_once)
+    commit = store.TotalsStore.commit
+    monkeypatch.setattr(store.TotalsStore, "commit", fails_once)
     monkeypatch.setattr(backlog, "MAX_BYTES", 0)
     fail(sale(0, 1))
     assert sums(tmp_path) == {"a": 1}
@@ -151,7 +151,7 @@ def test_events_count_once_in_any_order(tmp_path):
 
 
 def test_only_the_newest_gaps_are_remembered(tmp_path):
-    last = 2 * (ledger.MAX_GAPS + 1)
+    last = 2 * (store.MAX_GAPS + 1)
     call([sale(offset, 0) for offset in range(0, last + 1, 2)])
     call([sale(1, 1), sale(3, 10), sale(last - 1, 100)])
     assert sums(tmp_path) == {"a": 110}

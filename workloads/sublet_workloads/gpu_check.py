@@ -56,7 +56,7 @@ def all_reduce(gang: Gang, device: torch.device, megabytes: int) -> dict[str, ob
 def summarise(workers: list[Findings]) -> dict[str, Any]:
     """Return totals, distinct values and only one worker's problems, so that the result is small for any gang."""
     drivers = [worker.driver for worker in workers if worker.driver]
-    troubled = [(index, worker) for index, worker in enumerate(workers) if worker.problems()]
+    with_problems = [(index, worker) for index, worker in enumerate(workers) if worker.problems()]
     return {
         "requested": None if workers[0].requested is None else workers[0].requested * len(workers),
         "allocated": sum(len(worker.allocated) for worker in workers),
@@ -66,8 +66,8 @@ def summarise(workers: list[Findings]) -> dict[str, Any]:
         "driverCuda": "{}.{}".format(*min(driver.cuda for driver in drivers)) if drivers else None,
         "torch": torch.__version__,
         "torchCuda": workers[0].built_for,
-        "workersWithProblems": len(troubled),
-        "reason": next((f"worker {i} on {w.node}: {'; '.join(w.problems())}" for i, w in troubled), None),
+        "workersWithProblems": len(with_problems),
+        "reason": next((f"worker {i} on {w.node}: {'; '.join(w.problems())}" for i, w in with_problems), None),
     }
 
 

@@ -16,8 +16,7 @@ from sublet_workloads.common.cli import new_parser, positive_number, whole_numbe
 from sublet_workloads.common.distributed import Gang
 from sublet_workloads.data import labelled_images
 from sublet_workloads.data.labelled_images import Images
-from sublet_workloads.pytorch import devices as torch_devices
-from sublet_workloads.pytorch import distributed, models
+from sublet_workloads.pytorch import devices, distributed, models
 from sublet_workloads.pytorch.checkpoint import TorchState
 
 
@@ -46,23 +45,23 @@ def choose_devices(mode: str) -> list[torch.device]:
         raise output.WorkloadError(f"--mode {mode} drives a worker's GPUs from one process. Set processes: PerWorker.")
     if mode == "data-parallel" and int(os.environ.get("WORLD_SIZE", "1")) > 1:
         raise output.WorkloadError("--mode data-parallel cannot span workers. Set workers: 1, or use --mode ddp.")
-    first = torch_devices.choose(int(os.environ.get("LOCAL_RANK", "0")))
+    first = devices.choose(int(os.environ.get("LOCAL_RANK", "0")))
     if mode == "ddp":
         return [first]
-    devices = (
+    own_devices = (
         [torch.device("cuda", index) for index in range(torch.cuda.device_count())] if first.type == "cuda" else []
     )
-    if mode == "model-parallel" and len(devices) < 2:
+    if mode == "model-parallel" and len(own_devices) < 2:
         return [first, first]  # Keep two stages on one device, so that the same code runs.
-    return devices or [first]
+    return own_devices or [first]
 
 
-def parallelise(model: nn.Sequential, mode: str, devices: list[torch.device]) -> tuple[nn.Module, nn.Module]:
+def parallelise(model: nn.Sequential, mode: str, own_devices: list[torch.device]) -> tuple[nn.Module, nn.Module]:
     """Return the model to train with, and one to evaluate with that needs no other rank."""
     if mode == "data-parallel":
-        local = nn.DataParallel(model.to(devices[0]))
+        local = nn.DataParallel(model.to(own_devices[0]))
         return local, local
-    local = models.ModelParallel(model, devices) if mode == "model-parallel" else model.to(devices[0])
+    local = models.ModelParallel(model, own_devices) if mode == "model-parallel" else model.to(own_devices[0])
     return DistributedDataParallel(local), local
 
 
@@ -79,7 +78,7 @@ def train(
     losses = []
     for step in range(progress.step, steps):
         batch = data.training_batch(step, options.batch_size, options.seed, gang.rank, gang.size)
-        images, labels = torch_devices.tensors(batch, device)
+        images, labels = devices.tensors(batch, device)
         # DDP averages over ranks, whose shares may differ by an image. This makes it the mean over images.
         loss = functional.cross_entropy(model(images), labels, reduction="sum") * gang.size / options.batch_size
         optimizer.zero_grad()
@@ -102,7 +101,7 @@ def accuracy(model: nn.Module, data: Images, gang: Gang, device: torch.device) -
     correct = 0
     with torch.no_grad():
         for indices in data.shard(gang.rank, gang.size):
-            images, labels = torch_devices.tensors(data.take(indices), device)
+            images, labels = devices.tensors(data.take(indices), device)
             correct += int((model.eval()(images).argmax(dim=1) == labels).sum())
     return gang.total(correct) / len(data)
 
@@ -111,9 +110,9 @@ def main() -> None:
     options = parse_options()
     volume = Volume.from_environment()
     data, held_out = labelled_images.load(options.data or labelled_images.BUNDLED)
-    devices = choose_devices(options.mode)
-    with distributed.join(nccl=devices[0].type == "cuda") as gang:
-        output.placement(gang.rank, gang.size, ", ".join(map(torch_devices.describe, devices)))
+    own_devices = choose_devices(options.mode)
+    with distributed.join(nccl=own_devices[0].type == "cuda") as gang:
+        output.placement(gang.rank, gang.size, ", ".join(map(devices.describe, own_devices)))
         if not gang.size <= options.batch_size <= len(data):
             raise output.WorkloadError(
                 f"--batch-size must be from {gang.size} (one image for each rank) to {len(data)} (all of them)"
@@ -121,19 +120,19 @@ def main() -> None:
         started = time.monotonic()
         torch.manual_seed(options.seed)
         model = build_model(data.shape, data.classes)
-        parallel, local = parallelise(model, options.mode, devices)
+        parallel, local = parallelise(model, options.mode, own_devices)
         state = TorchState(model, torch.optim.Adam(model.parameters()))
         progress = Progress(gang, volume, state, options.settings(), options.checkpoint_seconds)
         with progress.training():
-            train(parallel, state.optimizer, data, options, progress, devices[0])
+            train(parallel, state.optimizer, data, options, progress, own_devices[0])
         if volume and gang.leads:
             volume.write("model.pt", state.weights())
         result = {
-            "accuracy": accuracy(local, held_out, gang, devices[0]),
+            "accuracy": accuracy(local, held_out, gang, own_devices[0]),
             "heldOutImages": len(held_out),
             "mode": options.mode,
             "worldSize": gang.size,
-            "device": devices[0].type,
+            "device": own_devices[0].type,
             **gang.compare(tensor.cpu().numpy() for tensor in model.state_dict().values()),
             "resumedFromStep": progress.first_step,
             "seconds": round(time.monotonic() - started, 1),

@@ -134,7 +134,7 @@ def compare(file: Path, options: Options, gpu: Engine | None) -> dict[str, dict[
 
 def main() -> None:
     options = parse_options()
-    single_device.leave_unless_first("rapids-benchmark")
+    single_device.exit_unless_first_worker("rapids-benchmark")
     gpu = engines.on_gpu()
     output.placement(0, 1, str(gpu or Engine()))
     table = pd.concat([read(options)] * options.copies, ignore_index=True)

@@ -1,6 +1,6 @@
 """Read how much a pod uses its GPUs, from dcgm-exporter's metrics in Prometheus."""
 
-from sublet.dcgm.model import GpuUse
 from sublet.dcgm.prometheus import Prometheus
+from sublet.dcgm.samples import GpuUse
 
 __all__ = ["GpuUse", "Prometheus"]

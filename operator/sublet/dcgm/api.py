@@ -10,7 +10,7 @@ import aiohttp
 from pydantic import BaseModel, Field, ValidationError
 
 SECONDS = 10
-MAX_BYTES = 16 << 20
+MAX_RESPONSE_BYTES = 16 << 20
 _CONNECTIONS = 8
 
 T = TypeVar("T")
@@ -19,7 +19,7 @@ _CHECK_URL = "check prometheus.url in Sublet's Helm values"
 _CHECK_TOKEN = "check prometheus.tokenSecret in Sublet's Helm values"
 
 
-class Unanswered(Exception):
+class QueryError(Exception):
     """A query failed. The message gives the cause and the cure.
 
     Tenants can read it, so it quotes nothing that was sent or received.
@@ -36,7 +36,7 @@ class _Data(BaseModel, Generic[T]):
     result: T
 
 
-class _Answer(BaseModel, Generic[T]):
+class _Response(BaseModel, Generic[T]):
     status: Literal["success"]
     data: _Data[T]
     warnings: list[str] = []
@@ -55,47 +55,51 @@ class Api:
     def __init__(self, url: str, token: Callable[[], str] | None) -> None:
         self._url = f"{url.rstrip('/')}/api/v1/query"
         self._token = token
-        self._turn = asyncio.Semaphore(_CONNECTIONS)
+        self._connections = asyncio.Semaphore(_CONNECTIONS)
 
     @asynccontextmanager
     async def connect(self) -> AsyncIterator[aiohttp.ClientSession]:
         """Open a session. One deadline covers the wait for a free connection and all the queries in the block."""
         try:
-            async with asyncio.timeout(SECONDS), self._turn, aiohttp.ClientSession(headers=self._headers()) as http:
+            async with (
+                asyncio.timeout(SECONDS),
+                self._connections,
+                aiohttp.ClientSession(headers=self._headers()) as http,
+            ):
                 yield http
         except TimeoutError:
-            raise Unanswered("Prometheus does not answer in time; check its load, and NetworkPolicies") from None
+            raise QueryError("Prometheus does not answer in time; check its load, and NetworkPolicies") from None
         except aiohttp.ClientSSLError:
-            raise Unanswered(f"Prometheus has no certificate that Sublet trusts; {_CHECK_URL}") from None
+            raise QueryError(f"Prometheus has no certificate that Sublet trusts; {_CHECK_URL}") from None
         except (aiohttp.ClientError, OSError, ValueError):
-            raise Unanswered(f"Prometheus cannot be reached; {_CHECK_URL}") from None
+            raise QueryError(f"Prometheus cannot be reached; {_CHECK_URL}") from None
 
     async def query(self, http: aiohttp.ClientSession, query: str) -> list[Series]:
-        return await self._ask(_Answer[list[Series]], http, query)
+        return await self._request(_Response[list[Series]], http, query)
 
     async def time(self, http: aiohttp.ClientSession) -> float:
         """Return the current Unix time by Prometheus's clock, which is the clock that dates its samples."""
-        _, seconds = await self._ask(_Answer[_Scalar], http, "time()")
+        _, seconds = await self._request(_Response[_Scalar], http, "time()")
         return seconds
 
-    async def _ask(self, kind: type[_Answer[T]], http: aiohttp.ClientSession, query: str) -> T:
+    async def _request(self, kind: type[_Response[T]], http: aiohttp.ClientSession, query: str) -> T:
         async with http.get(self._url, params={"query": query}, allow_redirects=False) as response:
             if response.status in (401, 403):
-                raise Unanswered(f"Prometheus refuses Sublet (HTTP {response.status}); {_CHECK_TOKEN}")
+                raise QueryError(f"Prometheus refuses Sublet (HTTP {response.status}); {_CHECK_TOKEN}")
             if response.status != 200:
                 cure = _CHECK_URL if response.status < 500 else "check its log"
-                raise Unanswered(f"Prometheus answers with HTTP {response.status}; {cure}")
+                raise QueryError(f"Prometheus answers with HTTP {response.status}; {cure}")
             body = bytearray()
             async for chunk in response.content.iter_any():
                 body += chunk
-                if len(body) > MAX_BYTES:
-                    raise Unanswered("Prometheus sends too many samples; shorten idleAfter or gpuQuietLimit")
+                if len(body) > MAX_RESPONSE_BYTES:
+                    raise QueryError("Prometheus sends too many samples; shorten idleAfter or gpuQuietLimit")
         try:
             answer = kind.model_validate_json(body)
         except ValidationError:
-            raise Unanswered(f"what answers is not Prometheus; {_CHECK_URL}") from None
+            raise QueryError(f"what answers is not Prometheus; {_CHECK_URL}") from None
         if answer.warnings:
-            raise Unanswered("Prometheus warns that its answer may be incomplete; check its remote stores")
+            raise QueryError("Prometheus warns that its answer may be incomplete; check its remote stores")
         return answer.data.result
 
     def _headers(self) -> dict[str, str]:
@@ -106,5 +110,5 @@ class Api:
         except Exception:
             token = ""
         if not (token and token.isascii() and token.isprintable()):
-            raise Unanswered(f"the token for Prometheus cannot be read; {_CHECK_TOKEN}")
+            raise QueryError(f"the token for Prometheus cannot be read; {_CHECK_TOKEN}")
         return {"Authorization": f"Bearer {token}"}

@@ -9,9 +9,8 @@ from datetime import datetime, timedelta
 import aiohttp
 
 from sublet import clock
-from sublet.dcgm.api import Api, Series, Unanswered, range_query
-from sublet.dcgm.judging import METRICS, MISSING, STALE, judge
-from sublet.dcgm.model import GpuUse
+from sublet.dcgm.api import Api, QueryError, Series, range_query
+from sublet.dcgm.samples import METRICS, MISSING, STALE, GpuUse, evaluate
 
 _MAX_HISTORY = timedelta(days=1)
 _FORGET_AFTER = timedelta(hours=1)
@@ -20,7 +19,7 @@ _SET_BACK = "Prometheus's clock has been set back, so its newest samples are old
 
 # The names that the namespace and pod labels can have. If the scrape target has a label of the same name, Prometheus
 # renames the scraped one to exported_*, and the plain label then names the exporter's own pod.
-_SPELLINGS = (("exported_namespace", "exported_pod"), ("namespace", "pod"), ("exported_namespace", "pod"))
+_LABEL_NAMES = (("exported_namespace", "exported_pod"), ("namespace", "pod"), ("exported_namespace", "pod"))
 
 
 @dataclass(frozen=True)
@@ -36,9 +35,9 @@ class Prometheus:
         """`max_gap` is the longest time allowed without a sample. The default lets one scrape a minute miss once."""
         self._api = Api(url, token)
         self._max_gap = max_gap
-        self._spelling = _SPELLINGS[0]
+        self._label_names = _LABEL_NAMES[0]
         self._readings: OrderedDict[tuple[object, ...], _Reading] = OrderedDict()
-        self._ahead = 0.0  # How many seconds Prometheus's clock is ahead of the operator's.
+        self._clock_offset = 0.0  # How many seconds Prometheus's clock is ahead of the operator's.
         self._latest = 0.0  # The latest time that Prometheus's clock has shown.
 
     async def problem(self) -> str:
@@ -46,7 +45,7 @@ class Prometheus:
         try:
             async with self._api.connect() as http:
                 found = await self._api.query(http, f'count({{__name__=~"{"|".join(METRICS)}"}})[2s:1s]')
-        except Unanswered as error:
+        except QueryError as error:
             return str(error)
         return "" if found else "Prometheus has no DCGM metrics; check that it scrapes dcgm-exporter"
 
@@ -64,10 +63,10 @@ class Prometheus:
         span = min(now - earlier.time if earlier else window, _MAX_HISTORY) + 3 * self._max_gap
         try:
             use = await self._read(namespace, pod, gpus, since, now - span)
-        except Unanswered as problem:
+        except QueryError as problem:
             return GpuUse(None, None, str(problem))
         if earlier:
-            use = self._joined(earlier, use)
+            use = self._merged(earlier, use)
         if use.last_busy and now - use.last_busy > window:
             use = replace(use, last_busy=None)
         self._remember(key, _Reading(now, use))
@@ -76,15 +75,15 @@ class Prometheus:
     async def _read(self, namespace: str, pod: str, gpus: int, since: datetime, start: datetime) -> GpuUse:
         series: list[Series] = []
         async with self._api.connect() as http:
-            for spelling in sorted(_SPELLINGS, key=lambda each: each != self._spelling):
-                labels = {"exported_namespace": "", "exported_pod": "", spelling[0]: namespace, spelling[1]: pod}
+            for names in sorted(_LABEL_NAMES, key=lambda each: each != self._label_names):
+                labels = {"exported_namespace": "", "exported_pod": "", names[0]: namespace, names[1]: pod}
                 seconds = math.ceil((clock.now() - start).total_seconds())
                 if found := await self._api.query(http, range_query(METRICS, labels, max(seconds, 1))):
                     series += await self._by_our_clock(http, found)
                 now, max_gap = clock.now().timestamp(), self._max_gap.total_seconds()
-                use = judge(series, gpus=gpus, since=since.timestamp(), now=now, max_gap=max_gap)
+                use = evaluate(series, gpus=gpus, since=since.timestamp(), now=now, max_gap=max_gap)
                 if not use.error:
-                    self._spelling = spelling
+                    self._label_names = names
                     break
         return use
 
@@ -94,17 +93,17 @@ class Prometheus:
         theirs = await self._api.time(http)
         answered = clock.now().timestamp()
         if theirs < self._latest - self._max_gap.total_seconds():
-            raise Unanswered(_SET_BACK)
+            raise QueryError(_SET_BACK)
         self._latest = max(self._latest, theirs)
         # Keep the offset while it still fits, so that a sample gets the same time in every reading.
-        if not asked - _CLOCK_PRECISION <= theirs - self._ahead <= answered + _CLOCK_PRECISION:
-            self._ahead = theirs - answered
+        if not asked - _CLOCK_PRECISION <= theirs - self._clock_offset <= answered + _CLOCK_PRECISION:
+            self._clock_offset = theirs - answered
         return [
-            each.model_copy(update={"values": [(time - self._ahead, value) for time, value in each.values]})
+            each.model_copy(update={"values": [(time - self._clock_offset, value) for time, value in each.values]})
             for each in found
         ]
 
-    def _joined(self, earlier: _Reading, use: GpuUse) -> GpuUse:
+    def _merged(self, earlier: _Reading, use: GpuUse) -> GpuUse:
         before, quiet_since = earlier.use, use.quiet_since
         # The earlier quiet period is known to have lasted until at most one gap before it was read.
         if before.quiet_since and quiet_since and quiet_since <= earlier.time - self._max_gap:

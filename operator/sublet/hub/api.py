@@ -14,7 +14,7 @@ from yarl import URL
 from sublet.hub.model import HubError
 
 SECONDS = 15.0
-MAX_ANSWER = 1 << 20
+MAX_RESPONSE_BYTES = 1 << 20
 
 _NOT_A_HUB = "JupyterHub's answer is malformed; check its url in Sublet's Helm values"
 _WRONG_TOKEN = "JupyterHub refuses Sublet's token; check its tokenSecret, and that its role has the scope admin:servers"
@@ -31,7 +31,7 @@ class Identity(BaseModel):
     scopes: list[str]
 
 
-class Record(BaseModel):
+class ServerRecord(BaseModel):
     """The Hub's record of one server."""
 
     ready: bool
@@ -43,10 +43,10 @@ class Record(BaseModel):
 
 class User(BaseModel):
     name: str
-    servers: dict[str, Record] | None = None
+    servers: dict[str, ServerRecord] | None = None
 
 
-class Refusal(HubError):
+class HttpError(HubError):
     def __init__(self, status: int) -> None:
         if status in (401, 403):
             text = _WRONG_TOKEN
@@ -59,7 +59,7 @@ class Refusal(HubError):
 
 
 @contextmanager
-def plain_errors() -> Iterator[None]:
+def translate_errors() -> Iterator[None]:
     """Turn network and parsing errors into a HubError with a fixed message.
 
     The libraries' own messages change between attempts, and can contain a token.
@@ -93,19 +93,19 @@ class Api:
             return None
         try:
             return _parse(Identity, await self._request("GET", "user", token=token))
-        except Refusal as refusal:
-            if refusal.status in (401, 403):
+        except HttpError as error:
+            if error.status in (401, 403):
                 return None
             raise
 
-    async def servers(self, user: str) -> dict[str, Record] | None:
+    async def servers(self, user: str) -> dict[str, ServerRecord] | None:
         """Return a user's servers by name, including the stopped ones, or None if there is no such user."""
         if not _could_exist(user):
             return None
         try:
             found = _parse(User, await self._request("GET", f"users/{_escaped(user)}?include_stopped_servers=1"))
-        except Refusal as refusal:
-            if refusal.status != 404:
+        except HttpError as error:
+            if error.status != 404:
                 raise
             await self.own_identity()  # A wrong URL gives 404 too. In that case this call raises.
             return None
@@ -126,7 +126,7 @@ class Api:
 
     async def _request(self, method: str, path: str, *, body: object = None, token: str | None = None) -> bytes:
         headers = {"Authorization": f"token {token or self._own_token()}", "Accept-Encoding": "identity"}
-        with plain_errors():
+        with translate_errors():
             url = URL(f"{URL(self._url)}".rstrip("/") + f"/hub/api/{path}", encoded=True)
             async with (
                 asyncio.timeout(SECONDS),
@@ -134,11 +134,11 @@ class Api:
                 http.request(method, url, headers=headers, json=body, allow_redirects=False) as response,
             ):
                 if response.status >= 300:
-                    raise Refusal(response.status)
+                    raise HttpError(response.status)
                 answer = bytearray()
                 async for chunk in response.content.iter_any():
                     answer += chunk
-                    if len(answer) > MAX_ANSWER:
+                    if len(answer) > MAX_RESPONSE_BYTES:
                         raise HubError("JupyterHub's answer is too large; delete some of this user's named servers")
                 return bytes(answer)
 
@@ -153,7 +153,7 @@ class Api:
 
 
 def _parse(model: type[Model], answer: bytes) -> Model:
-    with plain_errors():
+    with translate_errors():
         return model.model_validate_json(answer)
 
 

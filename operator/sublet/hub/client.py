@@ -6,7 +6,7 @@ from collections.abc import Callable, Coroutine, Mapping
 from typing import Any
 from urllib.parse import urlsplit
 
-from sublet.hub.api import SECONDS, Api, Record, Refusal, plain_errors
+from sublet.hub.api import SECONDS, Api, HttpError, ServerRecord, translate_errors
 from sublet.hub.identity import check_record, check_scopes, check_token
 from sublet.hub.model import HubError, HubPod, HubServer, State
 
@@ -39,7 +39,7 @@ class Hub:
         check_scopes(await self._api.own_identity())
         record = check_record(pod, await self._record(pod.user, pod.server))
         check_token(pod, await self._api.identity_of(pod.token))
-        with plain_errors():
+        with translate_errors():
             path = urlsplit(record.url).path  # If each user has a subdomain, the record holds a whole URL.
         # Sublet sends the pod only the token that the pod already has, never its own.
         server = HubServer(path, pod.token, record.user_options or {})
@@ -55,8 +55,8 @@ class Hub:
     async def stop(self, user: str, server: str) -> None:
         """Stop a server, and return once it is stopping or stopped. Its volume and its options are kept."""
         self._verified = {pod: kept for pod, kept in self._verified.items() if (pod.user, pod.server) != (user, server)}
-        if not _going_down(await self._record(user, server)):
-            await self._change(self._api.stop(user, server), user, server, _going_down)
+        if not _is_down_or_stopping(await self._record(user, server)):
+            await self._change(self._api.stop(user, server), user, server, _is_down_or_stopping)
 
     async def start(self, user: str, server: str, options: Mapping[str, Any]) -> None:
         """Start a server, and return once it is starting or running. With no `options`, the Hub reuses the last ones.
@@ -68,21 +68,23 @@ class Hub:
             raise HubError("JupyterHub no longer has this server; its user can make it again from the Hub")
         if record.pending == "stop":
             raise HubError("JupyterHub is still stopping it")
-        if _going_down(record):
+        if _is_down_or_stopping(record):
             try:
-                await self._change(self._api.start(user, server, options), user, server, lambda r: not _going_down(r))
-            except Refusal as refusal:
-                raise HubError(_CANNOT_START.get(refusal.status, str(refusal))) from None
+                await self._change(
+                    self._api.start(user, server, options), user, server, lambda r: not _is_down_or_stopping(r)
+                )
+            except HttpError as error:
+                raise HubError(_CANNOT_START.get(error.status, str(error))) from None
 
-    async def _record(self, user: str, server: str) -> Record | None:
+    async def _record(self, user: str, server: str) -> ServerRecord | None:
         servers = await self._api.servers(user)
         if servers is None:
             return None
         # Every user has a default server, but the Hub may not list it until its first start.
-        return servers.get(server, None if server else Record(ready=False, url=""))
+        return servers.get(server, None if server else ServerRecord(ready=False, url=""))
 
     async def _change(
-        self, request: Coroutine[Any, Any, None], user: str, server: str, begun: Callable[[Record | None], bool]
+        self, request: Coroutine[Any, Any, None], user: str, server: str, begun: Callable[[ServerRecord | None], bool]
     ) -> None:
         """Send a start or stop request, and return as soon as the Hub's record shows that it has `begun`.
 
@@ -90,15 +92,15 @@ class Hub:
         """
         sending = asyncio.create_task(request)
         try:
-            with plain_errors():
+            with translate_errors():
                 async with asyncio.timeout(SECONDS):
                     while not (await asyncio.wait([sending], timeout=_POLL_SECONDS))[0]:
                         if begun(await self._record(user, server)):
                             return
             await sending
-        except Refusal as refusal:
+        except HttpError as error:
             # This is no error if the server's user asked for the same thing a moment earlier.
-            if refusal.status not in (400, 404) or not begun(await self._record(user, server)):
+            if error.status not in (400, 404) or not begun(await self._record(user, server)):
                 raise
         finally:
             sending.cancel()
@@ -109,5 +111,5 @@ class Hub:
             del self._verified[oldest]
 
 
-def _going_down(record: Record | None) -> bool:
+def _is_down_or_stopping(record: ServerRecord | None) -> bool:
     return record is None or record.pending == "stop" or not (record.pending or record.ready)

@@ -14,7 +14,7 @@ _SHARED_MEMORY = "/dev/shm"
 
 def training_environment() -> dict[str, str]:
     """Return the container's variables, plus those needed to run as any uid on a read-only root filesystem."""
-    environment = _as_started()
+    environment = _initial_environment()
     environment.pop(GANG_VARIABLE, None)
     environment.setdefault("PYTHONUNBUFFERED", "1")  # Python would otherwise buffer what it prints to a pipe.
 
@@ -23,14 +23,14 @@ def training_environment() -> dict[str, str]:
         environment["USER"] = f"uid{os.getuid()}"
 
     candidates = (environment.get("TMPDIR", ""), *_TEMPORARY_DIRECTORIES, _SHARED_MEMORY)
-    scratch = next(filter(_writable, candidates), None)
-    if scratch == _SHARED_MEMORY:
-        environment.setdefault("TMPDIR", scratch)
+    temporary = next(filter(_writable, candidates), None)
+    if temporary == _SHARED_MEMORY:
+        environment.setdefault("TMPDIR", temporary)
     # Container runtimes set HOME to "/" for an unknown uid. Any other home is kept even if it is read-only, because
     # packages may be installed there.
     home = environment.get("HOME", "")
-    if scratch and home in ("", "/") and not _writable(home):
-        environment["HOME"] = scratch
+    if temporary and home in ("", "/") and not _writable(home):
+        environment["HOME"] = temporary
     return environment
 
 
@@ -41,7 +41,7 @@ def process_environment(pid: int | str) -> dict[str, str]:
         return {name: value for name, _, value in entries if name}
 
 
-def _as_started() -> dict[str, str]:
+def _initial_environment() -> dict[str, str]:
     """Return the container's exact environment. In an image with no locale, Python adds LC_CTYPE to `os.environ`."""
     with suppress(OSError):
         return process_environment("self")

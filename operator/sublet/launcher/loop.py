@@ -11,7 +11,7 @@ from contextlib import suppress
 from typing import Any, Callable
 
 STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
-PASSED_SIGNALS = (signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2)
+FORWARDED_SIGNALS = (signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2)
 
 _TICK_SECONDS = 0.1
 _PR_SET_CHILD_SUBREAPER = 36
@@ -21,14 +21,14 @@ class Loop:
     """The main thread waits only in `tick`, so that no wait misses a signal or leaves zombies."""
 
     def __init__(self) -> None:
-        self.chores: list[Callable[[], None]] = []  # These run on every tick.
+        self.callbacks: list[Callable[[], None]] = []  # These run on every tick.
         self.stop_requested = False
         self._running: dict[int, subprocess.Popen[bytes]] = {}
         self._exited: list[subprocess.Popen[bytes]] = []
         self._signals, wake = os.pipe()
         os.set_blocking(wake, False)
         signal.set_wakeup_fd(wake)
-        for number in (*STOP_SIGNALS, *PASSED_SIGNALS, signal.SIGCHLD):
+        for number in (*STOP_SIGNALS, *FORWARDED_SIGNALS, signal.SIGCHLD):
             signal.signal(number, lambda *_: None)
         _adopt_orphans()
 
@@ -38,13 +38,13 @@ class Loop:
         self._running[child.pid] = child
         return child
 
-    def turn(self) -> list[int]:
+    def tick(self) -> list[int]:
         """Wait briefly, reap children and run the callbacks. Return the signals that arrived."""
         ready, _, _ = select.select([self._signals], [], [], _TICK_SECONDS)
         signals = [number for number in os.read(self._signals, 256) if number != signal.SIGCHLD] if ready else []
         self.stop_requested = self.stop_requested or any(number in STOP_SIGNALS for number in signals)
         self._reap()
-        for chore in self.chores:
+        for chore in self.callbacks:
             chore()
         return signals
 

@@ -16,10 +16,10 @@ from .frameworks import FRAMEWORKS
 from .gang import GANG_VARIABLE, Gang
 from .gpus.check import GpuCheck
 from .gpus.usage import watch_usage
+from .http_server import Handler, serve
 from .loop import Loop
-from .output import say
+from .output import log_line
 from .report import REPORT_PORT, Failure, Report, read_result
-from .serving import Handler, serve
 from .supervisor import Supervisor
 from .user_launchers.watch import LauncherWatch
 from .waiting import Waiter
@@ -33,11 +33,11 @@ def main(command: Sequence[str]) -> int:
             _serve(report)
         _launch(gang, command, loop, report)
     except LaunchError as error:
-        say(str(error))
+        log_line(str(error))
         report.failure = Failure(time.time(), None, error.exit_code, str(error))
         report.invalid = isinstance(error, InvalidCommand)
     except Exception:
-        say(f"The launcher failed.\n{traceback.format_exc()}")
+        log_line(f"The launcher failed.\n{traceback.format_exc()}")
         report.failure = report.failure or Failure(time.time(), None, 1, traceback.format_exc())
     # After a stop or a failure there is no result: the work is unfinished, and the file holds an earlier report.
     report.write_termination_log(b"" if report.failure or loop.stop_requested else read_result())
@@ -58,18 +58,20 @@ def _launch(gang: Gang, command: Sequence[str], loop: Loop, report: Report) -> N
         elif needs_gpu_count:
             _wait_for_check(gpus, loop)
             if gpus.found_none:
-                say("Found no usable GPU, so Accelerate will train on CPUs. ACCELERATE_USE_CPU in env overrides that.")
+                log_line(
+                    "Found no usable GPU, so Accelerate will train on CPUs. ACCELERATE_USE_CPU in env overrides that."
+                )
                 environment = {**framework.without_gpus(), **environment}
 
-        framework.meet(gang, environment, Waiter(loop, gang.wait_seconds))
+        framework.wait_for_peers(gang, environment, Waiter(loop, gang.wait_seconds))
         watch_usage(gang, report)
         processes = framework.processes(gang, command, environment)
-        loop.chores.append(LauncherWatch(gang, copies=len(processes)).look)
-        Supervisor(loop, report, gang.grace_seconds, bystanders=gpus.pids).run(command, processes)
+        loop.callbacks.append(LauncherWatch(gang, copies=len(processes)).poll)
+        Supervisor(loop, report, gang.grace_seconds, other_children=gpus.pids).run(command, processes)
 
         gpus.resume()
         while not loop.stop_requested and (gpus.pids() or (not report.failure and framework.needed_by_peers())):
-            loop.turn()
+            loop.tick()
     finally:
         gpus.cancel()
 
@@ -88,7 +90,7 @@ def _require_program(command: Sequence[str]) -> None:
 
 def _wait_for_check(gpus: GpuCheck, loop: Loop) -> None:
     while gpus.pids():
-        for number in loop.turn():
+        for number in loop.tick():
             raise Interrupted(number)
 
 
@@ -111,4 +113,6 @@ def _serve(report: Report) -> None:
     try:
         serve(ReportHandler, port, max_connections=16)
     except OSError as error:
-        say(f"Cannot listen on port {port} ({error.strerror}), so the GPU report will appear only when the job ends.")
+        log_line(
+            f"Cannot listen on port {port} ({error.strerror}), so the GPU report will appear only when the job ends."
+        )

@@ -48,7 +48,7 @@ class _Log:
 _STDOUT, _STDERR = _Log(1), _Log(2)
 
 
-def say(message: str) -> None:
+def log_line(message: str) -> None:
     """Write one of the launcher's own messages to the container's log."""
     _STDERR.write(b"sublet: ", message.encode(errors="replace") + b"\n")
 

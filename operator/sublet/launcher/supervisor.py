@@ -14,9 +14,9 @@ from typing import Callable
 from .errors import LaunchError
 from .frameworks.base import Process
 from .loop import STOP_SIGNALS, Loop
-from .output import Relay, say
+from .output import Relay, log_line
+from .process_tree import ProcessTree, send
 from .report import Failure, Report
-from .signalling import ProcessTree, send
 
 _KILL_SECONDS = 10  # How long to keep trying. A process that is stuck in a driver survives SIGKILL.
 _DRAIN_SECONDS = 10
@@ -31,13 +31,13 @@ class _Rank:
 
 class Supervisor:
     def __init__(
-        self, loop: Loop, report: Report, grace_seconds: int, bystanders: Callable[[], Container[int]]
+        self, loop: Loop, report: Report, grace_seconds: int, other_children: Callable[[], Container[int]]
     ) -> None:
         """`other_children` returns the launcher's children that are not part of training, such as the GPU probe."""
         self._loop = loop
         self._report = report
         self._grace_seconds = grace_seconds
-        self._bystanders = bystanders
+        self._other_children = other_children
         self._ranks: list[_Rank] = []
         self._failed: _Rank | None = None
         self._stop_signal: int | None = None
@@ -51,16 +51,16 @@ class Supervisor:
                 prefix = f"[rank {process.rank}] " if len(processes) > 1 else ""
                 self._start(process.command or command, process, prefix)
             while self._alive() and time.monotonic() < self._kill_at:
-                self._pass_on(self._loop.turn())
-                self._notice_failure()
+                self._forward_signals(self._loop.tick())
+                self._check_for_failure()
                 if self._stop_signal is not None:
-                    self._stop_newcomers(self._stop_signal)
+                    self._signal_new_children(self._stop_signal)
         finally:
             overdue = self._stop_signal is not None and self._alive()
             self._kill_the_rest()
         if overdue:
-            say(f"Killed what was still running {self._grace_seconds} s after it was told to stop.")
-        self._notice_failure()
+            log_line(f"Killed what was still running {self._grace_seconds} s after it was told to stop.")
+        self._check_for_failure()
         deadline = time.monotonic() + _DRAIN_SECONDS
         for rank in self._ranks:
             rank.relay.drain(max(0, deadline - time.monotonic()))
@@ -87,9 +87,9 @@ class Supervisor:
 
     def _children(self, tree: ProcessTree) -> list[int]:
         """Return the training processes that were started here, and the orphans that they left."""
-        return [pid for pid in tree.children(os.getpid()) if pid not in self._bystanders()]
+        return [pid for pid in tree.children(os.getpid()) if pid not in self._other_children()]
 
-    def _pass_on(self, signals: Sequence[int]) -> None:
+    def _forward_signals(self, signals: Sequence[int]) -> None:
         for number in signals:
             if number in STOP_SIGNALS:
                 self._begin_stop(number)
@@ -97,7 +97,7 @@ class Supervisor:
                 running = [rank.child.pid for rank in self._ranks if rank.child.returncode is None]
                 send(ProcessTree().to_notify(running, number), number)
 
-    def _notice_failure(self) -> None:
+    def _check_for_failure(self) -> None:
         failed = (rank for child in self._loop.exit_order() for rank in self._ranks if rank.child is child)
         rank = next((rank for rank in failed if rank.child.returncode), None)
         if self._failed or rank is None:
@@ -106,7 +106,9 @@ class Supervisor:
         rank.relay.drain(0.1)
         self._report.failure = Failure(now, rank.number, rank.child.returncode, rank.relay.last_lines())
         if self._stop_signal is None and len(self._ranks) > 1:
-            say(f"Rank {rank.number} exited with code {rank.child.returncode}. Stopping this worker's other ranks.")
+            log_line(
+                f"Rank {rank.number} exited with code {rank.child.returncode}. Stopping this worker's other ranks."
+            )
         self._begin_stop(signal.SIGTERM)
 
     def _begin_stop(self, number: int) -> None:
@@ -117,12 +119,12 @@ class Supervisor:
         # Write the report now, because the kubelet's SIGKILL may come before the launcher finishes.
         self._report.write_termination_log()
 
-    def _stop_newcomers(self, number: int) -> None:
+    def _signal_new_children(self, number: int) -> None:
         """Signal the children that have not been signalled yet, such as the orphans of a wrapper that has died."""
         tree = ProcessTree()
         ranks = {rank.child.pid for rank in self._ranks}
-        untold = [pid for pid in self._children(tree) if pid not in self._signalled]
-        targets = tree.to_stop({*ranks.intersection(untold), *tree.without_filters(untold)})
+        unsignalled = [pid for pid in self._children(tree) if pid not in self._signalled]
+        targets = tree.to_stop({*ranks.intersection(unsignalled), *tree.without_filters(unsignalled)})
         send((pid for pid in targets if pid not in self._signalled), number)
         self._signalled.update(targets)
 
@@ -134,4 +136,4 @@ class Supervisor:
             if not (children := self._children(tree)):
                 return
             send(tree.descendants(children))
-            self._loop.turn()
+            self._loop.tick()

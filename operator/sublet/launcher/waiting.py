@@ -10,7 +10,7 @@ from typing import Callable, TypeVar
 from .errors import Interrupted, LaunchError
 from .loop import Loop
 from .network import resolves
-from .output import say
+from .output import log_line
 
 T = TypeVar("T")
 
@@ -45,9 +45,9 @@ class Waiter:
                     "have started, that cluster DNS works, and that no NetworkPolicy separates the workers."
                 )
             if time.monotonic() > announce_at:
-                say(f"Waiting for {awaited()}.")
+                log_line(f"Waiting for {awaited()}.")
                 announce_at += 30
-            for number in self._loop.turn():
+            for number in self._loop.tick():
                 raise Interrupted(number)
         return results[0]
 

@@ -40,7 +40,7 @@ async def ask(url, token=None, gpus=1):
         (lambda: web.Response(text="<html>s3cret"), "not Prometheus"),
         (lambda: web.json_response(EMPTY | {"data": {"result": [{"metric": 1}]}}), "not Prometheus"),
         (lambda: web.json_response(EMPTY | {"warnings": ["s3cret"]}), "incomplete"),
-        (lambda: web.Response(body=b" " * (api.MAX_BYTES + 1)), "too many samples"),
+        (lambda: web.Response(body=b" " * (api.MAX_RESPONSE_BYTES + 1)), "too many samples"),
     ],
 )
 async def test_a_bad_answer_is_an_error_that_does_not_quote_it(answer, words):

@@ -68,8 +68,8 @@ def says(words):
 
 
 @pytest.mark.parametrize("spelling", ["exported_pod", "pod", "pod and exported_namespace"])
-async def test_work_on_any_gpu_ends_the_quiet_wherever_the_pod_is_named(exporters, team, until, spelling):
-    exporter = exporters[spelling]
+async def test_work_on_any_gpu_ends_the_quiet_wherever_the_pod_is_named(exporters, team, until, names):
+    exporter = exporters[names]
     exporter.set(f"{team}-other", "lab-0", 100, 100)
     exporter.set(team, "lab-0", 0, 0)
     before = await until(quiet, gpus=2)

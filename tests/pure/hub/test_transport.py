@@ -23,7 +23,7 @@ TOKEN = "secret-token"
         ({"text": "[" * 100_000}, "malformed"),
         ({"text": '{"name": "ada", "servers": {"": {"ready": "perhaps"}}}'}, "malformed"),
         ({"text": '{"name": "ada"}'}, "admin:servers"),
-        ({"text": " " * (api.MAX_ANSWER + 1)}, "too large"),
+        ({"text": " " * (api.MAX_RESPONSE_BYTES + 1)}, "too large"),
     ],
 )
 async def test_a_bad_answer_is_one_plain_error_and_is_not_followed(answer, says):

@@ -5,11 +5,11 @@ import pytest
 
 from .pods import PYTHON, Node, mount_config_map
 
-STANDINS = Path(__file__).parent / "standins"
+STAND_INS = Path(__file__).parent / "stand_ins"
 
 
 def _compile(source, library):
-    subprocess.run(["gcc", "-shared", "-fPIC", "-o", library, STANDINS / source, "-ldl"], check=True)
+    subprocess.run(["gcc", "-shared", "-fPIC", "-o", library, STAND_INS / source, "-ldl"], check=True)
 
 
 @pytest.fixture(scope="session")

@@ -17,7 +17,7 @@ from sublet.launcher import delivery
 from sublet.launcher.gang import Gang
 
 PYTHON = os.environ.get("SUBLET_TEST_LAUNCHER_PYTHON", sys.executable)
-PATIENCE = 60
+TIMEOUT = 60
 LOOPBACK = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 GANG = Gang(
@@ -55,7 +55,7 @@ def gang(**changes):
 
 
 def eventually(condition):
-    deadline = time.monotonic() + PATIENCE
+    deadline = time.monotonic() + TIMEOUT
     while not (result := condition()):
         assert time.monotonic() < deadline, "the condition never came true"
         time.sleep(0.01)
@@ -145,7 +145,7 @@ class Worker:
             )
 
     def wait(self):
-        return self.process.wait(PATIENCE)
+        return self.process.wait(TIMEOUT)
 
     def signal(self, number=signal.SIGTERM):
         self.process.send_signal(number)

@@ -146,5 +146,5 @@ def test_a_home_that_exists_is_kept(node):
 def test_a_nameless_user_on_a_read_only_root_gets_what_is_missing(monkeypatch, writable, started_with, expected):
     monkeypatch.setattr(os, "getuid", lambda: 1234567)
     monkeypatch.setattr(container, "_writable", writable.__contains__)
-    monkeypatch.setattr(container, "_as_started", started_with.copy)
+    monkeypatch.setattr(container, "_initial_environment", started_with.copy)
     assert container.training_environment() == {"PYTHONUNBUFFERED": "1", **expected}

@@ -3,7 +3,7 @@ from http.client import HTTPConnection
 
 import pytest
 
-from sublet.launcher.rendezvous import Store
+from sublet.launcher.rendezvous.store import Store
 
 from .pods import DUMP_ENVIRONMENT, eventually, free_port
 

@@ -4,7 +4,7 @@ from http.client import HTTPConnection
 
 import pytest
 
-from sublet.launcher.membership import CREDENTIAL_HEADER, Members, new_credential
+from sublet.launcher.rendezvous.membership import CREDENTIAL_HEADER, Members, new_credential
 
 from .pods import DUMP_ENVIRONMENT, free_port, gang
 from .test_horovod import RENDEZVOUS, STORE_CLIENT
@@ -57,6 +57,6 @@ def test_a_credential_needs_the_secret_whose_digest_that_worker_serves(credentia
     members = Members(gang(**SHAPE), 0, own_credential=new_credential(gang(**SHAPE), 0))
     credential = credential_at(WORKER_1)
     _, port, secret = credential.split(":")
-    assert not members.admit(f"1:{port}:{'0' * 32}")
-    assert not members.admit(f"2:{port}:{secret}")
-    assert members.admit(credential)
+    assert not members.verify(f"1:{port}:{'0' * 32}")
+    assert not members.verify(f"2:{port}:{secret}")
+    assert members.verify(credential)

@@ -83,7 +83,7 @@ def programs():
 
 @pytest.fixture
 def start(node, programs, monkeypatch):
-    monkeypatch.setattr(pods, "PATIENCE", 600)
+    monkeypatch.setattr(pods, "TIMEOUT", 600)
     for name, text in CONFIGS.items():
         node.write(name, f"compute_environment: LOCAL_MACHINE\n{text}")
     env = {

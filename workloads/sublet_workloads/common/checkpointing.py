@@ -81,7 +81,7 @@ class Progress:
             ) from error
         if settings != self.settings:
             raise output.WorkloadError(
-                f"{path} is from a run with {_spell(settings)}, and this one has {_spell(self.settings)}. "
+                f"{path} is from a run with {_describe(settings)}, and this one has {_describe(self.settings)}. "
                 "Use the same, or delete it to start again."
             )
         self.step = self.first_step = step
@@ -89,5 +89,5 @@ class Progress:
             output.say(f"resuming after step {step}")
 
 
-def _spell(settings: Mapping[str, object]) -> str:
+def _describe(settings: Mapping[str, object]) -> str:
     return " ".join(f"{name} {value}" for name, value in settings.items())

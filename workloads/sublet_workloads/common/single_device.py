@@ -6,7 +6,7 @@ import sys
 from sublet_workloads.common import output
 
 
-def leave_unless_first(workload: str) -> None:
+def exit_unless_first_worker(workload: str) -> None:
     """Exit successfully in every worker but the first, so that none repeats its work or overwrites its files."""
     rank = os.environ.get("RANK", "0")
     if rank != "0":

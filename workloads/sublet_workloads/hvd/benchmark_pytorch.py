@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from torch.nn import functional
 
 from sublet_workloads.data.labelled_images import Batch
-from sublet_workloads.hvd import distributed as horovod_gang
+from sublet_workloads.hvd.distributed import join
 from sublet_workloads.pytorch import devices, models
 
 _MODELS = {"resnet50": models.resnet50, "small": models.small_cnn}
@@ -17,7 +17,7 @@ _MODELS = {"resnet50": models.resnet50, "small": models.small_cnn}
 
 class Backend:
     def __init__(self) -> None:
-        self.gang = horovod_gang.join(hvd)
+        self.gang = join(hvd)
         self._device = devices.choose(hvd.local_rank())
         self.device, self.kind = devices.describe(self._device), self._device.type
         torch.backends.cudnn.benchmark = True

@@ -8,7 +8,7 @@ import tensorflow as tf
 from numpy.typing import NDArray
 
 from sublet_workloads.data.labelled_images import Batch
-from sublet_workloads.hvd import distributed as horovod_gang
+from sublet_workloads.hvd.distributed import join
 from sublet_workloads.tf import devices, models
 
 _MODELS = {"resnet50": models.resnet50, "small": models.small_cnn}
@@ -16,7 +16,7 @@ _MODELS = {"resnet50": models.resnet50, "small": models.small_cnn}
 
 class Backend:
     def __init__(self) -> None:
-        self.gang = horovod_gang.join(hvd)
+        self.gang = join(hvd)
         self.device = devices.choose(hvd.local_rank())
         self.kind = devices.kind()
 

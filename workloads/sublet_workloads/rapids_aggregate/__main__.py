@@ -8,16 +8,14 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from sublet_workloads.common import output as report
-from sublet_workloads.common import sigterm as termination
-from sublet_workloads.common import single_device
+from sublet_workloads.common import output, sigterm, single_device
 from sublet_workloads.common.checkpoint_dir import Volume
 from sublet_workloads.common.cli import new_parser, positive_number, whole_number
 from sublet_workloads.data import flights
 from sublet_workloads.rapids import engines
-from sublet_workloads.rapids_aggregate import ledger, replay
-from sublet_workloads.rapids_aggregate.ledger import Ledger
+from sublet_workloads.rapids_aggregate import replay, store
 from sublet_workloads.rapids_aggregate.records import Fields
+from sublet_workloads.rapids_aggregate.store import TotalsStore
 from sublet_workloads.rapids_aggregate.stream import Stream, read_properties
 
 
@@ -69,7 +67,7 @@ def output_folder(options: Options) -> Path:
         return options.output
     if volume := Volume.from_environment():
         return volume.directory
-    report.say("the job has no checkpoint volume and no --output, so the totals will be lost with its pod")
+    output.say("the job has no checkpoint volume and no --output, so the totals will be lost with its pod")
     return Path(tempfile.mkdtemp(prefix="rapids-aggregate-"))
 
 
@@ -81,65 +79,65 @@ def connect(options: Options) -> Iterator[Stream]:
         return
     with replay.served(replay.messages(options.data, options.fields)) as (broker, topics):
         if not topics:
-            raise report.WorkloadError(f"{options.data} has no records")
-        report.say(f"no --brokers, so a built-in broker at {broker} serves {options.data}")
+            raise output.WorkloadError(f"{options.data} has no records")
+        output.say(f"no --brokers, so a built-in broker at {broker} serves {options.data}")
         yield Stream(broker, topics, options.timeout_seconds)
 
 
-def commit(book: Ledger) -> None:
-    book.commit()
-    report.say(f"committed {book.progress.records} records, and set aside {book.progress.bad_records}")
+def commit(totals_store: TotalsStore) -> None:
+    totals_store.commit()
+    output.say(f"committed {totals_store.progress.records} records, and set aside {totals_store.progress.bad_records}")
 
 
-def consume(stream: Stream, book: Ledger, options: Options, sigterm: termination.Termination) -> None:
+def consume(stream: Stream, totals_store: TotalsStore, options: Options, termination: sigterm.Termination) -> None:
     """Read the stream to its end, committing at intervals. On SIGTERM, commit and exit."""
     committed_at, unsaved = time.monotonic(), False
-    for batch in stream.batches(book.next_offset, options.batch_size, options.follow):
-        book.add(batch)
+    for batch in stream.batches(totals_store.next_offset, options.batch_size, options.follow):
+        totals_store.add(batch)
         unsaved = unsaved or bool(batch)
-        if sigterm.requested:
-            commit(book)
-            sys.exit(termination.EXIT_CODE)
+        if termination.requested:
+            commit(totals_store)
+            sys.exit(sigterm.EXIT_CODE)
         if unsaved and time.monotonic() - committed_at >= options.checkpoint_seconds:
-            commit(book)
+            commit(totals_store)
             committed_at, unsaved = time.monotonic(), False
-    commit(book)
+    commit(totals_store)
 
 
 def main() -> None:
     options = parse_options()
-    single_device.leave_unless_first("rapids-aggregate")
+    single_device.exit_unless_first_worker("rapids-aggregate")
     engine = engines.best()
-    report.placement(0, 1, str(engine))
-    output = output_folder(options)
-    source = ledger.KAFKA if options.brokers else replay.fingerprint(options.data)
-    report.say(f"locking {output}")
+    output.placement(0, 1, str(engine))
+    folder = output_folder(options)
+    source = store.KAFKA if options.brokers else replay.fingerprint(options.data)
+    output.say(f"locking {folder}")
     with (
-        termination.Termination() as sigterm,
-        ledger.opened(output, options.fields, source, engine) as book,
+        sigterm.Termination() as termination,
+        store.opened(folder, options.fields, source, engine) as totals_store,
         connect(options) as stream,
     ):
-        started, progress = time.monotonic(), book.progress
+        started, progress = time.monotonic(), totals_store.progress
         if resumed := progress.records + progress.bad_records:
-            report.say(f"resuming after {resumed} records")
-        consume(stream, book, options, sigterm)
+            output.say(f"resuming after {resumed} records")
+        consume(stream, totals_store, options, termination)
     if progress.bad_records and not progress.records:
-        raise report.WorkloadError(
+        raise output.WorkloadError(
             f"all {progress.bad_records} records are bad (the first: {progress.first_problem}). "
-            f"They are in {output / ledger.REJECTED}. Check --group-by and --value."
+            f"They are in {folder / store.REJECTED}. Check --group-by and --value."
         )
-    report.say(book.totals.nlargest(20, "count").to_string(index=False))
+    output.say(totals_store.totals.nlargest(20, "count").to_string(index=False))
     result = {
         "records": progress.records,
         "badRecords": progress.bad_records,
-        "groups": len(book.totals),
-        "sum": float(book.totals["sum"].sum()),
+        "groups": len(totals_store.totals),
+        "sum": float(totals_store.totals["sum"].sum()),
         "resumedAfterRecords": resumed,
         "engine": engine.name,
         "device": engine.device,
         "seconds": round(time.monotonic() - started, 1),
     }
-    report.result(result)
+    output.result(result)
 
 
 if __name__ == "__main__":

@@ -9,8 +9,8 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
-from sublet_workloads.rapids_aggregate.ledger import Ledger
 from sublet_workloads.rapids_aggregate.records import Message
+from sublet_workloads.rapids_aggregate.store import TotalsStore
 
 MAX_BYTES = 64 * 1024 * 1024
 _BYTES_PER_MESSAGE = 256  # Python's overhead, in addition to the body.
@@ -18,7 +18,7 @@ _RETRY_SECONDS = 1.0
 
 
 class Backlog:
-    def __init__(self, commit: Callable[[Sequence[Message]], Ledger]) -> None:
+    def __init__(self, commit: Callable[[Sequence[Message]], TotalsStore]) -> None:
         """`commit` must ignore a message that it has counted before."""
         self._commit = commit
         self._changed = threading.Condition()
@@ -26,12 +26,12 @@ class Backlog:
         self._bytes = 0
         self._retrying = False
 
-    def write(self, messages: Sequence[Message] = ()) -> Ledger:
+    def write(self, messages: Sequence[Message] = ()) -> TotalsStore:
         """Commit the backlog and these messages. If that fails, keep the messages from Kafka and raise."""
         with self._changed:
             earlier = list(self._messages)
         try:
-            book = self._commit([*earlier, *messages])
+            totals_store = self._commit([*earlier, *messages])
         except BaseException:
             # Other events need not be kept: their sender sees the error, and can send them again.
             if from_kafka := [message for message in messages if message.offset is not None]:
@@ -42,7 +42,7 @@ class Backlog:
                 del self._messages[message]
                 self._bytes -= _size(message)
             self._changed.notify_all()
-        return book
+        return totals_store
 
     def _keep(self, messages: Sequence[Message]) -> None:
         """Add messages to the backlog. If it is then full, wait for room, which leaves further events in Kafka."""

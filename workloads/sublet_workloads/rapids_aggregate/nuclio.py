@@ -12,7 +12,7 @@ from sublet_workloads.common.output import WorkloadError
 from sublet_workloads.data import flights
 from sublet_workloads.rapids import engines
 from sublet_workloads.rapids.engines import Engine
-from sublet_workloads.rapids_aggregate import ledger
+from sublet_workloads.rapids_aggregate import store
 from sublet_workloads.rapids_aggregate.backlog import Backlog
 from sublet_workloads.rapids_aggregate.records import Fields, Message
 
@@ -36,22 +36,26 @@ def handler(context: Context, event: Event | list[Event]) -> Response | list[Res
         init_context(context)
     state, events = context.user_data, event if isinstance(event, list) else [event]
     try:
-        book = _backlog(state.output, state.fields, state.engine).write([_message(each) for each in events])
+        totals_store = _backlog(state.output, state.fields, state.engine).write([_message(each) for each in events])
     except WorkloadError as error:  # This is a SystemExit, which would end Nuclio's worker.
         raise RuntimeError(str(error)) from error
-    body = {"records": book.progress.records, "badRecords": book.progress.bad_records, "groups": len(book.totals)}
+    body = {
+        "records": totals_store.progress.records,
+        "badRecords": totals_store.progress.bad_records,
+        "groups": len(totals_store.totals),
+    }
     responses = [Response(body=body, content_type="application/json", event_id=each.id) for each in events]
     return responses if isinstance(event, list) else responses[0]
 
 
 @cache
 def _backlog(output: Path, fields: Fields, engine: Engine) -> Backlog:
-    def commit(messages: Sequence[Message]) -> ledger.Ledger:
+    def commit(messages: Sequence[Message]) -> store.TotalsStore:
         # Open the store for each call, because the function's other workers and replicas write to it too.
-        with ledger.opened(output, fields, ledger.KAFKA, engine) as book:
-            book.add(messages, in_order=False)
-            book.commit()
-        return book
+        with store.opened(output, fields, store.KAFKA, engine) as totals_store:
+            totals_store.add(messages, in_order=False)
+            totals_store.commit()
+        return totals_store
 
     return Backlog(commit)
 

@@ -16,12 +16,12 @@ class Message(NamedTuple):
     offset: int | None = None
 
 
-class Good(NamedTuple):
+class ValidRecord(NamedTuple):
     key: str
     value: float
 
 
-class Bad(NamedTuple):
+class RejectedRecord(NamedTuple):
     reason: str
     record: bytes
 
@@ -31,7 +31,7 @@ class Fields:
     group_by: str
     value: str
 
-    def parse(self, body: bytes) -> Iterator[Good | Bad]:
+    def parse(self, body: bytes) -> Iterator[ValidRecord | RejectedRecord]:
         """Yield the records in a message, which is a JSON object, an array of objects, or one object a line."""
         try:
             content = json.loads(body)
@@ -41,16 +41,16 @@ class Fields:
                 for line in lines:
                     yield from self.parse(line)
             else:
-                yield Bad("not JSON" if lines else "empty", body)
+                yield RejectedRecord("not JSON" if lines else "empty", body)
             return
         for record in content if isinstance(content, list) else [content]:
             checked = self._check(record)
-            if isinstance(checked, Good):
+            if isinstance(checked, ValidRecord):
                 yield checked
             else:
-                yield Bad(checked, body if record is content else json.dumps(record).encode())
+                yield RejectedRecord(checked, body if record is content else json.dumps(record).encode())
 
-    def _check(self, record: object) -> Good | str:
+    def _check(self, record: object) -> ValidRecord | str:
         """Return the valid record, or what is wrong with it."""
         if not isinstance(record, dict):
             return "not an object"
@@ -69,4 +69,4 @@ class Fields:
             str(key).encode()
         except UnicodeEncodeError:  # JSON can hold half of a surrogate pair, but Parquet cannot.
             return f"{self.group_by} is not valid Unicode"
-        return Good(str(key), float(value))
+        return ValidRecord(str(key), float(value))

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import pandas as pd
 
 from sublet_workloads.rapids.engines import Engine
-from sublet_workloads.rapids_aggregate.records import Good
+from sublet_workloads.rapids_aggregate.records import ValidRecord
 
 # How to combine each statistic across two batches.
 COMBINE = {"count": "sum", "sum": "sum", "min": "min", "max": "max"}
@@ -16,7 +16,7 @@ def empty() -> pd.DataFrame:
     return pd.DataFrame(columns=list(types)).astype(types)
 
 
-def add(engine: Engine, totals: pd.DataFrame, records: Sequence[Good]) -> pd.DataFrame:
+def add(engine: Engine, totals: pd.DataFrame, records: Sequence[ValidRecord]) -> pd.DataFrame:
     """Return the totals with these records included: one row for each key, sorted by key."""
     if not records:
         return totals

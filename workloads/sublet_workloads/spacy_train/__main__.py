@@ -17,8 +17,7 @@ from spacy.training import Corpus, Example
 from spacy.training.initialize import init_nlp
 from thinc.api import Config
 
-from sublet_workloads.common import output, single_device
-from sublet_workloads.common import sigterm as termination
+from sublet_workloads.common import output, sigterm, single_device
 from sublet_workloads.common.checkpoint_dir import Volume
 from sublet_workloads.common.cli import positive_number
 from sublet_workloads.spacy_train import corpus
@@ -57,7 +56,7 @@ def load_config(options: Options) -> Config:
         raise output.WorkloadError(f"cannot read the config {options.config}: {str(error).strip()}") from error
 
 
-def attach_data(config: Config, data: Path | None, scratch: Path) -> tuple[list[Path], Path | None]:
+def attach_data(config: Config, data: Path | None, temporary: Path) -> tuple[list[Path], Path | None]:
     """Point the config at the data, unless it names its own. Return the training data's files and the test file."""
     paths = config.setdefault("paths", {})
     reads_paths = "corpora" not in config or re.search(r"paths[.:]train", str(config["corpora"]))
@@ -72,7 +71,7 @@ def attach_data(config: Config, data: Path | None, scratch: Path) -> tuple[list[
         raise output.WorkloadError("--data sets paths.train and paths.dev, but the config's corpora do not read them")
     data = data or corpus.BUNDLED
     output.say(f"learning from {data}")
-    files = corpus.prepare(data, spacy.blank(config.get("nlp", {}).get("lang") or "xx"), scratch)
+    files = corpus.prepare(data, spacy.blank(config.get("nlp", {}).get("lang") or "xx"), temporary)
     paths.update(train=str(files["train"]), dev=str(files["dev"]))
     return [files["train"], files["dev"]] if data.is_dir() else [data], files.get("test")
 
@@ -86,7 +85,7 @@ def initialise(config: Config, path: Path, device: str) -> Run:
         raise output.WorkloadError(f"cannot set up the pipeline in {path}: {error}") from error
 
 
-def train(run: Run, checkpoints: Checkpoints | None, interval: float, sigterm: termination.Termination) -> None:
+def train(run: Run, checkpoints: Checkpoints | None, interval: float, termination: sigterm.Termination) -> None:
     """Train to the end, and leave the best weights in the pipeline. On SIGTERM, checkpoint and exit."""
     saved_at = time.monotonic()
     losses: defaultdict[str, float] = defaultdict(float)
@@ -103,11 +102,11 @@ def train(run: Run, checkpoints: Checkpoints | None, interval: float, sigterm: t
             losses[name] += loss
         if run.step % run.settings["eval_frequency"] == 0:
             score()
-        if sigterm.requested:
+        if termination.requested:
             if checkpoints:
                 checkpoints.save()
             output.say(f"stopped after step {run.step}" + (", checkpointed" if checkpoints else ""))
-            sys.exit(termination.EXIT_CODE)
+            sys.exit(sigterm.EXIT_CODE)
         if checkpoints and time.monotonic() - saved_at >= interval:
             checkpoints.save()
             saved_at = time.monotonic()
@@ -151,16 +150,16 @@ def _label(example: Example) -> str | None:
 
 def main() -> None:
     options = parse_options()
-    single_device.leave_unless_first("spacy-train")
+    single_device.exit_unless_first_worker("spacy-train")
     volume = Volume.from_environment()
     device = "cuda" if spacy.prefer_gpu() else "cpu"
     output.placement(0, 1, device)
     if not volume:
         output.say("the job has no checkpoint volume, so the trained pipeline will not be saved")
     import_code(options.code)
-    with termination.Termination() as sigterm, tempfile.TemporaryDirectory() as scratch:
+    with sigterm.Termination() as termination, tempfile.TemporaryDirectory() as temporary:
         config = load_config(options)
-        data, test = attach_data(config, options.data, Path(scratch))
+        data, test = attach_data(config, options.data, Path(temporary))
         run = initialise(config, options.config, device)
         checkpoints = Checkpoints(volume, run, identity(config.interpolate(), data)) if volume else None
         if checkpoints:
@@ -168,7 +167,7 @@ def main() -> None:
         if first_step := run.step:
             output.say(f"resuming after step {first_step}")
         started = time.monotonic()
-        train(run, checkpoints, options.checkpoint_seconds, sigterm)
+        train(run, checkpoints, options.checkpoint_seconds, termination)
         result = held_out_scores(run, test)
         if checkpoints:
             checkpoints.save_model()

@@ -23,9 +23,9 @@ class Row:
     split: str
 
 
-def prepare(data: Path, nlp: Language, scratch: Path) -> dict[str, Path]:
+def prepare(data: Path, nlp: Language, temporary: Path) -> dict[str, Path]:
     """Return a .spacy file for `train`, for `dev` and, if there are texts for it, for `test`."""
-    folder = data if data.is_dir() else _convert(data, nlp, scratch)
+    folder = data if data.is_dir() else _convert(data, nlp, temporary)
     files = {split: path for split in SPLITS if (path := folder / f"{split}.spacy").exists()}
     if missing := [f"{split}.spacy" for split in ("train", "dev") if split not in files]:
         raise WorkloadError(f"{data} has no {' and no '.join(missing)}. `spacy convert` makes such files.")

@@ -45,7 +45,7 @@ class Framework(ABC):
         """Return the variables that keep the processes in one group when they have no GPU to use."""
         return {}
 
-    def meet(self, gang: Gang, environment: Mapping[str, str], waiter: Waiter) -> None:
+    def wait_for_peers(self, gang: Gang, environment: Mapping[str, str], waiter: Waiter) -> None:
         """Return once the training processes will be able to find their peers."""
         waiter.until_resolved(gang.hosts)
 

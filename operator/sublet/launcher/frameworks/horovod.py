@@ -10,10 +10,10 @@ from .. import user_launchers
 from ..commands import invocations, python_source
 from ..errors import InvalidCommand, LaunchError
 from ..gang import Gang
-from ..membership import Members, new_credential
 from ..network import interface_towards
-from ..rendezvous import Store, attend
-from ..rendezvous_proxy import PROXY_ADDRESS, serve_proxy
+from ..rendezvous.membership import Members, new_credential
+from ..rendezvous.proxy import PROXY_ADDRESS, serve_proxy
+from ..rendezvous.store import Store, connect_to_store
 from ..waiting import Waiter
 from .base import Framework, Process, thread_limit
 
@@ -29,7 +29,7 @@ _MIN_TIMEOUT_SECONDS = 600
 class Horovod(Framework):
     def __init__(self) -> None:
         self._store: Store | None = None
-        self._attendance: socket.socket | None = None
+        self._store_connection: socket.socket | None = None
         self._proxy_port = 0
 
     def worker_environment(self, gang: Gang) -> dict[str, str]:
@@ -49,7 +49,7 @@ class Horovod(Framework):
         launchers = user_launchers.find(command, gang, environment, in_worker=in_worker)
         user_launchers.check(launchers, copies=gang.ranks_per_worker, watched=True)
 
-    def meet(self, gang: Gang, environment: Mapping[str, str], waiter: Waiter) -> None:
+    def wait_for_peers(self, gang: Gang, environment: Mapping[str, str], waiter: Waiter) -> None:
         host, port = _store_address(gang, environment)
         credential = new_credential(gang, port)
         if gang.worker == 0:
@@ -63,8 +63,9 @@ class Horovod(Framework):
             )
         else:
             waiter.until_resolved([host])
-            self._attendance = waiter.until(
-                lambda: attend(host, port, credential, gang.worker), lambda: f"the rendezvous store at {host}:{port}"
+            self._store_connection = waiter.until(
+                lambda: connect_to_store(host, port, credential, gang.worker),
+                lambda: f"the rendezvous store at {host}:{port}",
             )
         self._proxy_port = serve_proxy(host, port, credential, gang)
 
@@ -92,7 +93,7 @@ class Horovod(Framework):
         ]
 
     def needed_by_peers(self) -> bool:
-        return self._store is not None and self._store.attended()
+        return self._store is not None and self._store.has_connections()
 
 
 def _store_address(gang: Gang, environment: Mapping[str, str]) -> tuple[str, int]:

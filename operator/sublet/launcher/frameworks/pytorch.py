@@ -84,8 +84,8 @@ class PyTorch(Plain):
     def _write_hostfile(self, gang: Gang, environment: Mapping[str, str]) -> dict[str, str]:
         try:
             # The folder is deleted when the launcher ends.
-            self._scratch = tempfile.TemporaryDirectory(prefix="sublet-", dir=environment.get("TMPDIR"))
-            path = os.path.join(self._scratch.name, "hostfile")
+            self._hostfile_folder = tempfile.TemporaryDirectory(prefix="sublet-", dir=environment.get("TMPDIR"))
+            path = os.path.join(self._hostfile_folder.name, "hostfile")
             with open(path, "w") as file:
                 file.write(hostfile(gang))
         except OSError:  # Only DeepSpeed needs the file, and DeepSpeed is refused if it starts without one.

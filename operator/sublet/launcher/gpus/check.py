@@ -13,14 +13,19 @@ from contextlib import suppress
 
 from ..gang import Gang
 from ..loop import Loop
-from ..output import say
+from ..output import log_line
 from ..report import Report
 from .diagnosis import Driver, Findings, Library, diagnose
-from .memory import memory_is_tight
 
 _PROBE = os.path.join(os.path.dirname(__file__), "probe.py")
 _TIMEOUT_SECONDS = 120
 _NVIDIA_CONTROL_DEVICE = "/dev/nvidiactl"
+_TIGHT = 0.75  # The fraction of the memory limit above which the probe is postponed.
+# For cgroup v2 and v1: the limit's file, the statistics file, and its rows for memory that Linux cannot reclaim.
+_CGROUP_FILES = (
+    ("memory.max", "memory.stat", ("anon", "shmem")),
+    ("memory/memory.limit_in_bytes", "memory/memory.stat", ("rss", "shmem")),
+)
 
 
 class GpuCheck:
@@ -34,10 +39,10 @@ class GpuCheck:
         self._probe: subprocess.Popen[bytes] | None = None
         self._answer = -1
         self._deadline = 0.0
-        self._beside_training = gang.gpu_check != "Fail"
+        self._during_training = gang.gpu_check != "Fail"
         self._postponed = False
         self.found_none = False  # Whether the check showed that training can use no GPU.
-        loop.chores.append(self._poll)
+        loop.callbacks.append(self._poll)
 
     def start(self, python: str | None, libraries: Sequence[str], *, needed: bool) -> None:
         """Start the probe. With gpuCheck: Skip it runs only if `found_none` is `needed`, and asks only the driver."""
@@ -51,7 +56,7 @@ class GpuCheck:
 
     def resume(self) -> None:
         """Training has ended, so run the probe if it was postponed for lack of memory."""
-        self._beside_training = False
+        self._during_training = False
         if self._postponed:
             self._spawn()
 
@@ -89,11 +94,11 @@ class GpuCheck:
             self._conclude(self._probe.returncode)
         elif time.monotonic() > self._deadline:
             self._give_up("timed out")
-        elif self._beside_training and memory_is_tight():
+        elif self._during_training and _memory_is_tight():
             # Linux may kill every process of a container that runs out of memory.
             self._postponed = True
             self.cancel()
-            say("Memory is near the container's limit, so the GPU check will run when training ends.")
+            log_line("Memory is near the container's limit, so the GPU check will run when training ends.")
 
     def _conclude(self, exit_code: int) -> None:
         try:
@@ -113,8 +118,18 @@ class GpuCheck:
             # The device file counts too, because the command may still add the driver's library to its path.
             self.found_none = not (driver or os.path.exists(_NVIDIA_CONTROL_DEVICE))
         if problem := self._report.problem:
-            say(f"Warning: {problem.reason}: {problem.message}")
+            log_line(f"Warning: {problem.reason}: {problem.message}")
 
     def _give_up(self, what_happened: str) -> None:
         self.cancel()
-        say(f"The GPU check {what_happened}, so it is unknown how many GPUs the framework sees.")
+        log_line(f"The GPU check {what_happened}, so it is unknown how many GPUs the framework sees.")
+
+
+def _memory_is_tight() -> bool:
+    """Return whether the container is close to its memory limit."""
+    root = os.environ.get("SUBLET_CGROUP_DIR", "/sys/fs/cgroup")
+    for limit_file, stat_file, rows in _CGROUP_FILES:
+        # With no limit the file says "max", which raises ValueError.
+        with suppress(OSError, ValueError), open(f"{root}/{limit_file}") as limit, open(f"{root}/{stat_file}") as stat:
+            return _TIGHT * int(limit.read()) < sum(int(size) for row, size in map(str.split, stat) if row in rows)
+    return False

@@ -69,7 +69,7 @@ class Accelerate(UserLauncher):
             flags["main_process_ip"] = self.environment["MASTER_ADDR"]
             flags["main_process_port"] = self.environment["MASTER_PORT"]
         config = self._config or {}
-        if self.one_for_each_gpu and config.get("gpu_ids", "all") != "all":
+        if self.one_process_per_gpu and config.get("gpu_ids", "all") != "all":
             flags["gpu_ids"] = "all"
         if not self.starts_ranks():
             return {**flags, "cpu": None} if self._lacks_gpus and not self._uses_cpu else flags
@@ -77,9 +77,9 @@ class Accelerate(UserLauncher):
         # If the configuration file was written for this many machines, keep its process count, unless the job sets one.
         configured = number(config.get("num_processes", "")) or 0
         fits = configured > 0 and (configured <= self._processes or not self.gpus)
-        if self.one_for_each_gpu or not (fits and number(config.get("num_machines", "1")) == self.gang.workers):
+        if self.one_process_per_gpu or not (fits and number(config.get("num_machines", "1")) == self.gang.workers):
             flags["num_processes"] = str(self._processes)
-        if self._mode_left_open:
+        if self._no_mode_chosen:
             flags["multi_gpu"] = None
         if self._uses_deepspeed and self.gang.workers > 1:
             flags["deepspeed_multinode_launcher"] = "standard"
@@ -110,7 +110,7 @@ class Accelerate(UserLauncher):
             for_one_machine = "num_processes" in self.written.values and "--num_machines" in " ".join(self.added)
             if count % self.gang.workers or (for_one_machine and count < self._processes):
                 return f"{self.setting('num_processes', processes)}, and it counts the processes of all machines"
-        if self._mode_left_open and self._lacks_gpus and not self.value("multi_gpu"):
+        if self._no_mode_chosen and self._lacks_gpus and not self.value("multi_gpu"):
             return "There is no GPU to use and --multi_gpu is not given"
         launcher = self.value("deepspeed_multinode_launcher", "pdsh")
         if self._uses_deepspeed and is_known(launcher) and launcher not in ("standard", "nossh"):
@@ -118,7 +118,7 @@ class Accelerate(UserLauncher):
         static = self.value("rdzv_backend", "static") != "c10d"
         if static and (fault := self.rank_fault("machine_rank", self.value("machine_rank", "0"))):
             return fault
-        return self._meeting_fault()
+        return self._rendezvous_fault()
 
     def local_count(self) -> tuple[str, int | None]:
         total = number(self.value("num_processes")) if self.starts_ranks() else None
@@ -132,7 +132,7 @@ class Accelerate(UserLauncher):
                 "Sublet supplies them."
             )
         extra = " --deepspeed_multinode_launcher standard" if self._uses_deepspeed else ""
-        if self.starts_ranks() and self._mode_left_open:
+        if self.starts_ranks() and self._no_mode_chosen:
             extra += " --multi_gpu"
         elif self._lacks_gpus and not self.starts_ranks():
             extra += " --cpu"
@@ -149,10 +149,10 @@ class Accelerate(UserLauncher):
             return "There is no GPU to use and --cpu is not given"
         # If either count is above one, Accelerate overwrites MASTER_ADDR.
         if any((number(self.value(name)) or 1) > 1 for name in ("num_processes", "num_machines")):
-            return self._meeting_fault()
+            return self._rendezvous_fault()
         return None
 
-    def _meeting_fault(self) -> str | None:
+    def _rendezvous_fault(self) -> str | None:
         address = self.value("main_process_ip")
         return self.address_fault("main_process_ip", address) or self.random_fault("main_process_port")
 
@@ -181,7 +181,7 @@ class Accelerate(UserLauncher):
         return self.gang.workers * max(1, self.gpus)
 
     @property
-    def _mode_left_open(self) -> bool:
+    def _no_mode_chosen(self) -> bool:
         """Whether no mode is chosen. Accelerate then starts several processes only if it finds several GPUs."""
         return self._config == {} and not self.written.values.keys() & _MODES
 

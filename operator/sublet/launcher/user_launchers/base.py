@@ -78,7 +78,7 @@ class UserLauncher(ABC):
         return min(listed, self.gang.gpus_per_worker)
 
     @property
-    def one_for_each_gpu(self) -> bool:
+    def one_process_per_gpu(self) -> bool:
         """Whether the job sets the number of processes. Otherwise the launcher's flags decide it."""
         return self.gang.processes == "PerGpu" and self.gpus > 0
 
@@ -107,7 +107,11 @@ class UserLauncher(ABC):
 
     def _count_refusal(self) -> str | None:
         name, count = self.local_count()
-        if self.gang.workers == 1 or not self.one_for_each_gpu or count in (None, self.gpus, self.gang.gpus_per_worker):
+        if (
+            self.gang.workers == 1
+            or not self.one_process_per_gpu
+            or count in (None, self.gpus, self.gang.gpus_per_worker)
+        ):
             return None
         return (
             f"{self.setting(name, self.value(name))}, so {self.name} would start {count} in each worker, but the job "
@@ -139,9 +143,9 @@ class UserLauncher(ABC):
             return self.setting(name, address) if self.gang.worker else None
         # A script can look up other addresses of worker 0, but a hard-coded one must belong to another cluster.
         # "$(NAME)" is hard-coded too: Kubernetes leaves it unexpanded if the job's env lacks the name.
-        written_out = is_known(address) or (self.directory is not None and not self.invocation.in_shell)
+        hard_coded = is_known(address) or (self.directory is not None and not self.invocation.in_shell)
         supplied = self.environment.get("MASTER_ADDR", UNKNOWN)
-        foreign = self.gang.framework == "pytorch" and written_out and is_known(supplied) and address != supplied
+        foreign = self.gang.framework == "pytorch" and hard_coded and is_known(supplied) and address != supplied
         return (
             self.setting(name, address) if foreign and self.gang.workers > 1 and not self.invocation.running else None
         )

@@ -16,13 +16,13 @@ from ..commands import running_program
 from ..container import process_environment
 from ..errors import InvalidCommand
 from ..gang import Gang
-from ..signalling import ProcessTree
+from ..process_tree import ProcessTree
 from . import recognise
 from .base import too_many_launchers
 
 _INTERVAL_SECONDS = 0.2
 # A poll reads files for every process, so it runs less often once the job is under way.
-_EAGER_SECONDS, _LATER_INTERVAL_SECONDS = 120, 1.0
+_FAST_POLL_SECONDS, _LATER_INTERVAL_SECONDS = 120, 1.0
 
 
 class LauncherWatch:
@@ -30,25 +30,27 @@ class LauncherWatch:
         """`copies` is how many times this worker runs the command."""
         self._gang = gang
         self._copies = copies
-        self._judged: set[tuple[int, Sequence[str]]] = set()
-        self._next_look = self._started = time.monotonic()
+        self._checked: set[tuple[int, Sequence[str]]] = set()
+        self._next_poll = self._started = time.monotonic()
 
-    def look(self) -> None:
+    def poll(self) -> None:
         """Raise InvalidCommand, once, if a process of this worker would split the gang."""
-        if (now := time.monotonic()) < self._next_look:
+        if (now := time.monotonic()) < self._next_poll:
             return
-        self._next_look = now + (_INTERVAL_SECONDS if now < self._started + _EAGER_SECONDS else _LATER_INTERVAL_SECONDS)
+        self._next_poll = now + (
+            _INTERVAL_SECONDS if now < self._started + _FAST_POLL_SECONDS else _LATER_INTERVAL_SECONDS
+        )
         tree = ProcessTree()
         # A process keeps its id across an exec, so its command line is part of its identity.
         running = {(pid, tree.argv(pid)) for pid in tree.descendants(tree.children(os.getpid()))}
-        self._judged &= running
-        for pid, argv in sorted(running - self._judged):
+        self._checked &= running
+        for pid, argv in sorted(running - self._checked):
             with suppress(OSError):  # The process has just exited.
                 # A process's environment reads as empty for an instant during an exec.
                 if environment := process_environment(pid):
-                    self._judged.add((pid, argv))
+                    self._checked.add((pid, argv))
                     if refusal := self._launcher_refusal(pid, argv, environment) or self._rank_refusal(environment):
-                        self._next_look = float("inf")
+                        self._next_poll = float("inf")
                         raise InvalidCommand(refusal)
 
     def _launcher_refusal(self, pid: int, argv: Sequence[str], environment: Mapping[str, str]) -> str | None:
@@ -71,7 +73,7 @@ class LauncherWatch:
             # Once the gang has formed, worker 0 may continue alone, for example to evaluate. The other workers are
             # still watched.
             if self._gang.worker == 0:
-                self._next_look = float("inf")
+                self._next_poll = float("inf")
             return None
         return (
             f"The command used {name} to train on {machines[:20]} of the job's {self._gang.workers} workers. With "

@@ -13,11 +13,11 @@ from contextlib import closing, suppress
 from http import HTTPStatus
 from http.client import HTTPConnection, HTTPException
 
-from .gang import Gang
+from ..gang import Gang
+from ..http_server import Handler, serve
+from ..process_tree import ProcessTree
 from .membership import CREDENTIAL_HEADER
-from .rendezvous import max_value_bytes
-from .serving import Handler, serve
-from .signalling import ProcessTree
+from .store import max_value_bytes
 
 PROXY_ADDRESS = "127.0.0.1"
 

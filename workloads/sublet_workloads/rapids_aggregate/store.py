@@ -19,7 +19,7 @@ from sublet_workloads.common import output
 from sublet_workloads.common.checkpoint_dir import Volume
 from sublet_workloads.rapids.engines import Engine
 from sublet_workloads.rapids_aggregate import totals
-from sublet_workloads.rapids_aggregate.records import Fields, Good, Message
+from sublet_workloads.rapids_aggregate.records import Fields, Message, ValidRecord
 
 TOTALS, REJECTED, LOCK = "totals.parquet", "rejected", "totals.lock"
 KAFKA = "Kafka"
@@ -62,7 +62,7 @@ class Progress:
         return True
 
 
-class Ledger:
+class TotalsStore:
     def __init__(self, directory: Path, fields: Fields, source: str, engine: Engine) -> None:
         self._directory, self._fields, self._engine = directory, fields, engine
         self._rejected: list[Mapping[str, object]] = []
@@ -87,7 +87,7 @@ class Ledger:
             if offset is not None and not progress.advance(f"{topic}/{partition}", offset, in_order=in_order):
                 continue
             for record in self._fields.parse(body):
-                if isinstance(record, Good):
+                if isinstance(record, ValidRecord):
                     good.append(record)
                 else:
                     progress.bad_records += 1
@@ -130,7 +130,7 @@ class Ledger:
 
 
 @contextmanager
-def opened(directory: Path, fields: Fields, source: str, engine: Engine) -> Iterator[Ledger]:
+def opened(directory: Path, fields: Fields, source: str, engine: Engine) -> Iterator[TotalsStore]:
     """Open the store as it was last committed. It has one writer at a time, so this waits for any other."""
     with ExitStack() as stack:
         try:
@@ -138,4 +138,4 @@ def opened(directory: Path, fields: Fields, source: str, engine: Engine) -> Iter
             fcntl.flock(stack.enter_context((directory / LOCK).open("ab")), fcntl.LOCK_EX)
         except OSError as error:
             raise output.WorkloadError(f"cannot write to {directory}: {error.strerror}") from error
-        yield Ledger(directory, fields, source, engine)
+        yield TotalsStore(directory, fields, source, engine)

@@ -14,9 +14,9 @@ from contextlib import closing
 from http import HTTPStatus
 from http.client import HTTPConnection, HTTPException
 
-from .errors import LaunchError
-from .gang import Gang
-from .serving import Handler, serve
+from ..errors import LaunchError
+from ..gang import Gang
+from ..http_server import Handler, serve
 
 CREDENTIAL_HEADER = "X-Sublet-Credential"
 
@@ -53,7 +53,7 @@ class Members:
         self._required_port = _required_port(gang, store_port)
         self._known = {_digest(own_credential)}
 
-    def admit(self, credential: str) -> bool:
+    def verify(self, credential: str) -> bool:
         if not (parts := _CREDENTIAL.fullmatch(credential)):
             return False
         if _digest(credential) in self._known:

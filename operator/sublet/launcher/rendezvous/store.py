@@ -8,13 +8,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from http import HTTPStatus
 
-from .errors import LaunchError
+from ..errors import LaunchError
+from ..http_server import Handler, serve
 from .membership import CREDENTIAL_HEADER, Members
-from .serving import Handler, serve
 
 # Every other launcher keeps a request for this scope open while it runs, so that worker 0 knows whether the store is
 # still needed.
-_ATTENDANCE = "sublet-attendance"
+_PRESENCE_SCOPE = "sublet-attendance"
 _MAX_PATH_LENGTH = 512
 
 
@@ -39,7 +39,7 @@ class Store:
         self._keys = 0
         self._bytes = 0
         self._absent = set(range(1, workers))
-        self._attending = 0
+        self._connections = 0
 
     def serve(self, port: int, members: Members) -> None:
         handler = type("Handler", (_StoreHandler,), {"store": self, "members": members})
@@ -87,22 +87,22 @@ class Store:
         with self._lock:
             return set(self._absent)
 
-    def attended(self) -> bool:
-        return self._attending > 0
+    def has_connections(self) -> bool:
+        return self._connections > 0
 
     @contextmanager
-    def attendance(self, worker: int) -> Iterator[None]:
+    def connected(self, worker: int) -> Iterator[None]:
         with self._lock:
-            self._attending += 1
+            self._connections += 1
             self._absent.discard(worker)
         try:
             yield
         finally:
             with self._lock:
-                self._attending -= 1
+                self._connections -= 1
 
 
-def attend(host: str, port: int, credential: str, worker: int) -> socket.socket | None:
+def connect_to_store(host: str, port: int, credential: str, worker: int) -> socket.socket | None:
     """Open a connection that keeps the store running until it is closed. Return None if the store is not up yet."""
     try:
         connection = socket.create_connection((host, port), timeout=5)
@@ -111,7 +111,7 @@ def attend(host: str, port: int, credential: str, worker: int) -> socket.socket 
     # A service mesh accepts connections even for a server that is not running, so wait for a response.
     with suppress(OSError), connection.makefile("rb") as answer:
         headers = f"Host: {host}:{port}\r\n{CREDENTIAL_HEADER}: {credential}\r\n"
-        connection.sendall(f"GET /{_ATTENDANCE}/{worker} HTTP/1.1\r\n{headers}\r\n".encode())
+        connection.sendall(f"GET /{_PRESENCE_SCOPE}/{worker} HTTP/1.1\r\n{headers}\r\n".encode())
         if answer.readline(100).split()[1:2] == [b"200"]:
             return connection
     connection.close()
@@ -127,7 +127,7 @@ class _StoreHandler(Handler):
     def parse_request(self) -> bool:
         if not super().parse_request():
             return False
-        if not self.members.admit(str(self.headers.get(CREDENTIAL_HEADER))):
+        if not self.members.verify(str(self.headers.get(CREDENTIAL_HEADER))):
             self.reply(HTTPStatus.FORBIDDEN)
             return False
         self.scope, _, self.key = self.path[1:].partition("/")
@@ -137,7 +137,7 @@ class _StoreHandler(Handler):
         return True
 
     def do_GET(self) -> None:
-        if self.scope == _ATTENDANCE and self.key.isdecimal():
+        if self.scope == _PRESENCE_SCOPE and self.key.isdecimal():
             self._hold_open(int(self.key))
         elif (value := self.store.get(self.scope, self.key)) is None:
             self.reply(HTTPStatus.NOT_FOUND)
@@ -155,7 +155,7 @@ class _StoreHandler(Handler):
         self.reply(HTTPStatus.OK)
 
     def _hold_open(self, worker: int) -> None:
-        with self.store.attendance(worker):
+        with self.store.connected(worker):
             self.send_response(HTTPStatus.OK)
             self.end_headers()
             self.connection.settimeout(None)

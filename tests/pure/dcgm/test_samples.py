@@ -5,7 +5,7 @@ import math
 import pytest
 
 from sublet.dcgm.api import Series
-from sublet.dcgm.judging import judge
+from sublet.dcgm.samples import evaluate
 from tests.prometheus import ENERGY, ENGINE, UTILISATION
 
 NOW = 3600
@@ -22,7 +22,7 @@ def gpu(percent=0, times=HOUR, energy=float, **labels):
 
 
 def verdict(history, gpus=1):
-    use = judge(history, gpus=gpus, since=0, now=NOW, max_gap=150)
+    use = evaluate(history, gpus=gpus, since=0, now=NOW, max_gap=150)
     return use.last_busy and use.last_busy.timestamp(), use.quiet_since and use.quiet_since.timestamp(), use.error
 
 
