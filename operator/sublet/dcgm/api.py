@@ -9,6 +9,8 @@ from typing import Annotated, Generic, Literal, TypeVar
 import aiohttp
 from pydantic import BaseModel, Field, ValidationError
 
+from sublet.bounded_http import read_body
+
 SECONDS = 10
 MAX_RESPONSE_BYTES = 16 << 20
 _CONNECTIONS = 8
@@ -89,11 +91,8 @@ class Api:
             if response.status != 200:
                 cure = _CHECK_URL if response.status < 500 else "check its log"
                 raise QueryError(f"Prometheus answers with HTTP {response.status}; {cure}")
-            body = bytearray()
-            async for chunk in response.content.iter_any():
-                body += chunk
-                if len(body) > MAX_RESPONSE_BYTES:
-                    raise QueryError("Prometheus sends too many samples; shorten idleAfter or gpuQuietLimit")
+            too_large = QueryError("Prometheus sends too many samples; shorten idleAfter or gpuQuietLimit")
+            body = await read_body(response, MAX_RESPONSE_BYTES, too_large)
         try:
             answer = kind.model_validate_json(body)
         except ValidationError:

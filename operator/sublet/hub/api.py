@@ -11,6 +11,7 @@ import aiohttp
 from pydantic import BaseModel
 from yarl import URL
 
+from sublet.bounded_http import read_body
 from sublet.hub.model import HubError
 
 SECONDS = 15.0
@@ -135,12 +136,8 @@ class Api:
             ):
                 if response.status >= 300:
                     raise HttpError(response.status)
-                answer = bytearray()
-                async for chunk in response.content.iter_any():
-                    answer += chunk
-                    if len(answer) > MAX_RESPONSE_BYTES:
-                        raise HubError("JupyterHub's answer is too large; delete some of this user's named servers")
-                return bytes(answer)
+                too_large = HubError("JupyterHub's answer is too large; delete some of this user's named servers")
+                return await read_body(response, MAX_RESPONSE_BYTES, too_large)
 
     def _own_token(self) -> str:
         try:

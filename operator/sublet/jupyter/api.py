@@ -16,6 +16,7 @@ import aiohttp
 from pydantic import BaseModel, Field, PlainValidator, TypeAdapter, ValidationError
 from yarl import URL
 
+from sublet.bounded_http import read_body
 from sublet.jupyter.model import JupyterError, Server
 
 READ_SECONDS = 10.0
@@ -182,12 +183,8 @@ class Api:
                 self._http.request(method, self._url(path, **query), json=body) as response,
             ):
                 self._date = response.headers.get("Date", "")
-                content = bytearray()
-                async for chunk in response.content.iter_any():
-                    content += chunk
-                    if len(content) > MAX_RESPONSE_BYTES:
-                        raise JupyterError("Jupyter's answer is too large")
-                return bytes(content)
+                too_large = JupyterError("Jupyter's answer is too large")
+                return await read_body(response, MAX_RESPONSE_BYTES, too_large)
 
     async def _fetch(self, adapter: TypeAdapter[T], method: str, path: str, body: object = None) -> T:
         content = await self._request(method, path, body)
