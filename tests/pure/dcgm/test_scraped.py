@@ -67,7 +67,7 @@ def says(words):
     return lambda use: words in (use.error or "")
 
 
-@pytest.mark.parametrize("spelling", ["exported_pod", "pod", "pod and exported_namespace"])
+@pytest.mark.parametrize("names", ["exported_pod", "pod", "pod and exported_namespace"])
 async def test_work_on_any_gpu_ends_the_quiet_wherever_the_pod_is_named(exporters, team, until, names):
     exporter = exporters[names]
     exporter.set(f"{team}-other", "lab-0", 100, 100)

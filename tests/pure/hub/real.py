@@ -15,7 +15,9 @@ from dev.paths import ROOT
 from dev.waiting import wait_until
 from sublet.hub import HubPod
 from tests.pure.hub.spawner import pod_name
+from tests.pure.jupyter.fast_start import FAST_START
 
+HUB = f"{FAST_START}; from jupyterhub.app import main; main()"
 SCOPES = {
     "sublet": ["admin:servers"],
     "stateless": ["servers"],
@@ -57,7 +59,12 @@ class RealHub:
         (self.folder / "config.json").write_text(json.dumps(config))
         with (self.folder / "log").open("w") as log:
             self.process = subprocess.Popen(
-                [sys.executable, "-m", "jupyterhub", "--config=config.json"],
+                [
+                    sys.executable,
+                    "-c",
+                    HUB,
+                    "--config=config.json",
+                ],
                 cwd=self.folder,
                 env={"PATH": os.environ["PATH"], "PYTHONPATH": str(ROOT)},
                 stdin=subprocess.DEVNULL,

@@ -12,6 +12,8 @@ from jupyterhub.spawner import SimpleLocalProcessSpawner
 from jupyterhub.utils import random_port
 from tornado import web
 
+from tests.pure.jupyter.fast_start import FAST_START
+
 
 def pod_name(user, server):
     return "jupyter-" + hashlib.sha256(f"{user}/{server}".encode()).hexdigest()[:12]
@@ -41,7 +43,8 @@ class FileSpawner(SimpleLocalProcessSpawner):
         self.folder.mkdir(exist_ok=True)
         if self.user_options.get("lab"):
             self.home_dir = str(self.folder)
-            self.cmd = [sys.executable, "-m", "jupyterhub.singleuser", "--allow-root"]
+            program = f"{FAST_START}; from jupyterhub.singleuser import main; main()"
+            self.cmd = [sys.executable, "-c", program, "--allow-root"]
             self.environment = {"PATH": os.environ["PATH"], "JUPYTERHUB_SINGLEUSER_APP": "jupyter_server"}
             self.environment["JUPYTERHUB_ACTIVITY_INTERVAL"] = "1"
             await super().start()

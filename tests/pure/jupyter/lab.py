@@ -14,9 +14,9 @@ from pathlib import Path
 import aiohttp
 
 from sublet import jupyter
+from tests.pure.jupyter.fast_start import FAST_START
 
-# jsonschema imports this optional package if it can, and its grammar takes four fifths of the server's start-up time.
-SERVER = "import sys; sys.modules['rfc3987_syntax'] = None; from jupyter_server.serverapp import main; main()"
+SERVER = f"{FAST_START}; from jupyter_server.serverapp import main; main()"
 STOCK = "from ipykernel.kernelapp import launch_new_instance; launch_new_instance()"
 WITHOUT_CLOUDPICKLE = """
 import sys
@@ -61,6 +61,8 @@ class Lab:
     def start(self, environment=None):
         command = [self.python, "-c", SERVER, "--ip=127.0.0.1", "--port=0", "--allow-root", *self.options]
         command += [f"--ServerApp.token={self.token}", f"--ServerApp.base_url={self.base_url}"]
+        # Terminals are normally enabled by a file in the environment's etc/, which a layered environment lacks.
+        command += ["--ServerApp.jpserver_extensions=jupyter_server_terminals=True"]
         env = {"PATH": os.environ["PATH"], "HOME": str(self.home), "JUPYTER_DATA_DIR": str(self.data), "SHELL": "sh"}
         env |= {"JUPYTER_PATH": str(self.data), "TMPDIR": str(self.tmp)} | (environment or {})
         self.runtime = Path(env.get("JUPYTER_RUNTIME_DIR", self.data / "runtime"))
