@@ -9,7 +9,7 @@ from functools import cached_property
 from sublet.planner.constraints import NODE_NAME, Node, PodRequirements, Resources, copies, plus
 from sublet.planner.model import AdmittedWorkload, ForeignPendingPod, Horizon, Lender, PodUsage, Snapshot, Stay
 from sublet.planner.neighbors import Neighbors
-from sublet.planner.pod_rules import Spread
+from sublet.planner.pod_rules import TopologySpread
 from sublet.planner.quotas import Quotas
 
 
@@ -23,15 +23,19 @@ class ClusterCapacity:
         self.neighbors = Neighbors(snapshot)
         self._soon = {node.name: dict(node.allocatable) for node in snapshot.nodes}
         # What `soon` counts as free and is still taken. Few nodes have any.
-        self._lingering: dict[str, Counter[str]] = defaultdict(Counter)
+        self._terminating: dict[str, Counter[str]] = defaultdict(Counter)
         self._promised: dict[str, Resources] = {}
-        self._spread_domains: dict[Spread, frozenset[str]] = {}
+        self._spread_domains: dict[TopologySpread, frozenset[str]] = {}
         self._with_room: dict[tuple[str, int], dict[str, Node]] = {}
         self._free: dict[str, dict[str, int]] = {}
-        self._open: dict[str, dict[str, Node]] = {}
+        self._eligible: dict[str, dict[str, Node]] = {}
         self._count(snapshot)
         self.set_foreign_pods(
-            [foreign_pod for foreign_pod in snapshot.foreign_pods if foreign_pod.refused or not self._seat(foreign_pod)]
+            [
+                foreign_pod
+                for foreign_pod in snapshot.foreign_pods
+                if foreign_pod.refused or not self._assume_scheduled(foreign_pod)
+            ]
         )
 
     def set_foreign_pods(self, foreign_pods: list[ForeignPendingPod]) -> None:
@@ -54,21 +58,21 @@ class ClusterCapacity:
             elif pod_usage.node:
                 moving.append(pod_usage)
                 self._book_on_node(pod_usage.node, pod_usage.requirements, pod_usage.stay, 1)
-        self._secure_arrivals(moving)
+        self._protect_arrivals(moving)
         for node, amounts in taken:
             if node and (soon := self._soon.get(node)) is not None:
                 for name in amounts:
                     soon[name] = soon.get(name, 0) - amounts[name]
 
-    def _secure_arrivals(self, moving: Sequence[PodUsage]) -> None:
+    def _protect_arrivals(self, moving: Sequence[PodUsage]) -> None:
         leaving = {(o.namespace, o.title, o.node): o.requirements for o in moving if o.stay is Stay.LEAVING}
         for each in moving:
             if each.stay is Stay.ARRIVING and each.node:
-                self.secure(each.node, each.requirements, leaving.get((each.namespace, each.title, each.node)))
+                self.protect_arrival(each.node, each.requirements, leaving.get((each.namespace, each.title, each.node)))
 
-    def _seat(self, foreign_pod: ForeignPendingPod) -> bool:
+    def _assume_scheduled(self, foreign_pod: ForeignPendingPod) -> bool:
         """Sets aside the room that kube-scheduler is about to give to a new pod."""
-        for node in self.open_to(foreign_pod.requirements).values():
+        for node in self.eligible_nodes(foreign_pod.requirements).values():
             if self.slots(node, foreign_pod.requirements, Horizon.NOW):
                 self.add(
                     PodUsage(
@@ -85,10 +89,10 @@ class ClusterCapacity:
         self.pod_usages[pod_usage.node].append(pod_usage)
         self._book(pod_usage.namespace, pod_usage.node, pod_usage.requirements, pod_usage.stay, 1)
 
-    def secure(self, node: str, arriving: PodRequirements, replaced: PodRequirements | None = None) -> None:
+    def protect_arrival(self, node: str, arriving: PodRequirements, replaced: PodRequirements | None = None) -> None:
         """Keeps room that is free now for an arriving pod, which waits for no pod but the one that it replaces."""
         for name, amount in plus(arriving.requests, replaced.requests if replaced else {}, -1).items():
-            self._lingering[node][name] += max(0, amount)
+            self._terminating[node][name] += max(0, amount)
 
     def admit(self, workload: AdmittedWorkload, stay: Stay) -> None:
         self.admitted_workloads[workload.key] = workload
@@ -149,7 +153,7 @@ class ClusterCapacity:
         if stay is not Stay.STAYING:
             for name, amount in amounts.items():
                 soon.setdefault(name, 0)
-                self._lingering[node][name] += sign * amount if stay is Stay.LEAVING else -sign * amount
+                self._terminating[node][name] += sign * amount if stay is Stay.LEAVING else -sign * amount
         if stay is Stay.ARRIVING and sign > 0:
             self._promised[node] = plus(self.promised(node), amounts)
 
@@ -159,14 +163,16 @@ class ClusterCapacity:
         labels = filter(None, (self.policy.gpu_type_label, self.policy.topology_label))
         return all(len({node.labels.get(label, "") for node in self.nodes.values()}) <= 1 for label in labels)
 
-    def open_to(self, requirements: PodRequirements) -> dict[str, Node]:
+    def eligible_nodes(self, requirements: PodRequirements) -> dict[str, Node]:
         """The nodes that a pod could run on if they had room."""
         key = requirements.node_filter
-        if key not in self._open:
-            self._open[key] = {name: node for name, node in self.nodes.items() if not requirements.barred_from(node)}
-        return self._open[key]
+        if key not in self._eligible:
+            self._eligible[key] = {
+                name: node for name, node in self.nodes.items() if not requirements.barred_from(node)
+            }
+        return self._eligible[key]
 
-    def spread_domains(self, rule: Spread) -> frozenset[str]:
+    def spread_domains(self, rule: TopologySpread) -> frozenset[str]:
         if rule not in self._spread_domains:
             nodes = (node for node in self.nodes.values() if rule.includes(node))
             values = (node.name if rule.key == NODE_NAME else node.labels.get(rule.key) for node in nodes)
@@ -194,8 +200,8 @@ class ClusterCapacity:
         if when is Horizon.EMPTY_CLUSTER:
             return node.allocatable
         soon = self._soon[node.name]
-        if when is Horizon.NOW and (lingering := self._lingering.get(node.name)):
-            return {name: amount - max(0, lingering[name]) for name, amount in soon.items()}
+        if when is Horizon.NOW and (terminating := self._terminating.get(node.name)):
+            return {name: amount - max(0, terminating[name]) for name, amount in soon.items()}
         return soon
 
     def slots(self, node: Node, requirements: PodRequirements, when: Horizon) -> int:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from sublet.gpus import is_gpu
 
 if TYPE_CHECKING:
-    from sublet.planner.pod_rules import Identity, PodRule
+    from sublet.planner.pod_rules import PodIdentity, PodRule
 
 Resources = Mapping[str, int]
 """Amounts by resource name. CPU is in thousandths, everything else in whole units."""
@@ -114,7 +114,7 @@ class PodRequirements:
     tolerations: tuple[Toleration, ...] = ()
     scopes: Scopes = ()
     pod_rules: "tuple[PodRule, ...]" = ()
-    identity: "Identity | None" = field(default=None, repr=False, compare=False)
+    identity: "PodIdentity | None" = field(default=None, repr=False, compare=False)
 
     @cached_property
     def equivalence_key(self) -> str:
@@ -127,7 +127,7 @@ class PodRequirements:
         """The same for pods that are barred from the same nodes."""
         return repr((self.rules, self.tolerations))
 
-    def known_as(self, identity: "Identity | None") -> "PodRequirements":
+    def known_as(self, identity: "PodIdentity | None") -> "PodRequirements":
         """The same shape for one particular pod. If it can, it shares what the original has cached, which is costly."""
         if self._depends_on_labels:
             return replace(self, identity=identity)

@@ -8,8 +8,8 @@ from sublet.planner.explainer import Explainer
 from sublet.planner.feasibility import Feasibility
 from sublet.planner.model import PendingWorkload, Plan, Snapshot, Start, Wait
 from sublet.planner.neighbors import with_reverse_anti_affinity
-from sublet.planner.notebooks import Notebooks
-from sublet.planner.ordering import Order, by_age
+from sublet.planner.notebooks import NotebookPlanner
+from sublet.planner.ordering import QueueOrder, by_age
 
 # A reason that names who is in the way changes whenever a job ends. So that this costs few writes, only the head of
 # the queue gets one, and the first job of each namespace while there are few.
@@ -23,10 +23,8 @@ def plan(snapshot: Snapshot, *, explain: bool = True, explain_queue: bool = True
     """
     snapshot, result = with_reverse_anti_affinity(snapshot), Plan()
     admission = Admission(snapshot, result)
-    notebooks, order = Notebooks(admission, result, explain), Order(snapshot, admission.capacity)
-    give_back_requests = sorted(
-        snapshot.give_back_requests, key=lambda give_back_request: (give_back_request.lent_since, give_back_request.key)
-    )
+    notebooks, order = NotebookPlanner(admission, result, explain), QueueOrder(snapshot, admission.capacity)
+    give_back_requests = sorted(snapshot.give_back_requests, key=lambda request: (request.lent_since, request.key))
 
     def admit_or_reserve(job: PendingWorkload) -> bool:
         if not (admitted := admission.admit(job)):
@@ -39,16 +37,14 @@ def plan(snapshot: Snapshot, *, explain: bool = True, explain_queue: bool = True
     for job in sorted((job for job in snapshot.jobs if job.key in snapshot.borrowers), key=by_age):
         admission.admit(job)
     # Then notebooks whose users have asked for theirs back.
-    for give_back_request in (
-        give_back_request for give_back_request in give_back_requests if give_back_request.claimed
-    ):
-        notebooks.claim(give_back_request)
+    for request in (request for request in give_back_requests if request.claimed):
+        notebooks.claim(request)
     # New notebooks come in while their quota has room.
-    for pending_notebook in sorted(
+    for pending in sorted(
         snapshot.pending_notebooks,
-        key=lambda pending_notebook: (not pending_notebook.guaranteed, pending_notebook.created, pending_notebook.key),
+        key=lambda pending: (not pending.guaranteed, pending.created, pending.key),
     ):
-        notebooks.let_in(pending_notebook)
+        notebooks.admit_pending(pending)
     # Then the queue. The first job that is blocked gets a reservation, and those behind it may fill the gap.
     queue = [job for job in snapshot.jobs if job.key not in result.jobs]
     for job in order.passed_by_guarantees(queue):
@@ -56,18 +52,16 @@ def plan(snapshot: Snapshot, *, explain: bool = True, explain_queue: bool = True
     order.serve(queue, admit_or_reserve)
     # Idle notebooks give up what is over a cap, or what they were asked to.
     for lender in sorted(snapshot.lenders, key=lambda lender: (not lender.begun, lender.idle_since, lender.key)):
-        notebooks.trim(lender)
+        notebooks.reclaim_excess(lender)
     # What is left returns to the notebooks that lent it.
-    notebooks.give_back_what_is_left(
-        give_back_request for give_back_request in give_back_requests if not give_back_request.claimed
-    )
+    notebooks.give_back_what_is_left(request for request in give_back_requests if not request.claimed)
 
     # A job keeps the reservation while its room is being cleared.
     holders = (job for job in snapshot.jobs if job.reserved and job.may_disturb)
     clearing = (job.key for job in holders if isinstance(result.jobs.get(job.key), Wait))
-    hold = admission.reservations.on_nodes
-    if hold and (hold.job.reserved or not result.reserved):
-        result.reserved = hold.job.key
+    reservation = admission.reservations.on_nodes
+    if reservation and (reservation.job.reserved or not result.reserved):
+        result.reserved = reservation.job.key
     result.reserved = next(clearing, result.reserved)
     if explain and explain_queue:
         result.explained = True
@@ -82,8 +76,8 @@ def _usual(snapshot: Snapshot) -> Feasibility | None:
     return Feasibility(ClusterCapacity(empty))
 
 
-def _explain(snapshot: Snapshot, admission: Admission, order: Order, result: Plan) -> None:
-    explainer = Explainer(admission.capacity, admission.sources, admission.reservations, _usual(snapshot))
+def _explain(snapshot: Snapshot, admission: Admission, order: QueueOrder, result: Plan) -> None:
+    explainer = Explainer(admission.capacity, admission.candidates, admission.reservations, _usual(snapshot))
     blocked = [job for job in snapshot.jobs if job.key not in result.jobs]
     examples = {job.equivalence_key: job for job in blocked}
     # A job that lacks only a node that has just gone out of service keeps its place, because that node may be flapping.
@@ -94,12 +88,12 @@ def _explain(snapshot: Snapshot, admission: Admission, order: Order, result: Pla
     clearing = [key for key, decision in result.jobs.items() if not isinstance(decision, Start)]
     result.positions = {key: position for position, key in enumerate(clearing, 1)}
     result.positions |= {key: len(clearing) + n for key, n in order.positions(blocked, never_fits).items()}
-    told: set[str] = set()
+    namespaces: set[str] = set()
     detailed = 0
     for job in sorted(blocked, key=lambda job: result.positions[job.key]):
-        if detailed < DETAILED_HEAD or (job.namespace not in told and detailed < DETAILED_AT_MOST):
+        if detailed < DETAILED_HEAD or (job.namespace not in namespaces and detailed < DETAILED_AT_MOST):
             result.jobs[job.key] = explainer.why_blocked(job)
-            told.add(job.namespace)
+            namespaces.add(job.namespace)
             detailed += 1
         else:
             result.jobs[job.key] = never_fits.get(job.equivalence_key) or explainer.why_behind(job)

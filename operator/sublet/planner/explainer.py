@@ -27,15 +27,15 @@ class Explainer:
     def __init__(
         self,
         capacity: ClusterCapacity,
-        sources: Candidates,
+        candidates: Candidates,
         reservations: Reservations,
         usual: Feasibility | None = None,
     ) -> None:
         """`usual` has the nodes at their recent best, if any is worse than that now."""
-        self._capacity, self._sources, self._reservations = capacity, sources, reservations
+        self._capacity, self._candidates, self._reservations = capacity, candidates, reservations
         self._feasibility = Feasibility(capacity)
         self._usual = usual or self._feasibility
-        self._told: dict[Hashable, Wait] = {}
+        self._detailed: dict[Hashable, Wait] = {}
         self._behind: dict[Hashable, Wait] = {}
         self._busy: dict[str, dict[str, str]] = {}
 
@@ -46,15 +46,15 @@ class Explainer:
     def why_blocked(self, job: PendingWorkload) -> Wait:
         if never := self._feasibility.why_never(job):
             return never
-        if job.equivalence_key not in self._told:
-            self._told[job.equivalence_key] = replace(
+        if job.equivalence_key not in self._detailed:
+            self._detailed[job.equivalence_key] = replace(
                 self._why_not_yet(job), needs=self._needed(job, self._feasibility)
             )
-        wait, hold = self._told[job.equivalence_key], self._reservations.on_nodes
-        notes = ["room is reserved for it as it comes free"] if hold and hold.job.key == job.key else []
-        notes += [] if job.may_disturb else ["it takes only free GPUs, because its last attempt could not start"]
-        notes += ["the admin has paused loans and preemption"] if self._capacity.policy.paused else []
-        return replace(wait, message="; ".join([wait.message, *notes]))
+        wait, reservation = self._detailed[job.equivalence_key], self._reservations.on_nodes
+        remarks = ["room is reserved for it as it comes free"] if reservation and reservation.job.key == job.key else []
+        remarks += [] if job.may_disturb else ["it takes only free GPUs, because its last attempt could not start"]
+        remarks += ["the admin has paused loans and preemption"] if self._capacity.policy.paused else []
+        return replace(wait, message="; ".join([wait.message, *remarks]))
 
     def why_behind(self, job: PendingWorkload) -> Wait:
         """An answer that stays the same when jobs end and nodes come and go."""
@@ -114,13 +114,18 @@ class Explainer:
         return by_namespace
 
     def _held_back(self, job: PendingWorkload) -> Wait:
-        holds = self._reservations.binding(job)
-        if not holds:  # the room has come free in this very cycle
+        binding = self._reservations.binding(job)
+        if not binding:  # the room has come free in this very cycle
             return reasons.awaiting_exits()
-        hold = next(
-            (hold for hold in holds if not place(self._capacity, job, Horizon.AFTER_TERMINATIONS, [hold])), holds[0]
+        reservation = next(
+            (
+                reservation
+                for reservation in binding
+                if not place(self._capacity, job, Horizon.AFTER_TERMINATIONS, [reservation])
+            ),
+            binding[0],
         )
-        holder = title(job.namespace, hold.job.namespace, hold.job.title)
+        holder = title(job.namespace, reservation.job.namespace, reservation.job.title)
         message = f"{needs(job)}; what is free is reserved for {holder}"
         if not job.notebook and not job.preemptible:
             message += "; to run in the gap, it must be preemptible, or end in time by spec.activeDeadlineSeconds"
@@ -160,8 +165,8 @@ class Explainer:
             for (name, doing), gpus in sorted(held.items(), key=lambda item: (not item[0][1], item[0]))
             if gpus
         ]
-        for source in (*self._sources.lenders_for(job), *self._sources.victims_for(job)):
-            room = plus(room, source.frees[node.name]) if node.name in source.frees else room
+        for candidate in (*self._candidates.lenders_for(job), *self._candidates.victims_for(job)):
+            room = plus(room, candidate.frees[node.name]) if node.name in candidate.frees else room
         if room.get(lacking, 0) > free:
             foreign_pods = (
                 title(job.namespace, r.namespace, f"pod {r.name}") for r in foreign_pods_for(self._capacity, node, room)
@@ -173,17 +178,17 @@ class Explainer:
         return f"{node.name} has {free} free" + (f": {some(holders, SHOWN, ', ')}" if holders else "")
 
     def _holders(self, job: PendingWorkload, node: Node) -> Iterator[tuple[str, str, str, int]]:
-        hindrances = {
+        obstacles = {
             (lender.namespace, f"notebook {lender.name}"): f", but {reasons.cannot_restart(job.namespace, why)}"
-            for lender, why in self._sources.hindered(node.name)
+            for lender, why in self._candidates.obstacles_on(node.name)
         }
         for each in self._capacity.pod_usages.get(node.name, ()):
             if each.stay is not Stay.LEAVING:
-                doing = _doing(job, each) + hindrances.get((each.namespace, each.title), "")
+                doing = _doing(job, each) + obstacles.get((each.namespace, each.title), "")
                 yield each.namespace, each.title, doing, each.requirements.requests.get(job.gpu_resource, 0)
         for workload in self._admitted_workloads[node.name]:
             gpus = workload.frees[node.name].get(job.gpu_resource, 0)
-            yield workload.namespace, f"job {workload.name}", self._sources.protection(job, workload), gpus
+            yield workload.namespace, f"job {workload.name}", self._candidates.protection(job, workload), gpus
 
     @cached_property
     def _admitted_workloads(self) -> dict[str, list[AdmittedWorkload]]:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from sublet.planner.capacity import ClusterCapacity
 from sublet.planner.constraints import Node, PodRequirements, Resources, copies, plus
 from sublet.planner.model import ForeignPendingPod, Horizon, Neighbor
-from sublet.planner.pod_rules import Apart
+from sublet.planner.pod_rules import AntiAffinity
 from sublet.planner.topology import keeps_out
 
 
@@ -19,7 +19,7 @@ def foreign_pods_for(capacity: ClusterCapacity, node: Node, room: Resources) -> 
     return winners
 
 
-def usurper(
+def displacing_pod(
     capacity: ClusterCapacity,
     node: Node,
     room: Resources,
@@ -49,7 +49,7 @@ def usurper(
             for rule in foreign_pod.requirements.pod_rules
             if any(pod.identity.matches(rule.selector) for pod in leaving)
         ]
-        for name, other in capacity.open_to(foreign_pod.requirements).items() if rules else ():
+        for name, other in capacity.eligible_nodes(foreign_pod.requirements).items() if rules else ():
             if any(keeps_out(capacity, rules, pod, name) for pod in leaving) and copies(
                 foreign_pod.requirements.requests,
                 unpromised if other is node else capacity.room(other, Horizon.AFTER_TERMINATIONS),
@@ -61,13 +61,13 @@ def usurper(
 def wants_claim_of(foreign_pod: ForeignPendingPod, holder: PodRequirements) -> bool:
     """Whether it waits for a ReadWriteOncePod claim that the holder has."""
     claims = holder.identity.claims if holder.identity and holder.identity.namespace == foreign_pod.namespace else ()
-    return any(isinstance(rule, Apart) and rule.claim in claims for rule in foreign_pod.requirements.pod_rules)
+    return any(isinstance(rule, AntiAffinity) and rule.claim in claims for rule in foreign_pod.requirements.pod_rules)
 
 
 def _waiting_for(capacity: ClusterCapacity, node: Node) -> Iterator[list[ForeignPendingPod]]:
     """One that fits already, and is still Pending, is held back by something that more room would not change."""
     for alike in capacity.equivalent_foreign_pods:
-        if node.name in capacity.open_to(alike[0].requirements) and not capacity.slots(
+        if node.name in capacity.eligible_nodes(alike[0].requirements) and not capacity.slots(
             node, alike[0].requirements, Horizon.NOW
         ):
             yield alike

@@ -9,7 +9,7 @@ from sys import intern
 from typing import NamedTuple
 
 from sublet.planner.constraints import TOTAL_GPUS, Node, PodRequirements, Requirement, Resources, Scopes, plus
-from sublet.planner.pod_rules import Apart, Identity
+from sublet.planner.pod_rules import AntiAffinity, PodIdentity
 from sublet.planner.policy import Policy
 
 
@@ -52,7 +52,7 @@ class PodUsage:
 class Neighbor(NamedTuple):
     """A pod on a node, as other pods' rules see it."""
 
-    identity: Identity
+    identity: PodIdentity
     node: str
     now: int = 1
     """What it adds to the count of pods that are there now."""
@@ -146,7 +146,7 @@ class PendingWorkload:
         return plus({}, self.requirements.quota_usage, self.workers)
 
     @cached_property
-    def elsewhere(self) -> "PendingWorkload":
+    def on_other_nodes(self) -> "PendingWorkload":
         """The same job, kept off the nodes that it avoids."""
         return replace(
             self, requirements=self.requirements.barred("the nodes on which it has not failed", self.avoid), avoid=()
@@ -226,9 +226,9 @@ class AdmittedWorkload:
         )
 
     @cached_property
-    def repels(self) -> frozenset[Apart]:
+    def anti_affinity(self) -> frozenset[AntiAffinity]:
         return frozenset(
-            rule for pod in self.pods if pod.requirements.identity for rule in pod.requirements.identity.repels
+            rule for pod in self.pods if pod.requirements.identity for rule in pod.requirements.identity.anti_affinity
         )
 
 
@@ -341,7 +341,7 @@ class Snapshot:
     """How many more pods each PodDisruptionBudget can spare."""
     unmanaged_pods: Mapping[str, Collection[Neighbor]] = field(default_factory=dict)
     """By namespace, the pods that are among the occupants only as sums."""
-    unmanaged_pod_rules: Collection[Apart] = ()
+    unmanaged_pod_rules: Collection[AntiAffinity] = ()
     """Their required anti-affinity."""
     usual_nodes: tuple[Node, ...] | None = None
     """Each node at its recent best, if any is worse than that now."""

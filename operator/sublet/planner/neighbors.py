@@ -8,7 +8,7 @@ from itertools import chain
 
 from sublet.planner.constraints import PodRequirements
 from sublet.planner.model import Neighbor, Snapshot, Stay
-from sublet.planner.pod_rules import Apart, Identity, Selector, lookup_of, namespaces_of
+from sublet.planner.pod_rules import AntiAffinity, PodIdentity, Selector, lookup_of, namespaces_of
 
 
 class Neighbors:
@@ -20,7 +20,7 @@ class Neighbors:
         self._indexes: dict[str, dict[str, dict[str, list[Neighbor]]]] = defaultdict(dict)
         """By namespace, key and value."""
 
-    def book(self, identity: Identity, node: str, stay: Stay, sign: int) -> None:
+    def book(self, identity: PodIdentity, node: str, stay: Stay, sign: int) -> None:
         """Counts a pod in, or with a negative sign out. The snapshot's staying pods are counted already."""
         neighbor = Neighbor(identity, node, sign * (stay is not Stay.ARRIVING), sign * (stay is not Stay.LEAVING))
         self._booked[identity.namespace].append(neighbor)
@@ -75,7 +75,7 @@ def with_reverse_anti_affinity(snapshot: Snapshot) -> Snapshot:
 
     After this, a pod whose shape has no pod rules can be placed without a look at any other pod.
     """
-    shapes = chain(
+    all_requirements = chain(
         (each.requirements for each in snapshot.jobs),
         (each.requirements for each in snapshot.pod_usages),
         (each.requirements for each in snapshot.foreign_pods),
@@ -83,22 +83,31 @@ def with_reverse_anti_affinity(snapshot: Snapshot) -> Snapshot:
         (each.whole for each in snapshot.give_back_requests),
         (each.requirements for each in snapshot.pending_notebooks),
     )
-    rules = {rule for requirements in shapes if requirements.identity for rule in requirements.identity.repels}
-    rules.update(snapshot.unmanaged_pod_rules, *(workload.repels for workload in snapshot.admitted_workloads))
+    rules = {
+        rule
+        for requirements in all_requirements
+        if requirements.identity
+        for rule in requirements.identity.anti_affinity
+    }
+    rules.update(snapshot.unmanaged_pod_rules, *(workload.anti_affinity for workload in snapshot.admitted_workloads))
     if not rules:
         return snapshot
-    repelled = _AntiAffinities(rules).applied_to
+    with_reverse_rules = _AntiAffinities(rules).applied_to
     return replace(
         snapshot,
         jobs=tuple(
-            x if (new := repelled(x.requirements)) is x.requirements else replace(x, requirements=new)
+            x if (new := with_reverse_rules(x.requirements)) is x.requirements else replace(x, requirements=new)
             for x in snapshot.jobs
         ),
-        foreign_pods=tuple(replace(each, requirements=repelled(each.requirements)) for each in snapshot.foreign_pods),
-        lenders=tuple(replace(each, shrunk=repelled(each.shrunk)) for each in snapshot.lenders),
-        give_back_requests=tuple(replace(each, whole=repelled(each.whole)) for each in snapshot.give_back_requests),
+        foreign_pods=tuple(
+            replace(each, requirements=with_reverse_rules(each.requirements)) for each in snapshot.foreign_pods
+        ),
+        lenders=tuple(replace(each, shrunk=with_reverse_rules(each.shrunk)) for each in snapshot.lenders),
+        give_back_requests=tuple(
+            replace(each, whole=with_reverse_rules(each.whole)) for each in snapshot.give_back_requests
+        ),
         pending_notebooks=tuple(
-            replace(each, requirements=repelled(each.requirements)) for each in snapshot.pending_notebooks
+            replace(each, requirements=with_reverse_rules(each.requirements)) for each in snapshot.pending_notebooks
         ),
     )
 
@@ -106,8 +115,8 @@ def with_reverse_anti_affinity(snapshot: Snapshot) -> Snapshot:
 class _AntiAffinities:
     """Filed by namespace, key and value, so that each pod is compared with few of them. None stands for any."""
 
-    def __init__(self, rules: Iterable[Apart]) -> None:
-        self._rules: dict[str | None, dict[str | None, dict[str, list[Apart]]]] = {}
+    def __init__(self, rules: Iterable[AntiAffinity]) -> None:
+        self._rules: dict[str | None, dict[str | None, dict[str, list[AntiAffinity]]]] = {}
         for rule in rules:
             lookup = lookup_of(rule.selector)
             for namespace in namespaces_of(rule.selector) or (None,):

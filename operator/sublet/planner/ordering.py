@@ -13,7 +13,7 @@ _Rank = tuple[bool, int, bool, float, datetime, str, str]
 by_age = attrgetter("created", "namespace", "name")
 
 
-class Order:
+class QueueOrder:
     def __init__(self, snapshot: Snapshot, capacity: ClusterCapacity) -> None:
         self._capacity, self._usage = capacity, snapshot.usage
         self._holder = next((job for job in snapshot.jobs if job.reserved), None)

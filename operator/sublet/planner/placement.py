@@ -27,44 +27,44 @@ def capped(job: PendingWorkload, slots: int) -> int:
     return min(slots, 1 if job.layout is Layout.ONE_PER_NODE else job.workers)
 
 
-def slots_in(job: PendingWorkload, node: str, room: Resources, holds: Sequence[Reservation] = ()) -> int:
+def slots_in(job: PendingWorkload, node: str, room: Resources, respected: Sequence[Reservation] = ()) -> int:
     slots = copies(job.requirements.requests, room)
-    for hold in holds:
-        if node in hold.nodes:
-            slots = min(slots, copies(job.requirements.requests, hold.nodes[node]))
+    for reservation in respected:
+        if node in reservation.nodes:
+            slots = min(slots, copies(job.requirements.requests, reservation.nodes[node]))
     return slots and capped(job, slots)
 
 
 def free_slots(
-    capacity: ClusterCapacity, job: PendingWorkload, when: Horizon, holds: Sequence[Reservation] = ()
+    capacity: ClusterCapacity, job: PendingWorkload, when: Horizon, respected: Sequence[Reservation] = ()
 ) -> dict[str, int]:
-    allowed = capacity.open_to(job.requirements)
+    allowed = capacity.eligible_nodes(job.requirements)
     gpus = 0 if when is Horizon.EMPTY_CLUSTER else job.requirements.requests.get(job.gpu_resource, 0)
     return {
         name: slots
         for name, node in (capacity.with_room(job.gpu_resource, gpus) if gpus > 0 else allowed).items()
-        if name in allowed and (slots := slots_in(job, name, capacity.room(node, when), holds))
+        if name in allowed and (slots := slots_in(job, name, capacity.room(node, when), respected))
     }
 
 
-def within(capacity: ClusterCapacity, job: PendingWorkload, holds: Sequence[Reservation]) -> bool:
+def reserved_quota_allows(capacity: ClusterCapacity, job: PendingWorkload, respected: Sequence[Reservation]) -> bool:
     """Whether the holds leave it enough of its namespace's quotas."""
-    for hold in holds:
-        for key, spare in hold.quota.items():
+    for reservation in respected:
+        for key, spare in reservation.quota.items():
             if capacity.quotas.quota_usage_of(job).get(key, 0) > max(0, spare):
                 return False
     return True
 
 
 def place(
-    capacity: ClusterCapacity, job: PendingWorkload, when: Horizon, holds: Sequence[Reservation] = ()
+    capacity: ClusterCapacity, job: PendingWorkload, when: Horizon, respected: Sequence[Reservation] = ()
 ) -> tuple[str, ...] | None:
     """A node for each worker, or None if the gang does not fit."""
-    if capacity.quotas.shortfall_of(job, when) or not within(capacity, job, holds):
+    if capacity.quotas.shortfall_of(job, when) or not reserved_quota_allows(capacity, job, respected):
         return None
-    if not holds and when is not Horizon.EMPTY_CLUSTER and (node := _fullest_that_takes_all(capacity, job, when)):
+    if not respected and when is not Horizon.EMPTY_CLUSTER and (node := _fullest_that_takes_all(capacity, job, when)):
         return (node,) * job.workers
-    if not (slots := free_slots(capacity, job, when, holds)):
+    if not (slots := free_slots(capacity, job, when, respected)):
         return None
     return arrange(capacity, job, allowed_slots(capacity, job, when, slots))
 
@@ -81,7 +81,7 @@ def _fullest_that_takes_all(capacity: ClusterCapacity, job: PendingWorkload, whe
         return None
     if job.workers > 1 and not capacity.one_domain:
         return None
-    allowed, free = capacity.open_to(job.requirements), capacity.free(job.gpu_resource)
+    allowed, free = capacity.eligible_nodes(job.requirements), capacity.free(job.gpu_resource)
     for name in sorted(sorted(capacity.with_room(job.gpu_resource, gpus)), key=free.__getitem__):
         if name in allowed and capacity.slots(allowed[name], job.requirements, when) >= job.workers:
             return name

@@ -7,7 +7,7 @@ from functools import cached_property
 from sublet.planner.constraints import Node, NodeRule, Requirement, Toleration, untolerated
 
 # A selector can ask for these beside a pod's labels. No label's name holds a colon.
-NAMESPACE, CLAIM, REPELS = "pod:namespace", "pod:claim", "pod:repels"
+NAMESPACE, CLAIM, ANTI_AFFINITY = "pod:namespace", "pod:claim", "pod:repels"
 
 CLUSTER = ""
 """As a topology key, it puts all nodes in one domain. NODE_NAME makes each node a domain."""
@@ -28,7 +28,7 @@ class PodRule:
 
 
 @dataclass(frozen=True)
-class Together(PodRule):
+class Affinity(PodRule):
     """The pod must share a domain with a selected pod. If there is none and it selects itself, it can be the first."""
 
     optional: bool = False
@@ -36,7 +36,7 @@ class Together(PodRule):
 
 
 @dataclass(frozen=True)
-class Apart(PodRule):
+class AntiAffinity(PodRule):
     """The pod must not share a domain with a selected pod."""
 
     @cached_property
@@ -44,13 +44,13 @@ class Apart(PodRule):
         return repr((self.selector, self.key))
 
     @cached_property
-    def reverse(self) -> "Apart":
+    def reverse(self) -> "AntiAffinity":
         """Anti-affinity works both ways. This is the rule that it lays on the pods that it selects."""
-        return Apart("another pod's anti-affinity", (Requirement(REPELS, "In", (self.name,)),), self.key)
+        return AntiAffinity("another pod's anti-affinity", (Requirement(ANTI_AFFINITY, "In", (self.name,)),), self.key)
 
 
 @dataclass(frozen=True)
-class Spread(PodRule):
+class TopologySpread(PodRule):
     """No domain may get more than `max_skew` selected pods above the domain that has fewest."""
 
     max_skew: int = 1
@@ -69,13 +69,13 @@ class Spread(PodRule):
 
 
 @dataclass(frozen=True, slots=True)
-class Identity:
+class PodIdentity:
     """What other pods' rules can see of a pod."""
 
     namespace: str
     labels: Mapping[str, str] = field(default_factory=dict)
     claims: Collection[str] = ()
-    repels: tuple[Apart, ...] = ()
+    anti_affinity: tuple[AntiAffinity, ...] = ()
     """Its required anti-affinity."""
 
     def values(self, key: str) -> Collection[str]:
@@ -83,8 +83,8 @@ class Identity:
             return (self.labels[key],)
         if key == CLAIM:
             return self.claims
-        if key == REPELS:
-            return [rule.name for rule in self.repels]
+        if key == ANTI_AFFINITY:
+            return [rule.name for rule in self.anti_affinity]
         return (self.namespace,) if key == NAMESPACE else ()
 
     def matches(self, selector: Selector) -> bool:

@@ -12,7 +12,7 @@ from sublet.planner.constraints import (
 )
 from sublet.planner.model import ForeignPendingPod, Layout, PendingWorkload, Wait
 from sublet.planner.pod_rules import PodRule
-from sublet.planner.preemption.restarts import Hindrance
+from sublet.planner.preemption.restarts import RestartObstacle
 from sublet.planner.preemption.search import PreemptionTargets
 from sublet.planner.quotas import Shortfall
 from sublet.text import count, some
@@ -24,10 +24,10 @@ def awaiting_exits() -> Wait:
     return Wait("WaitingForPodsToStop", "its room is reserved; the pods that are there now are stopping")
 
 
-def awaiting_room(job: PendingWorkload, room: PreemptionTargets) -> Wait:
-    lenders = dict.fromkeys(title(job.namespace, each.namespace, f"notebook {each.name}") for each in room.lenders)
-    victims = dict.fromkeys(title(job.namespace, each.namespace, f"job {each.name}") for each in room.victims)
-    gpus = count(sum(lender.gpus for lender in room.lenders), "GPU")
+def awaiting_room(job: PendingWorkload, targets: PreemptionTargets) -> Wait:
+    lenders = dict.fromkeys(title(job.namespace, each.namespace, f"notebook {each.name}") for each in targets.lenders)
+    victims = dict.fromkeys(title(job.namespace, each.namespace, f"job {each.name}") for each in targets.victims)
+    gpus = count(sum(lender.gpus for lender in targets.lenders), "GPU")
     parts = [f"borrowing {gpus} from {some(list(lenders), SHOWN, ', ')}; saving variables first"] if lenders else []
     parts += [f"preempting {some(list(victims), SHOWN, ', ')}"] if victims else []
     return Wait("WaitingForLoan" if lenders else "WaitingForPreemption", "; ".join(parts), borrowing=True)
@@ -44,11 +44,12 @@ def ruled_out(job: PendingWorkload, rule: PodRule) -> Wait:
 
 def would_lose_its_place(job: PendingWorkload, foreign_pod: ForeignPendingPod) -> Wait:
     return Wait(
-        "WaitingForPlacement", f"{needs(job)}, but {cannot_restart(job.namespace, Hindrance(foreign_pod=foreign_pod))}"
+        "WaitingForPlacement",
+        f"{needs(job)}, but {cannot_restart(job.namespace, RestartObstacle(foreign_pod=foreign_pod))}",
     )
 
 
-def cannot_restart(reader: str, why: Hindrance) -> str:
+def cannot_restart(reader: str, why: RestartObstacle) -> str:
     if why.foreign_pod is None:
         return f"its next pod {why.problem}"
     pod = title(reader, why.foreign_pod.namespace, f"pod {why.foreign_pod.name}")

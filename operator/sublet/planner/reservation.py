@@ -10,8 +10,16 @@ from operator import itemgetter
 from sublet.planner.capacity import ClusterCapacity
 from sublet.planner.constraints import Resources, plus
 from sublet.planner.model import AdmittedWorkload, Horizon, PendingWorkload, Snapshot, Stay
-from sublet.planner.placement import Reservation, allowed_slots, arrange, free_slots, slots_in, usable, within
-from sublet.planner.pod_rules import Together
+from sublet.planner.placement import (
+    Reservation,
+    allowed_slots,
+    arrange,
+    free_slots,
+    reserved_quota_allows,
+    slots_in,
+    usable,
+)
+from sublet.planner.pod_rules import Affinity
 from sublet.planner.preemption.candidates import Candidates
 from sublet.planner.topology import Slots, Topology
 
@@ -25,8 +33,8 @@ the GPUs with no known end."""
 class Reservations:
     """The first blocked job holds nodes, and each namespace's first holds room in its quotas. Good for one cycle."""
 
-    def __init__(self, snapshot: Snapshot, capacity: ClusterCapacity, sources: Candidates) -> None:
-        self._capacity, self._sources, self._policy = capacity, sources, snapshot.policy
+    def __init__(self, snapshot: Snapshot, capacity: ClusterCapacity, candidates: Candidates) -> None:
+        self._capacity, self._candidates, self._policy = capacity, candidates, snapshot.policy
         self._now = snapshot.now.timestamp()
         self._min_run = snapshot.policy.min_run_time.total_seconds()
         self.on_nodes: Reservation | None = None
@@ -35,26 +43,28 @@ class Reservations:
         """Footprints for which no ends would make room."""
 
     def against(self, namespace: str) -> list[Reservation]:
-        return [hold for hold in (self.on_nodes, self._in_quotas.get(namespace)) if hold]
+        return [reservation for reservation in (self.on_nodes, self._in_quotas.get(namespace)) if reservation]
 
     def binding(self, job: PendingWorkload) -> list[Reservation]:
         """The holds that a job might still be in the way of when they fall due."""
         ends = self._now + job.time_limit.total_seconds() if job.time_limit else inf
         return [
-            hold for hold in self.against(job.namespace) if hold.job.key != job.key and not ends <= hold.until < inf
+            reservation
+            for reservation in self.against(job.namespace)
+            if reservation.job.key != job.key and not ends <= reservation.until < inf
         ]
 
-    def can_backfill(self, job: PendingWorkload, hold: Reservation) -> bool:
-        return job.preemptible and not self._policy.paused and self._now + self._min_run <= hold.until
+    def can_backfill(self, job: PendingWorkload, reservation: Reservation) -> bool:
+        return job.preemptible and not self._policy.paused and self._now + self._min_run <= reservation.until
 
-    def count(self, job: PendingWorkload, nodes: Sequence[str], holds: Sequence[Reservation]) -> None:
+    def count(self, job: PendingWorkload, nodes: Sequence[str], respected: Sequence[Reservation]) -> None:
         """Takes a job's room out of what the holds leave to others."""
-        for hold in holds:
+        for reservation in respected:
             for name in nodes:
-                if name in hold.nodes:
-                    hold.nodes[name] = plus(hold.nodes[name], job.requirements.requests, -1)
-            for key in hold.quota:
-                hold.quota[key] -= self._capacity.quotas.quota_usage_of(job).get(key, 0)
+                if name in reservation.nodes:
+                    reservation.nodes[name] = plus(reservation.nodes[name], job.requirements.requests, -1)
+            for key in reservation.quota:
+                reservation.quota[key] -= self._capacity.quotas.quota_usage_of(job).get(key, 0)
 
     def offer(self, job: PendingWorkload, *, nodes: bool = True) -> None:
         """Reserves for a job, unless it would be blocked even after all that can end or lend has done so."""
@@ -63,23 +73,25 @@ class Reservations:
         spare = self._capacity.quotas.spare(job, Horizon.AFTER_TERMINATIONS)
         if (self.on_nodes and not spare) or job.placement_key in self._never_fits:
             return
-        wants_nodes = nodes and self.on_nodes is None and within(self._capacity, job, self.binding(job))
+        wants_nodes = nodes and self.on_nodes is None and reserved_quota_allows(self._capacity, job, self.binding(job))
         wants_quota = bool(spare) and job.namespace not in self._in_quotas
         if not (wants_nodes or wants_quota) or not (quota := self._in_quota(job, spare, self._now)):
             return
         wants_nodes &= quota.until <= self._now + self._min_run  # nodes are not kept empty while it waits for that
-        hold = self._on_nodes(job, hopeful=True) if wants_nodes or wants_quota else None
-        if hold is None and (wants_nodes or wants_quota) and not job.notebook:
+        reservation = self._on_nodes(job, with_disruption=True) if wants_nodes or wants_quota else None
+        if reservation is None and (wants_nodes or wants_quota) and not job.notebook:
             self._never_fits.add(job.placement_key)
-        if hold and wants_nodes and max(hold.until, quota.until) <= self._now:
-            hold = self._on_nodes(job, hopeful=False)  # something that is not modelled here spares a lender or a victim
-        if hold and wants_nodes:
-            self.on_nodes = hold = replace(hold, until=max(hold.until, quota.until))
-        if hold and wants_quota:
-            self._in_quotas[job.namespace] = self._in_quota(job, spare, hold.until) or quota
+        if reservation and wants_nodes and max(reservation.until, quota.until) <= self._now:
+            reservation = self._on_nodes(
+                job, with_disruption=False
+            )  # something that is not modelled here spares a lender or a victim
+        if reservation and wants_nodes:
+            self.on_nodes = reservation = replace(reservation, until=max(reservation.until, quota.until))
+        if reservation and wants_quota:
+            self._in_quotas[job.namespace] = self._in_quota(job, spare, reservation.until) or quota
 
     def release(self, job: PendingWorkload) -> None:
-        if (hold := self._in_quotas.get(job.namespace)) and hold.job is job:
+        if (reservation := self._in_quotas.get(job.namespace)) and reservation.job is job:
             del self._in_quotas[job.namespace]
 
     def _in_quota(self, job: PendingWorkload, spare: dict[str, int], until: float) -> Reservation | None:
@@ -97,20 +109,20 @@ class Reservations:
                 until = max(until, end)
         return Reservation(job, until, {}, spare) if all(amount >= 0 for amount in spare.values()) else None
 
-    def _on_nodes(self, job: PendingWorkload, hopeful: bool) -> Reservation | None:
+    def _on_nodes(self, job: PendingWorkload, with_disruption: bool) -> Reservation | None:
         find = self._soonest if all(rule.claim for rule in job.requirements.pod_rules) else self._by_pod_rules
-        hold = find(job.elsewhere, hopeful) if job.avoid else None
-        return replace(hold, job=job) if hold else find(job, hopeful)
+        reservation = find(job.on_other_nodes, with_disruption) if job.avoid else None
+        return replace(reservation, job=job) if reservation else find(job, with_disruption)
 
-    def _by_pod_rules(self, job: PendingWorkload, hopeful: bool) -> Reservation | None:
+    def _by_pod_rules(self, job: PendingWorkload, with_disruption: bool) -> Reservation | None:
         """Waits for as few releases as will do, in the order in which they are expected.
 
         Pods that it must be near, or that use its claims, are taken to stay, so no GPUs idle while it waits for those.
         """
-        capacity, nodes = self._capacity, self._capacity.open_to(job.requirements)
-        topology, by_node = Topology(capacity, job, Horizon.AFTER_TERMINATIONS), self._releases(job, hopeful)
+        capacity, nodes = self._capacity, self._capacity.eligible_nodes(job.requirements)
+        topology, by_node = Topology(capacity, job, Horizon.AFTER_TERMINATIONS), self._releases(job, with_disruption)
         order = sorted({release[:3] for releases in by_node.values() for release in releases})
-        lasting = [rule.selector for rule in job.requirements.pod_rules if rule.claim or isinstance(rule, Together)]
+        lasting = [rule.selector for rule in job.requirements.pod_rules if rule.claim or isinstance(rule, Affinity)]
 
         def after(number: int) -> tuple[dict[str, Resources], Slots]:
             keys = {key for _, _, key in order[:number]}
@@ -139,10 +151,10 @@ class Reservations:
         }
         return Reservation(job, order[needed - 1][0] if needed else self._now, left, {})
 
-    def _soonest(self, job: PendingWorkload, hopeful: bool) -> Reservation | None:
+    def _soonest(self, job: PendingWorkload, with_disruption: bool) -> Reservation | None:
         """Waits for the places that come free first. Where that is not known, for those behind the fewest GPUs."""
-        capacity, releases = self._capacity, self._releases(job, hopeful)
-        nodes = capacity.open_to(job.requirements)
+        capacity, releases = self._capacity, self._releases(job, with_disruption)
+        nodes = capacity.eligible_nodes(job.requirements)
         if job.requirements.pod_rules:  # the other users of its claims are taken to stay
             allowed = allowed_slots(
                 capacity, job, Horizon.AFTER_TERMINATIONS, free_slots(capacity, job, Horizon.EMPTY_CLUSTER)
@@ -202,16 +214,16 @@ class Reservations:
             if found == most:
                 return
 
-    def _releases(self, job: PendingWorkload, hopeful: bool) -> dict[str, list[_Release]]:
+    def _releases(self, job: PendingWorkload, with_disruption: bool) -> dict[str, list[_Release]]:
         """Pods that Sublet does not manage may never end, so no reservation waits for one."""
         releases: dict[str, list[_Release]] = defaultdict(list)
         for workload in self._capacity.admitted_workloads.values():
-            end = self._end(job, workload, hopeful) if workload.ends_by or workload.preemptible else inf
+            end = self._end(job, workload, with_disruption) if workload.ends_by or workload.preemptible else inf
             for name, amounts in workload.frees.items():
                 releases[name].append((end, workload.started_at, workload.key, amounts))
-        for source in self._sources.lenders_for(job) if hopeful else ():
-            for name, amounts in source.frees.items():
-                releases[name].append((self._now, 0, source.target.key, amounts))
+        for candidate in self._candidates.lenders_for(job) if with_disruption else ():
+            for name, amounts in candidate.frees.items():
+                releases[name].append((self._now, 0, candidate.target.key, amounts))
         for node, pod_usages in self._capacity.pod_usages.items() if not self._policy.paused else ():
             for each in pod_usages:
                 if node and each.may_lend and each.stay is Stay.STAYING:
@@ -219,9 +231,9 @@ class Reservations:
                     releases[node].append((inf, inf, f"{each.namespace}/{each.title}", {job.gpu_resource: gpus}))
         return releases
 
-    def _end(self, job: PendingWorkload, workload: AdmittedWorkload, hopeful: bool) -> float:
+    def _end(self, job: PendingWorkload, workload: AdmittedWorkload, with_disruption: bool) -> float:
         end = max(self._now, workload.ends_by.timestamp()) if workload.ends_by else inf
-        if not (hopeful and workload.preemptible) or self._policy.paused:
+        if not (with_disruption and workload.preemptible) or self._policy.paused:
             return end
         yields = job.key in workload.backfills or (job.preempts and (job.notebook or workload.priority < job.priority))
         return min(end, max(self._now, workload.started_at + self._min_run)) if yields else end

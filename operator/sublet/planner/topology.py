@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from sublet.planner.capacity import ClusterCapacity
 from sublet.planner.constraints import NODE_NAME
 from sublet.planner.model import Horizon, Layout, Neighbor, PendingWorkload
-from sublet.planner.pod_rules import CLUSTER, Apart, PodRule, Spread, Together
+from sublet.planner.pod_rules import CLUSTER, Affinity, AntiAffinity, PodRule, TopologySpread
 
 Slots = Mapping[str, int]
 """How many of a job's workers each node could take."""
@@ -33,7 +33,7 @@ class Topology:
 
     def depends_on(self, pods: Iterable[Neighbor]) -> bool:
         """Whether the job's affinity asks for one of these pods, and the job could not do without such a pod."""
-        rules = [rule for rule in self._rules if isinstance(rule, Together) and not self._selects_itself(rule)]
+        rules = [rule for rule in self._rules if isinstance(rule, Affinity) and not self._selects_itself(rule)]
         return any(pod.identity.matches(rule.selector) for pod in pods for rule in rules)
 
     def narrow(self, slots: Slots, gone: Collection[Neighbor] = ()) -> Slots:
@@ -46,7 +46,7 @@ class Topology:
             if self._when is Horizon.NOW:  # a pod that is leaving is still there, and one that is arriving is not yet
                 views.append(self._count(rule, ((pod.node, pod.now) for pod in selected)))
             selects_itself = self._selects_itself(rule)
-            if isinstance(rule, Spread):  # kube-scheduler does not count pods that are leaving
+            if isinstance(rule, TopologySpread):  # kube-scheduler does not count pods that are leaving
                 domains = self._capacity.spread_domains(rule)
                 limit = _Limit(rule.key, soon, rule.max_skew, domains if len(domains) >= rule.min_domains else ())
                 if selects_itself and gang:
@@ -58,7 +58,7 @@ class Topology:
                         for name, number in slots.items()
                         if name == home or limit.has_room(self._domain(rule.key, name), selects_itself)
                     }
-            elif isinstance(rule, Together):
+            elif isinstance(rule, Affinity):
                 for counts in views:
                     if counts or not (selects_itself or self._when is Horizon.EMPTY_CLUSTER):
                         slots = {n: k for n, k in slots.items() if self._domain(rule.key, n) in counts}
@@ -72,11 +72,11 @@ class Topology:
         return self._best_group(slots, shared_keys + [NODE_NAME] * bool(self._job.confined_by), limits)
 
     def _binds(self, rule: PodRule) -> bool:
-        if not (isinstance(rule, Together) and rule.optional):
+        if not (isinstance(rule, Affinity) and rule.optional):
             return True
         capacity, job, by_domain = self._capacity, self._job, Counter[str | None]()
         most = 1 if job.layout is Layout.ONE_PER_NODE else job.workers
-        for name, node in capacity.open_to(job.requirements).items():
+        for name, node in capacity.eligible_nodes(job.requirements).items():
             by_domain[self._domain(rule.key, name)] += min(
                 most, capacity.slots(node, job.requirements, Horizon.EMPTY_CLUSTER)
             )
@@ -92,7 +92,7 @@ class Topology:
     def _count(self, rule: PodRule, pods: Iterable[tuple[str, int]]) -> _Counts:
         counts, nodes = Counter[str](), self._capacity.nodes
         for name, number in pods:
-            included = not isinstance(rule, Spread) or (name in nodes and rule.includes(nodes[name]))
+            included = not isinstance(rule, TopologySpread) or (name in nodes and rule.includes(nodes[name]))
             if included and (domain := self._domain(rule.key, name)) is not None:
                 counts[domain] += number
         return +counts
@@ -172,7 +172,7 @@ def domain_of(capacity: ClusterCapacity, key: str, name: str) -> str | None:
 def keeps_out(capacity: ClusterCapacity, rules: Iterable[PodRule], pod: Neighbor, name: str) -> bool:
     """Whether this one pod keeps another, which has these rules, off the named node."""
     return any(
-        isinstance(rule, Apart)
+        isinstance(rule, AntiAffinity)
         and pod.identity.matches(rule.selector)
         and domain_of(capacity, rule.key, name) == domain_of(capacity, rule.key, pod.node) is not None
         for rule in rules

@@ -43,11 +43,11 @@ class Timer:
     """Holds one action for later. Setting it again drops the last."""
 
     def __init__(self, clock: Clock) -> None:
-        self._clock, self._turn = clock, 0
+        self._clock, self._generation = clock, 0
 
     def set(self, minutes: int, action: Action) -> None:
-        turn = self._turn = self._turn + 1
-        self._clock.after(minutes, lambda: action() if turn == self._turn else None)
+        generation = self._generation = self._generation + 1
+        self._clock.after(minutes, lambda: action() if generation == self._generation else None)
 
     def cancel(self) -> None:
-        self._turn += 1
+        self._generation += 1

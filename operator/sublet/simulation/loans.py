@@ -35,7 +35,7 @@ class Loan:
     def changed(self) -> None:
         notebook, since = self._notebook, self._notebook.quiet_since
         if notebook.busy or notebook.node is None:
-            self.call_off()
+            self.cancel()
         if since is not None and (left := since + self._idle_after - self._clock.now) > 0:
             self._going_idle.set(left, self.changed)
             since = None
@@ -82,12 +82,12 @@ class Loan:
             self._saving.set(self._site.costs.save, self._finish_saving)
             self.changed()
         elif resize.restart:
-            self.call_off()
+            self.cancel()
             notebook.start(node, gpus)
             return True
         return False
 
-    def call_off(self) -> None:
+    def cancel(self) -> None:
         self._saving.cancel()
         self._begun = self._saved = False
         self._offered_since = self.borrower = None

@@ -10,9 +10,11 @@ from sublet.simulation.training import Site
 
 
 class Notebook:
-    def __init__(self, site: Site, key: str, user: User, idle_after: int, tell: Callable[["Notebook"], None]) -> None:
+    def __init__(
+        self, site: Site, key: str, user: User, idle_after: int, on_change: Callable[["Notebook"], None]
+    ) -> None:
         """`tell` hears of every change."""
-        self._site, self._clock, self._tell, self._idle_after = site, site.clock, tell, idle_after
+        self._site, self._clock, self._on_change, self._idle_after = site, site.clock, on_change, idle_after
         self._next_step, self._pod_ready, self._goes_idle = (Timer(site.clock) for _ in range(3))
         self._visits, self._cells = deque(user.visits), deque[tuple[int, int]]()
         self._waiting_since: int | None = None
@@ -139,4 +141,4 @@ class Notebook:
         wanted = self.gpus - self.held if self.asked_at is not None else 0
         idle = self.gpus if self.open and self.asked_at is None and not self.in_use else 0
         self._site.meter.note(self, self.team, Tally(self.held, in_use, self.gpus if self.busy else 0, wanted, idle))
-        self._tell(self)
+        self._on_change(self)

@@ -28,12 +28,12 @@ def replay(scheduler: Scheduler, job_ended: Callable[[], None] = lambda: None) -
     scenario, site, clock = scheduler.scenario, scheduler.site, scheduler.clock
     wall, cpu = time.perf_counter(), time.process_time()
 
-    def tell(job: Training) -> None:
+    def on_change(job: Training) -> None:
         scheduler.job_changed(job)
         if job.phase is Phase.DONE:
             job_ended()
 
-    jobs = [Training(site, f"job-{index:09}", spec, tell) for index, spec in enumerate(scenario.jobs)]
+    jobs = [Training(site, f"job-{index:09}", spec, on_change) for index, spec in enumerate(scenario.jobs)]
     for job in jobs:
         clock.at(job.spec.submitted, job.submit)
     notebooks = [

@@ -32,9 +32,9 @@ def node(index: int, gpus: int) -> Node:
 
 
 @cache
-def requirements(gpus: int, *, firm: bool = False) -> PodRequirements:
+def requirements(gpus: int, *, non_preemptible: bool = False) -> PodRequirements:
     pod = PodRequirements({GPU: gpus, "pods": 1}, {})
-    return pod.charged(TOTAL_GPUS, NON_PREEMPTIBLE_GPUS) if firm else pod.charged(TOTAL_GPUS)
+    return pod.charged(TOTAL_GPUS, NON_PREEMPTIBLE_GPUS) if non_preemptible else pod.charged(TOTAL_GPUS)
 
 
 def queued(job: Training) -> PendingWorkload:
@@ -45,7 +45,7 @@ def queued(job: Training) -> PendingWorkload:
         job.key,
         time_of(spec.submitted),
         job.workers,
-        requirements(job.gpus_each, firm=not spec.preemptible),
+        requirements(job.gpus_each, non_preemptible=not spec.preemptible),
         GPU,
         priority=spec.priority,
         preemptible=bool(spec.preemptible),

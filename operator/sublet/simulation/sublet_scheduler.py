@@ -137,7 +137,7 @@ class SubletScheduler(Scheduler):
             self._jobs[key].preempt()
             self._borrowed_for(borrower)
         for loan in (loan for key, loan in self._moving.items() if key not in result.notebooks):
-            loan.call_off()
+            loan.cancel()
             loan.changed()
         self._moving = {key: self._loans[key] for key in result.notebooks}
         for key, resize in result.notebooks.items():
@@ -145,10 +145,10 @@ class SubletScheduler(Scheduler):
                 self._borrowed_for(resize.borrower)
         for key, node in result.nominated_nodes.items():
             self.notebooks[key].start(snapshot.node_index(node), self.notebooks[key].gpus)
-        if let_in := {
+        if ungated := {
             key for key, wait in result.pending_notebooks.items() if wait is None and key not in result.nominated_nodes
         }:
-            self._pending |= let_in
+            self._pending |= ungated
             self._bind_pending()
             self.clock.wake(self.clock.now + 1)
 

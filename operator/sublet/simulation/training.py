@@ -30,9 +30,9 @@ class Phase(Enum):
 
 
 class Training:
-    def __init__(self, site: Site, key: str, spec: Submission, tell: Callable[["Training"], None]) -> None:
+    def __init__(self, site: Site, key: str, spec: Submission, on_change: Callable[["Training"], None]) -> None:
         """`tell` hears when it joins the queue, and when it ends."""
-        self._site, self._tell, self._timer = site, tell, Timer(site.clock)
+        self._site, self._on_change, self._timer = site, on_change, Timer(site.clock)
         self.key, self.spec = key, spec
         self.gpus_each = gpus_per_worker(spec.gpus, site.nodes.gpus_each)
         self.workers = spec.gpus // self.gpus_each
@@ -83,7 +83,7 @@ class Training:
             self._site.nodes.release(node, self.gpus_each)
         self.nodes = ()
         self._enter(phase)
-        self._tell(self)
+        self._on_change(self)
 
     def _enter(self, phase: Phase) -> None:
         now, gpus = self._site.clock.now, self.spec.gpus

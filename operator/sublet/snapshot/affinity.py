@@ -8,7 +8,7 @@ from sublet.cluster.kinds import Namespace
 from sublet.cluster.pod import Pod, PodTerm, SpreadConstraint
 from sublet.cluster.store import Store
 from sublet.planner.constraints import NodeRule, PodRequirements, Requirement
-from sublet.planner.pod_rules import NAMESPACE, Apart, Identity, PodRule, Selector, Spread, Together
+from sublet.planner.pod_rules import NAMESPACE, Affinity, AntiAffinity, PodIdentity, PodRule, Selector, TopologySpread
 
 # The planner reads this many terms of each kind. Any beyond them are left to kube-scheduler.
 MAX_TERMS = 64
@@ -34,10 +34,12 @@ class Namespaces:
         return [name for name, labels in self._labels.items() if selector.matches(labels)]
 
 
-def identity_of(pod: Pod, namespace: str, namespaces: Namespaces) -> Identity:
+def identity_of(pod: Pod, namespace: str, namespaces: Namespaces) -> PodIdentity:
     terms = pod.spec.affinity.pod_anti_affinity.required[:MAX_TERMS]
-    repels = (Apart("its pod anti-affinity", _selector(t, pod, namespace, namespaces), t.topology_key) for t in terms)
-    return Identity(namespace, pod.metadata.labels, frozenset(pod.spec.claims) or (), tuple(repels))
+    anti_affinity = (
+        AntiAffinity("its pod anti-affinity", _selector(t, pod, namespace, namespaces), t.topology_key) for t in terms
+    )
+    return PodIdentity(namespace, pod.metadata.labels, frozenset(pod.spec.claims) or (), tuple(anti_affinity))
 
 
 def with_pod_rules(requirements: PodRequirements, pod: Pod, namespace: str, namespaces: Namespaces) -> PodRequirements:
@@ -45,16 +47,16 @@ def with_pod_rules(requirements: PodRequirements, pod: Pod, namespace: str, name
     identity = identity_of(pod, namespace, namespaces)
     terms = pod.spec.affinity.pod_affinity.required[:MAX_TERMS]
     spreads = [c for c in pod.spec.topology_spread_constraints if c.when_unsatisfiable == "DoNotSchedule"][:MAX_TERMS]
-    if not (terms or spreads or identity.repels):
+    if not (terms or spreads or identity.anti_affinity):
         return requirements.known_as(identity)
     # kube-scheduler looks for pods that meet all the terms of an affinity at once.
     wanted = tuple(each for term in terms for each in _selector(term, pod, namespace, namespaces))
     keys = dict.fromkeys(term.topology_key for term in terms)
-    pod_rules: list[PodRule] = [Together("its pod affinity", wanted, key) for key in keys]
+    pod_rules: list[PodRule] = [Affinity("its pod affinity", wanted, key) for key in keys]
     labelled = _labelled("its topology spread constraints", [each.topology_key for each in spreads])
     pod_rules += (_spread(each, requirements, labelled, pod, namespace) for each in spreads)
     rules = (*requirements.rules, *_labelled("its pod affinity", list(keys)), *labelled)
-    return replace(requirements, rules=rules, pod_rules=(*pod_rules, *identity.repels), identity=identity)
+    return replace(requirements, rules=rules, pod_rules=(*pod_rules, *identity.anti_affinity), identity=identity)
 
 
 def _labelled(source: str, keys: list[str]) -> tuple[NodeRule, ...]:
@@ -64,10 +66,10 @@ def _labelled(source: str, keys: list[str]) -> tuple[NodeRule, ...]:
 
 def _spread(
     given: SpreadConstraint, requirements: PodRequirements, labelled: tuple[NodeRule, ...], pod: Pod, namespace: str
-) -> Spread:
+) -> TopologySpread:
     labels = tuple(_label_requirements(given, pod.metadata.labels))
     honors_affinity = given.node_affinity_policy == "Honor"
-    return Spread(
+    return TopologySpread(
         "its topology spread constraint",
         (Requirement(NAMESPACE, "In", (namespace,)), *labels) if labels else _NOBODY,  # here, an empty one counts none
         given.topology_key,

@@ -41,11 +41,11 @@ class RequirementsCache:
 
     def __init__(self) -> None:
         self.nodes, self._namespaces = Nodes(), Namespaces()
-        self._shapes: dict[str, tuple[Pod, PodRequirements]] = {}
+        self._by_uid: dict[str, tuple[Pod, PodRequirements]] = {}
         self._next: dict[int, tuple[Pod, PodRequirements]] = {}
         """By the pod's address. Those that a whole cycle has not asked for are dropped."""
         self._last_next = self._next
-        self._follower, self.unmanaged_pods = ChangeTracker[Pod](), ForeignPods(self._namespaces)
+        self._tracker, self.unmanaged_pods = ChangeTracker[Pod](), ForeignPods(self._namespaces)
 
     def follow(self, cache: Cache, now: datetime) -> None:
         """Call at the start of each cycle."""
@@ -53,17 +53,17 @@ class RequirementsCache:
         self._last_next, self._next = self._next, {}
         if self._namespaces.follow(cache.namespace_objects):
             self._last_next = {}
-            self._shapes = {uid: known for uid, known in self._shapes.items() if not known[1].pod_rules}
+            self._by_uid = {uid: known for uid, known in self._by_uid.items() if not known[1].pod_rules}
             self.unmanaged_pods.read_rules_again()
 
     def of(self, pod: Pod) -> PodRequirements:
         """Every pod that has a node counts against its namespace's share. A bound worker's pin no longer matters."""
-        known = self._shapes.get(pod.uid)
+        known = self._by_uid.get(pod.uid)
         if known is None or known[0] is not pod:
             requirements = requirements_of(pod.spec)
             if node := pod.spec.node_name:
                 requirements = (unpinned(requirements, node) if pod.job_uid else requirements).charged(TOTAL_GPUS)
-            known = self._shapes[pod.uid] = pod, self.complete(one_of_a_kind(requirements), pod, pod.namespace)
+            known = self._by_uid[pod.uid] = pod, self.complete(one_of_a_kind(requirements), pod, pod.namespace)
         return known[1]
 
     def of_next(self, pod: Pod) -> PodRequirements:
@@ -88,11 +88,11 @@ class RequirementsCache:
 
     def unmanaged(self, pods: Store[Pod], managed: Set[str]) -> list[Pod]:
         """The pods that are neither among the uids in `managed` nor in `bystanders`. Ask once in each cycle."""
-        came, went = self._follower.news(pods)
-        for pod in went:
-            if (known := self._shapes.get(pod.uid)) and known[0] is pod:
-                del self._shapes[pod.uid]
-        return self.unmanaged_pods.update(came, went, managed)
+        added, removed = self._tracker.news(pods)
+        for pod in removed:
+            if (known := self._by_uid.get(pod.uid)) and known[0] is pod:
+                del self._by_uid[pod.uid]
+        return self.unmanaged_pods.update(added, removed, managed)
 
 
 @dataclass
@@ -183,6 +183,6 @@ class SnapshotBuilder:
             policy=self.policy,
             budgets=self.budgets.spare({uid for target in targets for uid in target.budgets}, self._leaving),
             unmanaged_pods=unmanaged_pods.neighbors,
-            unmanaged_pod_rules=unmanaged_pods.repels,
+            unmanaged_pod_rules=unmanaged_pods.anti_affinity,
             usual_nodes=self.shapes.nodes.usual,
         )

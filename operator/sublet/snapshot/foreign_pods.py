@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Mapping, Set
 from sublet.cluster.pod import Pod
 from sublet.planner.constraints import PodRequirements, Scopes
 from sublet.planner.model import Neighbor, PodUsage
-from sublet.planner.pod_rules import Apart
+from sublet.planner.pod_rules import AntiAffinity
 from sublet.snapshot.affinity import Namespaces, identity_of
 from sublet.snapshot.requirements import requirements_of
 
@@ -24,7 +24,7 @@ class ForeignPods:
         self._amounts: dict[_Key, Counter[str]] = defaultdict(Counter)
         self._sums: dict[_Key, PodUsage] = {}
         self._neighbors: dict[str, dict[str, Neighbor]] = defaultdict(dict)
-        self._repels = Counter[Apart]()
+        self._anti_affinity = Counter[AntiAffinity]()
 
     @property
     def sums(self) -> Iterable[PodUsage]:
@@ -36,16 +36,16 @@ class ForeignPods:
         return {namespace: pods.values() for namespace, pods in self._neighbors.items()}
 
     @property
-    def repels(self) -> Collection[Apart]:
+    def anti_affinity(self) -> Collection[AntiAffinity]:
         """The required anti-affinity of the pods in the sums."""
-        return self._repels.keys()
+        return self._anti_affinity.keys()
 
-    def update(self, came: Iterable[Pod], went: Iterable[Pod], managed: Set[str]) -> list[Pod]:
+    def update(self, added: Iterable[Pod], removed: Iterable[Pod], managed: Set[str]) -> list[Pod]:
         """Returns the pods that are neither among the uids in `managed` nor in the sums, and have not ended."""
-        for pod in went:
+        for pod in removed:
             self._single.pop(pod.uid, None)
             self._remove(pod.uid)
-        for pod in (pod for pod in came if not pod.ended):
+        for pod in (pod for pod in added if not pod.ended):
             if pod.uid in managed or not self._add_if_plain(pod):
                 self._single[pod.uid] = pod
         for uid in self._summed.keys() & managed:  # such as a notebook that has lent all its GPUs
@@ -55,7 +55,7 @@ class ForeignPods:
 
     def read_rules_again(self) -> None:
         """For when the namespaces that their anti-affinity selects may have changed."""
-        ruled = [uid for pods in self._neighbors.values() for uid, each in pods.items() if each.identity.repels]
+        ruled = [uid for pods in self._neighbors.values() for uid, each in pods.items() if each.identity.anti_affinity]
         for pod in [self._summed[uid] for uid in ruled]:
             self._remove(pod.uid)
             self._add_if_plain(pod)
@@ -71,17 +71,17 @@ class ForeignPods:
         self._count(pod, requirements, 1)
         identity = identity_of(pod, pod.namespace, self._namespaces)
         self._neighbors[pod.namespace][pod.uid] = Neighbor(identity, pod.spec.node_name)
-        self._repels.update(identity.repels)
+        self._anti_affinity.update(identity.anti_affinity)
         return True
 
     def _remove(self, uid: str) -> None:
         if (pod := self._summed.pop(uid, None)) is None:
             return
         self._count(pod, requirements_of(pod.spec), -1)
-        for rule in self._neighbors[pod.namespace].pop(uid).identity.repels:
-            self._repels[rule] -= 1
-            if not self._repels[rule]:
-                del self._repels[rule]
+        for rule in self._neighbors[pod.namespace].pop(uid).identity.anti_affinity:
+            self._anti_affinity[rule] -= 1
+            if not self._anti_affinity[rule]:
+                del self._anti_affinity[rule]
         if not self._neighbors[pod.namespace]:
             del self._neighbors[pod.namespace]
 

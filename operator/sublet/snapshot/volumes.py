@@ -18,7 +18,7 @@ from sublet.planner.constraints import (
     Requirement,
     plus,
 )
-from sublet.planner.pod_rules import CLAIM, CLUSTER, NAMESPACE, Apart, PodRule, Together
+from sublet.planner.pod_rules import CLAIM, CLUSTER, NAMESPACE, Affinity, AntiAffinity, PodRule
 from sublet.snapshot.requirements import amounts, node_rule
 from sublet.snapshot.resource_quotas import CLAIM_SCOPE, claim_quota_usage
 
@@ -117,12 +117,14 @@ class Volumes:
         users = [pod for pod in self._cache.pods_mounting(claim.namespace, name) if _stays(pod, replacing)]
         if "ReadWriteOncePod" not in claim.spec.access_modes:
             limits.pod_rules.append(
-                Together(f"the ReadWriteOnce claim {name}", _users_of(claim), NODE_NAME, claim=name)
+                Affinity(f"the ReadWriteOnce claim {name}", _users_of(claim), NODE_NAME, claim=name)
             )
             if nodes := {pod.spec.node_name for pod in users if pod.spec.node_name}:
                 limits.rules.append(_only(f"the node that has the ReadWriteOnce claim {name} mounted", nodes))
             return None
-        limits.pod_rules.append(Apart(f"the ReadWriteOncePod claim {name}", _users_of(claim), CLUSTER, claim=name))
+        limits.pod_rules.append(
+            AntiAffinity(f"the ReadWriteOncePod claim {name}", _users_of(claim), CLUSTER, claim=name)
+        )
         if pods > 1:
             return f"the claim {name} is ReadWriteOncePod, so {pods} workers cannot share it"
         return f"the claim {name} is ReadWriteOncePod, and pod {users[0].name} is using it" if users else None
@@ -145,7 +147,7 @@ class Volumes:
             # A volume may turn out to span several domains, so a gang that fits no single one still tries.
             optional = storage_class.provisions or any(len(each.values) != 1 for term in terms for each in term)
             for key in sorted({each.key for term in terms for each in term}):
-                limits.pod_rules.append(Together(f"the claim {name}", _users_of(claim), key, optional, claim=name))
+                limits.pod_rules.append(Affinity(f"the claim {name}", _users_of(claim), key, optional, claim=name))
         return None
 
     def _add_ephemeral(self, limits: VolumeLimits, name: str, spec: ClaimSpec) -> str | None:

@@ -16,7 +16,7 @@ from sublet.planner.constraints import (
     Requirement,
 )
 from sublet.planner.model import ForeignPendingPod, Layout, PendingNotebook, Quota, Start, Stay, Wait
-from sublet.planner.pod_rules import CLAIM, CLUSTER, Apart, Identity, Spread, Together
+from sublet.planner.pod_rules import CLAIM, CLUSTER, Affinity, AntiAffinity, PodIdentity, TopologySpread
 from sublet.planner.policy import Policy, Share
 from tests.pure.planner.build import GPU, at, idle, job, lent, node, pod, requirements, running, snapshot
 
@@ -85,14 +85,14 @@ def with_pod_rules(world, seed):
     def ruled(plain, namespace):
         selector, key = (Requirement("app", "In", (rng.choice("xy"),)),), rng.choice(["rack", NODE_NAME])
         users = (Requirement(CLAIM, "In", ("data",)),)
-        choices = [kind("its rule", selector, key) for kind in (Together, Apart, Spread)]
+        choices = [kind("its rule", selector, key) for kind in (Affinity, AntiAffinity, TopologySpread)]
         choices += [
-            Together("its claim", users, NODE_NAME, claim="data"),
-            Apart("its claim", users, CLUSTER, claim="data"),
+            Affinity("its claim", users, NODE_NAME, claim="data"),
+            AntiAffinity("its claim", users, CLUSTER, claim="data"),
         ]
         rules = tuple(rng.sample(choices, rng.choice([0, 1, 1, 2])))
-        repels = tuple(rule for rule in rules if isinstance(rule, Apart) and not rule.claim)
-        identity = Identity(namespace, {"app": rng.choice("xy")}, {rule.claim for rule in rules}, repels)
+        anti_affinity = tuple(rule for rule in rules if isinstance(rule, AntiAffinity) and not rule.claim)
+        identity = PodIdentity(namespace, {"app": rng.choice("xy")}, {rule.claim for rule in rules}, anti_affinity)
         more = rng.choice([{}] * 6 + [{f"{PORT_PREFIX}TCP:80": WHOLE_PORT}, {f"{VOLUME_PREFIX}local": 1}])
         return replace(plain, requests=plain.requests | more, pod_rules=rules, identity=identity)
 

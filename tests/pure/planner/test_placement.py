@@ -9,7 +9,7 @@ from tests.pure.planner.build import job, node, pod, snapshot
 
 
 @pytest.mark.parametrize("when", [Horizon.NOW, Horizon.AFTER_TERMINATIONS])
-def test_the_quick_way_places_a_gang_where_the_thorough_one_would(when):
+def test_the_fast_path_places_a_gang_where_the_general_one_would(when):
     dice, placed = random.Random(0), 0
     for _ in range(500):
         types = dice.choice(["a", "ab"])

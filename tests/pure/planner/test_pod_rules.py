@@ -7,7 +7,7 @@ from dataclasses import replace
 from sublet.planner import plan
 from sublet.planner.constraints import NODE_NAME, Requirement
 from sublet.planner.model import AdmittedWorkload, PodUsage, Start
-from sublet.planner.pod_rules import Apart, Identity, Spread, Together
+from sublet.planner.pod_rules import Affinity, AntiAffinity, PodIdentity, TopologySpread
 from tests.pure.planner.build import GPU, at, job, node, requirements, snapshot
 
 
@@ -16,14 +16,14 @@ def random_world(seed):
     nodes = [node(f"n{i}", rng.choice([1, 2, 3]), labels={"zone": rng.choice("abc")}) for i in range(4)]
 
     def labelled(**fields):
-        return requirements(1, identity=Identity("team", {"app": rng.choice("xxy")}), **fields)
+        return requirements(1, identity=PodIdentity("team", {"app": rng.choice("xxy")}), **fields)
 
     def rule(kind):
         return kind("its rule", (Requirement("app", "In", (rng.choice("xxy"),)),), rng.choice(["zone", NODE_NAME]))
 
     pods = [PodUsage("team", "job", labelled(), each.name) for each in nodes if rng.random() < 0.6]
     admitted_workloads = [AdmittedWorkload(pod.node, "team", pod.node, (pod,), at(0), preemptible=True) for pod in pods]
-    rules = tuple(map(rule, rng.sample([Together, Apart, Spread], rng.choice([1, 1, 2]))))
+    rules = tuple(map(rule, rng.sample([Affinity, AntiAffinity, TopologySpread], rng.choice([1, 1, 2]))))
     gang = job(workers=rng.randint(1, 4), requirements=labelled(pod_rules=rules), priority=1)
     return snapshot(gang, nodes=nodes, admitted_workloads=admitted_workloads)
 
@@ -39,9 +39,9 @@ def outcomes(world):
     def allows(rule, name, pods):
         counts = Counter(domain(rule, on) for identity, on in pods if identity.matches(rule.selector))
         here, itself = counts[domain(rule, name)], worker.matches(rule.selector)
-        if isinstance(rule, Spread):
+        if isinstance(rule, TopologySpread):
             return here + itself - min(counts[domain(rule, other)] for other in nodes) <= rule.max_skew
-        return not here if isinstance(rule, Apart) else here or (itself and not counts)
+        return not here if isinstance(rule, AntiAffinity) else here or (itself and not counts)
 
     def has_place(name, placed):
         pods = [(pod.identity, pod.node) for workload in world.admitted_workloads for pod in workload.neighbors]

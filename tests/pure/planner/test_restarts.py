@@ -7,11 +7,11 @@ import pytest
 from sublet.planner import plan
 from sublet.planner.constraints import NODE_NAME, PORT_PREFIX, WHOLE_PORT, Requirement, Taint, Toleration, plus
 from sublet.planner.model import ForeignPendingPod, PodUsage, Quota, Stay
-from sublet.planner.pod_rules import CLAIM, CLUSTER, Apart, Identity, Spread, Together
+from sublet.planner.pod_rules import CLAIM, CLUSTER, Affinity, AntiAffinity, PodIdentity, TopologySpread
 from tests.pure.planner.build import GPU, idle, job, lent, node, pod, requirements, running, snapshot
 
 ONE_NODE = [node("node1")]
-USERS, LAB = (Requirement(CLAIM, "In", ("home",)),), Identity("team", {"app": "lab"}, ("home",))
+USERS, LAB = (Requirement(CLAIM, "In", ("home",)),), PodIdentity("team", {"app": "lab"}, ("home",))
 
 
 def with_more(pod_requirements, **requests):
@@ -38,7 +38,7 @@ def test_a_pending_pod_that_could_not_use_the_room_stops_no_loan():
 
 
 def test_a_pending_pod_that_waits_for_the_notebooks_claim_stops_a_loan_and_a_give_back():
-    foreign_pod = requirements(pod_rules=(Apart("the claim", USERS, CLUSTER, claim="home"),))
+    foreign_pod = requirements(pod_rules=(AntiAffinity("the claim", USERS, CLUSTER, claim="home"),))
     lab = idle("lab", "node1")
     assert "would take its place" in lends(
         replace(lab, requirements=lab.requirements.known_as(LAB)), foreign_pod=foreign_pod
@@ -76,15 +76,15 @@ def test_lenders_whose_next_pods_have_grown_must_fit_together():
 
 def test_a_notebook_needs_its_pod_affinity_to_return_but_not_its_spread():
     labs, lab = (Requirement("app", "In", ("lab",)),), idle("lab", "node1")
-    near = replace(lab.shrunk, pod_rules=(Together("its pod affinity", labs, NODE_NAME),))
+    near = replace(lab.shrunk, pod_rules=(Affinity("its pod affinity", labs, NODE_NAME),))
     assert "would not be allowed on its node" in lends(replace(lab, shrunk=near))
-    spread = replace(lab.shrunk, pod_rules=(Spread("its spread", labs, NODE_NAME),), identity=LAB)
+    spread = replace(lab.shrunk, pod_rules=(TopologySpread("its spread", labs, NODE_NAME),), identity=LAB)
     crowd = [PodUsage("team", "pod twin", requirements().known_as(LAB), "node1")] * 3
     assert lends(replace(lab, shrunk=spread), pods=crowd, nodes=[*ONE_NODE, node("node2", gpus=0)]) is True
 
 
 def test_a_notebook_that_is_restarting_still_has_its_single_node_claim():
-    sharing = requirements(1, pod_rules=(Together("the claim", USERS, NODE_NAME, claim="home"),), identity=LAB)
+    sharing = requirements(1, pod_rules=(Affinity("the claim", USERS, NODE_NAME, claim="home"),), identity=LAB)
     returning = PodUsage("team", "notebook lab", requirements().known_as(LAB), "node2", Stay.ARRIVING)
     assert plan(snapshot(job(requirements=sharing), pods=[returning])).jobs["train"].nodes == ("node2",)
 

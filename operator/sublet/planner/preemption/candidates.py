@@ -8,8 +8,8 @@ from functools import cached_property
 from sublet.planner.capacity import ClusterCapacity
 from sublet.planner.constraints import Resources, gpus_in
 from sublet.planner.model import AdmittedWorkload, Lender, PendingWorkload, Snapshot
-from sublet.planner.preemption.restarts import Hindrance, can_return, hindrance
-from sublet.planner.shares import fair_shares
+from sublet.planner.preemption.restarts import RestartObstacle, can_return, restart_obstacle
+from sublet.planner.usage import fair_shares
 
 # Costs add up, and each of these outweighs any sum of those below it.
 _STEP_IN_PRIORITY = 2**64  # a factor
@@ -50,21 +50,21 @@ class Candidates:
         self._budgets = Counter(snapshot.budgets)
         lenders = () if self._policy.paused else snapshot.lenders
         self._lenders = {lender.key: Candidate.of(lender) for lender in lenders}
-        self._hindrances: dict[str, Hindrance | None] = {}
+        self._obstacles: dict[str, RestartObstacle | None] = {}
         self._returns: dict[str, bool] = {}
         self._lenders_of: dict[str, list[Candidate]] = {}
         self._victims: dict[tuple[str, float], Candidate] = {}
 
-    def hindrance(self, lender: Lender) -> Hindrance | None:
+    def restart_obstacle(self, lender: Lender) -> RestartObstacle | None:
         """Why its next pod might not be placed."""
-        return hindrance(self._capacity, lender)
+        return restart_obstacle(self._capacity, lender)
 
     def can_lend(self, lender: Lender) -> bool:
         if lender.key not in self._lenders or not self._affordable(lender.budgets):
             return False
-        if lender.key not in self._hindrances:
-            self._hindrances[lender.key] = self.hindrance(lender)
-        return not self._hindrances[lender.key]
+        if lender.key not in self._obstacles:
+            self._obstacles[lender.key] = self.restart_obstacle(lender)
+        return not self._obstacles[lender.key]
 
     def can_return(self, target: Lender | AdmittedWorkload) -> bool:
         """Lenders that could not are never offered. Jobs are many, so each is looked into only when it is wanted."""
@@ -72,30 +72,32 @@ class Candidates:
             self._returns[target.key] = can_return(self._capacity, target)
         return self._returns.get(target.key, True)
 
-    def hindered(self, node: str) -> list[tuple[Lender, Hindrance]]:
+    def obstacles_on(self, node: str) -> list[tuple[Lender, RestartObstacle]]:
         """The idle notebooks on a node that cannot be restarted, each with the reason."""
         lenders = (each for each in self._snapshot.lenders if each.node == node and each.key in self._lenders)
-        return [(lender, why) for lender in lenders if (why := self.hindrance(lender))]
+        return [(lender, why) for lender in lenders if (why := self.restart_obstacle(lender))]
 
     def reconsider(self) -> None:
         """Forgets which lenders can be restarted, because the Pending pods that count have changed."""
         self._lenders_of.clear()
-        self._hindrances.clear()
+        self._obstacles.clear()
 
     def lenders_for(self, job: PendingWorkload) -> list[Candidate]:
         if job.gpu_resource not in self._lenders_of:
             self._lenders_of[job.gpu_resource] = [
-                source
-                for source in self._lenders.values()
-                if isinstance(lender := source.target, Lender)
+                candidate
+                for candidate in self._lenders.values()
+                if isinstance(lender := candidate.target, Lender)
                 if lender.gpu_resource == job.gpu_resource and self.can_lend(lender)
             ]
-        sources, own = self._lenders_of[job.gpu_resource], self._lenders.get(job.key)
-        return [source for source in sources if source is not own] if own else list(sources)
+        found, own = self._lenders_of[job.gpu_resource], self._lenders.get(job.key)
+        return [candidate for candidate in found if candidate is not own] if own else list(found)
 
     def victims_for(self, job: PendingWorkload) -> list[Candidate]:
         found = [(workload, _NO_FLOOR) for workload in self._backfillers.get(job.key, ())]
-        for (namespace, priority), admitted_workloads in self._exposed.items() if self._could_preempt(job) else ():
+        for (namespace, priority), admitted_workloads in (
+            self._preemptible_groups.items() if self._could_preempt(job) else ()
+        ):
             if (floor := self._floor(job, namespace, priority)) is not None:
                 for_gpus_only = not job.notebook and priority >= job.priority
                 found += [
@@ -113,12 +115,12 @@ class Candidates:
     def _victim(self, workload: AdmittedWorkload, floor: float) -> Candidate:
         """Lower priorities go first. A victim that outranked another would displace that one in its turn."""
         cost = self._work_lost(workload) * _STEP_IN_PRIORITY ** self._priorities.index(workload.priority)
-        source = self._victims[workload.key, floor] = Candidate(workload, cost, workload.frees, floor)
-        return source
+        candidate = self._victims[workload.key, floor] = Candidate(workload, cost, workload.frees, floor)
+        return candidate
 
     def _could_preempt(self, job: PendingWorkload) -> bool:
         """False spares a look at each namespace: the job outranks nobody, and is due no more GPUs."""
-        if not (job.preempts and self._exposed):
+        if not (job.preempts and self._preemptible_groups):
             return False
         if job.notebook or job.priority > self._priorities[0]:
             return True
@@ -139,7 +141,7 @@ class Candidates:
 
     def allowed(self, chosen: Sequence[Candidate]) -> bool:
         """Whether these can all be taken together."""
-        if not self._affordable([budget for source in chosen for budget in source.target.budgets]):
+        if not self._affordable([budget for candidate in chosen for budget in candidate.target.budgets]):
             return False
         for namespace, floor in {(s.target.namespace, s.floor) for s in chosen if s.floor > 0}:
             taken = [s.target.gpus for s in chosen if s.target.namespace == namespace and s.floor >= floor]
@@ -200,7 +202,7 @@ class Candidates:
         )
 
     @cached_property
-    def _exposed(self) -> dict[tuple[str, int], list[AdmittedWorkload]]:
+    def _preemptible_groups(self) -> dict[tuple[str, int], list[AdmittedWorkload]]:
         groups = defaultdict(list)
         for workload in self._preemptible:
             groups[workload.namespace, workload.priority].append(workload)
@@ -208,7 +210,7 @@ class Candidates:
 
     @cached_property
     def _priorities(self) -> list[int]:
-        return sorted({priority for _, priority in self._exposed})
+        return sorted({priority for _, priority in self._preemptible_groups})
 
     @cached_property
     def _backfillers(self) -> dict[str, list[AdmittedWorkload]]:

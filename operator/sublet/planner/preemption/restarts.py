@@ -4,40 +4,40 @@ from dataclasses import dataclass
 
 from sublet.planner.capacity import ClusterCapacity
 from sublet.planner.constraints import available, is_cap, plus
-from sublet.planner.foreign_pods import usurper
+from sublet.planner.foreign_pods import displacing_pod
 from sublet.planner.model import AdmittedWorkload, ForeignPendingPod, Horizon, Lender, Neighbor, PendingWorkload
 from sublet.planner.placement import allowed_slots, free_slots, usable
 from sublet.planner.topology import Topology
 
 
 @dataclass(frozen=True, slots=True)
-class Hindrance:
+class RestartObstacle:
     problem: str = ""
     """What is wrong with its next pod, as a clause: "would not fit on its node"."""
     foreign_pod: ForeignPendingPod | None = None
     """Or else the Pending pod that would take its place."""
 
 
-def hindrance(capacity: ClusterCapacity, lender: Lender) -> Hindrance | None:
+def restart_obstacle(capacity: ClusterCapacity, lender: Lender) -> RestartObstacle | None:
     """A lender's next pod returns to the same node, after a moment in which the notebook holds nothing."""
     node, old, new = capacity.nodes.get(lender.node), lender.requirements, lender.shrunk
     if node is None or new.barred_from(node):
-        return Hindrance("would not be allowed on its node")
+        return RestartObstacle("would not be allowed on its node")
     if lender.stops:
         return None
     room = plus(capacity.room(node, Horizon.AFTER_TERMINATIONS), old.requests)
     if any(amount and amount > available(room, name) for name, amount in new.requests.items()):
-        return Hindrance("would not fit on its node")
+        return RestartObstacle("would not fit on its node")
     if _exceeds_a_quota(capacity, lender):
-        return Hindrance("would exceed a ResourceQuota")
+        return RestartObstacle("would exceed a ResourceQuota")
     if new.pod_rules:
         where = lender.key, lender.namespace, lender.name, lender.idle_since
         job = PendingWorkload(*where, 1, new, lender.gpu_resource, home=node.name)
         itself = [Neighbor(old.identity, node.name)] if old.identity else []
         if not Topology(capacity, job, Horizon.AFTER_TERMINATIONS).narrow({node.name: 1}, itself):
-            return Hindrance("would not be allowed on its node")
-    foreign_pod = usurper(capacity, node, room, [old], [new])
-    return Hindrance(foreign_pod=foreign_pod) if foreign_pod else None
+            return RestartObstacle("would not be allowed on its node")
+    foreign_pod = displacing_pod(capacity, node, room, [old], [new])
+    return RestartObstacle(foreign_pod=foreign_pod) if foreign_pod else None
 
 
 def _exceeds_a_quota(capacity: ClusterCapacity, lender: Lender) -> bool:

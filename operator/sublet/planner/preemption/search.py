@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 from sublet.planner.capacity import ClusterCapacity
 from sublet.planner.constraints import Resources, available, plus
-from sublet.planner.foreign_pods import foreign_pods_for, usurper
+from sublet.planner.foreign_pods import displacing_pod, foreign_pods_for
 from sublet.planner.model import AdmittedWorkload, Horizon, Lender, PendingWorkload
-from sublet.planner.placement import Reservation, arrange, free_slots, slots_in, usable, within
+from sublet.planner.placement import Reservation, arrange, free_slots, reserved_quota_allows, slots_in, usable
 from sublet.planner.preemption.candidates import Candidate, Candidates
 from sublet.planner.topology import Slots, Topology
 
@@ -24,31 +24,37 @@ class PreemptionTargets:
     victims: tuple[AdmittedWorkload, ...] = ()
 
 
-def find_room(
+def find_targets(
     capacity: ClusterCapacity,
-    sources: Candidates,
+    candidates: Candidates,
     job: PendingWorkload,
-    candidates: Sequence[Candidate],
-    holds: Sequence[Reservation],
+    offered: Sequence[Candidate],
+    respected: Sequence[Reservation],
 ) -> PreemptionTargets | None:
-    if not candidates or not within(capacity, job, holds) or not _enough_gpus(capacity, job, candidates, holds):
+    if (
+        not offered
+        or not reserved_quota_allows(capacity, job, respected)
+        or not _enough_gpus(capacity, job, offered, respected)
+    ):
         return None
-    search = _Search(capacity, sources, job, holds)
-    candidates = [source for source in candidates if search.could_help(source) and sources.can_return(source.target)]
-    if not search.conceivable(candidates):
+    search = _Search(capacity, candidates, job, respected)
+    offered = [
+        candidate for candidate in offered if search.could_help(candidate) and candidates.can_return(candidate.target)
+    ]
+    if not search.conceivable(offered):
         return None
-    candidates.sort(key=lambda source: (source.cost, source.target.key))
-    chosen = search.greedy(candidates)
+    offered.sort(key=lambda candidate: (candidate.cost, candidate.target.key))
+    chosen = search.greedy(offered)
     if not chosen and job.requirements.pod_rules:  # it may gain nothing until several pods on different nodes have gone
-        chosen = search.all_that_are_needed(candidates)
-    if len(candidates) <= EXACT_UP_TO:
-        chosen = search.exact(candidates, chosen)
+        chosen = search.all_that_are_needed(offered)
+    if len(offered) <= EXACT_UP_TO:
+        chosen = search.exact(offered, chosen)
     if not chosen:
         return None
     chosen = search.lend_no_more_than_needed(chosen)
     nodes = arrange(capacity, job, search.slots(chosen))
     assert nodes
-    targets = [source.target for source in chosen]
+    targets = [candidate.target for candidate in chosen]
     return PreemptionTargets(
         nodes,
         tuple(g for g in targets if isinstance(g, Lender)),
@@ -57,7 +63,7 @@ def find_room(
 
 
 def _enough_gpus(
-    capacity: ClusterCapacity, job: PendingWorkload, candidates: Sequence[Candidate], holds: Sequence[Reservation]
+    capacity: ClusterCapacity, job: PendingWorkload, offered: Sequence[Candidate], respected: Sequence[Reservation]
 ) -> bool:
     """Whether all the candidates together would do, if only GPUs counted. This quick look ends most searches."""
     resource = job.gpu_resource
@@ -65,61 +71,61 @@ def _enough_gpus(
         return True
     free = capacity.free(resource)
     gpus = {name: free[name] for name in capacity.with_room(resource, each)}
-    for source in candidates:
-        for name, amounts in source.frees.items():
+    for candidate in offered:
+        for name, amounts in candidate.frees.items():
             if name in free:
                 gpus[name] = gpus.get(name, free[name]) + amounts.get(resource, 0)
-    for hold in holds:
-        for name in hold.nodes.keys() & gpus.keys():
-            gpus[name] = min(gpus[name], hold.nodes[name].get(resource, 0))
+    for reservation in respected:
+        for name in reservation.nodes.keys() & gpus.keys():
+            gpus[name] = min(gpus[name], reservation.nodes[name].get(resource, 0))
     return sum([number // each for number in gpus.values() if number >= each]) >= job.workers
 
 
 def _cost(chosen: Iterable[Candidate]) -> int:
-    return sum(source.cost for source in chosen)
+    return sum(candidate.cost for candidate in chosen)
 
 
 class _Search:
     def __init__(
-        self, capacity: ClusterCapacity, sources: Candidates, job: PendingWorkload, holds: Sequence[Reservation]
+        self, capacity: ClusterCapacity, candidates: Candidates, job: PendingWorkload, respected: Sequence[Reservation]
     ) -> None:
-        self._capacity, self._sources, self._job, self._holds = capacity, sources, job, holds
-        self._open = capacity.open_to(job.requirements)
-        self._free = free_slots(capacity, job, Horizon.AFTER_TERMINATIONS, holds)
+        self._capacity, self._candidates, self._job, self._respected = capacity, candidates, job, respected
+        self._eligible = capacity.eligible_nodes(job.requirements)
+        self._free = free_slots(capacity, job, Horizon.AFTER_TERMINATIONS, respected)
         self._topology = Topology(capacity, job, Horizon.AFTER_TERMINATIONS) if job.requirements.pod_rules else None
         self._owed = {
             key: -spare for key, spare in capacity.quotas.spare(job, Horizon.AFTER_TERMINATIONS).items() if spare < 0
         }
 
-    def could_help(self, source: Candidate) -> bool:
-        if self._topology and self._topology.depends_on(source.target.neighbors):
+    def could_help(self, candidate: Candidate) -> bool:
+        if self._topology and self._topology.depends_on(candidate.target.neighbors):
             return False
-        if not self._open.keys().isdisjoint(source.frees) or self._refunds_us(source):
+        if not self._eligible.keys().isdisjoint(candidate.frees) or self._refunds_us(candidate):
             return True
-        return self._topology is not None and self._topology.selects_any(source.target.neighbors)
+        return self._topology is not None and self._topology.selects_any(candidate.target.neighbors)
 
-    def conceivable(self, candidates: Sequence[Candidate]) -> bool:
-        return self._unpaid(candidates) == 0 and usable(self._job, self.slots(candidates, False)) >= self._job.workers
+    def conceivable(self, offered: Sequence[Candidate]) -> bool:
+        return self._unpaid(offered) == 0 and usable(self._job, self.slots(offered, False)) >= self._job.workers
 
     def slots(self, chosen: Sequence[Candidate], mind_foreign_pods: bool = True) -> Slots:
         capacity, job = self._capacity, self._job
         rooms: dict[str, Resources] = {}
-        for source in chosen:
-            for name, amounts in source.frees.items():
-                if name in self._open:
+        for candidate in chosen:
+            for name, amounts in candidate.frees.items():
+                if name in self._eligible:
                     rooms[name] = plus(
-                        rooms.get(name) or capacity.room(self._open[name], Horizon.AFTER_TERMINATIONS), amounts
+                        rooms.get(name) or capacity.room(self._eligible[name], Horizon.AFTER_TERMINATIONS), amounts
                     )
-        slots, growing = dict(self._free), [source for source in chosen if source.takes]
+        slots, growing = dict(self._free), [candidate for candidate in chosen if candidate.takes]
         for name, room in rooms.items():
             # A lender's next pod can need more of something than its last, and those of several must fit together.
             if growing and any(available(room, r) < 0 for each in growing if name in each.frees for r in each.takes):
                 room = {}
             elif mind_foreign_pods and capacity.foreign_pods:
                 room = self._left_by_foreign_pods(name, room, chosen)
-            slots[name] = slots_in(job, name, room, self._holds)
+            slots[name] = slots_in(job, name, room, self._respected)
         if self._topology:
-            return self._topology.narrow(slots, [pod for source in chosen for pod in source.target.neighbors])
+            return self._topology.narrow(slots, [pod for candidate in chosen for pod in candidate.target.neighbors])
         return slots
 
     def _left_by_foreign_pods(self, name: str, room: Resources, chosen: Sequence[Candidate]) -> Resources:
@@ -129,59 +135,57 @@ class _Search:
         restarting = [lender for lender in lenders if not lender.stops]
         for lender in restarting:
             widest = plus(widest, lender.shrunk.requests)
-        if restarting and usurper(capacity, node, widest, [], [lender.shrunk for lender in restarting]):
+        if restarting and displacing_pod(capacity, node, widest, [], [lender.shrunk for lender in restarting]):
             return {}
         for foreign_pod in foreign_pods_for(capacity, node, widest):
             room = plus(room, foreign_pod.requirements.requests, -1)
         return room
 
-    def greedy(self, candidates: Sequence[Candidate]) -> list[Candidate] | None:
+    def greedy(self, offered: Sequence[Candidate]) -> list[Candidate] | None:
         """Buys workers' places at the best price, then room in the quotas, then spares whoever is not needed."""
         chosen: list[Candidate] = []
         while (placed := self._placed(chosen)) < self._job.workers:
-            step = self._best_step(chosen, placed, candidates)
+            step = self._best_step(chosen, placed, offered)
             if not step:
                 return None
             chosen += step
-        for source in candidates if self._owed else ():
-            more = [*chosen, source]
-            helps = source not in chosen and self._unpaid(more) < self._unpaid(chosen)
-            if helps and self._sources.allowed(more) and self._placed(more) == self._job.workers:
+        for candidate in offered if self._owed else ():
+            more = [*chosen, candidate]
+            helps = candidate not in chosen and self._unpaid(more) < self._unpaid(chosen)
+            if helps and self._candidates.allowed(more) and self._placed(more) == self._job.workers:
                 chosen = more
         return None if self._unpaid(chosen) else self._without_the_needless(chosen)
 
-    def all_that_are_needed(self, candidates: Sequence[Candidate]) -> list[Candidate] | None:
+    def all_that_are_needed(self, offered: Sequence[Candidate]) -> list[Candidate] | None:
         chosen: list[Candidate] = []
-        for source in candidates:
-            chosen += [source] if self._sources.allowed([*chosen, source]) else []
+        for candidate in offered:
+            chosen += [candidate] if self._candidates.allowed([*chosen, candidate]) else []
             if self._enough(chosen):
                 return self._without_the_needless(chosen)
         return None
 
     def _without_the_needless(self, chosen: list[Candidate]) -> list[Candidate]:
-        for source in sorted(chosen, key=lambda source: -source.cost):
-            if self._enough(others := [other for other in chosen if other is not source]):
+        for candidate in sorted(chosen, key=lambda candidate: -candidate.cost):
+            if self._enough(others := [other for other in chosen if other is not candidate]):
                 chosen = others
         return chosen
 
-    def _best_step(
-        self, chosen: list[Candidate], placed: int, candidates: Sequence[Candidate]
-    ) -> list[Candidate] | None:
+    def _best_step(self, chosen: list[Candidate], placed: int, offered: Sequence[Candidate]) -> list[Candidate] | None:
         """Tries each candidate together with the cheaper ones on its nodes."""
         cheaper: dict[str, list[Candidate]] = defaultdict(list)
         best, best_price, missing = None, 0, self._job.workers - placed
-        for source in candidates:
-            if best and source.cost // missing >= best_price:
+        for candidate in offered:
+            if best and candidate.cost // missing >= best_price:
                 break
-            if source in chosen:
+            if candidate in chosen:
                 continue
-            for name in source.frees:
-                step = [source]
+            for name in candidate.frees:
+                step = [candidate]
                 for other in cheaper[name]:
-                    step += [other] if self._sources.allowed([*chosen, *step, other]) else []
-                cheaper[name].append(source)
+                    step += [other] if self._candidates.allowed([*chosen, *step, other]) else []
+                cheaper[name].append(candidate)
                 reached = self._placed(chosen + step)
-                if reached <= placed or not self._sources.allowed(chosen + step):
+                if reached <= placed or not self._candidates.allowed(chosen + step):
                     continue
                 for other in reversed(step[1:]):
                     if self._placed(chosen + (fewer := [each for each in step if each is not other])) >= reached:
@@ -191,14 +195,14 @@ class _Search:
                     best, best_price = step, price
         return best
 
-    def exact(self, candidates: Sequence[Candidate], best: list[Candidate] | None) -> list[Candidate] | None:
+    def exact(self, offered: Sequence[Candidate], best: list[Candidate] | None) -> list[Candidate] | None:
         def extend(chosen: list[Candidate], start: int) -> None:
             nonlocal best
-            for index in range(start, len(candidates)):
-                more = [*chosen, candidates[index]]
+            for index in range(start, len(offered)):
+                more = [*chosen, offered[index]]
                 if best and _cost(more) >= _cost(best):
                     return  # the rest cost more still
-                if self._sources.allowed(more):
+                if self._candidates.allowed(more):
                     if self._enough(more):
                         best = more
                     else:
@@ -208,15 +212,15 @@ class _Search:
         return best
 
     def lend_no_more_than_needed(self, chosen: list[Candidate]) -> list[Candidate]:
-        for index, source in enumerate(tuple(chosen)):
-            if isinstance(lender := source.target, Lender):
+        for index, candidate in enumerate(tuple(chosen)):
+            if isinstance(lender := candidate.target, Lender):
                 chosen[index] = self._least_loan(lender, chosen[:index] + chosen[index + 1 :])
         return chosen
 
     def _least_loan(self, lender: Lender, others: list[Candidate]) -> Candidate:
         def will_do(gpus: int) -> bool:
             less = lender.lending(gpus)
-            return self._enough([*others, Candidate.of(less)]) and not self._sources.hindrance(less)
+            return self._enough([*others, Candidate.of(less)]) and not self._candidates.restart_obstacle(less)
 
         least = max(1, lender.surrenders)
         return Candidate.of(lender.lending(least + bisect_left(range(least, lender.gpus), True, key=will_do)))
@@ -228,12 +232,14 @@ class _Search:
         placed = min(usable(self._job, self.slots(chosen)), self._job.workers)
         return 0 if self._job.confined_by and placed < self._job.workers else placed
 
-    def _refunds_us(self, source: Candidate) -> bool:
-        return bool(self._owed) and source.target.namespace == self._job.namespace
+    def _refunds_us(self, candidate: Candidate) -> bool:
+        return bool(self._owed) and candidate.target.namespace == self._job.namespace
 
     def _unpaid(self, chosen: Sequence[Candidate]) -> int:
         """By how much the job would still exceed its quotas."""
         if not self._owed:
             return 0
-        refunds = [self._capacity.quotas.refunds_of(source.target) for source in chosen if self._refunds_us(source)]
+        refunds = [
+            self._capacity.quotas.refunds_of(candidate.target) for candidate in chosen if self._refunds_us(candidate)
+        ]
         return sum(max(0, owed - sum(each.get(key, 0) for each in refunds)) for key, owed in self._owed.items())

@@ -5,8 +5,7 @@ import pytest
 from sublet.planner import plan
 from sublet.planner.model import Start
 from sublet.planner.policy import Policy, Share
-from sublet.planner.shares import fair_shares
-from sublet.planner.usage import Usage
+from sublet.planner.usage import Usage, fair_shares
 from tests.pure.planner.build import at, job, node, pod, policy, running, snapshot, started
 
 
@@ -47,7 +46,7 @@ def test_jobs_that_cannot_be_preempted_have_a_cap_of_their_own():
     assert result.jobs["firm"].message.endswith("give it a checkpoint, or set spec.preemptible")
 
 
-def test_positions_interleave_namespaces_and_put_the_hopeless_last():
+def test_positions_interleave_namespaces_and_put_jobs_that_never_fit_last():
     jobs = job("huge", 9, namespace="a", created=-1), *queue("a", 2), *queue("b", 2)
     result = plan(
         snapshot(*jobs, admitted_workloads=[running("x", "node1", "node2", namespace="c", preemptible=False)])

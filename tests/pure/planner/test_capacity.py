@@ -14,7 +14,7 @@ from tests.pure.planner.build import GPU, at, job, lent, node, pod, requirements
         {"pending_notebooks": [PendingNotebook("lab", "team", at(0), GPU, requirements(1), name="lab", gated=False)]},
         {"pods": [pod("lab", "node1", 1, stay=Stay.ARRIVING)]},
     ],
-    ids=["given back", "seated", "restarting"],
+    ids=["given back", "nominated", "restarting"],
 )
 def test_a_job_does_not_take_a_notebooks_free_gpu_and_leave_it_one_that_is_still_in_use(notebook):
     pods = [pod("victim", "node1", 1, stay=Stay.LEAVING), *notebook.get("pods", ())]

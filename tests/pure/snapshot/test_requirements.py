@@ -35,7 +35,7 @@ def test_rules_too_large_to_check_against_every_node_are_taken_to_allow_any():
 
 
 @pytest.mark.parametrize("setup", ["1", "5"])
-def test_the_quick_count_of_gpus_agrees_with_the_shape(setup):
+def test_the_quick_count_of_gpus_agrees_with_the_requirements(setup):
     sidecar, init, main = container("Always", gpu="1"), container(gpu=setup), container(gpu="2")
     spec = PodSpec.model_validate({"initContainers": [sidecar, init], "containers": [main], "overhead": {"gpu": "1"}})
     assert gpus_of(spec, "gpu") == requirements_of(spec).requests["gpu"] == {"1": 4, "5": 7}[setup]
