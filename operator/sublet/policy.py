@@ -66,7 +66,7 @@ class PolicyDocument(_Strict):
 
 
 def parse_policy(text: str | bytes) -> Policy:
-    """Raises only BadPolicy, whatever the text. A file of Helm values is read too."""
+    """Parses a policy, or a file of Helm values that contains one. Raises only BadPolicy, whatever the text."""
     try:
         raw = load_yaml(text, max_bytes=MAX_POLICY_BYTES, max_values=_MAX_VALUES) or {}
         raw = raw["policy"] or {} if isinstance(raw, dict) and "policy" in raw else raw
@@ -87,7 +87,8 @@ def parse_policy(text: str | bytes) -> Policy:
         raise BadPolicy("policy.usageHalfLife: must be longer than 0s")
     defaults = fields.get("defaults", {})
     for own in (defaults, *fields.get("namespaces", {}).values()):
-        if "allowed_priorities" in own:  # before merging, so that all namespaces share the default set
+        # Convert before merging with the defaults, so that all namespaces share one default set.
+        if "allowed_priorities" in own:
             own["allowed_priorities"] = frozenset(own["allowed_priorities"])
     fields["defaults"] = _share("defaults", defaults)
     fields["namespaces"] = {

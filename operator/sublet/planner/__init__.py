@@ -1,4 +1,7 @@
-"""Decides who gets which GPUs. A pure function of a snapshot: no I/O and no clock."""
+"""Decides which jobs and notebooks get which GPUs.
+
+The planner is a pure function of a snapshot: it does no I/O and reads no clock. Start reading at `cycle.py`.
+"""
 
 from sublet.planner.cycle import plan
 

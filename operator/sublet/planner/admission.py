@@ -1,4 +1,4 @@
-"""Finds room for one job or one waiting notebook, cheapest first, and books it."""
+"""Finds the least disruptive room for one job or waiting notebook, and books it."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -23,12 +23,12 @@ from sublet.planner.preemption.search import PreemptionTargets, find_targets
 from sublet.planner.reservation import Reservations
 
 _Choice = tuple[list[Reservation], tuple[str, ...]]
-"""The holds that a job keeps clear of, and the jobs in whose reserved room it then runs."""
+"""The reservations that a job stays out of, and the keys of the jobs in whose reserved room it would then run."""
 
 
 @dataclass(frozen=True)
 class Assignment:
-    """A way for a job to start."""
+    """The nodes on which a workload can start, and who must make room there first."""
 
     targets: PreemptionTargets
     free_now: bool
@@ -41,7 +41,7 @@ class Assignment:
 
 
 class Admission:
-    """Good for one cycle."""
+    """Admits workloads one after another during one cycle, and writes the answers into the plan."""
 
     def __init__(self, snapshot: Snapshot, plan: Plan) -> None:
         self._snapshot, self._plan = snapshot, plan
@@ -50,7 +50,7 @@ class Admission:
         self.reservations = Reservations(snapshot, self.capacity, self.candidates)
 
     def admit(self, job: PendingWorkload) -> bool:
-        """False if there is no way for it to start."""
+        """Books room for a job and records its answer. Returns False if no room can be found or made."""
         assignment = self.find_assignment(job)
         if assignment is None:
             return False
@@ -65,14 +65,15 @@ class Admission:
         return True
 
     def find_assignment(self, job: PendingWorkload) -> Assignment | None:
-        """Free GPUs, then those about to be free, then those of idle notebooks, then those of preemptible jobs.
+        """Tries free GPUs, then those about to be free, then those of idle notebooks, then those of preemptible jobs.
 
-        Nodes on which the job has failed come after all others, and the latest of them last.
+        Nodes on which the job has failed come after all others, and the node of the latest failure comes last.
         """
         every = [each for each in self.reservations.against(job.namespace) if each.job.key != job.key]
         binding = [each for each in self.reservations.binding(job) if not self.reservations.can_backfill(job, each)]
         choices: list[_Choice] = [(every, ())]
-        if len(binding) < len(every):  # it runs in the gap only if it can run nowhere else
+        # A job backfills reserved room only if it can run nowhere else.
+        if len(binding) < len(every):
             yields_to = {each.job.key for each in every if each not in binding and not each.job.notebook}
             choices.append((binding, tuple(sorted(yields_to))))
         if not job.avoid:
@@ -107,7 +108,7 @@ class Admission:
         for respected, backfills in choices:
             if targets := find_targets(capacity, candidates, job, lenders, respected):
                 return Assignment(targets, False, respected, backfills)
-        # No job is preempted for one that would only run in a gap.
+        # No job is preempted for one that would only backfill.
         if (victims := candidates.victims_for(job)) and (
             targets := find_targets(capacity, candidates, job, lenders + victims, every)
         ):
@@ -115,15 +116,18 @@ class Admission:
         return None
 
     def make_room(self, job: PendingWorkload, assignment: Assignment) -> Wait | None:
-        """Returns what the job waits for, unless its room is free now."""
+        """Orders the assignment's loans and preemptions.
+
+        Returns what the job waits for, or None if its room is free now.
+        """
         targets = assignment.targets
         short = (
             None
             if assignment.free_now
             else self.capacity.quotas.recorded_shortfall(job, [*targets.lenders, *targets.victims])
         )
-        # Nobody is disturbed until all the notebooks have saved, because any of them may yet turn out unable to.
-        # Nor until it is known that every victim can come back.
+        # Nothing is restarted or preempted until every lender has saved, because any of the saves may still fail, and
+        # until a dry run has shown that every victim can start again.
         uncleared = {victim.key for victim in targets.victims if not victim.cleared}
         self._plan.victims_to_clear |= uncleared
         go = job.cleared and not (short or uncleared) and all(lender.saved for lender in targets.lenders)
@@ -147,7 +151,7 @@ def _on_avoided_nodes(
     choices: Sequence[_Choice],
     find: Callable[[PendingWorkload, Sequence[_Choice]], Assignment | None],
 ) -> Assignment | None:
-    """Leaves out as many of the nodes as it can, beginning with the latest to fail."""
+    """Finds an assignment that uses as few avoided nodes as it can. It first tries to leave out the latest to fail."""
     assignment, left_out = find(replace(job, avoid=()), choices), list[str]()
     for node in reversed(list(job.avoid)) if assignment else ():
         if assignment and node in assignment.targets.nodes:

@@ -1,4 +1,4 @@
-"""The room left on each node, now and once the moves under way have ended. Each move is booked in the quotas too."""
+"""Tracks the room on each node, both now and once terminating pods have gone and promised pods have arrived."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -14,6 +14,8 @@ from sublet.planner.quotas import Quotas
 
 
 class ClusterCapacity:
+    """The planner's working copy of the cluster. Each booking updates the nodes, the quotas and the neighbors."""
+
     def __init__(self, snapshot: Snapshot) -> None:
         self.policy = snapshot.policy
         self.nodes = {node.name: node for node in sorted(snapshot.nodes, key=lambda node: node.name)}
@@ -22,7 +24,7 @@ class ClusterCapacity:
         self.quotas = Quotas(snapshot)
         self.neighbors = Neighbors(snapshot)
         self._soon = {node.name: dict(node.allocatable) for node in snapshot.nodes}
-        # What `soon` counts as free and is still taken. Few nodes have any.
+        # The resources that `_soon` counts as free, but that terminating pods still hold. Few nodes have any.
         self._terminating: dict[str, Counter[str]] = defaultdict(Counter)
         self._promised: dict[str, Resources] = {}
         self._spread_domains: dict[TopologySpread, frozenset[str]] = {}
@@ -39,14 +41,17 @@ class ClusterCapacity:
         )
 
     def set_foreign_pods(self, foreign_pods: list[ForeignPendingPod]) -> None:
-        """Pending pods can be many, and are mostly copies of a few templates."""
+        """Sets the Pending pods that compete for room. They are grouped, because most are copies of a few templates."""
         alike: dict[str, list[ForeignPendingPod]] = defaultdict(list)
         for foreign_pod in foreign_pods:
             alike[foreign_pod.requirements.equivalence_key].append(foreign_pod)
         self.foreign_pods, self.equivalent_foreign_pods = foreign_pods, list(alike.values())
 
     def _count(self, snapshot: Snapshot) -> None:
-        """Nearly every pod stays, and booking those one by one would take most of a cycle."""
+        """Books the snapshot's pods.
+
+        Staying pods are subtracted in bulk, because one by one they would take most of a cycle.
+        """
         taken: list[tuple[str | None, Resources]] = []
         moving = []
         for workload in snapshot.admitted_workloads:
@@ -71,7 +76,7 @@ class ClusterCapacity:
                 self.protect_arrival(each.node, each.requirements, leaving.get((each.namespace, each.title, each.node)))
 
     def _assume_scheduled(self, foreign_pod: ForeignPendingPod) -> bool:
-        """Sets aside the room that kube-scheduler is about to give to a new pod."""
+        """Books the room that kube-scheduler is about to give to a new pod. Returns False if the pod fits nowhere."""
         for node in self.eligible_nodes(foreign_pod.requirements).values():
             if self.slots(node, foreign_pod.requirements, Horizon.NOW):
                 self.add(
@@ -90,7 +95,10 @@ class ClusterCapacity:
         self._book(pod_usage.namespace, pod_usage.node, pod_usage.requirements, pod_usage.stay, 1)
 
     def protect_arrival(self, node: str, arriving: PodRequirements, replaced: PodRequirements | None = None) -> None:
-        """Keeps room that is free now for an arriving pod, which waits for no pod but the one that it replaces."""
+        """Keeps other work out of the free room that an arriving pod needs.
+
+        The arriving pod then has to wait only for the pod that it replaces, and not for other terminating pods.
+        """
         for name, amount in plus(arriving.requests, replaced.requests if replaced else {}, -1).items():
             self._terminating[node][name] += max(0, amount)
 
@@ -103,7 +111,7 @@ class ClusterCapacity:
         self._book_workload(workload, Stay.ARRIVING, -1)
 
     def shrink(self, lender: Lender) -> None:
-        """Counts a lender's GPUs as free soon, and keeps room for its replacement."""
+        """Counts a lender's pod as terminating, and promises room to its smaller replacement."""
         self._book(lender.namespace, lender.node, lender.requirements, Stay.ARRIVING, -1)
         self._book(lender.namespace, lender.node, lender.shrunk, Stay.ARRIVING, 1)
 
@@ -164,7 +172,7 @@ class ClusterCapacity:
         return all(len({node.labels.get(label, "") for node in self.nodes.values()}) <= 1 for label in labels)
 
     def eligible_nodes(self, requirements: PodRequirements) -> dict[str, Node]:
-        """The nodes that a pod could run on if they had room."""
+        """The nodes that a pod could run on if they had room, in order of name."""
         key = requirements.node_filter
         if key not in self._eligible:
             self._eligible[key] = {
@@ -180,17 +188,20 @@ class ClusterCapacity:
         return self._spread_domains[rule]
 
     def promised(self, node: str) -> Resources:
-        """What is kept on a node for pods that are not there yet."""
+        """The resources that are promised on a node to pods that are not there yet."""
         return self._promised.get(node, {})
 
     def free(self, resource: str) -> Mapping[str, int]:
-        """How much of it each node has free soon."""
+        """How much of a resource each node has free after terminations."""
         if resource not in self._free:
             self._free[resource] = {name: soon.get(resource, 0) for name, soon in self._soon.items()}
         return self._free[resource]
 
     def with_room(self, resource: str, least: int) -> Mapping[str, Node]:
-        """In no order. In a busy cluster these are few, and no other node needs a look."""
+        """The nodes that have at least this much of a resource free after terminations, in no particular order.
+
+        In a busy cluster there are few, so callers can skip most nodes.
+        """
         if (nodes := self._with_room.get((resource, least))) is None:
             nodes = {name: self.nodes[name] for name, free in self.free(resource).items() if free >= least}
             self._with_room[resource, least] = nodes
@@ -205,4 +216,5 @@ class ClusterCapacity:
         return soon
 
     def slots(self, node: Node, requirements: PodRequirements, when: Horizon) -> int:
+        """How many pods with these requirements fit on a node."""
         return copies(requirements.requests, self.room(node, when))

@@ -1,4 +1,4 @@
-"""Which nodes a pod may run on, by the rules of kube-scheduler."""
+"""Nodes, pods' requirements, and kube-scheduler's rules for which nodes a pod may run on."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
@@ -20,22 +20,25 @@ _PLENTY = 2**63
 
 NODE_NAME = "metadata.name"
 CAP_PREFIX = "notebooks:"
-"""With a NotebookGpuQuota's name, the key under which its maxGpus is counted like a ResourceQuota."""
+"""This prefix and a NotebookGpuQuota's name form the key under which its maxGpus is counted like a ResourceQuota."""
 TOTAL_GPUS, NON_PREEMPTIBLE_GPUS, USER_PREFIX = "policy:gpus", "policy:nonPreemptibleGpus", "policy:user:"
 """The keys under which the admin's caps are counted in the same way."""
 PORT_PREFIX, WHOLE_PORT = "port:", 2**20
-"""A host port is a resource of which every node has this much, without saying so in its `allocatable`."""
+"""A host port is modelled as a resource. Every node has WHOLE_PORT of it, although `allocatable` does not list it."""
 VOLUME_PREFIX, WHOLE_VOLUME = "volume:", 2**20
-"""A node has this much of a StorageClass for each free local volume. Workers that share a claim each take a part."""
+"""Free local volumes are modelled as a resource for each StorageClass, with WHOLE_VOLUME for each volume.
+
+Workers that share a PersistentVolumeClaim each request a part of it.
+"""
 
 
 def is_cap(key: str) -> bool:
-    """Whether Sublet alone enforces a quota's key. All such keys count GPUs."""
+    """Whether a quota key is enforced only by Sublet, and not by Kubernetes. All such keys count GPUs."""
     return ":" in key
 
 
 def gpus_in(resources: Resources) -> int:
-    """What the admin's policy counts: GPUs of any make, and MIG slices."""
+    """The number of GPUs as the admin's policy counts them: those of any make, and MIG slices."""
     return sum(amount for name, amount in resources.items() if is_gpu(name))
 
 
@@ -64,13 +67,13 @@ class Node:
     labels: Mapping[str, str]
     taints: tuple[Taint, ...] = ()
     closed: str | None = None
-    """Why it takes no new pods, as a clause: "is cordoned"."""
+    """Why the node takes no new pods, as a clause such as "is cordoned". None if it takes them."""
 
 
 @dataclass(frozen=True, slots=True)
 class Requirement:
     key: str
-    """A label, or NODE_NAME."""
+    """The name of a label, or NODE_NAME."""
     operator: str
     values: tuple[str, ...] = ()
 
@@ -92,10 +95,10 @@ class Requirement:
 
 @dataclass(frozen=True, slots=True)
 class NodeRule:
-    """Holds if all the requirements of any one term do."""
+    """A node selector. A node matches if it meets all the requirements of at least one term."""
 
     source: str
-    """Where it comes from, for messages: "its nodeSelector"."""
+    """Where the rule comes from, for messages, such as "its nodeSelector"."""
     terms: tuple[tuple[Requirement, ...], ...]
 
     def matches(self, node: Node) -> bool:
@@ -107,9 +110,9 @@ class PodRequirements:
     """All that placement needs to know about one pod."""
 
     requests: Resources
-    """What it takes from its node."""
+    """What the pod takes from its node."""
     quota_usage: Resources
-    """What it takes from its namespace's ResourceQuotas, by their keys."""
+    """What the pod takes from its namespace's quotas, by quota key."""
     rules: tuple[NodeRule, ...] = ()
     tolerations: tuple[Toleration, ...] = ()
     scopes: Scopes = ()
@@ -118,17 +121,23 @@ class PodRequirements:
 
     @cached_property
     def equivalence_key(self) -> str:
-        """The same for pods that fit in the same places. Labels matter only to the pod rules that select them."""
+        """Equal for pods that fit in the same places.
+
+        A pod's labels matter only where its own pod rules select them.
+        """
         identity, rules = self.identity, (rule for rule in self.pod_rules if not rule.claim)
         return repr(self) + "".join("+" if identity and identity.matches(rule.selector) else "-" for rule in rules)
 
     @cached_property
     def node_filter(self) -> str:
-        """The same for pods that are barred from the same nodes."""
+        """Equal for pods that are barred from the same nodes."""
         return repr((self.rules, self.tolerations))
 
     def known_as(self, identity: "PodIdentity | None") -> "PodRequirements":
-        """The same shape for one particular pod. If it can, it shares what the original has cached, which is costly."""
+        """A copy for one particular pod.
+
+        Where it can, it reuses the original's cached keys, which are slow to compute.
+        """
         if self._depends_on_labels:
             return replace(self, identity=identity)
         twin = object.__new__(PodRequirements)
@@ -142,23 +151,26 @@ class PodRequirements:
         return not all(rule.claim for rule in self.pod_rules)
 
     def barred(self, source: str, nodes: Iterable[str]) -> "PodRequirements":
-        """The same pod, kept off some nodes."""
+        """A copy that is not allowed on the given nodes."""
         rule = NodeRule(source, ((Requirement(NODE_NAME, "NotIn", tuple(sorted(nodes))),),))
         return replace(self, rules=(*self.rules, rule))
 
     def charged(self, *keys: str) -> "PodRequirements":
-        """The same pod, with its GPUs counted under these keys too."""
+        """A copy whose GPUs also count under these quota keys."""
         gpus = gpus_in(self.requests)
         return replace(self, quota_usage={**self.quota_usage, **dict.fromkeys(keys, gpus)}) if gpus else self
 
     def with_gpus(self, resource: str, gpus: int) -> "PodRequirements":
-        """The same pod with another number of GPUs, in every quota that counts them."""
+        """A copy with another number of GPUs, in its requests and in every quota that counts them."""
         keys = f"requests.{resource}", f"limits.{resource}", *filter(is_cap, self.quota_usage)
         quota_usage = {**self.quota_usage, **dict.fromkeys(keys, gpus)}
         return replace(self, requests={**self.requests, resource: gpus}, quota_usage=quota_usage)
 
     def barred_from(self, node: Node) -> str | None:
-        """Why it could not run on this node however much were free, as a clause about the node."""
+        """Why the pod could not run on this node even if it were empty, as a clause about the node.
+
+        None if it could.
+        """
         if node.closed:
             return node.closed
         for rule in self.rules:
@@ -193,6 +205,7 @@ def copies(need: Resources, room: Resources) -> int:
 
 
 def plus(room: Resources, amounts: Resources, times: int = 1) -> dict[str, int]:
+    """Returns `room + amounts * times`, resource by resource."""
     total = dict(room)
     for name, amount in amounts.items():
         total[name] = total.get(name, 0) + amount * times

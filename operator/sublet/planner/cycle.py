@@ -1,4 +1,4 @@
-"""One planning cycle."""
+"""One planning cycle: the order in which jobs and notebooks get their turn."""
 
 from collections.abc import Hashable
 
@@ -11,15 +11,16 @@ from sublet.planner.neighbors import with_reverse_anti_affinity
 from sublet.planner.notebooks import NotebookPlanner
 from sublet.planner.ordering import QueueOrder, by_age
 
-# A reason that names who is in the way changes whenever a job ends. So that this costs few writes, only the head of
-# the queue gets one, and the first job of each namespace while there are few.
+# A message that names the holders of GPUs changes whenever a job ends, and each change is a status write. So only the
+# jobs at the head of the queue get such a message, and then the first job of each namespace, up to a limit.
 DETAILED_HEAD, DETAILED_AT_MOST = 20, 50
 
 
 def plan(snapshot: Snapshot, *, explain: bool = True, explain_queue: bool = True) -> Plan:
-    """Hands out GPUs in order of who has the best claim to them.
+    """Hands out GPUs, starting with the workloads that have the best right to them.
 
-    Without `explain_queue`, blocked jobs get no answer. Without `explain`, waiting notebooks get a vague one too.
+    Without `explain_queue`, blocked jobs are left out of the plan. Without `explain`, waiting notebooks also get only a
+    general reason.
     """
     snapshot, result = with_reverse_anti_affinity(snapshot), Plan()
     admission = Admission(snapshot, result)
@@ -30,33 +31,34 @@ def plan(snapshot: Snapshot, *, explain: bool = True, explain_queue: bool = True
         if not (admitted := admission.admit(job)):
             admission.reservations.offer(job)
         elif job.may_disturb and isinstance(result.jobs[job.key], Wait) and not admission.reservations.on_nodes:
-            result.reserved = result.reserved or job.key  # or a job behind it would come first in the next cycle
+            # Mark it as the holder, or a job behind it could reserve its room and rank first in the next cycle.
+            result.reserved = result.reserved or job.key
         return admitted
 
-    # GPUs that were taken from somebody go to the job they were taken for.
+    # GPUs that were lent or freed by a preemption go to the job that they were taken for.
     for job in sorted((job for job in snapshot.jobs if job.key in snapshot.borrowers), key=by_age):
         admission.admit(job)
-    # Then notebooks whose users have asked for theirs back.
+    # Next come the notebooks whose users have claimed their GPUs back.
     for request in (request for request in give_back_requests if request.claimed):
         notebooks.claim(request)
-    # New notebooks come in while their quota has room.
+    # New notebooks are admitted while their quota has room.
     for pending in sorted(
         snapshot.pending_notebooks,
         key=lambda pending: (not pending.guaranteed, pending.created, pending.key),
     ):
         notebooks.admit_pending(pending)
-    # Then the queue. The first job that is blocked gets a reservation, and those behind it may fill the gap.
+    # Next comes the queue. The first blocked job gets a reservation, and the jobs behind it may backfill.
     queue = [job for job in snapshot.jobs if job.key not in result.jobs]
     for job in order.passed_by_guarantees(queue):
         admission.reservations.offer(job, nodes=False)
     order.serve(queue, admit_or_reserve)
-    # Idle notebooks give up what is over a cap, or what they were asked to.
+    # Idle notebooks give up the GPUs that exceed a cap, or that they were asked to give up.
     for lender in sorted(snapshot.lenders, key=lambda lender: (not lender.begun, lender.idle_since, lender.key)):
         notebooks.reclaim_excess(lender)
-    # What is left returns to the notebooks that lent it.
+    # GPUs that are still free return to the notebooks that lent them.
     notebooks.give_back_what_is_left(request for request in give_back_requests if not request.claimed)
 
-    # A job keeps the reservation while its room is being cleared.
+    # A job keeps the reservation while it waits for loans, preemptions or terminations.
     holders = (job for job in snapshot.jobs if job.reserved and job.may_disturb)
     clearing = (job.key for job in holders if isinstance(result.jobs.get(job.key), Wait))
     reservation = admission.reservations.on_nodes
@@ -84,7 +86,7 @@ def _explain(snapshot: Snapshot, admission: Admission, order: QueueOrder, result
     never_fits: dict[Hashable, Wait] = {
         like: wait for like, job in examples.items() if (wait := explainer.why_never_fits(job))
     }
-    # Those that only wait for their room to be cleared are at the very front.
+    # Jobs that have been given room, and only wait for it to be vacated, are at the front of the queue.
     clearing = [key for key, decision in result.jobs.items() if not isinstance(decision, Start)]
     result.positions = {key: position for position, key in enumerate(clearing, 1)}
     result.positions |= {key: len(clearing) + n for key, n in order.positions(blocked, never_fits).items()}

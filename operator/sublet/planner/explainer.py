@@ -22,7 +22,7 @@ from sublet.text import some
 
 
 class Explainer:
-    """Good for as long as the ledger does not change."""
+    """Explains waits. It caches its answers, so it must not be used after the capacity has changed."""
 
     def __init__(
         self,
@@ -31,7 +31,10 @@ class Explainer:
         reservations: Reservations,
         usual: Feasibility | None = None,
     ) -> None:
-        """`usual` has the nodes at their recent best, if any is worse than that now."""
+        """`usual` covers the nodes in their best recent state.
+
+        It is given only if some node is in a worse state now.
+        """
         self._capacity, self._candidates, self._reservations = capacity, candidates, reservations
         self._feasibility = Feasibility(capacity)
         self._usual = usual or self._feasibility
@@ -40,10 +43,11 @@ class Explainer:
         self._busy: dict[str, dict[str, str]] = {}
 
     def why_never_fits(self, job: PendingWorkload) -> Wait | None:
-        """Why it would not fit an empty cluster, even if the nodes that have just gone out of service came back."""
+        """Why a job would not fit an empty cluster, even if the nodes that have just gone out of service came back."""
         return self._feasibility.why_never(job) and self._usual.why_never(job)
 
     def why_blocked(self, job: PendingWorkload) -> Wait:
+        """A detailed reason, which names the nodes and who holds their GPUs."""
         if never := self._feasibility.why_never(job):
             return never
         if job.equivalence_key not in self._detailed:
@@ -57,7 +61,7 @@ class Explainer:
         return replace(wait, message="; ".join([wait.message, *remarks]))
 
     def why_behind(self, job: PendingWorkload) -> Wait:
-        """An answer that stays the same when jobs end and nodes come and go."""
+        """A general reason. It stays the same when jobs end and nodes come and go, and so causes few status writes."""
         if job.equivalence_key not in self._behind:
             self._behind[job.equivalence_key] = replace(
                 reasons.behind_others(job), needs=self._needed(job, self._usual)
@@ -91,7 +95,8 @@ class Explainer:
                 < most
             }
         busy = self._busy[job.placement_key]
-        # The user can act on notebooks, and above all on those of their own namespace.
+        # Show nodes with notebooks first, and those of the job's namespace before others, because the user can act on
+        # them.
         own = sorted({each.node for each in self._notebooks.get(job.namespace, ()) if each.node})
         first = islice((name for name in chain(own, self._notebook_nodes, busy) if name in busy), 3 * SHOWN)
         shown = list(dict.fromkeys(first))[:SHOWN]
@@ -115,7 +120,8 @@ class Explainer:
 
     def _held_back(self, job: PendingWorkload) -> Wait:
         binding = self._reservations.binding(job)
-        if not binding:  # the room has come free in this very cycle
+        # The room has come free later in this same cycle.
+        if not binding:
             return reasons.awaiting_exits()
         reservation = next(
             (

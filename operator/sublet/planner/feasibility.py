@@ -1,4 +1,4 @@
-"""What the cluster could give a job if nothing else ran, and why that may not be enough."""
+"""Finds out whether a job would fit an empty cluster, and explains why if it would not."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -13,11 +13,11 @@ from sublet.text import count, some
 
 
 class Feasibility:
-    """Good for one cycle."""
+    """Answers questions about the empty cluster, and caches the answers for one cycle."""
 
     def __init__(self, capacity: ClusterCapacity) -> None:
         self._capacity = capacity
-        # Each of these takes a look at every node, and is the same for all jobs of one footprint.
+        # These answers are the same for all jobs with one placement key, and are slow to compute.
         self._never: dict[str, Wait | None] = {}
         self._slots: dict[str, dict[str, int]] = {}
 
@@ -37,11 +37,12 @@ class Feasibility:
         return self._never[job.placement_key]
 
     def indispensable(self, job: PendingWorkload, notebooks: Iterable[PodUsage]) -> tuple[str, ...]:
-        """Those of its namespace's notebooks that would each keep it from fitting an otherwise empty cluster."""
+        """The names of the notebooks that would each keep the job from fitting an otherwise empty cluster."""
         capacity = self._capacity
         slots, spare = self.slots(job), capacity.quotas.spare(job, Horizon.EMPTY_CLUSTER)
         total = sum(slots.values())
-        if not spare and not job.confined_by and total >= 2 * job.workers:  # no one node gives it more than half
+        # One node takes at most the whole gang, so with room for two gangs no single notebook can block it.
+        if not spare and not job.confined_by and total >= 2 * job.workers:
             return ()
         roomy = {name for name, number in slots.items() if number >= job.workers}
 

@@ -26,9 +26,10 @@ def displacing_pod(
     old: Sequence[PodRequirements],
     new: Sequence[PodRequirements],
 ) -> ForeignPendingPod | None:
-    """A Pending pod that could take what the `new` pods need, in the moment after the `old` ones have left a node.
+    """Finds a Pending pod that could take the room of the `new` pods in the moment after the `old` pods have left.
 
-    `room` is what the node has free soon with neither. kube-scheduler also sees as free what Sublet has promised.
+    `room` is what the node has free after terminations, with neither the old nor the new pods on it. kube-scheduler
+    does not know of Sublet's promises, so it sees promised room as free too.
     """
     if not capacity.foreign_pods:
         return None
@@ -36,12 +37,14 @@ def displacing_pod(
     for requirements in new:
         needs = plus(needs, requirements.requests)
     unpromised, left = plus(room, capacity.promised(node.name)), room
-    for alike in _waiting_for(capacity, node):  # they may come in any order, so each that could get in is counted
+    # kube-scheduler may take the Pending pods in any order, so every pod that could fit is counted.
+    for alike in _waiting_for(capacity, node):
         if placed := min(len(alike), copies((foreign_pod := alike[0]).requirements.requests, unpromised)):
             left = plus(left, foreign_pod.requirements.requests, -placed)
             if not copies({name: needs.get(name, 0) for name in foreign_pod.requirements.requests}, left):
                 return foreign_pod
-    # The old pods may also be all that keeps one out: by its anti-affinity, by theirs, or by a claim that they hold.
+    # The old pods may also be all that keeps a Pending pod out, by its anti-affinity, by theirs, or by a
+    # ReadWriteOncePod claim that they hold.
     leaving = [Neighbor(requirements.identity, node.name) for requirements in old if requirements.identity]
     for foreign_pod in (alike[0] for alike in capacity.equivalent_foreign_pods):
         rules = [
@@ -59,13 +62,16 @@ def displacing_pod(
 
 
 def wants_claim_of(foreign_pod: ForeignPendingPod, holder: PodRequirements) -> bool:
-    """Whether it waits for a ReadWriteOncePod claim that the holder has."""
+    """Whether a Pending pod waits for a ReadWriteOncePod claim that `holder` is using."""
     claims = holder.identity.claims if holder.identity and holder.identity.namespace == foreign_pod.namespace else ()
     return any(isinstance(rule, AntiAffinity) and rule.claim in claims for rule in foreign_pod.requirements.pod_rules)
 
 
 def _waiting_for(capacity: ClusterCapacity, node: Node) -> Iterator[list[ForeignPendingPod]]:
-    """One that fits already, and is still Pending, is held back by something that more room would not change."""
+    """Yields the groups of Pending pods that lack room on this node.
+
+    A pod that already fits and is still Pending is held back by something else, so more room would not let it in.
+    """
     for alike in capacity.equivalent_foreign_pods:
         if node.name in capacity.eligible_nodes(alike[0].requirements) and not capacity.slots(
             node, alike[0].requirements, Horizon.NOW

@@ -1,4 +1,4 @@
-"""What the planner is told, and what it answers."""
+"""The planner's input, a `Snapshot`, and its output, a `Plan`."""
 
 from collections.abc import Collection, Hashable, Mapping
 from dataclasses import dataclass, field, replace
@@ -14,50 +14,54 @@ from sublet.planner.policy import Policy
 
 
 class Horizon(Enum):
+    """The moment for which free room on a node or in a quota is counted."""
+
     NOW = auto()
-    """Free now, and not promised to anyone."""
+    """Room that is free now, and is not promised to a pod that is yet to arrive."""
     AFTER_TERMINATIONS = auto()
-    """Free once leaving pods have gone and promised ones have come."""
+    """Room that will be free once the terminating pods have gone and the promised pods have arrived."""
     EMPTY_CLUSTER = auto()
-    """Free if nothing else ran."""
+    """Room that would be free if nothing else ran."""
 
 
 class Stay(Enum):
+    """Whether a pod holds its room now, later, or both."""
+
     STAYING = auto()
     LEAVING = auto()
-    """Here now, and gone soon."""
+    """The pod holds its room now, and will soon be gone."""
     ARRIVING = auto()
-    """Not here yet, but its room is promised."""
+    """The pod is not on its node yet, but room there is promised to it."""
 
 
 @dataclass(frozen=True, slots=True)
 class PodUsage:
-    """A pod, or the room promised to one."""
+    """The room that one pod takes, or that is promised to it, on a node and in quotas."""
 
     namespace: str
     title: str
-    """How its own namespace knows it: "job resnet"."""
+    """The name to show in messages to its own namespace, such as "job resnet"."""
     requirements: PodRequirements
     node: str | None
-    """None if it only counts against ResourceQuotas."""
+    """None if the pod counts only against quotas."""
     stay: Stay = Stay.STAYING
     doing: str = ""
-    """For a notebook, why it keeps its GPUs: "is running a cell"."""
+    """For a notebook, a clause that says why it keeps its GPUs, such as "is running a cell"."""
     detail: str = ""
-    """More about that, for its own namespace only."""
+    """Details of `doing`, which only the notebook's own namespace may see."""
     may_lend: int = 0
     """For a notebook in use, the GPUs that it could lend once it is idle."""
 
 
 class Neighbor(NamedTuple):
-    """A pod on a node, as other pods' rules see it."""
+    """A pod on a node, as the affinity and spread rules of other pods see it."""
 
     identity: PodIdentity
     node: str
     now: int = 1
-    """What it adds to the count of pods that are there now."""
+    """What this entry adds to the number of pods that are on the node now: 1, 0 or -1."""
     soon: int = 1
-    """What it adds to that count once the moves under way have ended."""
+    """What it adds to that number once the terminating pods have gone and the promised pods have arrived."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,7 +72,7 @@ class ForeignPendingPod:
     name: str
     requirements: PodRequirements
     refused: bool
-    """kube-scheduler has found no node for it as things stand."""
+    """True if kube-scheduler has tried to place the pod and found no node."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,14 +83,17 @@ class Quota:
     name: str
     hard: Resources
     used: Resources
-    """As the API server has recorded it, which can lag behind the pods."""
+    """The usage that the API server has recorded, which can lag behind the pods."""
     others: Resources = field(default_factory=dict)
-    """What is used by objects that are not in the snapshot, such as claims and pods that have ended."""
+    """The usage of objects that are not in the snapshot, such as PersistentVolumeClaims and pods that have ended."""
     scopes: tuple[Requirement, ...] = ()
-    """It counts only the pods that meet all of these. Their keys are the names of ResourceQuota scopes."""
+    """The quota counts only the pods that meet all of these. Their keys are the names of ResourceQuota scopes."""
 
     def covers(self, scopes: Scopes) -> bool:
-        """A pod can have several values for one scope, and any of them will do."""
+        """Whether the quota counts a pod that has these scopes.
+
+        If the pod has several values for one scope, one match is enough.
+        """
         return all(
             any(map(each.accepts, [value for name, value in scopes if name == each.key] or [None]))
             for each in self.scopes
@@ -101,7 +108,10 @@ class Layout(Enum):
 
 @dataclass(frozen=True)
 class PendingWorkload:
-    """A job in the queue. Its shape is charged to TOTAL_GPUS, and to FIRM unless it is preemptible."""
+    """A gang of identical pods that needs room: a queued job, or the next pod of a notebook.
+
+    A job's requirements count its GPUs under TOTAL_GPUS, and under NON_PREEMPTIBLE_GPUS unless it is preemptible.
+    """
 
     key: str
     namespace: str
@@ -114,27 +124,27 @@ class PendingWorkload:
     confined_by: str | None = None
     """The ReadWriteOnce claim that keeps all its workers on one node."""
     avoid: Collection[str] = ()
-    """Nodes on which it has failed, in that order. They are its last resort."""
+    """The nodes on which the job has failed, oldest failure first. They are used only as a last resort."""
     disturbs_to_avoid: bool = True
-    """If not, it takes free room on such a node before anybody is disturbed for it elsewhere."""
+    """If False, the job takes free room on an avoided node rather than borrow or preempt on another node."""
     ready: bool = True
-    """False holds its place for a moment without starting it."""
+    """If False, room is set aside for the job in this cycle, but the job does not start."""
     cleared: bool = True
-    """It has just passed a dry run, so others may be disturbed for it."""
+    """True if its pod has just passed a dry run. Until then, no notebook restarts and no job is preempted for it."""
     priority: int = 0
     preempts: bool = True
-    """It may displace other jobs."""
+    """Whether jobs may be preempted for it."""
     may_disturb: bool = True
-    """If not, it takes only free GPUs: no notebook lends to it, no job yields to it, and nothing is reserved for it."""
+    """If False, the job takes only free GPUs. It neither borrows nor preempts, and nothing is reserved for it."""
     preemptible: bool = False
     time_limit: timedelta | None = None
-    """The longest that it could hold its room."""
+    """The longest time for which the job could run, if it has a deadline."""
     reserved: bool = False
-    """It held the reservation in the last cycle."""
+    """True if it held the reservation in the last cycle."""
     notebook: bool = False
-    """It stands for a notebook that waits for GPUs."""
+    """True if the workload is a notebook's pod and not a job."""
     home: str | None = None
-    """The node that such a notebook is on now."""
+    """For a notebook, the node on which its current pod runs."""
 
     @cached_property
     def gpus(self) -> int:
@@ -147,21 +157,21 @@ class PendingWorkload:
 
     @cached_property
     def on_other_nodes(self) -> "PendingWorkload":
-        """The same job, kept off the nodes that it avoids."""
+        """A copy of the job that is not allowed on the nodes in `avoid`."""
         return replace(
             self, requirements=self.requirements.barred("the nodes on which it has not failed", self.avoid), avoid=()
         )
 
     @cached_property
     def equivalence_key(self) -> Hashable:
-        """The same for jobs that get the same answer, as long as nothing starts in between."""
+        """Equal for jobs that get the same answer, as long as nothing starts in between."""
         rights = self.priority, self.preempts, self.preemptible, self.time_limit, self.reserved, self.ready
         avoidance = tuple(self.avoid), self.disturbs_to_avoid, self.may_disturb
         return intern(repr((self.namespace, self.placement_key, *avoidance, *rights)))
 
     @cached_property
     def placement_key(self) -> str:
-        """The same for jobs that fit on the same nodes, whoever's they are."""
+        """Equal for jobs that fit on the same nodes, whatever their namespace and priority."""
         return intern(
             repr(
                 (self.workers, self.requirements.equivalence_key, self.gpu_resource, self.layout.name, self.confined_by)
@@ -175,7 +185,7 @@ class PendingWorkload:
 
 @dataclass(frozen=True)
 class AdmittedWorkload:
-    """An admitted gang. Its pods are counted from here, and are not among the snapshot's occupants."""
+    """A job's admitted gang. Its pods are counted from here, and are not repeated in `Snapshot.pod_usages`."""
 
     key: str
     namespace: str
@@ -187,20 +197,20 @@ class AdmittedWorkload:
     preemptible: bool = False
     ends_by: datetime | None = None
     backfills: tuple[str, ...] = ()
-    """The jobs in whose reserved room it runs. They can take that back."""
+    """The keys of the jobs in whose reserved room this gang runs. Those jobs may preempt it."""
     budgets: tuple[str, ...] = ()
-    """The PodDisruptionBudgets that cover it, each as often as it has pods under that budget."""
+    """The PodDisruptionBudgets that cover the gang. Each is listed once for every pod that it covers."""
     cleared: bool = True
-    """Its next gang has just passed a dry run, so it can be preempted without being stranded."""
+    """True if the job's next worker has just passed a dry run, so the job could start again after a preemption."""
 
     @cached_property
     def started_at(self) -> float:
-        """As a timestamp."""
+        """`started` as a POSIX timestamp."""
         return self.started.timestamp()
 
     @cached_property
     def frees(self) -> Mapping[str, Resources]:
-        """What its end would free on each node."""
+        """The resources that the end of the gang would free, by node."""
         freed: dict[str, Resources] = {}
         for pod in self.pods:
             if pod.node:
@@ -209,7 +219,7 @@ class AdmittedWorkload:
 
     @cached_property
     def refunds(self) -> Resources:
-        """What its end would free in its namespace's quotas."""
+        """What the end of the gang would free in its namespace's quotas."""
         total: Resources = {}
         for pod in self.pods:
             total = plus(total, pod.requirements.quota_usage)
@@ -234,7 +244,7 @@ class AdmittedWorkload:
 
 @dataclass(frozen=True, slots=True)
 class Lender:
-    """An idle notebook that could do with fewer GPUs."""
+    """An idle notebook that could be restarted with fewer GPUs, or stopped."""
 
     key: str
     namespace: str
@@ -243,12 +253,12 @@ class Lender:
     gpu_resource: str
     requirements: PodRequirements
     shrunk: PodRequirements
-    """At its smallest. It has no requests at all if it lends by stopping."""
+    """The notebook's next pod after the largest possible loan. It has no requests if the notebook lends by stopping."""
     idle_since: datetime
     surrenders: int = 0
-    """GPUs that it gives up whether or not a job waits."""
+    """The number of GPUs that the notebook must give up even if no job waits."""
     begun: bool = False
-    """Its save is under way or done."""
+    """True if the save of its variables is under way or done."""
     saved: bool = False
     budgets: tuple[str, ...] = ()
 
@@ -270,11 +280,11 @@ class Lender:
 
     @property
     def neighbors(self) -> tuple[Neighbor, ...]:
-        """The pods that are gone for as long as it lends."""
+        """The pods that other pods' rules no longer see during the loan. Only a stopped notebook's pod disappears."""
         return (Neighbor(self.requirements.identity, self.node),) if self.stops and self.requirements.identity else ()
 
     def lending(self, gpus: int) -> "Lender":
-        """The same notebook, giving up no more than it must to free this many."""
+        """A copy that lends only this many GPUs. A notebook that lends by stopping always lends them all."""
         if self.stops or gpus >= self.gpus:
             return self
         kept = self.requirements.requests[self.gpu_resource] - gpus
@@ -283,13 +293,13 @@ class Lender:
 
 @dataclass(frozen=True, slots=True)
 class GiveBackRequest:
-    """A quiet notebook that is owed GPUs."""
+    """A notebook that has fewer GPUs than it is entitled to, and is quiet enough to be restarted with them."""
 
     key: str
     namespace: str
     name: str
     node: str | None
-    """None if it is stopped."""
+    """The node of its current pod, or None if the notebook is stopped."""
     gpu_resource: str
     requirements: PodRequirements
     whole: PodRequirements
@@ -297,9 +307,9 @@ class GiveBackRequest:
     claimed: bool = False
     saved: bool = False
     passive: bool = False
-    """It only asks whether there would be room, and none is kept for it."""
+    """If True, the planner only says whether there would be room, and sets none aside."""
     preempts: bool = True
-    """A claim may displace training, because the GPUs were lent or are guaranteed."""
+    """Whether a claim may preempt jobs. It may if the GPUs were lent or are guaranteed."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -312,16 +322,18 @@ class PendingNotebook:
     gpu_resource: str
     requirements: PodRequirements
     patient: bool = True
-    """It can wait for GPUs that are changing hands."""
+    """Whether the pod may be kept behind its scheduling gate while GPUs are changing hands."""
     name: str = ""
     gated: bool = True
-    """If not, kube-scheduler has refused it, and it is among the rivals too."""
+    """If False, kube-scheduler has refused the pod, which is then also in `Snapshot.foreign_pods`."""
     guaranteed: bool = False
-    """It may displace training."""
+    """Whether its GPUs are guaranteed, so that jobs may be preempted for it."""
 
 
 @dataclass(frozen=True, slots=True)
 class Snapshot:
+    """Everything that one planning cycle knows about the cluster."""
+
     now: datetime
     nodes: tuple[Node, ...] = ()
     pod_usages: tuple[PodUsage, ...] = ()
@@ -332,7 +344,7 @@ class Snapshot:
     give_back_requests: tuple[GiveBackRequest, ...] = ()
     pending_notebooks: tuple[PendingNotebook, ...] = ()
     borrowers: frozenset[str] = frozenset()
-    """The jobs for which a notebook or another job has been disturbed."""
+    """The keys of the jobs for which a notebook is lending, or for which a job has been preempted."""
     admitted_workloads: tuple[AdmittedWorkload, ...] = ()
     policy: Policy = field(default_factory=Policy)
     usage: Mapping[str, float] = field(default_factory=dict)
@@ -340,61 +352,67 @@ class Snapshot:
     budgets: Mapping[str, int] = field(default_factory=dict)
     """How many more pods each PodDisruptionBudget can spare."""
     unmanaged_pods: Mapping[str, Collection[Neighbor]] = field(default_factory=dict)
-    """By namespace, the pods that are among the occupants only as sums."""
+    """By namespace, the pods that appear in `pod_usages` only as part of a sum."""
     unmanaged_pod_rules: Collection[AntiAffinity] = ()
-    """Their required anti-affinity."""
+    """The required anti-affinity of `unmanaged_pods`."""
     usual_nodes: tuple[Node, ...] | None = None
-    """Each node at its recent best, if any is worse than that now."""
+    """Every node in its best recent state, or None if no node is in a worse state now."""
 
 
 @dataclass(frozen=True, slots=True)
 class Start:
+    """The answer that a job starts now."""
+
     nodes: tuple[str, ...]
-    """One for each worker."""
+    """The node of each worker."""
     backfills: tuple[str, ...] = ()
-    """The jobs in whose reserved room it starts."""
+    """The keys of the jobs in whose reserved room the job starts."""
 
 
 @dataclass(frozen=True, slots=True)
 class Wait:
+    """The answer that a job or a notebook must wait, with the reason to show to its user."""
+
     reason: str
     message: str
     borrowing: bool = False
-    """Others are about to be disturbed for it."""
+    """True if notebooks are about to lend, or jobs to be preempted, for this workload."""
     needs: tuple[str, ...] = ()
-    """Notebooks of its namespace, each of which keeps it from fitting even an otherwise empty cluster."""
+    """The notebooks in the job's namespace that would each keep it from fitting an otherwise empty cluster."""
 
 
 @dataclass(frozen=True, slots=True)
 class Resize:
-    """Save a notebook's state, to restart it in another shape."""
+    """The answer that a notebook's state is to be saved, so that it can restart with other requirements."""
 
     requirements: PodRequirements
     node: str
     restart: bool
-    """Everything that this is for has been saved, so go on."""
+    """True once every save and check that the move depends on is done, so the notebook may restart."""
     borrower: PendingWorkload | None = None
-    """The job or notebook that it makes room for."""
+    """The job or notebook that this restart makes room for."""
 
 
 @dataclass(slots=True)
 class Plan:
+    """The decisions of one planning cycle, by the keys of the snapshot's jobs and notebooks."""
+
     jobs: dict[str, Start | Wait] = field(default_factory=dict)
     explained: bool = False
-    """Blocked jobs have their reasons and positions too."""
+    """True if blocked jobs have been given reasons and positions. Otherwise they are missing from `jobs`."""
     notebooks: dict[str, Resize] = field(default_factory=dict)
-    """A save that is missing here is called off."""
+    """The notebooks to resize. The save of a notebook that is missing here is cancelled."""
     pending_notebooks: dict[str, Wait | None] = field(default_factory=dict)
-    """None lets the pod through its gate."""
+    """For each gated pod, why it stays gated, or None if its gate is to be lifted."""
     nominated_nodes: dict[str, str] = field(default_factory=dict)
-    """The node on which an entrant's room is free. A gated pod is pinned there."""
+    """For a pending notebook, the node on which its room is free. A gated pod is pinned to that node."""
     waiting: dict[str, Wait] = field(default_factory=dict)
-    """What a claim, or an entrant that is past its gate, waits for."""
+    """Why a claim, or a pending notebook that has no gate, has to wait."""
     victims: dict[str, PendingWorkload] = field(default_factory=dict)
-    """The runners to preempt, each with the job or notebook that needs its room."""
+    """The admitted jobs to preempt, each with the job or notebook that needs its room."""
     victims_to_clear: set[str] = field(default_factory=set)
-    """The runners that would be preempted, and hold that up because they have not been cleared."""
+    """The chosen victims that need a dry run of their next worker before the preemption can go ahead."""
     reserved: str | None = None
-    """Who holds the reservation."""
+    """The key of the workload that holds the reservation."""
     positions: dict[str, int] = field(default_factory=dict)
     """Each waiting job's place in the queue, from 1."""

@@ -1,4 +1,4 @@
-"""Finds the pods that a rule selects. Most cycles never ask, so nothing is indexed until one does."""
+"""Finds the pods that a pod rule selects. Most cycles have no such rules, so indexes are built on first use."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -12,16 +12,16 @@ from sublet.planner.pod_rules import AntiAffinity, PodIdentity, Selector, lookup
 
 
 class Neighbors:
-    """Good for one cycle."""
+    """All the pods on nodes during one cycle, including those that the plan adds and removes."""
 
     def __init__(self, snapshot: Snapshot) -> None:
         self._snapshot = snapshot
         self._booked: dict[str, list[Neighbor]] = defaultdict(list)
         self._indexes: dict[str, dict[str, dict[str, list[Neighbor]]]] = defaultdict(dict)
-        """By namespace, key and value."""
+        """The pods by namespace, label key and label value."""
 
     def book(self, identity: PodIdentity, node: str, stay: Stay, sign: int) -> None:
-        """Counts a pod in, or with a negative sign out. The snapshot's staying pods are counted already."""
+        """Adds a pod, or removes it if `sign` is negative. The snapshot's staying pods are already counted."""
         neighbor = Neighbor(identity, node, sign * (stay is not Stay.ARRIVING), sign * (stay is not Stay.LEAVING))
         self._booked[identity.namespace].append(neighbor)
         for key, index in self._indexes[identity.namespace].items():
@@ -71,9 +71,9 @@ def _file(index: dict[str, list[Neighbor]], key: str, neighbors: Iterable[Neighb
 
 
 def with_reverse_anti_affinity(snapshot: Snapshot) -> Snapshot:
-    """Gives each pod that is to be placed the rules that other pods' anti-affinity lays on it.
+    """Adds to each pod that needs placing the rules that follow from other pods' anti-affinity.
 
-    After this, a pod whose shape has no pod rules can be placed without a look at any other pod.
+    After this, a pod that has no pod rules can be placed without looking at any other pod.
     """
     all_requirements = chain(
         (each.requirements for each in snapshot.jobs),
@@ -113,7 +113,10 @@ def with_reverse_anti_affinity(snapshot: Snapshot) -> Snapshot:
 
 
 class _AntiAffinities:
-    """Filed by namespace, key and value, so that each pod is compared with few of them. None stands for any."""
+    """Anti-affinity rules, indexed by namespace, label key and value so that each pod is compared with few of them.
+
+    A namespace or key of None matches any.
+    """
 
     def __init__(self, rules: Iterable[AntiAffinity]) -> None:
         self._rules: dict[str | None, dict[str | None, dict[str, list[AntiAffinity]]]] = {}

@@ -26,13 +26,16 @@ from sublet.planner.placement import allowed_slots, free_slots, reserved_quota_a
 
 
 class NotebookPlanner:
-    """Good for one cycle."""
+    """Decides for notebooks during one cycle, and writes the answers into the plan."""
 
     def __init__(self, admission: Admission, plan: Plan, explain: bool) -> None:
         self._admission, self._capacity, self._plan, self._explain = admission, admission.capacity, plan, explain
 
     def claim(self, request: GiveBackRequest) -> None:
-        """Its variables are saved before anybody is disturbed for it, and it restarts only once its room is free."""
+        """Finds or makes room for a notebook whose user has claimed its GPUs back.
+
+        The notebook saves its variables before anyone is disturbed for it, and restarts only once its room is free.
+        """
         if self.give_back(request) or request.passive:
             return
         admission, foreign_pod = self._admission, self._displacing_pod(request)
@@ -50,11 +53,15 @@ class NotebookPlanner:
             wait = admission.make_room(workload, assignment) or reasons.awaiting_exits()
         self._book_restart(request, assignment.targets.nodes[0])
         self._plan.waiting[request.key] = wait
-        if request.node:  # a stopped one has nothing to save
+        # A stopped notebook has nothing to save.
+        if request.node:
             self._plan.notebooks[request.key] = Resize(request.whole, assignment.targets.nodes[0], restart=False)
 
     def give_back_what_is_left(self, requests: Iterable[GiveBackRequest]) -> None:
-        """One that finds no room answers for all those like it, but for the room on their own nodes."""
+        """Returns free GPUs to notebooks that have not claimed them.
+
+        If one notebook finds no room, equivalent notebooks are skipped, unless their own node has the GPUs free.
+        """
         refused: set[Hashable] = set()
         for request in requests:
             quotas = self._capacity.quotas.is_limited(request.namespace) and request.namespace
@@ -68,7 +75,8 @@ class NotebookPlanner:
             if (at_home or like not in refused) and not self.give_back(request):
                 refused.add(like)
             elif request.key in self._plan.notebooks:
-                refused.clear()  # the room that it leaves may suit another
+                # The room that this notebook leaves may suit one that was refused.
+                refused.clear()
 
     def _could_grow_in_place(self, request: GiveBackRequest) -> bool:
         resource = request.gpu_resource
@@ -76,7 +84,7 @@ class NotebookPlanner:
         return lacks <= 0 or request.node in self._capacity.with_room(resource, lacks)
 
     def _displacing_pod(self, request: GiveBackRequest) -> ForeignPendingPod | None:
-        """A Pending pod that would take its place, if it were restarted on the node where it is."""
+        """Finds a Pending pod that would take the notebook's place if it were restarted on its current node."""
         capacity = self._capacity
         if not capacity.foreign_pods or (node := capacity.nodes.get(request.node or "")) is None:
             return None
@@ -84,6 +92,7 @@ class NotebookPlanner:
         return displacing_pod(capacity, node, room, [request.requirements], [request.whole])
 
     def give_back(self, request: GiveBackRequest) -> bool:
+        """Gives a notebook its GPUs back if they are free now, on its own node if possible. Returns whether it did."""
         if request.key in self._plan.notebooks:
             return True
         capacity, workload = self._capacity, self._as_workload(request, self._displacing_pod(request))
@@ -123,13 +132,14 @@ class NotebookPlanner:
         self._admission.candidates.withdraw(request.key)
 
     def reclaim_excess(self, lender: Lender) -> None:
+        """Takes from an idle notebook the GPUs that exceed a cap, or that it must give up even if no job waits."""
         headroom = self._capacity.quotas.headroom(
             lender.namespace, lender.requirements.quota_usage, Horizon.AFTER_TERMINATIONS
         )
         gpus = max([lender.surrenders, *(-room for key, room in headroom.items() if is_cap(key))])
         candidates = self._admission.candidates
         if gpus > 0 and candidates.can_lend(lender):
-            # It gives up more than that if a pod that kept the rest would not be placed.
+            # The notebook gives up more than that if a pod that kept the remaining GPUs could not be placed.
             gpus += bisect_left(
                 range(gpus, lender.gpus), True, key=lambda n: not candidates.restart_obstacle(lender.lending(n))
             )
@@ -138,7 +148,10 @@ class NotebookPlanner:
             self._plan.notebooks[lender.key] = Resize(trimmed.shrunk, lender.node, restart=lender.saved)
 
     def admit_pending(self, pending: PendingNotebook) -> None:
-        """A pod that has no room goes to kube-scheduler all the same, so that an autoscaler can see it."""
+        """Decides whether a new notebook pod may pass its scheduling gate, and makes room for it if it needs that.
+
+        A pod for which there is no room is still handed to kube-scheduler, so that an autoscaler can see it.
+        """
         caps = PodRequirements({}, {key: gpus for key, gpus in pending.requirements.quota_usage.items() if is_cap(key)})
         if not pending.gated:
             self._nominate(pending, PodRequirements({}, {}))
@@ -152,7 +165,7 @@ class NotebookPlanner:
             self._plan.pending_notebooks[pending.key] = None
 
     def _nominate(self, pending: PendingNotebook, caps: PodRequirements) -> None:
-        """Makes room for a pod that exists, and so has been charged to its ResourceQuotas."""
+        """Finds or makes room for a pending pod. The pod exists, so its ResourceQuotas already count it."""
         admission, capacity = self._admission, self._capacity
         requirements = replace(pending.requirements, quota_usage=caps.quota_usage)
         where = pending.key, pending.namespace, pending.name, pending.created
@@ -187,7 +200,9 @@ class NotebookPlanner:
             self._admission.candidates.reconsider()
 
     def _could_take_promised_gpus(self, pending: PendingNotebook) -> bool:
-        """kube-scheduler knows nothing of promises, and could put it anywhere."""
+        """Whether kube-scheduler, which does not know of Sublet's promises, could give the pod GPUs meant for other
+        work.
+        """
         resource, capacity = pending.gpu_resource, self._capacity
         promised = {
             node
@@ -211,7 +226,11 @@ class NotebookPlanner:
         return Explainer(self._capacity, admission.candidates, admission.reservations).why_blocked(workload)
 
     def _as_workload(self, request: GiveBackRequest, foreign_pod: ForeignPendingPod | None) -> PendingWorkload:
-        """`rival` would take its place during a restart, so it must move. If that pod wants its claim, it cannot."""
+        """Describes the notebook's next pod as a workload to place.
+
+        If `foreign_pod` would take its place during a restart, the notebook must move to another node. If that pod
+        waits for the notebook's ReadWriteOncePod claim, no node is safe.
+        """
         requirements = request.whole
         if foreign_pod and request.node:
             unsafe = self._capacity.nodes if wants_claim_of(foreign_pod, request.requirements) else [request.node]

@@ -19,7 +19,7 @@ class QueueOrder:
         self._holder = next((job for job in snapshot.jobs if job.reserved), None)
 
     def serve(self, jobs: Iterable[PendingWorkload], admit: Callable[[PendingWorkload], bool]) -> None:
-        """Offers each job its turn. One that is refused answers for all those like it."""
+        """Calls `admit` for each job in order. If a job is refused, equivalent jobs are skipped in this cycle."""
         lines: dict[Hashable, list[PendingWorkload]] = defaultdict(list)
         for job in jobs:
             lines[job.equivalence_key].append(job)
@@ -30,7 +30,8 @@ class QueueOrder:
         heapq.heapify(heap)
         while heap:
             rank, number, waiting = heapq.heappop(heap)
-            if rank == self._rank(waiting[0]):  # or else its namespace has been given GPUs since
+            # The rank is out of date if the job's namespace has been given GPUs since it was computed.
+            if rank == self._rank(waiting[0]):
                 if not admit(waiting[0]):
                     continue
                 waiting.popleft()
@@ -38,7 +39,10 @@ class QueueOrder:
                 heapq.heappush(heap, (self._rank(waiting[0]), number, waiting))
 
     def passed_by_guarantees(self, jobs: Iterable[PendingWorkload]) -> list[PendingWorkload]:
-        """Jobs too large for their namespace's guarantee, whose quota its smaller jobs would otherwise keep taking."""
+        """Finds the jobs that are too large for their namespace's guarantee, and that its smaller jobs would overtake.
+
+        Without a reservation, those smaller jobs would keep taking the quota that such a job waits for.
+        """
         policy, held = self._capacity.policy, self._capacity.quotas.held
         left = {namespace: share.guarantee - held[namespace] for namespace, share in policy.namespaces.items()}
         if not policy.defaults.guarantee and all(gpus <= 0 for gpus in left.values()):
@@ -65,7 +69,9 @@ class QueueOrder:
         share, held = self._capacity.policy.of(job.namespace), self._capacity.quotas.held[job.namespace] + ahead
         guaranteed = job.gpus > 0 and held + job.gpus <= share.guarantee
         if (holder := self._holder) and holder is not job and holder.namespace == job.namespace:
-            guaranteed &= job.priority > holder.priority  # a guarantee is no way past one's own large job
+            # A guarantee does not let a small job overtake its own namespace's job that holds the reservation.
+            guaranteed &= job.priority > holder.priority
         load = (self._usage.get(job.namespace, 0) + held) / share.weight
-        # The holder keeps the reservation when shares shift, or a large job would never collect its room.
+        # The holder of the reservation ranks above fair share, or a large job would lose its room whenever shares
+        # shift.
         return not guaranteed, -job.priority, not job.reserved, load, job.created, job.namespace, job.name

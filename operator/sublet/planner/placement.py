@@ -1,4 +1,4 @@
-"""Chooses nodes for a gang."""
+"""Chooses nodes for a gang. A slot is room for one of its workers."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -12,14 +12,14 @@ from sublet.planner.topology import Slots, Topology
 
 @dataclass(frozen=True, eq=False)
 class Reservation:
-    """Room that is kept for a blocked job, given as what others may still take."""
+    """Room that is kept for a blocked job. It is expressed as what other workloads may still take."""
 
     job: PendingWorkload
     until: float
     """When the job can start at the latest, as a timestamp. Infinite if that is not known."""
     nodes: dict[str, Resources]
     quota: dict[str, int]
-    """In the job's own namespace."""
+    """What others may still take from the quotas of the job's own namespace."""
 
 
 def capped(job: PendingWorkload, slots: int) -> int:
@@ -48,7 +48,7 @@ def free_slots(
 
 
 def reserved_quota_allows(capacity: ClusterCapacity, job: PendingWorkload, respected: Sequence[Reservation]) -> bool:
-    """Whether the holds leave it enough of its namespace's quotas."""
+    """Whether the reservations leave the job enough of its namespace's quotas."""
     for reservation in respected:
         for key, spare in reservation.quota.items():
             if capacity.quotas.quota_usage_of(job).get(key, 0) > max(0, spare):
@@ -70,12 +70,12 @@ def place(
 
 
 def allowed_slots(capacity: ClusterCapacity, job: PendingWorkload, when: Horizon, slots: Slots) -> Slots:
-    """Those that its pod rules leave it."""
+    """Narrows the slots to those that the job's pod rules allow."""
     return Topology(capacity, job, when).narrow(slots) if job.requirements.pod_rules and slots else slots
 
 
 def _fullest_that_takes_all(capacity: ClusterCapacity, job: PendingWorkload, when: Horizon) -> str | None:
-    """The usual case. It is what `arrange` would choose, found without a look at every node."""
+    """A fast path for a gang that fits on one node. It chooses what `arrange` would, without looking at every node."""
     gpus = job.requirements.requests.get(job.gpu_resource, 0) * job.workers
     if gpus <= 0 or job.requirements.pod_rules or job.layout is not Layout.PACKED:
         return None
@@ -89,12 +89,15 @@ def _fullest_that_takes_all(capacity: ClusterCapacity, job: PendingWorkload, whe
 
 
 def usable(job: PendingWorkload, slots: Slots) -> int:
-    """How many workers the slots take together."""
+    """How many workers fit in the slots. A gang that is confined to one node can use only the best node."""
     return max(slots.values(), default=0) if job.confined_by else sum(slots.values())
 
 
 def arrange(capacity: ClusterCapacity, job: PendingWorkload, slots: Slots) -> tuple[str, ...] | None:
-    """Keeps to one type of GPU if it can, then to few topology domains, then to few nodes, and packs those tightly."""
+    """Chooses a slot for each worker, or returns None if there are too few.
+
+    It prefers one type of GPU, then few topology domains, then few nodes, and then the fullest nodes.
+    """
     if usable(job, slots) < job.workers:
         return None
     left = {name: number for name, number in slots.items() if number >= (job.workers if job.confined_by else 1)}
@@ -111,7 +114,7 @@ def arrange(capacity: ClusterCapacity, job: PendingWorkload, slots: Slots) -> tu
 
 
 def _within_few(capacity: ClusterCapacity, label: str, workers: int, slots: Slots, free: Slots) -> dict[str, int]:
-    """The slots under as few values of a label as will do."""
+    """Narrows the slots to nodes with as few different values of a label as the gang needs."""
     domains: dict[str, dict[str, int]] = defaultdict(dict)
     for name, number in slots.items():
         domains[capacity.nodes[name].labels.get(label, "")][name] = number

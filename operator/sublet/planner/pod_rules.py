@@ -6,33 +6,36 @@ from functools import cached_property
 
 from sublet.planner.constraints import Node, NodeRule, Requirement, Toleration, untolerated
 
-# A selector can ask for these beside a pod's labels. No label's name holds a colon.
+# A selector can use these keys as well as a pod's labels. They cannot clash, because no label's name has a colon.
 NAMESPACE, CLAIM, ANTI_AFFINITY = "pod:namespace", "pod:claim", "pod:repels"
 
 CLUSTER = ""
-"""As a topology key, it puts all nodes in one domain. NODE_NAME makes each node a domain."""
+"""The topology key that puts all nodes in one domain. With NODE_NAME, each node is a domain of its own."""
 
 Selector = tuple[Requirement, ...]
-"""It selects the pods that meet all its requirements. Their operators are In, NotIn, Exists and DoesNotExist."""
+"""Selects the pods that meet all its requirements. Their operators are In, NotIn, Exists and DoesNotExist."""
 
 
 @dataclass(frozen=True)
 class PodRule:
     source: str = field(compare=False)
-    """Where it comes from, for messages: "its pod affinity"."""
+    """Where the rule comes from, for messages, such as "its pod affinity"."""
     selector: Selector
     key: str
     """The node label whose values are the domains."""
     claim: str = field(default="", kw_only=True)
-    """The claim whose users it selects, if it comes from one."""
+    """If the rule comes from a PersistentVolumeClaim, the name of that claim. The rule selects the pods that use it."""
 
 
 @dataclass(frozen=True)
 class Affinity(PodRule):
-    """The pod must share a domain with a selected pod. If there is none and it selects itself, it can be the first."""
+    """The pod must share a domain with a selected pod.
+
+    If no pod is selected and the pod matches its own selector, it may be the first, in any domain.
+    """
 
     optional: bool = False
-    """It does not bind a gang that is too large for every domain."""
+    """If True, the rule is ignored for a gang that is too large for every single domain."""
 
 
 @dataclass(frozen=True)
@@ -45,7 +48,7 @@ class AntiAffinity(PodRule):
 
     @cached_property
     def reverse(self) -> "AntiAffinity":
-        """Anti-affinity works both ways. This is the rule that it lays on the pods that it selects."""
+        """The rule for the pods that this one selects, because anti-affinity applies in both directions."""
         return AntiAffinity("another pod's anti-affinity", (Requirement(ANTI_AFFINITY, "In", (self.name,)),), self.key)
 
 
@@ -55,13 +58,13 @@ class TopologySpread(PodRule):
 
     max_skew: int = 1
     min_domains: int = 1
-    """With fewer domains than this, the fewest is taken as zero."""
+    """If there are fewer domains than this, the emptiest domain is taken to have no pods."""
     node_rules: tuple[NodeRule, ...] = ()
     """Only the nodes that meet these make up the domains."""
     tolerations: tuple[Toleration, ...] | None = None
     """If given, nodes with other taints are left out too."""
     binds_pinned: bool = False
-    """kube-scheduler applies it even to a pod that is pinned to one node."""
+    """True if kube-scheduler applies the rule even to a pod that is pinned to one node."""
 
     def includes(self, node: Node) -> bool:
         tainted = self.tolerations is not None and untolerated(node, self.tolerations)
@@ -76,7 +79,7 @@ class PodIdentity:
     labels: Mapping[str, str] = field(default_factory=dict)
     claims: Collection[str] = ()
     anti_affinity: tuple[AntiAffinity, ...] = ()
-    """Its required anti-affinity."""
+    """The pod's required anti-affinity."""
 
     def values(self, key: str) -> Collection[str]:
         if key in self.labels:
@@ -98,10 +101,10 @@ class PodIdentity:
 
 
 def namespaces_of(selector: Selector) -> tuple[str, ...] | None:
-    """The only namespaces in which it can select a pod. None if it has no such list."""
+    """The namespaces to which a selector is limited, or None if it does not list any."""
     return next((each.values for each in selector if each.key == NAMESPACE and each.operator == "In"), None)
 
 
 def lookup_of(selector: Selector) -> Requirement | None:
-    """A requirement by whose values the pods that it may select can be looked up."""
+    """An `In` requirement of the selector, whose values can be used to look up pods in an index."""
     return next((each for each in selector if each.key != NAMESPACE and each.operator == "In"), None)

@@ -1,4 +1,4 @@
-"""What the admin has decided. `sublet.policy` reads it from YAML."""
+"""The admin's scheduling policy. `sublet.policy` parses it from YAML, and documents each setting."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -17,7 +17,7 @@ class Share:
     max_non_preemptible_gpus: int | None = None
     max_guaranteed_gpus: int | None = None
     allowed_priorities: frozenset[str] | None = None
-    """None allows every PriorityClass but Kubernetes' own."""
+    """None allows every PriorityClass except those whose names begin with "system-"."""
 
     def cap_for(self, user: str) -> int | None:
         return self.users.get(user, self.user_cap)

@@ -1,4 +1,4 @@
-"""The room left in each ResourceQuota and cap, now and once the moves under way have ended."""
+"""Tracks the room in each ResourceQuota and cap, both now and once terminating and promised pods are counted."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -8,7 +8,7 @@ from sublet.planner.constraints import NON_PREEMPTIBLE_GPUS, TOTAL_GPUS, PodRequ
 from sublet.planner.model import AdmittedWorkload, Horizon, Lender, PendingWorkload, Quota, Snapshot, Stay
 
 SCOPED = "@"
-"""Joins a key to the name of a quota that counts only some pods. Those pods are charged under both keys."""
+"""Joins a key to the name of a scoped quota. A pod in that quota's scope counts under the plain and the joined key."""
 
 
 @dataclass(slots=True)
@@ -17,7 +17,7 @@ class _Limit:
 
     quota: Quota
     key: str
-    """As the quota spells it."""
+    """The key as it is written in the quota, without the SCOPED suffix."""
     now: int
     soon: int
     unexplained: int = 0
@@ -31,6 +31,8 @@ class _Limit:
 
 @dataclass(frozen=True)
 class Shortfall:
+    """A quota key that has too little room for a workload."""
+
     quota: Quota
     key: str
     needed: int
@@ -38,12 +40,12 @@ class Shortfall:
 
 
 class Quotas:
-    """Good for one cycle."""
+    """The usage of every namespace's quotas during one cycle."""
 
     def __init__(self, snapshot: Snapshot) -> None:
         self._policy = snapshot.policy
         self.held: dict[str, int] = defaultdict(int)
-        """Each namespace's GPUs, once the moves under way have ended."""
+        """The GPUs that each namespace holds after terminations."""
         self._limits: dict[str, dict[str, list[_Limit]]] = {}
         self._scoped: dict[str, list[Quota]] = {}
         for quota in snapshot.quotas:
@@ -67,7 +69,10 @@ class Quotas:
         return self._limits[namespace]
 
     def _count(self, snapshot: Snapshot) -> None:
-        """Nearly every pod stays, and booking those one by one would take most of a cycle."""
+        """Books the snapshot's pods.
+
+        Staying pods are added up first, because one by one they would take most of a cycle.
+        """
         staying: dict[str, list[Resources]] = defaultdict(list)
         for workload in snapshot.admitted_workloads:
             staying[workload.namespace].append(self.refunds_of(workload))
@@ -80,12 +85,13 @@ class Quotas:
             keys = {TOTAL_GPUS, *self._limits_of(namespace)}
             self.book(namespace, {key: sum([each.get(key, 0) for each in charges]) for key in keys}, Stay.STAYING, 1)
         for limit in (limit for by_key in self._limits.values() for limits in by_key.values() for limit in limits):
-            if (used := limit.quota.used.get(limit.key)) is not None:  # the API server admits pods by its own record
+            # The API server admits pods by its own record, even where that is too high.
+            if (used := limit.quota.used.get(limit.key)) is not None:
                 limit.unexplained = max(0, limit.now - (limit.room(Horizon.EMPTY_CLUSTER) - used))
                 limit.now -= limit.unexplained
 
     def quota_usage_of_pod(self, namespace: str, requirements: PodRequirements) -> Resources:
-        """The shape's charge, and the same again for each scoped quota that covers the pod."""
+        """A pod's quota usage, repeated under the keys of each scoped quota that covers the pod."""
         if namespace not in self._scoped:
             return requirements.quota_usage
         quota_usage = dict(requirements.quota_usage)
@@ -99,13 +105,13 @@ class Quotas:
         return quota_usage
 
     def quota_usage_of(self, job: PendingWorkload) -> Resources:
-        """What the whole gang takes."""
+        """The quota usage of the whole gang."""
         if job.namespace not in self._scoped:
             return job.quota_usage
         return plus({}, self.quota_usage_of_pod(job.namespace, job.requirements), job.workers)
 
     def refunds_of(self, target: Lender | AdmittedWorkload) -> Resources:
-        """What a loan, or the end of a gang, would free."""
+        """The quota that a loan, or the end of a gang, would free."""
         namespace = target.namespace
         if namespace not in self._scoped:
             return target.refunds
@@ -133,7 +139,7 @@ class Quotas:
         return bool(self._limits_of(namespace))
 
     def headroom(self, namespace: str, quota_usage: Resources, when: Horizon) -> dict[str, int]:
-        """What the tightest quota leaves, under each limited key of a charge."""
+        """For each limited key in `quota_usage`, the room in the tightest quota."""
         limits = self._limits_of(namespace)
         return {
             key: min(limit.room(when) for limit in limits[key])
@@ -142,14 +148,14 @@ class Quotas:
         }
 
     def spare(self, job: PendingWorkload, when: Horizon) -> dict[str, int]:
-        """What would be left with the gang in, under each limited key that it is charged to. It can be negative."""
+        """For each limited key that the job uses, the room that would be left if it started. It can be negative."""
         if not self.is_limited(job.namespace):
             return {}
         quota_usage = self.quota_usage_of(job)
         return {key: room - quota_usage[key] for key, room in self.headroom(job.namespace, quota_usage, when).items()}
 
     def shortfall(self, namespace: str, quota_usage: Resources, when: Horizon) -> Shortfall | None:
-        """The first quota that has no room for a charge."""
+        """The first quota that has no room for `quota_usage`."""
         if limits := self._limits_of(namespace):
             for key, amount in quota_usage.items():
                 for limit in limits.get(key, ()):
@@ -163,9 +169,9 @@ class Quotas:
     def recorded_shortfall(
         self, job: PendingWorkload, targets: Iterable[Lender | AdmittedWorkload]
     ) -> Shortfall | None:
-        """The first quota that would still lack room after these refunds, if the API server kept its own record.
+        """The first quota that would refuse the job after the targets have gone, going by the API server's record.
 
-        That record can count pods that were never made, for minutes, and the API server admits pods by it.
+        That record can count pods that were never created, for minutes, and the API server admits pods by it.
         """
         quota_usage = self.quota_usage_of(job)
         refunds = [self.refunds_of(target) for target in targets if target.namespace == job.namespace]

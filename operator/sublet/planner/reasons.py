@@ -1,4 +1,4 @@
-"""The words in which a job or a notebook is told why it waits. Names from other namespaces never appear."""
+"""The messages that tell a job or a notebook why it waits. Names from other namespaces never appear."""
 
 from sublet.planner.constraints import (
     CAP_PREFIX,
@@ -65,7 +65,7 @@ def behind_others(job: PendingWorkload) -> Wait:
 
 
 def title(reader: str, namespace: str, name: str) -> str:
-    """How one namespace may hear of another's "job resnet"."""
+    """A title such as "job resnet" as the namespace `reader` may see it. Names from other namespaces are hidden."""
     return name if namespace == reader else f"a {name.split()[0]} in another namespace"
 
 
@@ -83,7 +83,7 @@ def needs(job: PendingWorkload) -> str:
 
 
 def lacking(job: PendingWorkload, room: Resources, workers: int) -> str:
-    """The resource that keeps this many workers out of a node's room. GPUs come first."""
+    """The resource of which `room` has too little for this many workers. If GPUs are short, it names them."""
     short = [
         name
         for name, number in job.requirements.requests.items()
@@ -93,7 +93,7 @@ def lacking(job: PendingWorkload, room: Resources, workers: int) -> str:
 
 
 def none_left(resource: str) -> str | None:
-    """That a node lacks a port or a local volume, as a clause. None for a resource that is told in figures."""
+    """A clause that says that a node lacks a host port or a local volume. None for any other resource."""
     if resource.startswith(PORT_PREFIX):
         return f"has the host port {resource.removeprefix(PORT_PREFIX).replace(':', '/', 1)} in use"
     if resource.startswith(VOLUME_PREFIX):

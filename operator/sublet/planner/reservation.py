@@ -1,4 +1,4 @@
-"""Keeps room for a blocked job, so that smaller ones cannot pass it for ever, and says who may use the gap."""
+"""Reserves room for a blocked job so that smaller jobs cannot overtake it for ever, and decides who may backfill."""
 
 from bisect import bisect_left, insort
 from collections import Counter, defaultdict
@@ -24,14 +24,21 @@ from sublet.planner.preemption.candidates import Candidates
 from sublet.planner.topology import Slots, Topology
 
 _Release = tuple[float, float, str, Resources]
-"""When something ends at the latest, its turn among those that end at an unknown time, its key, and what it frees."""
+"""Room that will come free: the latest time for that, a tie-breaker among unknown times, its holder's key, and the
+resources.
+"""
 _Wait = tuple[float, int]
-"""When a worker's place is free at the latest, and for how many GPUs it waits. If the time is not known, those are
-the GPUs with no known end."""
+"""How long a slot takes to come free: the latest time, and the number of GPUs that must be released first.
+
+If the time is not known, the number counts only the GPUs whose release time is not known.
+"""
 
 
 class Reservations:
-    """The first blocked job holds nodes, and each namespace's first holds room in its quotas. Good for one cycle."""
+    """The reservations of one cycle.
+
+    The first blocked job reserves room on nodes. The first blocked job of each namespace reserves room in its quotas.
+    """
 
     def __init__(self, snapshot: Snapshot, capacity: ClusterCapacity, candidates: Candidates) -> None:
         self._capacity, self._candidates, self._policy = capacity, candidates, snapshot.policy
@@ -40,13 +47,14 @@ class Reservations:
         self.on_nodes: Reservation | None = None
         self._in_quotas: dict[str, Reservation] = {}
         self._never_fits: set[str] = set()
-        """Footprints for which no ends would make room."""
+        """The placement keys of the jobs that would not fit even after every possible release."""
 
     def against(self, namespace: str) -> list[Reservation]:
+        """The reservations that apply to workloads in a namespace."""
         return [reservation for reservation in (self.on_nodes, self._in_quotas.get(namespace)) if reservation]
 
     def binding(self, job: PendingWorkload) -> list[Reservation]:
-        """The holds that a job might still be in the way of when they fall due."""
+        """The reservations that may fall due while the job is still running."""
         ends = self._now + job.time_limit.total_seconds() if job.time_limit else inf
         return [
             reservation
@@ -58,7 +66,7 @@ class Reservations:
         return job.preemptible and not self._policy.paused and self._now + self._min_run <= reservation.until
 
     def count(self, job: PendingWorkload, nodes: Sequence[str], respected: Sequence[Reservation]) -> None:
-        """Takes a job's room out of what the holds leave to others."""
+        """Subtracts an admitted job from the room that the reservations leave to others."""
         for reservation in respected:
             for name in nodes:
                 if name in reservation.nodes:
@@ -67,7 +75,7 @@ class Reservations:
                 reservation.quota[key] -= self._capacity.quotas.quota_usage_of(job).get(key, 0)
 
     def offer(self, job: PendingWorkload, *, nodes: bool = True) -> None:
-        """Reserves for a job, unless it would be blocked even after all that can end or lend has done so."""
+        """Reserves room for a blocked job, unless it would still be blocked after every possible end and loan."""
         if not job.may_disturb:
             return
         spare = self._capacity.quotas.spare(job, Horizon.AFTER_TERMINATIONS)
@@ -77,14 +85,18 @@ class Reservations:
         wants_quota = bool(spare) and job.namespace not in self._in_quotas
         if not (wants_nodes or wants_quota) or not (quota := self._in_quota(job, spare, self._now)):
             return
-        wants_nodes &= quota.until <= self._now + self._min_run  # nodes are not kept empty while it waits for that
+        # Nodes are not kept empty for a job that will be waiting for its quota for long.
+        wants_nodes &= quota.until <= self._now + self._min_run
         reservation = self._on_nodes(job, with_disruption=True) if wants_nodes or wants_quota else None
         if reservation is None and (wants_nodes or wants_quota) and not job.notebook:
             self._never_fits.add(job.placement_key)
         if reservation and wants_nodes and max(reservation.until, quota.until) <= self._now:
             reservation = self._on_nodes(
-                job, with_disruption=False
-            )  # something that is not modelled here spares a lender or a victim
+                job,
+                with_disruption=False,
+                # The job could start now by this estimate, yet it is blocked. Some rule that is not modelled here must
+                # protect a lender or a victim, so reserve without counting on them.
+            )
         if reservation and wants_nodes:
             self.on_nodes = reservation = replace(reservation, until=max(reservation.until, quota.until))
         if reservation and wants_quota:
@@ -115,9 +127,10 @@ class Reservations:
         return replace(reservation, job=job) if reservation else find(job, with_disruption)
 
     def _by_pod_rules(self, job: PendingWorkload, with_disruption: bool) -> Reservation | None:
-        """Waits for as few releases as will do, in the order in which they are expected.
+        """Reserves for a job with pod rules, counting on as few releases as it needs, in their expected order.
 
-        Pods that it must be near, or that use its claims, are taken to stay, so no GPUs idle while it waits for those.
+        Pods that the job must be near, or that use its PersistentVolumeClaims, are assumed to stay. That way no GPUs
+        are kept idle while the job waits for those pods.
         """
         capacity, nodes = self._capacity, self._capacity.eligible_nodes(job.requirements)
         topology, by_node = Topology(capacity, job, Horizon.AFTER_TERMINATIONS), self._releases(job, with_disruption)
@@ -152,16 +165,21 @@ class Reservations:
         return Reservation(job, order[needed - 1][0] if needed else self._now, left, {})
 
     def _soonest(self, job: PendingWorkload, with_disruption: bool) -> Reservation | None:
-        """Waits for the places that come free first. Where that is not known, for those behind the fewest GPUs."""
+        """Reserves the slots that come free first.
+
+        Where times are unknown, it prefers slots that wait for fewer GPUs.
+        """
         capacity, releases = self._capacity, self._releases(job, with_disruption)
         nodes = capacity.eligible_nodes(job.requirements)
-        if job.requirements.pod_rules:  # the other users of its claims are taken to stay
+        # The other pods that use its PersistentVolumeClaims are assumed to stay.
+        if job.requirements.pod_rules:
             allowed = allowed_slots(
                 capacity, job, Horizon.AFTER_TERMINATIONS, free_slots(capacity, job, Horizon.EMPTY_CLUSTER)
             )
             nodes = {name: node for name, node in nodes.items() if name in allowed}
         places, needed = list[tuple[_Wait, str, int]](), 1 if job.confined_by else job.workers
-        for name in nodes:  # in the order that breaks ties
+        # The nodes are in order of name, which breaks ties.
+        for name in nodes:
             if len(places) < needed or self._least_wait(job, name, releases[name]) < places[-1][0]:
                 for workers, (wait, number) in enumerate(self._places(job, name, releases[name]), 1):
                     if workers == job.workers or not job.confined_by:
@@ -171,7 +189,7 @@ class Reservations:
             return None
         until = places[-1][0][0]
         awaited = {release[2] for _, name, number in places for release in releases[name][:number]}
-        # Those ends may free more than is needed. Room that is free today is then the last to be reserved.
+        # Those releases may free more than the job needs. Room that is already free is then the last to be reserved.
         rooms, choices, gpus = {}, list[tuple[bool, str]](), job.requirements.requests.get(job.gpu_resource) or -inf
         for name in (places[0][1],) if job.confined_by else nodes:
             room = today = capacity.room(nodes[name], Horizon.AFTER_TERMINATIONS)
@@ -187,7 +205,7 @@ class Reservations:
         )
 
     def _least_wait(self, job: PendingWorkload, name: str, releases: list[_Release]) -> _Wait:
-        """No place on the node comes sooner. It looks at GPUs alone, and so spares most nodes a closer look."""
+        """A lower bound on the wait for a slot on a node. It counts only GPUs, and lets the caller skip most nodes."""
         resource = job.gpu_resource
         needs = job.requirements.requests.get(resource, 0)
         lacks = needs - self._capacity.free(resource)[name]
@@ -197,7 +215,10 @@ class Reservations:
         return (inf, lacks) if needs and lacks > 0 else (self._now, 0)
 
     def _places(self, job: PendingWorkload, name: str, releases: list[_Release]) -> Iterator[tuple[_Wait, int]]:
-        """For each further worker on a node: its wait, and for how many of the releases, which this sorts."""
+        """Yields, for each further slot on a node, its wait and the number of releases that it needs.
+
+        Sorts `releases`.
+        """
         node = self._capacity.nodes[name]
         room, most = self._capacity.room(node, Horizon.AFTER_TERMINATIONS), slots_in(job, name, node.allocatable)
         releases.sort(key=itemgetter(0, 1, 2))
@@ -215,7 +236,10 @@ class Reservations:
                 return
 
     def _releases(self, job: PendingWorkload, with_disruption: bool) -> dict[str, list[_Release]]:
-        """Pods that Sublet does not manage may never end, so no reservation waits for one."""
+        """The room that will come free on each node.
+
+        Pods that Sublet does not manage may never end, and are left out.
+        """
         releases: dict[str, list[_Release]] = defaultdict(list)
         for workload in self._capacity.admitted_workloads.values():
             end = self._end(job, workload, with_disruption) if workload.ends_by or workload.preemptible else inf
@@ -232,6 +256,7 @@ class Reservations:
         return releases
 
     def _end(self, job: PendingWorkload, workload: AdmittedWorkload, with_disruption: bool) -> float:
+        """The latest time at which an admitted workload ends, or can be preempted for the job. Infinite if unknown."""
         end = max(self._now, workload.ends_by.timestamp()) if workload.ends_by else inf
         if not (with_disruption and workload.preemptible) or self._policy.paused:
             return end

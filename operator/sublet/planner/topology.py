@@ -12,11 +12,11 @@ from sublet.planner.pod_rules import CLUSTER, Affinity, AntiAffinity, PodRule, T
 Slots = Mapping[str, int]
 """How many of a job's workers each node could take."""
 _Counts = Counter[str]
-"""Selected pods, by domain."""
+"""The number of selected pods in each domain."""
 
 
 class Topology:
-    """One job's pod rules, and the pods that they select. Good for as long as the ledger does not change."""
+    """One job's pod rules, and the pods that they selected at the time when this object was made."""
 
     def __init__(
         self, capacity: ClusterCapacity, job: PendingWorkload, when: Horizon, rules: Sequence[PodRule] | None = None
@@ -32,27 +32,30 @@ class Topology:
         return any(pod.identity.matches(rule.selector) for pod in pods for rule in self._rules)
 
     def depends_on(self, pods: Iterable[Neighbor]) -> bool:
-        """Whether the job's affinity asks for one of these pods, and the job could not do without such a pod."""
+        """Whether the job's affinity selects one of these pods, and cannot be met by the job's own workers."""
         rules = [rule for rule in self._rules if isinstance(rule, Affinity) and not self._selects_itself(rule)]
         return any(pod.identity.matches(rule.selector) for pod in pods for rule in rules)
 
     def narrow(self, slots: Slots, gone: Collection[Neighbor] = ()) -> Slots:
-        """The slots in which any arrangement keeps the rules, once the pods in `gone` have left."""
+        """Narrows the slots so that any choice among them obeys the rules, once the pods in `gone` have left."""
         gang, shared_keys, limits = self._job.workers > 1, [], list[_Limit]()
         for rule, selected in zip(self._rules, self._selected, strict=True):
             soon = self._count(rule, ((pod.node, pod.soon) for pod in selected))
             soon -= self._count(rule, ((pod.node, 1) for pod in gone if pod.identity.matches(rule.selector)))
             views = [soon]
-            if self._when is Horizon.NOW:  # a pod that is leaving is still there, and one that is arriving is not yet
+            # Right now, a terminating pod is still there and a promised pod is not there yet.
+            if self._when is Horizon.NOW:
                 views.append(self._count(rule, ((pod.node, pod.now) for pod in selected)))
             selects_itself = self._selects_itself(rule)
-            if isinstance(rule, TopologySpread):  # kube-scheduler does not count pods that are leaving
+            # For a spread constraint, kube-scheduler does not count terminating pods.
+            if isinstance(rule, TopologySpread):
                 domains = self._capacity.spread_domains(rule)
                 limit = _Limit(rule.key, soon, rule.max_skew, domains if len(domains) >= rule.min_domains else ())
                 if selects_itself and gang:
                     limits.append(limit)
                 else:
-                    home = None if rule.binds_pinned else self._job.home  # a restart in place changes no count
+                    # A notebook that restarts on its own node changes no domain's count.
+                    home = None if rule.binds_pinned else self._job.home
                     slots = {
                         name: number
                         for name, number in slots.items()
@@ -98,7 +101,7 @@ class Topology:
         return +counts
 
     def _best_group(self, slots: Slots, shared_keys: Sequence[str], limits: Sequence["_Limit"]) -> Slots:
-        """Keeps to one domain of each shared key, and if it can to one type of GPU."""
+        """Chooses slots within one domain of each shared key, and with one type of GPU if that is possible."""
         workers, free = self._job.workers, self._capacity.free(self._job.gpu_resource)
         best: Slots = {}
         for keys in ([*shared_keys, self._capacity.policy.gpu_type_label], shared_keys):
@@ -120,7 +123,7 @@ class Topology:
         return groups
 
     def _one_by_one(self, slots: Slots, names: Iterable[str], limits: Sequence["_Limit"]) -> Slots:
-        """Puts each worker in the emptiest domains, and there on the fullest node, until all are placed or none can."""
+        """Places workers one at a time, each in the emptiest domains and on the fullest node there, while any fits."""
         job, free = self._job, self._capacity.free(self._job.gpu_resource)
         fullest_first = sorted((name for name in names if slots[name] > 0), key=lambda name: (free[name], name))
         cells = list(self._by_domains(fullest_first, [limit.key for limit in limits]).items())
@@ -152,7 +155,7 @@ class Topology:
 
 
 def rule_in_the_way(capacity: ClusterCapacity, job: PendingWorkload, when: Horizon, slots: Slots) -> PodRule:
-    """For slots that would take the gang but for its pod rules: the first rule after which too few are left."""
+    """Finds the first pod rule that leaves too few of the slots. Without pod rules, the slots must be enough."""
     rules = job.requirements.pod_rules
     for number, rule in enumerate(rules, 1):
         left = Topology(capacity, job, when, rules[:number]).narrow(slots).values()
@@ -162,7 +165,7 @@ def rule_in_the_way(capacity: ClusterCapacity, job: PendingWorkload, when: Horiz
 
 
 def domain_of(capacity: ClusterCapacity, key: str, name: str) -> str | None:
-    """None if the node lacks the label."""
+    """A node's domain under a topology key, or None if the node lacks that label."""
     if key in (NODE_NAME, CLUSTER):
         return key and name
     node = capacity.nodes.get(name)
@@ -170,7 +173,7 @@ def domain_of(capacity: ClusterCapacity, key: str, name: str) -> str | None:
 
 
 def keeps_out(capacity: ClusterCapacity, rules: Iterable[PodRule], pod: Neighbor, name: str) -> bool:
-    """Whether this one pod keeps another, which has these rules, off the named node."""
+    """Whether `pod` alone keeps a pod that has these rules off the named node."""
     return any(
         isinstance(rule, AntiAffinity)
         and pod.identity.matches(rule.selector)
@@ -180,7 +183,7 @@ def keeps_out(capacity: ClusterCapacity, rules: Iterable[PodRule], pod: Neighbor
 
 
 class _Limit:
-    """Caps each domain at `skew` pods above the emptiest of `domains`, or above zero if those are not given."""
+    """Limits each domain to `skew` pods more than the emptiest of `domains`, or to `skew` pods if none are given."""
 
     def __init__(self, key: str, counts: _Counts, skew: int, domains: Collection[str]) -> None:
         self.key, self.counts, self._skew, self._domains = key, counts, skew, domains

@@ -1,4 +1,4 @@
-"""The GPUs that each namespace has held, as an average in which the past fades."""
+"""Fair sharing: each namespace's past use of GPUs, as a decaying average, and the share that it is due."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -11,7 +11,7 @@ _FORGOTTEN_BELOW = 0.001
 
 @dataclass(frozen=True, slots=True)
 class Usage:
-    """Enough to give the averages at any later time, for as long as `held` stays true."""
+    """The averages at `time`. Those of any later time follow from them, for as long as `held` does not change."""
 
     time: datetime
     held: Mapping[str, int] = field(default_factory=dict)
@@ -31,13 +31,17 @@ class Usage:
 
 
 def fair_shares(policy: Policy, capacity: int, demand: Mapping[str, int]) -> dict[str, float]:
-    """Shares grow with their weights, from each guarantee up to each cap or demand, until the GPUs run out."""
+    """Divides the GPUs among namespaces by water-filling.
+
+    Each share starts at the namespace's guarantee. It grows in proportion to its weight, up to its cap or its demand,
+    until the GPUs run out.
+    """
     bounds = {}
     for namespace, wanted in demand.items():
         share = policy.of(namespace)
         most = wanted if share.cap is None else min(wanted, share.cap)
         bounds[namespace] = share.weight, min(share.guarantee, most), most
-    # The total grows in straight lines with the level, and bends where a share leaves one bound or meets the other.
+    # The total is a piecewise linear function of the water level. It bends where a share starts or stops growing.
     bends = sorted(
         bend for weight, least, most in bounds.values() for bend in ((least / weight, weight), (most / weight, -weight))
     )

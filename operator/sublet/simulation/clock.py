@@ -27,7 +27,7 @@ class Clock:
         self._due[minute].append(action)
 
     def after(self, minutes: int, action: Action) -> None:
-        """What takes no time happens at once."""
+        """Schedules an action. With a delay of zero, it runs at once."""
         if minutes > 0:
             self.at(self.now + minutes, action)
         else:
@@ -40,7 +40,7 @@ class Clock:
 
 
 class Timer:
-    """Holds one action for later. Setting it again drops the last."""
+    """Schedules one action. Setting the timer again cancels the previous action."""
 
     def __init__(self, clock: Clock) -> None:
         self._clock, self._generation = clock, 0

@@ -18,7 +18,7 @@ TITLES = {"fifo": "FIFO", "culler": "Culler", "sublet": "Sublet", "oracle": "Ora
 class Comparison:
     scenario: Scenario
     outcomes: Mapping[str, Outcome]
-    """By the scheduler's name."""
+    """The outcome under each scheduler, by the scheduler's name."""
 
 
 def compare(scenarios: Sequence[Scenario], schedulers: Sequence[str], console: Console) -> list[Comparison]:

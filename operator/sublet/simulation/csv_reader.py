@@ -32,7 +32,7 @@ class BadTrace(Exception):
 @dataclass(frozen=True, slots=True)
 class Row:
     number: int
-    """As a spreadsheet shows it."""
+    """The row's number as a spreadsheet shows it."""
     cells: Mapping[str, str]
 
     def complaint(self, column: str, problem: str) -> BadTrace:
@@ -45,11 +45,11 @@ class Sheet:
     rows: list[Row]
     delimiter: str
     ignored: list[str]
-    """The headings of the columns that nobody asked for."""
+    """The headings of the columns that are neither required nor optional."""
 
 
 def read_sheet(data: bytes, required: Collection[str], optional: Collection[str]) -> Sheet:
-    """Titles above the header, empty rows, comments and repeats of the header are left out."""
+    """Parses CSV. Titles above the header, empty rows, comments and repeats of the header are left out."""
     text, delimiters = _decode(data), _DELIMITERS
     if max(text.count("\n"), text.count("\r")) > MAX_LINES:
         raise BadTrace(f"it has more than {MAX_LINES:,} lines; replay a shorter period")
@@ -87,7 +87,7 @@ def _decode(data: bytes) -> str:
     except UnicodeDecodeError as error:
         if encoding:
             raise BadTrace(f"byte {error.start + 1} is not {error.encoding}; save it again as CSV UTF-8") from None
-        # What Excel saves in the West. In another code page, only the look of team names suffers.
+        # Excel saves this code page in Western locales. If the file is in another, only team names look wrong.
         text = data.decode("cp1252", errors="backslashreplace")
     return text.replace("\ufeff", "").rstrip("\0\x1a")
 
@@ -123,12 +123,12 @@ def _find_header(text: str, delimiters: str, required: Collection[str]) -> tuple
 
 
 def _name(heading: str) -> str:
-    """The same for "Submit minute", "submitMinute" and "submit_minute"."""
+    """Normalizes a heading, so that "Submit minute", "submitMinute" and "submit_minute" are equal."""
     return "_".join(re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", heading).lower()))
 
 
 class Numbers:
-    """Reads a sheet's numbers. Whether 1,234 is a fraction is learnt from those that can be read only one way."""
+    """Reads a sheet's numbers. It infers the decimal mark from the unambiguous numbers, to tell what 1,234 means."""
 
     def __init__(self, sheet: Sheet, columns: Iterable[str], mark: str | None = None) -> None:
         cells = (_bare(row.cells.get(column, "")) for column in columns for row in sheet.rows)
@@ -150,13 +150,13 @@ class Numbers:
 
 
 def _bare(cell: str) -> str:
-    """Without the wrapping that keeps a cell text, as in ="12" and '12."""
+    """Removes the quoting that makes a spreadsheet treat a cell as text, as in ="12" and '12."""
     cell = cell[2:-1] if cell.startswith('="') and cell.endswith('"') else cell.removeprefix("'")
     return _SPACES_BETWEEN_THOUSANDS.sub("", cell).replace("\u2212", "-")
 
 
 def _decimal_mark(text: str) -> str | None:
-    """The mark that a number is written for, if it tells."""
+    """The decimal mark that a number implies, if it is unambiguous."""
     marks = re.findall("[.,]", text)
     if not marks or _EITHER_WAY.fullmatch(text) or not re.fullmatch("[-+0-9.,eE]+", text):
         return None

@@ -9,7 +9,7 @@ from sublet.simulation.training import Phase, Training
 
 
 class Fifo(Scheduler):
-    """No job passes another. Notebooks are not in that queue, and take the first GPUs that come free."""
+    """Starts jobs strictly in order. Notebooks do not queue behind jobs, and take the first GPUs that come free."""
 
     def __init__(self, scenario: Scenario) -> None:
         super().__init__(scenario)
@@ -27,7 +27,7 @@ class Fifo(Scheduler):
 
 
 class Culler(Fifo):
-    """Also stops every notebook that has been quiet for long enough, whether or not anything waits."""
+    """FIFO with an idle culler. It stops every notebook that has been quiet for long enough, even if no job waits."""
 
     def notebook_changed(self, notebook: Notebook) -> None:
         super().notebook_changed(notebook)

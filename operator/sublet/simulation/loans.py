@@ -1,4 +1,4 @@
-"""Does for simulated notebooks what the operator does for real ones: offers them to the planner, saves and restarts."""
+"""Simulates the notebook controller: it offers notebooks to the planner, and carries out saves and restarts."""
 
 from dataclasses import dataclass, field
 
@@ -15,6 +15,8 @@ _SETTLING = 1
 
 @dataclass
 class Offer:
+    """What one notebook adds to the planner's snapshot."""
+
     pod_usages: list[PodUsage] = field(default_factory=list)
     lender: Lender | None = None
     give_back_request: GiveBackRequest | None = None
@@ -29,7 +31,7 @@ class Loan:
         self._begun = self._saved = False
         self._offered_since: int | None = None
         self.borrower: str | None = None
-        """Whom the save under way is for."""
+        """The key of the workload for which the current save is being made."""
         self.offer = Offer()
 
     def changed(self) -> None:
@@ -68,7 +70,7 @@ class Loan:
         return offer
 
     def follow(self, resize: Resize) -> bool:
-        """Takes the next step that the plan asks for. True if that was the restart."""
+        """Takes the next step of a resize. Returns True if that step was the restart."""
         notebook, now = self._notebook, self._clock.now
         gpus, node = resize.requirements.requests[GPU], node_index(resize.node)
         if not self._begun and gpus > notebook.held and notebook.asked_at is None:

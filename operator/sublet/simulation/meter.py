@@ -18,11 +18,11 @@ class Tally(NamedTuple):
     in_use: int = 0
     computing: int = 0
     wanted: int = 0
-    """What it waits for."""
+    """The GPUs that it waits for."""
     idle: int = 0
-    """What a notebook would hold without using if notebooks were static, whether or not it has given that up."""
+    """The GPUs that a notebook would hold unused if notebooks never lent, whether or not it has lent them."""
     whole_nodes_wanted: int = 0
-    """What it waits for, if each of its workers needs a node to itself."""
+    """The GPUs that a job waits for, if each of its workers needs a whole node."""
 
 
 class Mean:
@@ -61,7 +61,7 @@ class Meter:
             self._demand[team] += tally.held + tally.wanted - last.held - last.wanted
 
     def run(self, start: int, end: int) -> None:
-        """Counts the minutes in which things stay as they are."""
+        """Adds the minutes from `start` to `end`, during which nothing changes."""
         total, minutes = self.total, end - start
         unused = self._gpus - total.in_use
         self.recovered_minutes += max(0, total.idle - unused) * minutes

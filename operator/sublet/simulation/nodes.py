@@ -2,7 +2,7 @@
 
 
 class Overcommitted(Exception):
-    """A scheduler has a bug."""
+    """A scheduler handed out GPUs that were not free, which is a bug in that scheduler."""
 
 
 class Nodes:
@@ -19,7 +19,7 @@ class Nodes:
         self.free[node] += gpus
 
     def tightest(self, gpus: int, workers: int = 1) -> list[int] | None:
-        """For each worker, the fullest node that has room."""
+        """Chooses for each worker the fullest node that has room. Returns None if the workers do not all fit."""
         chosen: list[int] = []
         for free, node in sorted((free, node) for node, free in enumerate(self.free) if free >= gpus):
             chosen += [node] * (free // gpus)

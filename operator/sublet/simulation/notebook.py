@@ -13,7 +13,7 @@ class Notebook:
     def __init__(
         self, site: Site, key: str, user: User, idle_after: int, on_change: Callable[["Notebook"], None]
     ) -> None:
-        """`tell` hears of every change."""
+        """`on_change` is called after every change of the notebook's state."""
         self._site, self._clock, self._on_change, self._idle_after = site, site.clock, on_change, idle_after
         self._next_step, self._pod_ready, self._goes_idle = (Timer(site.clock) for _ in range(3))
         self._visits, self._cells = deque(user.visits), deque[tuple[int, int]]()
@@ -23,17 +23,17 @@ class Notebook:
 
         self.open = False
         self.node: int | None = None
-        """None if it has no pod."""
+        """The node of its pod, or None if it has no pod."""
         self.held = 0
         self.restarting_with: int | None = None
-        """The GPUs that its new pod has."""
+        """While the notebook is starting, the number of GPUs of its new pod."""
         self.asked_at: int | None = None
-        """Since when its user has been asking for its GPUs."""
+        """The minute since which its user has been waiting for its GPUs."""
         self.busy = False
         self.last_used = -idle_after
         self.pod_started = 0
         self.wanted_at = 0
-        """When its user next acts, which only an oracle may read."""
+        """The minute in which its user next acts. Only the oracle may read this."""
 
         self.interruptions = self.restarts = self.losses = self.minutes_waited = 0
         self._clock.at(user.visits[0].start, self._arrive)
@@ -48,12 +48,15 @@ class Notebook:
 
     @property
     def quiet_since(self) -> int | None:
-        """As an operator sees it: a new pod starts the clock anew."""
+        """The minute since which an operator would see the notebook as quiet. A new pod resets it."""
         settled = self.node is not None and self.restarting_with is None and self.asked_at is None
         return max(self.last_used, self.pod_started) if settled and not self.busy else None
 
     def start(self, node: int, gpus: int) -> None:
-        """Starts its pod, or restarts it with its variables. GPUs that it gives up are free when that is done."""
+        """Starts the notebook, or restarts it with its variables.
+
+        GPUs that it gives up are free once it has started.
+        """
         assert self.open
         assert not self.busy, "a running cell is never cut short"
         self.restarts += self.node is not None
@@ -63,7 +66,7 @@ class Notebook:
         self._pod_ready.set(self._site.costs.restart, self._started)
 
     def stop(self) -> None:
-        """Its variables are lost."""
+        """Stops the notebook, which loses its variables."""
         assert not self.busy, "a running cell is never cut short"
         self.restarts += 1
         self.losses += 1
@@ -124,7 +127,7 @@ class Notebook:
         self._next_step.set(minutes if more else visit.end - now, self._come_back if more else self._leave)
 
     def _leave(self) -> None:
-        """A request for GPUs stands, unless the user closes the notebook."""
+        """Ends the user's visit. A request for GPUs remains, unless the user closes the notebook."""
         self._stop_waiting()
         if self._visits.popleft().closes:
             self._pod_ready.cancel()

@@ -1,4 +1,4 @@
-"""A yardstick that no real scheduler can match, because it knows the future."""
+"""A scheduler that knows the future. No real scheduler can match it, so it serves as an upper bound."""
 
 from sublet.simulation.clock import Clock
 from sublet.simulation.meter import Meter
@@ -12,9 +12,9 @@ _POOL = 0
 
 
 class Oracle(Scheduler):
-    """It prepares every move in advance, so all GPUs are one pool and stopping any job or notebook costs nothing.
+    """The oracle prepares every move in advance, so all GPUs form one pool, and stopping a job or notebook is free.
 
-    Its one constraint is `idleAfter`. It runs the jobs that have the least work left, and borrows from the notebooks
+    Its only constraint is `idleAfter`. It runs the jobs that have the least work left, and borrows from the notebooks
     whose users return last.
     """
 

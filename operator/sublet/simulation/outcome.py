@@ -27,7 +27,7 @@ class Waits:
 
 @dataclass(frozen=True)
 class Outcome:
-    """A share is None if there was no minute to measure it in."""
+    """The figures of one replay. A share is None if there was no minute in which to measure it."""
 
     gpu_use: float | None
     gpus_computing: float | None

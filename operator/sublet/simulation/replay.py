@@ -20,11 +20,11 @@ SCHEDULERS: Mapping[str, type[Scheduler]] = {
 
 
 class Stalled(Exception):
-    """A scheduler has a bug."""
+    """A scheduler left jobs queued in an empty cluster, which is a bug in that scheduler."""
 
 
 def replay(scheduler: Scheduler, job_ended: Callable[[], None] = lambda: None) -> Outcome:
-    """Goes on until every job has ended and every notebook is closed."""
+    """Runs the scheduler's scenario until every job has ended and every notebook is closed."""
     scenario, site, clock = scheduler.scenario, scheduler.site, scheduler.clock
     wall, cpu = time.perf_counter(), time.process_time()
 

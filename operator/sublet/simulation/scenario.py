@@ -23,28 +23,31 @@ class TooLarge(Exception):
 
 @dataclass(frozen=True, slots=True)
 class Costs:
-    """In minutes. The planner is asked once a minute, so under Sublet the first three must be at least 1."""
+    """How many minutes each step takes.
+
+    The planner runs once a minute, so Sublet needs the first three to be at least 1.
+    """
 
     save: int = 1
-    """To save a notebook's variables."""
+    """Saving a notebook's variables."""
     restart: int = 1
-    """To start or restart a notebook, and load any variables."""
+    """Starting or restarting a notebook, and loading any variables."""
     checkpoint: int = 1
-    """For a preempted job to write its checkpoint and stop."""
+    """Writing a preempted job's checkpoint, and stopping the job."""
     resume: int = 2
-    """For it to start again and load that."""
+    """Starting a preempted job again, and loading its checkpoint."""
 
 
 @dataclass(frozen=True)
 class Settings:
     gpus_per_node: int = 8
     users: int | None = None
-    """None scales them with the trace."""
+    """The number of notebook users. None scales it with the trace's demand."""
     habits: Habits = field(default_factory=Habits)
     idle_after: int = 30
     cull_after: int = 30
     guaranteed_gpus: int = 0
-    """For each team's notebooks."""
+    """The GPUs that are guaranteed to each team's notebooks."""
     checkpointing: float = 0.5
     costs: Costs = field(default_factory=Costs)
     policy: Policy = field(default_factory=Policy)
@@ -58,7 +61,7 @@ class Scenario:
     users: Sequence[User]
     nodes: int
     period: int
-    """The minutes in which work arrives."""
+    """The length, in minutes, of the period in which work arrives."""
     load: float
     left_out: Counter[str] = field(default_factory=Counter)
     """How many jobs and users are not replayed, by the reason."""
@@ -90,13 +93,16 @@ class Workload:
         """The GPUs that jobs and open notebooks would hold on average, if nothing waited and nothing lent."""
 
     def at_load(self, load: float) -> Scenario:
-        """On the nearest number of nodes, but on enough for the largest job."""
+        """The scenario on the number of nodes that comes nearest to this load, but on enough for the largest job."""
         size = self._settings.gpus_per_node
         least = max(nodes_needed(gpus, size) for gpus in {job.gpus for job in self._jobs})
         return self.on(max(least, round(self.demand / load / size)))
 
     def on(self, nodes: int) -> Scenario:
-        """What could never start is left out for every scheduler, so that their figures can be compared."""
+        """The scenario on this many nodes.
+
+        Work that could never start is left out, so that schedulers can be compared.
+        """
         settings, left_out = self._settings, Counter({"jobs that ask for no GPU": self._without_gpus})
         jobs, users = [], []
         for job in self._jobs:

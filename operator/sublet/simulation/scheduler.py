@@ -1,4 +1,4 @@
-"""What a contender in a replay must do."""
+"""The interface of a scheduler in a replay."""
 
 from abc import ABC, abstractmethod
 
@@ -16,7 +16,7 @@ class Scheduler(ABC):
         self.site = self._build_site()
         self.clock, self.nodes = self.site.clock, self.site.nodes
         self.notebooks: dict[str, Notebook] = {}
-        """Those that are open."""
+        """The notebooks that are open."""
 
     def _build_site(self) -> Site:
         nodes = Nodes(self.scenario.nodes, self.settings.gpus_per_node)
@@ -24,7 +24,7 @@ class Scheduler(ABC):
 
     @abstractmethod
     def job_changed(self, job: Training) -> None:
-        """It has joined the queue, or ended."""
+        """Called when a job joins the queue, and when it ends."""
 
     def notebook_changed(self, notebook: Notebook) -> None:
         if notebook.open:
@@ -37,12 +37,12 @@ class Scheduler(ABC):
         """Called once in each minute in which something has happened."""
 
     def _without_pods(self) -> list[Notebook]:
-        """The notebooks that wait to start, longest first."""
+        """The notebooks that wait for a pod, with the longest wait first."""
         waiting = (each for each in self.notebooks.values() if each.node is None and each.asked_at is not None)
         return sorted(waiting, key=lambda notebook: (notebook.asked_at, notebook.key))
 
     def _bind(self, notebook: Notebook) -> bool:
-        """What kube-scheduler does with a Pending pod, if it is set to pack."""
+        """Starts a notebook on the fullest node that has room, as kube-scheduler does when it is configured to pack."""
         if nodes := self.nodes.tightest(notebook.gpus):
             notebook.start(nodes[0], notebook.gpus)
         return bool(nodes)

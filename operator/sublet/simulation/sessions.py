@@ -51,7 +51,7 @@ class User:
     team: str
     gpus: int
     visits: Sequence[Visit]
-    """The last one closes the notebook."""
+    """The user's visits in order. The last visit closes the notebook."""
 
     def minutes_open(self) -> int:
         following = (*(visit.start for visit in self.visits[1:]), 0)
@@ -61,7 +61,7 @@ class User:
 def model_users(
     number: int, teams: Sequence[str], minutes: int, most_gpus: int, habits: Habits, seed: int
 ) -> list[User]:
-    """Minute 0 is midnight on a Monday. Users who never come are left out."""
+    """Generates users and their visits. Minute 0 is midnight on a Monday. Users who never visit are left out."""
     users = []
     for index in range(number):
         random = Random(f"user {index} of seed {seed}")

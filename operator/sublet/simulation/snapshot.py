@@ -1,4 +1,4 @@
-"""Puts simulated jobs and notebooks in the planner's terms."""
+"""Converts simulated jobs and nodes to the planner's types."""
 
 from datetime import UTC, datetime, timedelta
 from functools import cache, lru_cache
@@ -27,7 +27,7 @@ def node_index(name: str) -> int:
 
 
 def node(index: int, gpus: int) -> Node:
-    """A trace says nothing of other resources, so only GPUs are scarce."""
+    """A node on which only GPUs are scarce, because a trace says nothing of other resources."""
     return Node(node_name(index), {GPU: gpus, "pods": _PODS_PER_NODE}, {})
 
 

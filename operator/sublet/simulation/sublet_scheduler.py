@@ -1,4 +1,4 @@
-"""Sublet itself: feeds the real planner as the operator does, and carries out its plans."""
+"""Sublet as a simulated scheduler. It feeds the real planner as the operator does, and carries out its plans."""
 
 import math
 from collections import Counter
@@ -41,7 +41,7 @@ class SubletScheduler(Scheduler):
         self._reserved: str | None = None
         self._loans: dict[str, Loan] = {}
         self._moving: dict[str, Loan] = {}
-        """Those that the last plan resized."""
+        """The loans of the notebooks that the last plan resized."""
         self._pending: set[str] = set()
         """The notebooks that are past their gates, and have no node."""
 
@@ -173,7 +173,9 @@ class SubletScheduler(Scheduler):
             self._reserved = key
 
     def _bind_pending(self) -> None:
-        """kube-scheduler gives them any room that is free, whoever it was meant for."""
+        """Binds ungated notebook pods as kube-scheduler would, to any free room, even room that was meant for other
+        work.
+        """
         for notebook in self._without_pods() if self._pending else ():
             if notebook.key in self._pending:
                 self._bind(notebook)

@@ -23,7 +23,7 @@ _INT32 = 2**31 - 1
 
 @dataclass(frozen=True, slots=True)
 class Submission:
-    """Times are whole minutes."""
+    """One job of a trace. Times are whole minutes."""
 
     team: str
     gpus: int
@@ -31,20 +31,20 @@ class Submission:
     duration: int
     priority: int = 0
     preemptible: bool | None = None
-    """None leaves it to chance."""
+    """Whether the job writes checkpoints. If None, that is drawn at random."""
     deadline: int | None = None
-    """The longest that it may run, as `activeDeadlineSeconds` would say."""
+    """The longest that the job may run, like `activeDeadlineSeconds`."""
 
 
 @dataclass(frozen=True)
 class Trace:
     jobs: Sequence[Submission]
-    """In order of submission, from minute 0."""
+    """The jobs in order of submission, starting at minute 0."""
     ignored_columns: Sequence[str] = ()
 
 
 def read_trace(data: bytes, decimal_mark: str | None = None) -> Trace:
-    """Raises BadTrace."""
+    """Parses a trace from CSV. Raises BadTrace if it cannot be read."""
     sheet = read_sheet(data, _REQUIRED, _OPTIONAL)
     rows = sheet.rows[:-1] if sheet.rows and _is_total(sheet.rows[-1]) else sheet.rows
     if not rows:

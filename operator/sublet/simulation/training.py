@@ -13,7 +13,7 @@ from sublet.simulation.trace import Submission
 
 @dataclass(frozen=True)
 class Site:
-    """What jobs and notebooks share."""
+    """The simulated cluster that all jobs and notebooks of one replay share."""
 
     clock: Clock
     nodes: Nodes
@@ -31,7 +31,7 @@ class Phase(Enum):
 
 class Training:
     def __init__(self, site: Site, key: str, spec: Submission, on_change: Callable[["Training"], None]) -> None:
-        """`tell` hears when it joins the queue, and when it ends."""
+        """`on_change` is called when the job joins the queue, and when it ends."""
         self._site, self._on_change, self._timer = site, on_change, Timer(site.clock)
         self.key, self.spec = key, spec
         self.gpus_each = gpus_per_worker(spec.gpus, site.nodes.gpus_each)
@@ -40,12 +40,12 @@ class Training:
         self.nodes: Sequence[int] = ()
         self.preemptions = 0
         self.waited = 0
-        """All its minutes without progress: in the queue, writing checkpoints and loading them."""
+        """The job's minutes without progress: in the queue, writing checkpoints and loading them."""
         self._progress = self._active = 0
 
     @property
     def time_limit(self) -> int | None:
-        """What is left of its deadline."""
+        """The minutes that are left until the job's deadline, if it has one."""
         return None if self.spec.deadline is None else max(1, self.spec.deadline - self._active)
 
     @property
@@ -68,7 +68,7 @@ class Training:
         self._timer.set(min(loading, self.time_limit or loading), self._run)
 
     def preempt(self) -> None:
-        """It writes a checkpoint, and so loses no progress."""
+        """Stops the job. It writes a checkpoint first, and so loses no progress."""
         assert self.phase in (Phase.RESUMING, Phase.RUNNING)
         self.preemptions += 1
         self._enter(Phase.STOPPING)

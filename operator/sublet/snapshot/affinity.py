@@ -1,4 +1,4 @@
-"""Puts a pod's affinity, anti-affinity and hard spread constraints in the planner's terms."""
+"""Converts a pod's affinity, anti-affinity and hard topology spread constraints to the planner's pod rules."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -23,7 +23,10 @@ class Namespaces:
         self._changes = 0
 
     def follow(self, store: Store[Namespace]) -> bool:
-        """Says whether answers that it has given may no longer be true."""
+        """Reads the namespaces' labels again.
+
+        Returns True if they have changed, so that earlier answers may be wrong.
+        """
         if store.changes == self._changes:
             return False
         before, self._changes = self._labels, store.changes
@@ -43,7 +46,10 @@ def identity_of(pod: Pod, namespace: str, namespaces: Namespaces) -> PodIdentity
 
 
 def with_pod_rules(requirements: PodRequirements, pod: Pod, namespace: str, namespaces: Namespaces) -> PodRequirements:
-    """`shape` is the pod's, without the rules of its volumes, which play no part in its spread."""
+    """Adds a pod's identity and pod rules to its requirements.
+
+    `requirements` must not yet have the node rules of the pod's volumes, because topology spread ignores those.
+    """
     identity = identity_of(pod, namespace, namespaces)
     terms = pod.spec.affinity.pod_affinity.required[:MAX_TERMS]
     spreads = [c for c in pod.spec.topology_spread_constraints if c.when_unsatisfiable == "DoNotSchedule"][:MAX_TERMS]
@@ -71,7 +77,8 @@ def _spread(
     honors_affinity = given.node_affinity_policy == "Honor"
     return TopologySpread(
         "its topology spread constraint",
-        (Requirement(NAMESPACE, "In", (namespace,)), *labels) if labels else _NOBODY,  # here, an empty one counts none
+        # In a spread constraint, an empty selector counts no pods.
+        (Requirement(NAMESPACE, "In", (namespace,)), *labels) if labels else _NOBODY,
         given.topology_key,
         max_skew=given.max_skew,
         min_domains=given.min_domains,
@@ -93,7 +100,11 @@ def _selector(term: PodTerm, pod: Pod, namespace: str, namespaces: Namespaces) -
 
 
 def _label_requirements(term: PodTerm, labels: Mapping[str, str]) -> Iterator[Requirement]:
-    """The API server merges matchLabelKeys into the selector. That is done anew here, because jobs share dry runs."""
+    """Yields a term's label requirements, with matchLabelKeys and mismatchLabelKeys resolved from the pod's labels.
+
+    The API server has already merged them into the selector, but jobs share dry runs, so those values may be another
+    job's.
+    """
     if term.label_selector is None:
         return
     own = dict.fromkeys(term.match_label_keys, "In") | dict.fromkeys(term.mismatch_label_keys, "NotIn")

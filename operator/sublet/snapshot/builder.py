@@ -1,4 +1,7 @@
-"""Gathers the planner's snapshot. Jobs and notebooks add what they manage; every other pod is counted as it is."""
+"""Builds the planner's snapshot.
+
+The job and notebook controllers add their objects, and all other pods are added here.
+"""
 
 from collections.abc import Set
 from dataclasses import dataclass, field, replace
@@ -30,25 +33,25 @@ from sublet.snapshot.requirements import one_of_a_kind, requirements_of, with_la
 from sublet.snapshot.resource_quotas import quota_of
 from sublet.snapshot.volumes import Volumes
 
-# A pod that has outlived its grace period by this much is stuck, and nobody should wait for its room.
+# A pod that has outlived its grace period by this much is stuck, so no workload should wait for its room.
 _STUCK_AFTER = timedelta(seconds=60)
-# kube-scheduler judges a new pod well within this time, unless the pod is not meant for it.
+# kube-scheduler tries a new pod well within this time, unless the pod is meant for another scheduler.
 _UNJUDGED_FOR = timedelta(seconds=10)
 
 
 class RequirementsCache:
-    """Remembers each pod and node in the planner's terms, for as long as it is unchanged."""
+    """Keeps the planner's form of each pod and node between cycles, for as long as the object is unchanged."""
 
     def __init__(self) -> None:
         self.nodes, self._namespaces = Nodes(), Namespaces()
         self._by_uid: dict[str, tuple[Pod, PodRequirements]] = {}
         self._next: dict[int, tuple[Pod, PodRequirements]] = {}
-        """By the pod's address. Those that a whole cycle has not asked for are dropped."""
+        """The results of `of_next`, by `id(pod)`. An entry is dropped if a whole cycle does not ask for it."""
         self._last_next = self._next
         self._tracker, self.unmanaged_pods = ChangeTracker[Pod](), ForeignPods(self._namespaces)
 
     def follow(self, cache: Cache, now: datetime) -> None:
-        """Call at the start of each cycle."""
+        """Catches up with the changes in the cache. Call it at the start of each cycle."""
         self.nodes.follow(cache, now)
         self._last_next, self._next = self._next, {}
         if self._namespaces.follow(cache.namespace_objects):
@@ -57,7 +60,11 @@ class RequirementsCache:
             self.unmanaged_pods.read_rules_again()
 
     def of(self, pod: Pod) -> PodRequirements:
-        """Every pod that has a node counts against its namespace's share. A bound worker's pin no longer matters."""
+        """The requirements of an existing pod.
+
+        A pod that has a node counts against its namespace's fair share. A bound worker's node pin is left out, because
+        its next gang can run elsewhere.
+        """
         known = self._by_uid.get(pod.uid)
         if known is None or known[0] is not pod:
             requirements = requirements_of(pod.spec)
@@ -67,7 +74,7 @@ class RequirementsCache:
         return known[1]
 
     def of_next(self, pod: Pod) -> PodRequirements:
-        """A notebook's pod as its owner would make it again, without Sublet's pin."""
+        """The requirements of a notebook's pod as its owner would create it again, without Sublet's node pin."""
         known = self._next.get(id(pod)) or self._last_next.get(id(pod))
         if known is None:
             requirements, node = requirements_of(pod.spec), pod.metadata.annotations.get(names.PINNED_ANNOTATION)
@@ -81,13 +88,13 @@ class RequirementsCache:
         return known[1]
 
     def complete(self, requirements: PodRequirements, pod: Pod, namespace: str) -> PodRequirements:
-        """Adds to the shape of a pod's spec what depends on its labels and its namespace."""
+        """Adds to the requirements of a pod's spec the parts that depend on its labels and its namespace."""
         if pod.spec.host_network and names.JOB_LABEL in pod.metadata.labels:
             requirements = one_of_a_kind(with_launcher_ports(requirements))
         return with_pod_rules(requirements, pod, namespace, self._namespaces)
 
     def unmanaged(self, pods: Store[Pod], managed: Set[str]) -> list[Pod]:
-        """The pods that are neither among the uids in `managed` nor in `bystanders`. Ask once in each cycle."""
+        """The pods whose uids are not in `managed` and that are not part of a sum. Call it once in each cycle."""
         added, removed = self._tracker.news(pods)
         for pod in removed:
             if (known := self._by_uid.get(pod.uid)) and known[0] is pod:
@@ -97,6 +104,8 @@ class RequirementsCache:
 
 @dataclass
 class SnapshotBuilder:
+    """Collects one cycle's snapshot."""
+
     cache: Cache
     shapes: RequirementsCache
     now: datetime
@@ -118,7 +127,7 @@ class SnapshotBuilder:
         self._leaving: set[str] = set()
 
     def pod_usage(self, pod: Pod, title: str, *, node: str | None = None, leaving: bool = False) -> PodUsage | None:
-        """A pod on its node, or on `node` until it has one. The caller must put it in the snapshot."""
+        """The usage of a pod on its node, or on `node` until it is bound. The caller must add it to the snapshot."""
         self._counted.add(pod.uid)
         if pod.ended:
             return None
@@ -133,7 +142,11 @@ class SnapshotBuilder:
         return PodUsage(pod.namespace, title, requirements, pod.spec.node_name or node, stay)
 
     def _with_volumes(self, worker: Pod, requirements: PodRequirements) -> PodRequirements:
-        """An unbound worker has yet to take its volumes. Those of a bound one say where its job could start again."""
+        """Adds the constraints of a worker's volumes.
+
+        An unbound worker has yet to take its volumes. The volumes of a bound worker limit where its job could start
+        again.
+        """
         if not worker.spec.node_name:
             return self.volumes.limits(worker.namespace, worker.spec, 1).narrow(requirements)
         limits = self.volumes.limits(worker.namespace, worker.spec, 1, replacing=worker.job_uid)
@@ -148,13 +161,14 @@ class SnapshotBuilder:
         self, pod: Pod, title: str, *, leaving: bool = False, doing: str = "", detail: str = "", may_lend: int = 0
     ) -> None:
         if pod_usage := self.pod_usage(pod, title, leaving=leaving):
-            may_lend = 0 if pod.terminating else may_lend  # no reservation may wait for a pod that cannot be killed
+            # A terminating pod may be stuck, so no reservation may count on its GPUs.
+            may_lend = 0 if pod.terminating else may_lend
             self.pod_usages.append(
                 replace(pod_usage, doing=doing, detail=detail, may_lend=may_lend) if doing else pod_usage
             )
 
     def stands_in_for(self, *uids: str) -> None:
-        """Leaves out pods whose room has been added in another form."""
+        """Marks pods as counted, because the caller has added their usage in another form."""
         self._counted.update(uids)
 
     def snapshot(self) -> Snapshot:

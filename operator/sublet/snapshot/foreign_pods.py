@@ -1,4 +1,7 @@
-"""The pods that Sublet does not manage. They are most of a cluster, so a cycle looks only at those that changed."""
+"""Tracks the pods that Sublet does not manage.
+
+They are most of a cluster, so a cycle looks only at those that changed.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping, Set
@@ -11,11 +14,14 @@ from sublet.snapshot.affinity import Namespaces, identity_of
 from sublet.snapshot.requirements import requirements_of
 
 _Key = tuple[str, str | None, Scopes]
-"""A node, for a sum of requests. Or else a namespace and ResourceQuota scopes, for a sum of charges."""
+"""Identifies a sum: a node for a sum of requests, or a namespace and ResourceQuota scopes for a sum of quota usage."""
 
 
 class ForeignPods:
-    """No message names a pod that has no GPUs. While such pods stay, they are one sum for each node and namespace."""
+    """Adds up the running pods that have no GPUs, with one sum for each node and one for each namespace.
+
+    No message names such a pod, so the planner does not need them one by one.
+    """
 
     def __init__(self, namespaces: Namespaces) -> None:
         self._namespaces = namespaces
@@ -48,20 +54,24 @@ class ForeignPods:
         for pod in (pod for pod in added if not pod.ended):
             if pod.uid in managed or not self._add_if_plain(pod):
                 self._single[pod.uid] = pod
-        for uid in self._summed.keys() & managed:  # such as a notebook that has lent all its GPUs
+        # A summed pod can become managed, such as the pod of a notebook that has lent all its GPUs.
+        for uid in self._summed.keys() & managed:
             self._single[uid] = self._summed[uid]
             self._remove(uid)
         return [pod for uid, pod in self._single.items() if uid not in managed]
 
     def read_rules_again(self) -> None:
-        """For when the namespaces that their anti-affinity selects may have changed."""
+        """Reads the pods' anti-affinity again. Call it when the namespaces that it selects may have changed."""
         ruled = [uid for pods in self._neighbors.values() for uid, each in pods.items() if each.identity.anti_affinity]
         for pod in [self._summed[uid] for uid in ruled]:
             self._remove(pod.uid)
             self._add_if_plain(pod)
 
     def _add_if_plain(self, pod: Pod) -> bool:
-        """A plain pod stays on its node, and holds nothing that a job could name as its gpuResource."""
+        """Adds a pod to the sums if it is bound, is not terminating and has no extended resource.
+
+        Returns whether it did.
+        """
         if not pod.spec.node_name or pod.terminating:
             return False
         requirements = requirements_of(pod.spec)

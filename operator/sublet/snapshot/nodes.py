@@ -1,4 +1,4 @@
-"""Puts the nodes in the planner's terms, and remembers how each was before it lost something."""
+"""Converts nodes for the planner, and remembers the earlier state of a node that has just lost capacity or gone."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
@@ -10,7 +10,7 @@ from sublet.cluster.cache import Cache
 from sublet.planner.constraints import VOLUME_PREFIX, WHOLE_VOLUME, Node, Taint, plus
 from sublet.snapshot.requirements import amounts
 
-# A node that has been worse, or gone, for this long is taken to be staying so.
+# A node that has been in a worse state, or gone, for this long is no longer assumed to be flapping.
 _FLAPS_WITHIN = timedelta(minutes=30)
 
 
@@ -18,10 +18,10 @@ class Nodes:
     def __init__(self) -> None:
         self.current: tuple[Node, ...] = ()
         self.usual: tuple[Node, ...] | None = None
-        """Each node at its recent best. None if none is worse than that now."""
+        """Every node in its best recent state, or None if no node is in a worse state now."""
         self._known: dict[str, tuple[kinds.Node, Node]] = {}
         self._better: dict[str, tuple[Node, datetime]] = {}
-        """For each node that is worse than it was: how it was, and when that is forgotten."""
+        """For each node that is in a worse state than before: its earlier state, and when to forget that."""
         self._changes = 0, 0, 0
 
     def follow(self, cache: Cache, now: datetime) -> None:
@@ -60,7 +60,7 @@ def _is_worse(new: Node, old: Node) -> bool:
 
 
 def _local_volumes(cache: Cache) -> dict[str, Counter[str]]:
-    """By hostname, the free volumes of the classes that cannot make more."""
+    """The free local volumes on each host, for the StorageClasses that cannot provision more."""
     free: dict[str, Counter[str]] = defaultdict(Counter)
     classes = {each.name for each in cache.storage_classes if not each.provisions}
     for volume in cache.volumes if classes else ():

@@ -1,4 +1,7 @@
-"""PodDisruptionBudgets. A gang must go whole, so they are checked in the plan, not pod by pod through evictions."""
+"""Reads PodDisruptionBudgets for the planner.
+
+A gang must be preempted whole, so the planner checks the budgets itself. The eviction API checks one pod at a time.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Container
@@ -9,7 +12,7 @@ from sublet.cluster.pod import Pod
 
 
 class Budgets:
-    """Good for one cycle."""
+    """The PodDisruptionBudgets as they are in one cycle."""
 
     def __init__(self, cache: Cache) -> None:
         self._cache = cache
@@ -24,7 +27,11 @@ class Budgets:
         )
 
     def spare(self, wanted: Container[str], leaving: Container[str]) -> dict[str, int]:
-        """By uid. A budget's status lags behind the pods that Sublet has just decided to end, which are `leaving`."""
+        """How many more pods each wanted budget can lose, by the budget's uid.
+
+        A budget's status lags behind the pods that Sublet has just decided to end, so their uids are given in
+        `leaving`.
+        """
         budgets = [each for each in self._cache.budgets if each.uid in wanted]
         staying = Counter(
             uid

@@ -1,4 +1,4 @@
-"""Counts what a pod takes, the way Kubernetes does, and puts it in the planner's terms."""
+"""Converts a pod's spec to the planner's requirements, counting resources as Kubernetes does."""
 
 import math
 import re
@@ -25,12 +25,13 @@ from sublet.planner.constraints import (
 )
 
 ALL_PODS = "count/pods"
-"""A ResourceQuota's key. Unlike `pods`, it counts those that have ended too."""
+"""The ResourceQuota key that, unlike `pods`, also counts pods that have ended."""
 PRIORITY_SCOPE = "PriorityClass"
 
 # Kubernetes accepts any exponent, and one pod's absurd request must not stall or crash the planner.
 _MOST = 2**63
-# These are checked against every node. A pod with more is taken to be allowed anywhere. No job can have so many.
+# Node affinity and tolerations are checked against every node, so their size is limited. A pod that exceeds a limit is
+# treated as allowed anywhere. A job's template cannot have so many.
 _MOST_REQUIREMENTS, _MOST_TOLERATIONS = 256, 512
 
 
@@ -47,12 +48,15 @@ def amounts(quantities: Mapping[str, str]) -> Counter[str]:
 
 
 def requested(resources: Requirements) -> Quantities:
-    """A limit with no request is also the request."""
+    """A container's requests. A limit without a request is also the request."""
     return resources.limits | resources.requests
 
 
 def gpus_of(spec: PodSpec, resource: str) -> int:
-    """The same sum as `_total`, for one resource. It is asked for many times in each cycle."""
+    """A pod's request for one resource.
+
+    It equals the sum in `_total`, but is faster, because a cycle calls it often.
+    """
 
     def gpus(resources: Requirements) -> int:
         quantity = resources.requests.get(resource) or resources.limits.get(resource)
@@ -111,7 +115,11 @@ def requirements_of(spec: PodSpec) -> PodRequirements:
 
 
 def _host_ports(spec: PodSpec) -> dict[str, int]:
-    """A port on one address takes all of that port there, and a sliver of the port on all addresses."""
+    """A pod's host ports as resources.
+
+    A port on one address takes the whole resource for that address, and one unit of the resource for all addresses. It
+    therefore conflicts with a pod that binds all addresses, but not with one that binds another address.
+    """
     taken: dict[str, int] = {}
     sidecars = (each for each in spec.init_containers if each.restart_policy == "Always")
     for port in (port for container in (*spec.containers, *sidecars) for port in container.ports):
@@ -125,7 +133,7 @@ def _host_ports(spec: PodSpec) -> dict[str, int]:
 
 
 def with_launcher_ports(requirements: PodRequirements) -> PodRequirements:
-    """A worker on the host's network listens on these without declaring them."""
+    """Adds the launcher's ports, on which a worker with hostNetwork listens without declaring them."""
     ports = {f"{PORT_PREFIX}TCP:{number}": WHOLE_PORT for number in delivery.PORTS}
     return replace(requirements, requests={**requirements.requests, **ports})
 
@@ -143,12 +151,17 @@ def scopes_of(spec: PodSpec) -> Scopes:
 
 
 def priority_scopes(name: str) -> Scopes:
-    """A worker may name Sublet's copy of a class. The API server goes by that name, and Sublet by the original too."""
+    """The ResourceQuota scopes of a PriorityClass.
+
+    A worker may name Sublet's copy of a class. The API server counts it under that name, and Sublet counts it under the
+    original's name too.
+    """
     original = re.sub(rf"^{names.WORKER_CLASS_PREFIX}-?[0-9]+([.]|$)", "", name)
     return tuple((PRIORITY_SCOPE, each or None) for each in dict.fromkeys((name, original)) if name)
 
 
 def one_of_a_kind(requirements: PodRequirements) -> PodRequirements:
+    """Interns requirements, so that equal pods share one object and its cached keys."""
     return shared(requirements.equivalence_key, lambda: requirements)
 
 

@@ -1,4 +1,4 @@
-"""Puts ResourceQuotas in the planner's terms."""
+"""Converts ResourceQuotas for the planner."""
 
 from sublet.cluster.cache import Cache
 from sublet.cluster.kinds import ResourceQuota
@@ -13,7 +13,7 @@ _CLAIM_KEYS = "persistentvolumeclaims", "requests.storage"
 
 
 def claim_quota_usage(spec: ClaimSpec) -> Resources:
-    """What a new claim takes from its namespace's quotas."""
+    """What a new PersistentVolumeClaim takes from its namespace's quotas."""
     quota_usage = dict(zip(_CLAIM_KEYS, (1, amounts(spec.resources.requests)["storage"]), strict=True))
     by_class = {
         f"{spec.storage_class_name}{_BY_CLASS}{key}": n for key, n in quota_usage.items() if spec.storage_class_name
@@ -27,7 +27,10 @@ def counts(quota: ResourceQuota, spec: PodSpec) -> bool:
 
 
 def quota_of(quota: ResourceQuota, cache: Cache) -> Quota:
-    """The planner counts the pods that have not ended. For claims, it goes by the API server's record."""
+    """Converts one ResourceQuota.
+
+    The planner itself counts the pods that have not ended. For PersistentVolumeClaims it uses the quota's status.
+    """
     scopes, used, enforced = _requirements(quota), amounts(quota.status.used), amounts(quota.status.hard)
     for_claims = any(each.key == CLAIM_SCOPE for each in scopes)
     hard = {

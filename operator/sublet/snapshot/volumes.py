@@ -1,4 +1,4 @@
-"""What a pod's volumes allow: which nodes, and how many."""
+"""Works out how a pod's volumes limit its placement. A claim here is a PersistentVolumeClaim."""
 
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Sequence
@@ -24,7 +24,8 @@ from sublet.snapshot.resource_quotas import CLAIM_SCOPE, claim_quota_usage
 
 _Terms = tuple[tuple[Requirement, ...], ...]
 _ANYWHERE: _Terms = ((),)
-# Volumes from before node affinity carry their zones in labels. A node may have only the newer name of such a label.
+# Older volumes give their zones in labels and not in node affinity. This maps each such label to its newer name, which
+# may be the only one that a node has.
 _ZONE_LABELS = {
     f"{domain}.kubernetes.io/{name}": f"topology.kubernetes.io/{name}"
     for domain in ("topology", "failure-domain.beta")
@@ -44,7 +45,7 @@ class VolumeLimits:
     single_node: str | None = None
     """A claim that only one node can mount."""
     problem: str | None = None
-    """Why no pod could start with them."""
+    """Why no pod could start with these volumes."""
 
     def narrow(self, requirements: PodRequirements) -> PodRequirements:
         if not (self.rules or self.pod_rules or self.quota_usage):
@@ -70,17 +71,17 @@ class VolumeLimits:
 
 
 class Volumes:
-    """Good for one cycle."""
+    """Computes the limits of pods' volumes, and caches them for one cycle."""
 
     def __init__(self, cache: Cache) -> None:
         self._cache = cache
         self._known: dict[Hashable, VolumeLimits] = {}
 
     def limits(self, namespace: str, spec: PodSpec, pods: int, replacing: str | None = None) -> VolumeLimits:
-        """For this many pods with the same volumes. The answer is shared, and must not be changed.
+        """The limits for this many pods that have the same volumes. The result is shared, and must not be changed.
 
-        `replacing` is the uid of a pod, or of a job, that will be gone by then. Its ephemeral volumes go with it, and
-        leave room for the new ones.
+        `replacing` is the uid of a pod or a job that will have gone before these pods start. Its ephemeral volumes go
+        with it, which leaves room for the new ones.
         """
         ephemeral = {} if replacing else {volume.name: volume.ephemeral for volume in spec.volumes if volume.ephemeral}
         key = namespace, tuple(spec.claims), repr(ephemeral), pods, replacing
@@ -96,7 +97,7 @@ class Volumes:
     def _add_claim(
         self, limits: VolumeLimits, namespace: str, name: str, pods: int, replacing: str | None
     ) -> str | None:
-        """Returns what is wrong with the claim."""
+        """Adds the limits of one claim. Returns what is wrong with the claim, if anything."""
         claim = self._cache.claims.get(namespace, name)
         if claim is None or claim.metadata.deletion_timestamp:
             return f"the PersistentVolumeClaim {name} does not exist; create it"
@@ -112,7 +113,10 @@ class Volumes:
     def _add_sharing(
         self, limits: VolumeLimits, claim: PersistentVolumeClaim, pods: int, replacing: str | None
     ) -> str | None:
-        """For a claim that only one node can mount. The pod rules also count users that do not exist yet."""
+        """Adds the limits of a claim that only one node can mount.
+
+        The pod rules also cover pods that do not exist yet.
+        """
         limits.single_node = name = claim.name
         users = [pod for pod in self._cache.pods_mounting(claim.namespace, name) if _stays(pod, replacing)]
         if "ReadWriteOncePod" not in claim.spec.access_modes:
@@ -130,7 +134,10 @@ class Volumes:
         return f"the claim {name} is ReadWriteOncePod, and pod {users[0].name} is using it" if users else None
 
     def _add_unbound(self, limits: VolumeLimits, claim: PersistentVolumeClaim, pods: int) -> str | None:
-        """The claim is bound where its first pod is placed, and the pods that share it must then reach that volume."""
+        """Adds the limits of an unbound claim.
+
+        It will be bound near its first pod, and the other pods must reach that volume.
+        """
         name, storage_class = claim.name, self._cache.storage_classes.get("", claim.spec.storage_class_name or "")
         if claim.spec.volume_name or storage_class is None or not storage_class.waits_for_a_pod:
             return f"the PersistentVolumeClaim {name} is not bound to a volume yet"
@@ -151,7 +158,7 @@ class Volumes:
         return None
 
     def _add_ephemeral(self, limits: VolumeLimits, name: str, spec: ClaimSpec) -> str | None:
-        """Each pod gets a claim of its own."""
+        """Adds the limits of an ephemeral volume, for which each pod gets a claim of its own."""
         if spec.storage_class_name is None:
             defaults = (each for each in self._cache.storage_classes if each.is_default)
             newest = max(defaults, key=lambda each: each.metadata.created, default=None)

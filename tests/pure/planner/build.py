@@ -58,7 +58,7 @@ def started(result):
 
 
 def snapshot(*jobs, nodes=None, pods=(), lenders=(), give_back_requests=(), borrowers=(), now=1000, **fields):
-    """Two nodes of two GPUs, unless told otherwise. Notebooks are occupants too."""
+    """A snapshot with two nodes of two GPUs, unless `nodes` is given. The notebooks' pods are added to `pod_usages`."""
     notebooks = [
         PodUsage(each.namespace, f"notebook {each.name}", each.requirements, each.node, doing="is idle")
         for each in (*lenders, *give_back_requests)

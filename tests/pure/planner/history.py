@@ -1,4 +1,4 @@
-"""A small random cluster that lives by the planner's decisions, a minute at a time."""
+"""A small random cluster that carries out the planner's decisions, one minute at a time."""
 
 import random
 from collections import Counter

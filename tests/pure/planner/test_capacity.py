@@ -1,4 +1,4 @@
-"""Planner bugs that a replay revealed, each in one cycle."""
+"""Room that is promised to an arriving pod is not exchanged for room that a terminating pod still holds."""
 
 import pytest
 

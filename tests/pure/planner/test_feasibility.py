@@ -1,4 +1,7 @@
-"""The notebooks without which a job can never start. Waiting for it in one of those would be a deadlock."""
+"""A job is told which notebooks must lend before it can ever start.
+
+Waiting for the job in one of them would deadlock.
+"""
 
 from sublet.planner import plan
 from sublet.planner.model import PodUsage, Quota

@@ -1,4 +1,4 @@
-"""Whoever is disturbed can be placed again."""
+"""A notebook lends, and a job is preempted, only if its next pods can be placed."""
 
 from dataclasses import replace
 

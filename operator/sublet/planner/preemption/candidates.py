@@ -1,4 +1,4 @@
-"""Who may be asked to make room for whom, and what that would cost."""
+"""Decides which notebooks may lend and which jobs may be preempted for a workload, and what each would cost."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -11,13 +11,14 @@ from sublet.planner.model import AdmittedWorkload, Lender, PendingWorkload, Snap
 from sublet.planner.preemption.restarts import RestartObstacle, can_return, restart_obstacle
 from sublet.planner.usage import fair_shares
 
-# Costs add up, and each of these outweighs any sum of those below it.
-_STEP_IN_PRIORITY = 2**64  # a factor
+# Costs are added up as integers. Each of these weights is larger than any possible sum of those below it.
+# This one multiplies a victim's cost once for each lower priority that preemptible jobs have.
+_STEP_IN_PRIORITY = 2**64
 _GPU_SECOND_OF_WORK = 2**120
 _NOTEBOOK = 2**90
 _UNBEGUN_SAVE = 2**60
 _LONGEST_IDLE_SECONDS = 2**32
-# Even a job that has only just started must be started again.
+# This is added to a victim's lost work, because even a job that has only just started must be started again.
 _RESTART_SECONDS = 60
 _NO_FLOOR = -1.0
 
@@ -30,9 +31,9 @@ class Candidate:
     cost: int
     frees: Mapping[str, Resources]
     floor: float = _NO_FLOOR
-    """It can be taken only while its namespace holds more GPUs than this."""
+    """The job can be preempted only while its namespace holds more GPUs than this."""
     takes: tuple[str, ...] = ()
-    """The resources of which a lender's next pod needs more than its last."""
+    """The resources of which a lender's next pod needs more than its current pod."""
 
     @classmethod
     def of(cls, lender: Lender) -> "Candidate":
@@ -43,7 +44,7 @@ class Candidate:
 
 
 class Candidates:
-    """Good for one cycle."""
+    """The notebooks and jobs that have not yet been asked to make room in this cycle."""
 
     def __init__(self, snapshot: Snapshot, capacity: ClusterCapacity) -> None:
         self._snapshot, self._capacity, self._policy = snapshot, capacity, snapshot.policy
@@ -56,7 +57,7 @@ class Candidates:
         self._victims: dict[tuple[str, float], Candidate] = {}
 
     def restart_obstacle(self, lender: Lender) -> RestartObstacle | None:
-        """Why its next pod might not be placed."""
+        """Why the lender's next pod might not be placed, or None if it would be."""
         return restart_obstacle(self._capacity, lender)
 
     def can_lend(self, lender: Lender) -> bool:
@@ -67,7 +68,10 @@ class Candidates:
         return not self._obstacles[lender.key]
 
     def can_return(self, target: Lender | AdmittedWorkload) -> bool:
-        """Lenders that could not are never offered. Jobs are many, so each is looked into only when it is wanted."""
+        """Whether a target could start again.
+
+        Lenders are checked beforehand. Jobs are many, so they are checked on demand.
+        """
         if isinstance(target, AdmittedWorkload) and target.key not in self._returns:
             self._returns[target.key] = can_return(self._capacity, target)
         return self._returns.get(target.key, True)
@@ -78,7 +82,7 @@ class Candidates:
         return [(lender, why) for lender in lenders if (why := self.restart_obstacle(lender))]
 
     def reconsider(self) -> None:
-        """Forgets which lenders can be restarted, because the Pending pods that count have changed."""
+        """Forgets which lenders can be restarted. Call it when the set of competing Pending pods has changed."""
         self._lenders_of.clear()
         self._obstacles.clear()
 
@@ -113,13 +117,18 @@ class Candidates:
         ]
 
     def _victim(self, workload: AdmittedWorkload, floor: float) -> Candidate:
-        """Lower priorities go first. A victim that outranked another would displace that one in its turn."""
+        """Prices a victim. Lower priorities are cheaper, because a victim that outranks another job would preempt it in
+        turn.
+        """
         cost = self._work_lost(workload) * _STEP_IN_PRIORITY ** self._priorities.index(workload.priority)
         candidate = self._victims[workload.key, floor] = Candidate(workload, cost, workload.frees, floor)
         return candidate
 
     def _could_preempt(self, job: PendingWorkload) -> bool:
-        """False spares a look at each namespace: the job outranks nobody, and is due no more GPUs."""
+        """A quick check that saves looking at each namespace.
+
+        False if the job outranks nobody and is due no more GPUs.
+        """
         if not (job.preempts and self._preemptible_groups):
             return False
         if job.notebook or job.priority > self._priorities[0]:
@@ -128,7 +137,10 @@ class Candidates:
         return wants <= self._policy.of(job.namespace).guarantee or wants <= self._shares.get(job.namespace, 0)
 
     def protection(self, job: PendingWorkload, workload: AdmittedWorkload) -> str:
-        """What keeps a runner from a job that outranks it, as a clause. Empty if there is nothing to tell."""
+        """A clause that says why a job cannot preempt an admitted job that it outranks.
+
+        Empty if there is no such reason.
+        """
         if job.key not in workload.backfills and self._floor(job, workload.namespace, workload.priority) is None:
             return ""
         if not self._affordable(workload.budgets):
@@ -159,12 +171,12 @@ class Candidates:
             self._capacity.preempt(target)
 
     def withdraw(self, key: str) -> None:
-        """A notebook that is to get GPUs does not lend."""
+        """Stops offering a notebook as a lender, because it is about to get GPUs."""
         if self._lenders.pop(key, None):
             self._lenders_of.clear()
 
     def _floor(self, job: PendingWorkload, namespace: str, priority: int) -> float | None:
-        """How far a job may bring down a namespace by preempting its jobs of one priority. None if not at all."""
+        """The number of GPUs down to which a job may preempt a namespace's jobs of one priority. None if it may not."""
         outranks = job.notebook or job.priority > priority
         if not job.preempts:
             return None
@@ -188,7 +200,7 @@ class Candidates:
         return self._snapshot.now < workload.started + self._policy.min_run_time
 
     def _work_lost(self, workload: AdmittedWorkload) -> int:
-        """Sublet cannot see checkpoints, so all the work of this attempt counts."""
+        """The cost of the work that a preemption loses. Sublet cannot see checkpoints, so the whole attempt counts."""
         seconds = int((self._snapshot.now - workload.started).total_seconds()) + _RESTART_SECONDS
         return max(1, workload.gpus) * seconds * _GPU_SECOND_OF_WORK
 

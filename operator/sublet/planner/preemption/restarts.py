@@ -1,4 +1,4 @@
-"""Whether the next pods of a notebook that lends, or of a job that is preempted, can be placed."""
+"""Checks that a lender's next pod, or a preempted job's next gang, could be placed."""
 
 from dataclasses import dataclass
 
@@ -12,14 +12,16 @@ from sublet.planner.topology import Topology
 
 @dataclass(frozen=True, slots=True)
 class RestartObstacle:
+    """The reason why a notebook cannot be restarted safely."""
+
     problem: str = ""
-    """What is wrong with its next pod, as a clause: "would not fit on its node"."""
+    """What is wrong with the notebook's next pod, as a clause such as "would not fit on its node"."""
     foreign_pod: ForeignPendingPod | None = None
-    """Or else the Pending pod that would take its place."""
+    """If nothing is wrong with that pod, the Pending pod that would take its place."""
 
 
 def restart_obstacle(capacity: ClusterCapacity, lender: Lender) -> RestartObstacle | None:
-    """A lender's next pod returns to the same node, after a moment in which the notebook holds nothing."""
+    """Checks that a lender's next pod can return to its node, after a moment in which the notebook holds nothing."""
     node, old, new = capacity.nodes.get(lender.node), lender.requirements, lender.shrunk
     if node is None or new.barred_from(node):
         return RestartObstacle("would not be allowed on its node")
@@ -41,7 +43,10 @@ def restart_obstacle(capacity: ClusterCapacity, lender: Lender) -> RestartObstac
 
 
 def _exceeds_a_quota(capacity: ClusterCapacity, lender: Lender) -> bool:
-    """A quota that has been lowered stops no running pod, and refuses the pod that replaces it."""
+    """Whether a ResourceQuota would refuse the next pod.
+
+    A lowered quota stops no running pod, but refuses a new one.
+    """
     quotas = capacity.quotas
     if not quotas.is_limited(lender.namespace):
         return False
@@ -53,7 +58,7 @@ def _exceeds_a_quota(capacity: ClusterCapacity, lender: Lender) -> bool:
 
 
 def can_return(capacity: ClusterCapacity, workload: AdmittedWorkload) -> bool:
-    """Whether a gang would be admitted again if nothing else ran, under today's quotas, cordons and taints."""
+    """Whether a gang would be admitted again in an empty cluster, under the current quotas, cordons and taints."""
     if capacity.quotas.shortfall(workload.namespace, capacity.quotas.refunds_of(workload), Horizon.EMPTY_CLUSTER):
         return False
     requirements = workload.pods[0].requirements

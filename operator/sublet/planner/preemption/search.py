@@ -65,7 +65,7 @@ def find_targets(
 def _enough_gpus(
     capacity: ClusterCapacity, job: PendingWorkload, offered: Sequence[Candidate], respected: Sequence[Reservation]
 ) -> bool:
-    """Whether all the candidates together would do, if only GPUs counted. This quick look ends most searches."""
+    """Whether all the candidates together would be enough if only GPUs counted. This quick check ends most searches."""
     resource = job.gpu_resource
     if (each := job.requirements.requests.get(resource, 0)) <= 0:
         return True
