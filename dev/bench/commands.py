@@ -18,8 +18,8 @@ from dev.control_plane import ControlPlane
 from dev.demo.kubectl import Kubectl
 from dev.paths import LOCAL, ROOT
 from sublet.client import Client
-from sublet.client.survey import survey
 from sublet.dashboard.view import view
+from sublet.views.fetch import fetch_state
 
 ROUNDS = 9
 NODES, PODS_PER_NODE = 1000, 3
@@ -50,7 +50,7 @@ def report() -> None:
         print(f"{NODES:,} nodes and {NODES * PODS_PER_NODE:,} pods with GPUs")
         for line in ("sublet top", "kubectl get nodes,pods -A -o json"):
             _show(line, partial(run, line))
-        facts = survey(client.api, None, "default")
+        facts = fetch_state(client.api, None, "default")
         _show("the dashboard's state, after a change", lambda: dumps(view(facts, datetime.now(UTC))))
 
 

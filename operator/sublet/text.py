@@ -17,14 +17,14 @@ def some(items: Sequence[str], limit: int, separator: str = "; ") -> str:
     return separator.join([*items[:limit], *rest])
 
 
-def harmless(text: str) -> str:
+def strip_controls(text: str) -> str:
     """Without what could steer a terminal."""
     return _CONTROL_CHARACTERS.sub("", _ESCAPE_SEQUENCES.sub("", text))
 
 
 def printable(text: str, limit: int = 1000) -> str:
     """Text from a user's process, made safe to show in somebody else's terminal."""
-    text = harmless(text).strip()
+    text = strip_controls(text).strip()
     return text if len(text) <= limit else f"{text[: limit - 3]}..."
 
 

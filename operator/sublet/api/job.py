@@ -7,8 +7,8 @@ from pydantic import ConfigDict, Field, WithJsonSchema
 
 from sublet.api.base import INT32_MAX, Condition, CustomResource, GpuResource, Json, Model, checked_by, column
 from sublet.api.job_rules import (
+    BACKFILL_RULE,
     ENV_SCHEMA,
-    GAP_RULE,
     NAME_RULE,
     RESOURCES_SCHEMA,
     RESULT_SCHEMA,
@@ -213,7 +213,7 @@ class GpuTrainingJob(CustomResource):
     KIND = "GpuTrainingJob"
     PLURAL = "gputrainingjobs"
     SHORT_NAMES = ("gtj",)
-    RULES = (NAME_RULE, GAP_RULE)
+    RULES = (NAME_RULE, BACKFILL_RULE)
     COLUMNS = (
         column("Phase", "string", ".status.phase"),
         column("Workers", "integer", ".spec.workers"),

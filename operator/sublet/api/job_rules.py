@@ -125,7 +125,7 @@ SPEC_RULES = (
 )
 
 _DEADLINE = "spec.activeDeadlineSeconds"
-GAP_RULE = rule(
+BACKFILL_RULE = rule(
     "!has(oldSelf.status) || !has(oldSelf.status.backfills) || oldSelf.status.backfills.size() == 0"
     f" || !has(oldSelf.{_DEADLINE}) || (has(self.{_DEADLINE}) && self.{_DEADLINE} <= oldSelf.{_DEADLINE})",
     "cannot be extended while the job runs in room that is reserved for another",

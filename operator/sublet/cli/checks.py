@@ -11,7 +11,7 @@ from sublet.cli import output
 from sublet.cli.errors import BAD_INPUT, FAILED, fail, note
 from sublet.cli.options import AllNamespaces, Context, Format, Kubeconfig, Namespace, Output, connect
 from sublet.files import read_file, read_stream
-from sublet.text import count, harmless
+from sublet.text import count, strip_controls
 
 _SUFFIXES = (".yaml", ".yml", ".json")
 
@@ -40,7 +40,7 @@ def validate(
     else:
         for each in problems:
             parts = f"{each['file']}:{each['line']}", each["field"], each["message"]
-            typer.echo(" ".join(harmless(": ".join(filter(None, parts))).split()))
+            typer.echo(" ".join(strip_controls(": ".join(filter(None, parts))).split()))
         others = f"; {count(skipped, 'object')} of other kinds not checked" if skipped else ""
         note(f"{count(checked, 'object')} checked, {count(len(problems), 'problem')}{others}")
     if problems:
@@ -66,16 +66,16 @@ def doctor(
 
     It changes nothing. What you may not read is skipped, and it says so.
     """
-    from sublet.doctor import examine
+    from sublet.doctor import run_checks
 
     findings = []
-    for finding in examine(connect(namespace, context, kubeconfig), None if all_namespaces else namespace):
+    for finding in run_checks(connect(namespace, context, kubeconfig), None if all_namespaces else namespace):
         findings.append(finding)
         if form == "table":
             verdict = output.state(finding.verdict) + " " * (8 - len(finding.verdict))
-            typer.echo(f"{verdict} {finding.check}: {harmless(finding.message)}")
+            typer.echo(f"{verdict} {finding.check}: {strip_controls(finding.message)}")
             if finding.cure:
-                typer.echo(f"{'':8} Cure: {harmless(finding.cure)}")
+                typer.echo(f"{'':8} Cure: {strip_controls(finding.cure)}")
     if form != "table":
         output.data(form, {"findings": [asdict(finding) for finding in findings]})
     if any(finding.verdict == "fault" for finding in findings):

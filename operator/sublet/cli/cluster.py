@@ -13,11 +13,11 @@ from sublet import clock
 from sublet.cli import completion, output
 from sublet.cli.errors import fail, note
 from sublet.cli.options import AllNamespaces, Context, Format, Kubeconfig, Namespace, Output, connect, split_kind
-from sublet.text import count, harmless
+from sublet.text import count, strip_controls
 
 if TYPE_CHECKING:
     from sublet.client import Client
-    from sublet.client.why import Explanation
+    from sublet.views.explain import Explanation
 
 
 class UsageFormat(StrEnum):
@@ -38,20 +38,21 @@ def top(
 
     It covers every namespace if you may read them all, and otherwise yours.
     """
-    from sublet.client import overview, survey
+    from sublet.views import gpu_allocation
+    from sublet.views.fetch import fetch_state
 
     client = connect(namespace, context, kubeconfig)
-    facts = survey.survey(client.api, None if all_namespaces else namespace, client.namespace)
-    nodes, waiting = overview.nodes_in_use(facts), overview.queue(facts)
-    totals = overview.totals(nodes)
+    cluster = fetch_state(client.api, None if all_namespaces else namespace, client.namespace)
+    nodes, waiting = gpu_allocation.nodes_in_use(cluster), gpu_allocation.queue(cluster)
+    totals = gpu_allocation.totals(nodes)
     if form != "table":
-        summary = {"namespace": facts.namespace, "gpus": totals, "queuedJobs": len(waiting)}
+        summary = {"namespace": cluster.namespace, "gpus": totals, "queuedJobs": len(waiting)}
         output.data(form, summary | {"nodes": [asdict(node) for node in nodes]})
         return
-    if facts.namespace:
-        note(f"only the namespace {facts.namespace} is shown; other GPUs may be free or held")
+    if cluster.namespace:
+        note(f"only the namespace {cluster.namespace} is shown; other GPUs may be free or held")
     if not nodes:
-        note("nothing here holds a GPU" if facts.namespace else "no node offers GPUs; `sublet doctor` says why")
+        note("nothing here holds a GPU" if cluster.namespace else "no node offers GPUs; `sublet doctor` says why")
         return
     rows = [
         (
@@ -84,25 +85,25 @@ def why(
         output.data(form, asdict(found))
         return
     reason = f" ({found.reason})" if found.reason not in ("", found.phase) else ""
-    typer.echo(f"{found.kind}/{found.name} is {output.state(found.phase)}{reason}: {harmless(found.message)}")
+    typer.echo(f"{found.kind}/{found.name} is {output.state(found.phase)}{reason}: {strip_controls(found.message)}")
     for detail in found.details:
-        typer.echo(harmless(detail))
+        typer.echo(strip_controls(detail))
     if found.cures:
-        typer.echo("\nWhat would change it:\n" + "\n".join(f"  - {harmless(cure)}" for cure in found.cures))
+        typer.echo("\nWhat would change it:\n" + "\n".join(f"  - {strip_controls(cure)}" for cure in found.cures))
 
 
 def _explain(client: "Client", kind: str | None, name: str) -> "Explanation":
     from sublet.client import NotFound
-    from sublet.client.why import about_job, about_notebook
+    from sublet.views.explain import explain_job, explain_notebook
 
-    ways: dict[str, Callable[[], Explanation]] = {
-        "job": lambda: about_job(client.job(name).read()),
-        "notebook": lambda: about_notebook(client.notebook(name), clock.now()),
+    lookups: dict[str, Callable[[], Explanation]] = {
+        "job": lambda: explain_job(client.job(name).read()),
+        "notebook": lambda: explain_notebook(client.notebook(name), clock.now()),
     }
     found, hints = [], []
-    for way in [ways[kind]] if kind else ways.values():
+    for lookup in [lookups[kind]] if kind else lookups.values():
         try:
-            found.append(way())
+            found.append(lookup())
         except NotFound as error:
             hints += str(error).split("; ")[1:]
     if len(found) > 1:
@@ -131,7 +132,7 @@ def usage(
         writer = csv.writer(sys.stdout, lineterminator="\n")
         writer.writerow(("namespace", "user", "gpu_resource", "training", "in_use", "idle", "lent"))
         writer.writerows(
-            [*map(_inert, who), *(f"{h:.4f}" for h in used)] for who, used in zip(names, hours, strict=True)
+            [*map(_escape_formula, who), *(f"{h:.4f}" for h in used)] for who, used in zip(names, hours, strict=True)
         )
     elif form != "table":
         items = [
@@ -149,9 +150,9 @@ def usage(
         output.table(("NAMESPACE", "USER", "RESOURCE", "TRAINING", "IN-USE", "IDLE", "LENT"), rows)
 
 
-def _inert(text: str) -> str:
+def _escape_formula(text: str) -> str:
     """A spreadsheet would run it as a formula."""
-    text = harmless(text)
+    text = strip_controls(text)
     return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
 
 

@@ -42,7 +42,7 @@ def jobs(
     kubeconfig: Kubeconfig = None,
 ) -> None:
     """List training jobs."""
-    from sublet.client.why import checkpoint_place, position
+    from sublet.views.explain import format_checkpoint, format_position
 
     client = connect(namespace, context, kubeconfig)
     named = [client.job(name_of("job", name)) for name in names or ()]
@@ -70,8 +70,8 @@ def jobs(
             row: tuple[object, ...] = (
                 *(job.namespace, job.name, output.State(status.get("phase", "Queued"))),
                 *(spec["workers"], spec["workers"] * spec["gpusPerWorker"], status.get("restarts", 0)),
-                *(position(status.get("position")), status.get("reason"), output.age(created)),
-                *(checkpoint_place(status.get("checkpoint")), status.get("message")),
+                *(format_position(status.get("position")), status.get("reason"), output.age(created)),
+                *(format_checkpoint(status.get("checkpoint")), status.get("message")),
             )
             rows.append(list(row)[shown])
         output.table(headings[shown], rows)
@@ -89,7 +89,7 @@ def logs(
 ) -> None:
     """Print a job's output, with all ranks merged and labelled."""
     job = connect(namespace, context, kubeconfig).job(name_of("job", name))
-    lines = job.logs(follow=follow, worker=worker, tail=None if tail == -1 else tail, on_change=narrator(job))
+    lines = job.logs(follow=follow, worker=worker, tail=None if tail == -1 else tail, on_change=status_printer(job))
     if not print_lines(lines, timestamps=timestamps) and tail != 0:
         status = job.status()
         note(f"job {job.name} has no output. It is {status.phase or 'Queued'}: {status.message}".rstrip(": "))
@@ -109,24 +109,26 @@ def print_lines(lines: Iterable["LogLine"], *, timestamps: bool = False) -> bool
     return printed
 
 
-def narrator(job: "Job") -> Callable[["JobStatus"], None]:
+def status_printer(job: "Job") -> Callable[["JobStatus"], None]:
     """Says what a job waits for and what happens to it, once each."""
-    from sublet.client.why import checkpoint_place
+    from sublet.views.explain import format_checkpoint
 
     last: list[str] = []
 
-    def tell(status: "JobStatus") -> None:
-        news = (
+    def print_status(status: "JobStatus") -> None:
+        messages = (
             [f"{job.name} is {status.phase}: {status.message}"] if status.phase and not status.completion_time else []
         )
         if status.checkpoint:
-            news.append(f"its checkpoints are in {checkpoint_place(status.checkpoint.dump())}")
-        news += [f"warning: {c.message}" for c in status.conditions if (c.type, c.status) == ("GpusUsable", "False")]
-        for message in itertools.filterfalse(last.__contains__, news):
+            messages.append(f"its checkpoints are in {format_checkpoint(status.checkpoint.dump())}")
+        messages += [
+            f"warning: {c.message}" for c in status.conditions if (c.type, c.status) == ("GpusUsable", "False")
+        ]
+        for message in itertools.filterfalse(last.__contains__, messages):
             note(message)
-        last[:] = news
+        last[:] = messages
 
-    return tell
+    return print_status
 
 
 def suspend(

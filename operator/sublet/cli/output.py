@@ -10,7 +10,7 @@ from datetime import datetime
 import typer
 
 from sublet import clock
-from sublet.text import harmless
+from sublet.text import strip_controls
 
 _COLOURS = {
     "green": ("Running", "Succeeded", "Active", "training", "in use", "ok"),
@@ -44,7 +44,9 @@ def state(word: str) -> str:
 def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """Nothing is cut off. Empty cells get a dash, so that columns can be counted."""
     given = [headings, *rows]
-    texts = [[" ".join(harmless("" if cell is None else str(cell)).split()) or "-" for cell in row] for row in given]
+    texts = [
+        [" ".join(strip_controls("" if cell is None else str(cell)).split()) or "-" for cell in row] for row in given
+    ]
     widths = [max(map(_width, column)) for column in zip(*texts, strict=True)]
     lines = (
         "   ".join(

@@ -12,9 +12,9 @@ from typer.core import TyperCommand
 
 from sublet.cli import completion, output
 from sublet.cli.errors import BAD_INPUT, FAILED, INTERRUPTED, fail, note
-from sublet.cli.jobs import narrator, print_lines
+from sublet.cli.jobs import print_lines, status_printer
 from sublet.cli.options import Context, Format, Kubeconfig, Namespace, connect, in_panel
-from sublet.text import count, harmless
+from sublet.text import count, strip_controls
 
 if TYPE_CHECKING:
     from sublet.client import Client, Job
@@ -135,21 +135,23 @@ def run(
     if lend:
         note("this notebook lends its GPUs, and restarts with its variables, once nothing is running in it")
     if not (detach or lend):
-        _attend(job, form, f" -n {job.namespace}" * bool(namespace) + f" --context {context}" * bool(context))
+        _follow_to_the_end(
+            job, form, f" -n {job.namespace}" * bool(namespace) + f" --context {context}" * bool(context)
+        )
     elif form == "table":
         typer.echo(job.name)
     else:
         output.data(form, job.manifest)
 
 
-def _attend(job: "Job", form: Format, flags: str) -> None:
+def _follow_to_the_end(job: "Job", form: Format, flags: str) -> None:
     from sublet.client import JobFailed
 
-    tell = narrator(job)
+    print_status = status_printer(job)
     try:
         if form == "table":
-            print_lines(job.logs(follow=True, on_change=tell))
-        status = job.wait(on_change=tell)
+            print_lines(job.logs(follow=True, on_change=print_status))
+        status = job.wait(on_change=print_status)
     except KeyboardInterrupt:
         note(f"{job.name} goes on. Follow it with `sublet logs -f {job.name}{flags}`, or `sublet cancel` it")
         raise typer.Exit(INTERRUPTED) from None
@@ -173,7 +175,7 @@ def _list_files(shipment: "Shipment", verb: str) -> None:
         shown = shlex.quote(name) if name.isprintable() else ascii(name)
         if len(lines[-1]) + len(shown) > _LISTING_WIDTH and lines[-1].strip():
             lines.append(" ")
-        lines[-1] += f" {harmless(shown)}"
+        lines[-1] += f" {strip_controls(shown)}"
     typer.echo("\n".join(lines), err=True)
     for warning in shipment.warnings:
         note(f"warning: {warning}")

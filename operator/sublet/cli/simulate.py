@@ -99,7 +99,7 @@ def simulate(
         policy=rules,
         seed=seed,
     )
-    draw = _drawer(plot) if plot else None
+    draw = _plotter(plot) if plot else None
     with _plain_errors(trace):
         read = read_trace(
             read_file(trace, MAX_TRACE_BYTES), {Decimal.point: ".", Decimal.comma: ",", None: None}[decimal]
@@ -176,7 +176,7 @@ def _span(text: str, option: str) -> "Span":
     return Span(*minutes)
 
 
-def _drawer(path: Path) -> Callable[[Sequence["Comparison"], Path], None]:
+def _plotter(path: Path) -> Callable[[Sequence["Comparison"], Path], None]:
     """Finds out now whether the plot can be made, and not after a long replay."""
     try:
         from sublet.simulation.plot import FORMATS, draw

@@ -76,8 +76,8 @@ class Client:
         if request.code:
             self.api.create(path("v1", "configmaps", self.namespace), request.code, dry_run=True)
         if secret:
-            secret_env.make_room(self.api, self.namespace, secret, job["metadata"]["name"])
-        metadata = job["metadata"] | {"annotations": self._signature()}
+            secret_env.wait_until_creatable(self.api, self.namespace, secret, job["metadata"]["name"])
+        metadata = job["metadata"] | {"annotations": self._user_annotation()}
         try:
             manifest = self.api.create(path_of(GpuTrainingJob, self.namespace), job | {"metadata": metadata})
         except ApiError as error:
@@ -91,7 +91,7 @@ class Client:
             owners = {"ownerReferences": [GpuTrainingJob.model_validate(manifest).reference().dump()]}
             for plural, part in (("configmaps", request.code), ("secrets", secret)):
                 if part:
-                    with secret_env.hidden(secret):
+                    with secret_env.redacting(secret):
                         owned = part | {"metadata": part["metadata"] | owners}
                         self.api.create(path("v1", plural, self.namespace), owned)
             if mailbox:
@@ -162,7 +162,7 @@ class Client:
                             f"there is no {noun} {reference[key]!r} in the namespace {self.namespace}"
                         ) from None
 
-    def _signature(self) -> dict[str, str]:
+    def _user_annotation(self) -> dict[str, str]:
         user = os.environ.get("JUPYTERHUB_USER") if self.context is None else None
         if not user:
             with suppress(ApiError):

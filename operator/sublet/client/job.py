@@ -8,7 +8,7 @@ from sublet.api import GpuTrainingJob
 from sublet.api.base import Json
 from sublet.api.job import JobStatus
 from sublet.client import _current_notebook
-from sublet.client._kube.http import passing, path_of
+from sublet.client._kube.http import is_transient, path_of
 from sublet.client.errors import BadInput, JobFailed, NotFound, SubletError, WaitTimeout
 from sublet.client.logs import LogLine, Logs
 
@@ -54,7 +54,7 @@ class Job:
 
     def wait(self, timeout: float | None = None, *, on_change: OnChange | None = None) -> JobStatus:
         """Its status once it has succeeded or failed. Raises WaitTimeout, or WouldNeverStart."""
-        began, watch = time.monotonic(), _Watch(self, on_change)
+        began, watch = time.monotonic(), _StatusPoller(self, on_change)
         while not watch.ended():
             waited = time.monotonic() - began
             if timeout is not None and waited >= timeout:
@@ -85,7 +85,7 @@ class Job:
         if worker is not None and not 0 <= worker < job.spec.workers:
             raise BadInput(f"worker: job {self.name} has the workers 0 to {job.spec.workers - 1}")
         logs = Logs(self._client.api, job, worker, tail)
-        return logs.follow(_Watch(self, on_change).ended) if follow and not job.finished else logs.so_far()
+        return logs.follow(_StatusPoller(self, on_change).ended) if follow and not job.finished else logs.so_far()
 
     def suspend(self) -> None:
         """Stops its workers, and takes it out of the queue."""
@@ -105,22 +105,22 @@ class Job:
         self.manifest = self._client.api.merge(self._path, {"metadata": {"uid": self._uid}, "spec": {"suspend": value}})
 
 
-class _Watch:
+class _StatusPoller:
     """Looks at a job again and again, and sits out a short outage of the cluster."""
 
     def __init__(self, job: Job, on_change: OnChange | None) -> None:
         self._job, self._on_change = job, on_change
-        self._heard_at: float | None = None
+        self._last_read_at: float | None = None
         self.status = JobStatus()
 
     def ended(self) -> bool:
         try:
             job = self._job.read()
         except SubletError as error:
-            if passing(error) and self._heard_at and time.monotonic() < self._heard_at + _OUTAGE_SECONDS:
+            if is_transient(error) and self._last_read_at and time.monotonic() < self._last_read_at + _OUTAGE_SECONDS:
                 return False
             raise
-        before, self.status, self._heard_at = self.status, job.status, time.monotonic()
+        before, self.status, self._last_read_at = self.status, job.status, time.monotonic()
         _current_notebook.refuse_to_wait_for_itself(job, lending=self._job._lending)
         if self._on_change and job.status != before:
             self._on_change(job.status)

@@ -13,13 +13,13 @@ from datetime import UTC, datetime
 
 from sublet.api import GpuTrainingJob, names
 from sublet.api.base import EPOCH, Json
-from sublet.client._kube.http import Api, Params, Stream, passing, path
+from sublet.client._kube.http import Api, Params, Stream, is_transient, path
 from sublet.client._kube.informer import Mirror
 from sublet.client.errors import ApiError, SubletError
-from sublet.text import harmless
+from sublet.text import strip_controls
 
 _RANK = re.compile(r"\[rank (\d{1,6})\] ?")
-_SILENCE_SECONDS = 3600  # after which it connects again, in case the connection has died unnoticed
+_IDLE_TIMEOUT_SECONDS = 3600  # after which it connects again, in case the connection has died unnoticed
 _POLL_SECONDS = 1.0
 _DRAIN_SECONDS = 60
 _BUFFERED_LINES = 10_000
@@ -44,17 +44,17 @@ class LogLine:
 
 
 @dataclass(frozen=True, order=True)
-class _Source:
+class _Container:
     """A container that has started."""
 
     attempt: int
     worker: int
-    trains: bool
+    is_trainer: bool
     pod: str
 
     @property
-    def container(self) -> str:
-        return names.TRAINER_CONTAINER if self.trains else names.SETUP_CONTAINER
+    def name(self) -> str:
+        return names.TRAINER_CONTAINER if self.is_trainer else names.SETUP_CONTAINER
 
 
 class Logs:
@@ -63,38 +63,38 @@ class Logs:
         self._pods = path("v1", "pods", job.namespace)
         only = "" if worker is None else f",{names.WORKER_LABEL}={worker}"
         self._selection = {"labelSelector": f"{names.JOB_LABEL}={job.name}{only}"}
-        self._old = self._listed()
+        self._started_before = self._list_containers()
 
     def so_far(self) -> Iterator[LogLine]:
         """In order of time."""
-        merged = heapq.merge(*map(self._read, sorted(self._old)), key=lambda line: (line.attempt, line.time))
+        merged = heapq.merge(*map(self._read, sorted(self._started_before)), key=lambda line: (line.attempt, line.time))
         return merged if self._tail is None else iter(deque(merged, self._tail))
 
     def follow(self, ended: Callable[[], bool]) -> Iterator[LogLine]:
         """In order of arrival, through restarts. `ended` is asked once a second, and may raise."""
         lines: queue.Queue[LogLine | SubletError | None] = queue.Queue(_BUFFERED_LINES)
-        readers: dict[_Source, _Reader] = {}
+        readers: dict[_Container, _Reader] = {}
 
-        def read_all(sources: set[_Source]) -> None:
-            for source in sorted(sources - readers.keys()):
-                readers[source] = _Reader(self, source, lines)
+        def read_all(containers: set[_Container]) -> None:
+            for container in sorted(containers - readers.keys()):
+                readers[container] = _Reader(self, container, lines)
 
         def wake() -> None:
             with suppress(queue.Full):
                 lines.put_nowait(None)
 
-        mirror = Mirror(self._api, self._pods, self._sources, wake, self._selection)
-        asked_at, ended_at = -_POLL_SECONDS, None
+        mirror = Mirror(self._api, self._pods, self._started_containers, wake, self._selection)
+        polled_at, ended_at = -_POLL_SECONDS, None
         try:
             while True:
-                if mirror.error and not passing(mirror.error):
+                if mirror.error and not is_transient(mirror.error):
                     raise mirror.error
-                if ended_at is None and time.monotonic() >= asked_at + _POLL_SECONDS:
-                    asked_at = time.monotonic()
+                if ended_at is None and time.monotonic() >= polled_at + _POLL_SECONDS:
+                    polled_at = time.monotonic()
                     if ended():  # the mirror may be behind
-                        ended_at = asked_at
-                        read_all(self._listed())
-                    read_all({each for sources in mirror.items() for each in sources})  # if a wake found no room
+                        ended_at = polled_at
+                        read_all(self._list_containers())
+                    read_all({each for containers in mirror.items() for each in containers})  # if a wake found no room
                 try:
                     item = lines.get(timeout=_POLL_SECONDS if ended_at is None else 0.05)
                 except queue.Empty:
@@ -105,7 +105,7 @@ class Logs:
                     ended_at = ended_at and time.monotonic()
                     yield item
                     continue
-                read_all({each for sources in mirror.items() for each in sources})
+                read_all({each for containers in mirror.items() for each in containers})
                 drained = all(reader.done for reader in readers.values()) and lines.empty()
                 if ended_at and (drained or time.monotonic() > ended_at + _DRAIN_SECONDS):
                     return
@@ -114,35 +114,35 @@ class Logs:
             for reader in readers.values():
                 reader.stop()
 
-    def _listed(self) -> set[_Source]:
-        return {each for pod in self._api.items(self._pods, self._selection) for each in self._sources(pod)}
+    def _list_containers(self) -> set[_Container]:
+        return {each for pod in self._api.items(self._pods, self._selection) for each in self._started_containers(pod)}
 
-    def _sources(self, pod: Json) -> tuple[_Source, ...]:
+    def _started_containers(self, pod: Json) -> tuple[_Container, ...]:
         metadata, status = pod["metadata"], pod.get("status", {})
         attempt, worker = (metadata["labels"].get(label, "") for label in (names.ATTEMPT_LABEL, names.WORKER_LABEL))
         owners = [owner["uid"] for owner in metadata.get("ownerReferences", ())]
         if self._job.uid not in owners or not (attempt.isdecimal() and worker.isdecimal()):
             return ()
         return tuple(
-            _Source(int(attempt), int(worker), each["name"] == names.TRAINER_CONTAINER, metadata["name"])
+            _Container(int(attempt), int(worker), each["name"] == names.TRAINER_CONTAINER, metadata["name"])
             for each in (*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ()))
             if each["name"] in (names.TRAINER_CONTAINER, names.SETUP_CONTAINER) and each.get("containerID")
         )
 
-    def open(self, source: _Source, *, follow: bool, since: datetime | None = None) -> Stream:
-        params: Params = {"container": source.container, "timestamps": "true", "follow": str(follow).lower()}
+    def open(self, container: _Container, *, follow: bool, since: datetime | None = None) -> Stream:
+        params: Params = {"container": container.name, "timestamps": "true", "follow": str(follow).lower()}
         if since:
             params = {**params, "sinceTime": f"{since:%Y-%m-%dT%H:%M:%SZ}"}
-        elif self._tail is not None and source in self._old:
+        elif self._tail is not None and container in self._started_before:
             params = {**params, "tailLines": self._tail}
-        return self._api.stream(f"{self._pods}/{source.pod}/log", params, _SILENCE_SECONDS)
+        return self._api.stream(f"{self._pods}/{container.pod}/log", params, _IDLE_TIMEOUT_SECONDS)
 
-    def running(self, source: _Source) -> bool:
-        status = self._api.get(f"{self._pods}/{source.pod}").get("status", {})
+    def running(self, container: _Container) -> bool:
+        status = self._api.get(f"{self._pods}/{container.pod}").get("status", {})
         states = (*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ()))
-        return any(each["name"] == source.container and "running" in each["state"] for each in states)
+        return any(each["name"] == container.name and "running" in each["state"] for each in states)
 
-    def parse(self, source: _Source, raw: bytes) -> LogLine | None:
+    def parse(self, container: _Container, raw: bytes) -> LogLine | None:
         """None for the kubelet's own complaints, such as that the container has been removed."""
         stamp, _, text = raw.decode(errors="replace").partition(" ")
         try:
@@ -155,25 +155,27 @@ class Logs:
         if several and job.spec.gpus_per_worker > 1:
             if found := _RANK.match(text):  # the launcher has labelled it
                 rank, text = int(found[1]), text[found.end() :]
-        elif source.trains and not text.startswith("sublet: "):
-            rank = source.worker
-        return LogLine(moment, source.attempt, source.worker, rank, harmless(text))
+        elif container.is_trainer and not text.startswith("sublet: "):
+            rank = container.worker
+        return LogLine(moment, container.attempt, container.worker, rank, strip_controls(text))
 
-    def _read(self, source: _Source) -> Iterator[LogLine]:
+    def _read(self, container: _Container) -> Iterator[LogLine]:
         try:
-            yield from filter(None, (self.parse(source, raw) for raw in self.open(source, follow=False)))
+            yield from filter(None, (self.parse(container, raw) for raw in self.open(container, follow=False)))
         except ApiError as error:
             if error.status == 403:
                 raise
             if error.status != 404:  # one dead node must not hide the other workers' output
-                yield LogLine(EPOCH, source.attempt, source.worker, None, harmless(f"(cannot be read: {error})"))
+                yield LogLine(
+                    EPOCH, container.attempt, container.worker, None, strip_controls(f"(cannot be read: {error})")
+                )
 
 
 class _Reader:
     """Follows one container in a thread. Across a lost connection, it neither drops nor repeats a line."""
 
-    def __init__(self, logs: Logs, source: _Source, lines: "queue.Queue[LogLine | SubletError | None]") -> None:
-        self._logs, self._source, self._lines = logs, source, lines
+    def __init__(self, logs: Logs, container: _Container, lines: "queue.Queue[LogLine | SubletError | None]") -> None:
+        self._logs, self._container, self._lines = logs, container, lines
         self._stopped = threading.Event()
         self._stream: Stream | None = None
         # sinceTime has whole seconds, so the lines of the last second come again.
@@ -191,27 +193,27 @@ class _Reader:
     def _run(self) -> None:
         while not self._stopped.is_set():
             try:
-                was_running = self._logs.running(self._source)
+                was_running = self._logs.running(self._container)
                 self._copy(follow=was_running)
                 if not was_running:
                     break
             except SubletError as error:
                 if isinstance(error, ApiError) and error.status == 403:
                     self._put(error)
-                if not passing(error):
+                if not is_transient(error):
                     break
             self._stopped.wait(0.5)
         self.done = True
 
     def _copy(self, *, follow: bool) -> None:
-        self._stream, repeats = self._logs.open(self._source, follow=follow, since=self._second), self._sent.copy()
+        self._stream, repeats = self._logs.open(self._container, follow=follow, since=self._second), self._sent.copy()
         cut = self._first if self._second else None  # what a tail has left out stays out
         if self._stopped.is_set():
             self._stream.interrupt()
         for raw in self._stream:
             if repeats[raw]:
                 repeats[raw] -= 1
-            elif (line := self._logs.parse(self._source, raw)) and not (cut and line.time < cut):
+            elif (line := self._logs.parse(self._container, raw)) and not (cut and line.time < cut):
                 if self._second is None or line.time.replace(microsecond=0) > self._second:
                     self._second, self._sent = line.time.replace(microsecond=0), Counter()
                 self._first = self._first or line.time

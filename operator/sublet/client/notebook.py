@@ -1,6 +1,6 @@
 """A handle on a notebook that a NotebookGpuQuota manages."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
@@ -11,7 +11,6 @@ from sublet.api.base import parse_duration
 from sublet.api.quota import NotebookStatus
 from sublet.client._kube.http import Api, path, path_of
 from sublet.client.errors import BadInput, Forbidden, NotFound, SubletError
-from sublet.client.overview import Facts, notebooks
 
 _OWNER_PATHS = {
     "Deployment": ("apps/v1", "deployments"),
@@ -96,8 +95,17 @@ class Notebook:
 def list_notebooks(api: Api, namespace: str | None) -> Iterator[Notebook]:
     quotas = [NotebookGpuQuota.model_validate(raw) for raw in api.items(path_of(NotebookGpuQuota, namespace))]
     loans = [GpuLoan.model_validate(raw) for raw in api.items(path_of(GpuLoan, namespace))] if quotas else []
-    for quota, row, loan in notebooks(Facts(namespace, quotas=quotas, loans=loans)):
+    for quota, row, loan in with_loans(quotas, loans):
         yield Notebook(row, quota, loan, api)
+
+
+def with_loans(
+    quotas: Iterable[NotebookGpuQuota], loans: Iterable[GpuLoan]
+) -> Iterator[tuple[NotebookGpuQuota, NotebookStatus, GpuLoan | None]]:
+    """Yields each notebook that a quota lists in its status, with that quota and the notebook's loan, if it has one."""
+    by_pod = {(loan.namespace, loan.status.pod_name): loan for loan in loans}
+    for quota in sorted(quotas, key=lambda quota: (quota.namespace, quota.name)):
+        yield from ((quota, row, by_pod.get((quota.namespace, row.name))) for row in quota.status.notebooks)
 
 
 def _now() -> str:

@@ -14,8 +14,8 @@ from socketserver import TCPServer
 from sublet import clock
 from sublet.api.base import Json
 from sublet.client import Client
-from sublet.client.survey import LiveSurvey
 from sublet.dashboard.view import view
+from sublet.views.fetch import LiveClusterState
 
 _FILES = {
     "/": ("index.html", "text/html"),
@@ -31,7 +31,7 @@ _HEADERS = {
     "Referrer-Policy": "no-referrer",
     "Cache-Control": "no-store",
 }
-_HOURS_GROW_EVERY_SECONDS = 15
+_REBUILD_SECONDS = 15
 
 
 class Dashboard(ThreadingHTTPServer):
@@ -39,7 +39,7 @@ class Dashboard(ThreadingHTTPServer):
         self._cluster = client.context or client.api.server
         self._lock = threading.Lock()
         self._state, self._built_at = b"", 0.0
-        self._survey = LiveSurvey(client.api, namespace, client.namespace)
+        self._live = LiveClusterState(client.api, namespace, client.namespace)
         super().__init__(("127.0.0.1", port), _Handler)
         # Loopback is shared by all of a machine's users.
         self.token = secrets.token_urlsafe(18)
@@ -49,21 +49,17 @@ class Dashboard(ThreadingHTTPServer):
         TCPServer.server_bind(self)  # HTTPServer's would wait for a reverse lookup
 
     def server_close(self) -> None:
-        self._survey.stop()
+        self._live.stop()
         super().server_close()
 
     def state(self) -> bytes:
         """Built only when it is asked for, and has changed."""
         with self._lock:
-            survey = self._survey
-            if (
-                survey.changed.is_set()
-                or time.monotonic() > self._built_at + _HOURS_GROW_EVERY_SECONDS
-                or not self._state
-            ):
-                survey.changed.clear()
-                state: Json = {"cluster": self._cluster, "error": str(survey.error or "")}
-                state["view"] = view(survey.facts(), clock.now()) if survey.synced else None
+            live = self._live
+            if live.changed.is_set() or time.monotonic() > self._built_at + _REBUILD_SECONDS or not self._state:
+                live.changed.clear()
+                state: Json = {"cluster": self._cluster, "error": str(live.error or "")}
+                state["view"] = view(live.current(), clock.now()) if live.synced else None
                 self._state, self._built_at = json.dumps(state).encode(), time.monotonic()
             return self._state
 

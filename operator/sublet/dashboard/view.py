@@ -4,25 +4,26 @@ from datetime import datetime
 
 from sublet.api.base import Json
 from sublet.api.usage import Uses, month_of
-from sublet.client import overview
-from sublet.client.overview import Facts
+from sublet.client.notebook import with_loans
 from sublet.client.usage import add_up
-from sublet.client.why import position
+from sublet.views import gpu_allocation
+from sublet.views.explain import format_position
+from sublet.views.gpu_allocation import ClusterState
 
 MAX_QUEUED = 1000
 
 
-def view(facts: Facts, now: datetime) -> Json:
-    nodes, queue = overview.nodes_in_use(facts), overview.queue(facts)
+def view(cluster: ClusterState, now: datetime) -> Json:
+    nodes, queue = gpu_allocation.nodes_in_use(cluster), gpu_allocation.queue(cluster)
     return {
-        "namespace": facts.namespace,
-        "totals": overview.totals(nodes),
+        "namespace": cluster.namespace,
+        "totals": gpu_allocation.totals(nodes),
         "held": sum(share.gpus for node in nodes for share in node.shares if share.holder),
         "nodes": [vars(node) | {"shares": [vars(share) for share in node.shares]} for node in nodes],
         "queued": {"jobs": len(queue), "gpus": sum(job.gpus for job in queue)},
         "queue": [
             {
-                "position": position(job.position).replace("<=", "≤"),
+                "position": format_position(job.position).replace("<=", "≤"),
                 "namespace": job.namespace,
                 "name": job.name,
                 "gpus": job.gpus,
@@ -32,24 +33,24 @@ def view(facts: Facts, now: datetime) -> Json:
             }
             for job in queue[:MAX_QUEUED]
         ],
-        "notebooks": _notebooks(facts),
-        "hours": {"month": _hours(facts, now, month_of(now)), "ever": _hours(facts, now, None)},
+        "notebooks": _notebooks(cluster),
+        "hours": {"month": _hours(cluster, now, month_of(now)), "ever": _hours(cluster, now, None)},
     }
 
 
-def _notebooks(facts: Facts) -> list[Json]:
-    jobs = {job.uid: f"{job.namespace}/{job.name}" for job in facts.jobs}
+def _notebooks(cluster: ClusterState) -> list[Json]:
+    jobs = {job.uid: f"{job.namespace}/{job.name}" for job in cluster.jobs}
     rows = []
-    for quota, row, loan in overview.notebooks(facts):
-        lent = overview.lent_by(loan, row, quota) if loan else 0
+    for quota, row, loan in with_loans(cluster.quotas, cluster.loans):
+        lent = gpu_allocation.lent_by(loan, row, quota) if loan else 0
         borrower = loan.status.borrower if loan and lent else None
         name = borrower and (jobs.get(borrower.uid) or borrower.name or "another namespace")
         rows.append(row.dump() | {"namespace": quota.namespace, "lent": lent, "borrower": name or ""})
     return rows
 
 
-def _hours(facts: Facts, now: datetime, month: str | None) -> Json:
+def _hours(cluster: ClusterState, now: datetime, month: str | None) -> Json:
     total = Uses()
-    for row in add_up(facts.usages, now, month):
+    for row in add_up(cluster.usages, now, month):
         total = total.plus(row.hours)
     return {name: round(value, 2) for name, value in total.dump().items()}

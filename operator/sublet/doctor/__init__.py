@@ -16,12 +16,12 @@ _CHECKS = {
     "Your permissions": permissions.of_caller,
     "Device plugin": gpus.device_plugin,
     "Prometheus": gpus.prometheus,
-    "Idle cullers": cullers.rivals,
+    "Idle cullers": cullers.find_cullers,
     "Notebooks": notebooks.each_notebook,
 }
 
 
-def examine(client: Client, namespace: str | None) -> Iterator[Finding]:
+def run_checks(client: Client, namespace: str | None) -> Iterator[Finding]:
     """Notebooks are those of `namespace`, or else of all that the caller may read."""
     context = Context(client, namespace)
     for name, check in _CHECKS.items():

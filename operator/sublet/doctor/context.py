@@ -13,7 +13,7 @@ Verdict = Literal["ok", "warning", "fault", "skipped"]
 Results = Iterator[tuple[Verdict, str, str]]
 """Each is a verdict, what was found, and its cure."""
 
-OURS = {"labelSelector": "app.kubernetes.io/name=sublet"}
+_SUBLET_SELECTOR = {"labelSelector": "app.kubernetes.io/name=sublet"}
 UPGRADE = "run `helm upgrade --install sublet charts/sublet -n sublet-system`, with the chart of this version"
 
 
@@ -45,7 +45,7 @@ class Context:
 
     @cached_property
     def deployments(self) -> list[Json]:
-        return self.items("apps/v1", "deployments", None, OURS)
+        return self.items("apps/v1", "deployments", None, _SUBLET_SELECTOR)
 
     @property
     def deployment(self) -> Json:
@@ -61,7 +61,7 @@ class Context:
 
     @cached_property
     def webhook_configurations(self) -> list[Json]:
-        return self.items("admissionregistration.k8s.io/v1", "mutatingwebhookconfigurations", None, OURS)
+        return self.items("admissionregistration.k8s.io/v1", "mutatingwebhookconfigurations", None, _SUBLET_SELECTOR)
 
     @cached_property
     def pods(self) -> list[Json]:

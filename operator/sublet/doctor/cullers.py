@@ -14,7 +14,7 @@ _LOSES = "stops idle notebooks, and their variables are lost"
 _JUPYTER_TIMEOUT = re.compile(r"(cull_idle_timeout|shutdown_no_activity_timeout)[= ]+['\"]?[1-9]")
 
 
-def rivals(context: Context) -> Results:
+def find_cullers(context: Context) -> Results:
     found: dict[str, str] = {}
     for pod in context.pods:
         found |= dict(_in_pod(context, pod))

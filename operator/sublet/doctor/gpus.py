@@ -5,14 +5,14 @@ from prometheus_client.parser import text_string_to_metric_families
 from sublet.api.base import Json
 from sublet.client import ApiError, Forbidden
 from sublet.client._kube.http import path
-from sublet.client.facts import extended
 from sublet.doctor.context import UPGRADE, Context, Results, named
 from sublet.planner.constraints import gpus_in
 from sublet.text import count, some
+from sublet.views.summaries import extended_resources
 from sublet.yaml_reader import BadYaml, load_yaml
 
 # What the GPU operator, node feature discovery and the clouds put on a node that has GPUs.
-_SIGNS = (
+_GPU_NODE_LABELS = (
     "nvidia.com/gpu.present",
     "nvidia.com/gpu.product",
     "feature.node.kubernetes.io/pci-10de.present",
@@ -25,18 +25,18 @@ _PLUGIN = "look at the device plugin's pod on that node, and at `nvidia-smi` the
 def device_plugin(context: Context) -> Results:
     nodes = context.items("v1", "nodes")
     offering = [node for node in nodes if _gpus(node, "allocatable")]
-    sick = [node for node in nodes if _gpus(node, "allocatable") < _gpus(node, "capacity")]
-    silent = [node for node in nodes if _has_sign(node) and not _gpus(node, "capacity")]
+    unhealthy = [node for node in nodes if _gpus(node, "allocatable") < _gpus(node, "capacity")]
+    not_offering = [node for node in nodes if _has_gpu_label(node) and not _gpus(node, "capacity")]
     for group, problem in (
-        (sick, "has GPUs that are unhealthy, or whose plugin is down"),
-        (silent, "has GPUs, and offers none"),
+        (unhealthy, "has GPUs that are unhealthy, or whose plugin is down"),
+        (not_offering, "has GPUs, and offers none"),
     ):
         if group:
             yield "fault", f"{some([node['metadata']['name'] for node in group], 5, ', ')} {problem}", _PLUGIN
     if offering:
         total = sum(_gpus(node, "allocatable") for node in offering)
         yield "ok", f"{count(total, 'GPU')} on {count(len(offering), 'node')}", ""
-    elif not (sick or silent):
+    elif not (unhealthy or not_offering):
         yield (
             "fault",
             "no node offers a GPU",
@@ -45,11 +45,11 @@ def device_plugin(context: Context) -> Results:
 
 
 def _gpus(node: Json, field: str) -> int:
-    return gpus_in(extended(node.get("status", {}).get(field, {})))
+    return gpus_in(extended_resources(node.get("status", {}).get(field, {})))
 
 
-def _has_sign(node: Json) -> bool:
-    return any(node["metadata"].get("labels", {}).get(label, "false") != "false" for label in _SIGNS)
+def _has_gpu_label(node: Json) -> bool:
+    return any(node["metadata"].get("labels", {}).get(label, "false") != "false" for label in _GPU_NODE_LABELS)
 
 
 def prometheus(context: Context) -> Results:

@@ -3,11 +3,11 @@
 from collections import defaultdict
 
 from sublet.api.quota import QuotaSpec
-from sublet.client.facts import pod_facts
 from sublet.client.notebook import list_notebooks
 from sublet.doctor.context import Context, Results
 from sublet.planner.constraints import gpus_in
 from sublet.text import count, some
+from sublet.views.summaries import summarize_pod
 
 _CURES = {
     "does not accept connections": "make Jupyter listen on 0.0.0.0, on the container's first port, or else on 8888",
@@ -41,7 +41,7 @@ def each_notebook(context: Context) -> Results:
     managed = {notebook.namespace for notebook in notebooks}
     left_out, usual = defaultdict(list), QuotaSpec()
     for raw in context.pods:
-        pod = pod_facts(raw)
+        pod = summarize_pod(raw)
         is_notebook = usual.selects(raw["metadata"].get("labels", {}))
         if pod and is_notebook and gpus_in(pod.resources) and pod.namespace not in managed:
             left_out[pod.namespace].append(pod.name)

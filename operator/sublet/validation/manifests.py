@@ -13,7 +13,7 @@ from sublet.api.crds import KINDS, definition
 from sublet.api.limits import excess
 from sublet.text import printable
 from sublet.validation import rules
-from sublet.validation.schema import MAX_PROBLEMS, Walk
+from sublet.validation.schema import MAX_PROBLEMS, SchemaChecker
 from sublet.yaml_reader import BadYaml, Document, Path, read_documents
 
 _KINDS = {kind.KIND: kind for kind in KINDS}
@@ -95,10 +95,10 @@ def _problems(value: Json) -> Found:
         return
     if value["apiVersion"] != names.API_VERSION:
         yield ("apiVersion",), f"must be {names.API_VERSION}"
-    walk = Walk()
-    stored = walk.visit({"metadata": {}} | value, _schema(value["kind"]), ())
-    if walk.problems:  # the rules take the types for granted
-        yield from walk.problems
+    checker = SchemaChecker()
+    stored = checker.visit({"metadata": {}} | value, _schema(value["kind"]), ())
+    if checker.problems:  # the rules take the types for granted
+        yield from checker.problems
         return
     if value["kind"] == GpuTrainingJob.KIND and (too_much := excess(stored["spec"])):
         yield ("spec", too_much[0]), too_much[1].partition(": ")[2]
@@ -106,13 +106,13 @@ def _problems(value: Json) -> Found:
     metadata = stored.setdefault("metadata", {})
     if metadata.get("generateName"):
         metadata.setdefault("name", f"{metadata['generateName'][:58]}xxxxx")
-    found = list(_naming(metadata))
+    found = list(_metadata_problems(metadata))
     metadata.setdefault("name", "")
-    for path, subject, rule in walk.rules:
+    for path, subject, rule in checker.rules:
         if not rules.holds(rule["rule"], subject):
             named = rule.get("fieldPath") or ("" if path else ".metadata.name")
             found.append(((*path, *named.split(".")[1:]), rule["message"].removeprefix("metadata.name ")))
-    yield from found or (_as_the_operator(stored) if value["kind"] == GpuTrainingJob.KIND else ())
+    yield from found or (_operator_problems(stored) if value["kind"] == GpuTrainingJob.KIND else ())
 
 
 @cache
@@ -122,7 +122,7 @@ def _schema(kind: str) -> Json:
     return schema
 
 
-def _naming(metadata: Json) -> Found:
+def _metadata_problems(metadata: Json) -> Found:
     if not (name := metadata.get("name")):
         yield ("metadata", "name"), "is required"
     elif len(name) > 253 or not re.fullmatch(_SUBDOMAIN, name):
@@ -137,7 +137,7 @@ def _naming(metadata: Json) -> Found:
                 yield ("metadata", section, key), "must be at most 63 letters and digits, with -, _ or . between them"
 
 
-def _as_the_operator(stored: Json) -> Found:
+def _operator_problems(stored: Json) -> Found:
     """What the server accepts, and the operator would then fail as InvalidSpec."""
     from sublet.jobs.builder.pods import Images, worker_pod
     from sublet.jobs.builder.template import InvalidJob

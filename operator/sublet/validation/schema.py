@@ -24,7 +24,7 @@ _SIZES = {"Length": "characters", "Items": "items", "Properties": "entries"}
 
 
 @dataclass
-class Walk:
+class SchemaChecker:
     problems: list[tuple[Path, str]] = field(default_factory=list)
     rules: list[tuple[Path, Any, Json]] = field(default_factory=list)
     """Each CEL rule, with the value that it is about."""

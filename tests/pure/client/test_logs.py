@@ -53,7 +53,7 @@ class Server:
     def pages(self, where, params):
         return [{"metadata": {"resourceVersion": "1"}, "items": [self.get(where)]}]
 
-    def stream(self, where, params, patience):
+    def stream(self, where, params, idle_timeout):
         if "watch" in params:
             return Silence()
         self.asked.append(params.get("sinceTime"))

@@ -19,7 +19,7 @@ from sublet.client._kube.auth import Credentials, obtain
 from sublet.client._kube.kubeconfig import Target
 from sublet.client.errors import ApiError, BadInput, CannotConnect, Forbidden, NotFound, SubletError
 
-_CONNECT_SECONDS, _ANSWER_SECONDS = 10, 60
+_CONNECT_SECONDS, _TIMEOUT_SECONDS = 10, 60
 _PAGE_SIZE = 500
 _MAX_LINE = 1 << 22
 # A write is repeated only if it was turned away unread.
@@ -49,7 +49,7 @@ def path_of(kind: type[Resource], namespace: str | None = None, name: str = "") 
     return path(kind.API_VERSION, kind.PLURAL, namespace, name)
 
 
-def passing(error: SubletError) -> bool:
+def is_transient(error: SubletError) -> bool:
     """Whether the same request may well succeed later."""
     return isinstance(error, CannotConnect) or (
         isinstance(error, ApiError) and (error.status == 429 or error.status >= 500)
@@ -113,12 +113,17 @@ class Api:
     def items(self, where: str, params: Params | None = None) -> Iterator[Json]:
         return (item for page in self.pages(where, params) for item in page["items"])
 
-    def stream(self, where: str, params: Params, patience: float) -> Stream:
-        """`patience` is the most seconds of silence."""
-        return Stream(self._send("GET", where, params, patience=patience))
+    def stream(self, where: str, params: Params, idle_timeout: float) -> Stream:
+        """`idle_timeout` is the most seconds of silence."""
+        return Stream(self._send("GET", where, params, idle_timeout=idle_timeout))
 
     def _send(
-        self, method: str, where: str, params: Params | None, body: Json | None = None, patience: float | None = None
+        self,
+        method: str,
+        where: str,
+        params: Params | None,
+        body: Json | None = None,
+        idle_timeout: float | None = None,
     ) -> urllib3.BaseHTTPResponse:
         url = self.server + where + (f"?{urlencode(params, errors='replace')}" if params else "")
         for renew in (False, True):  # tokens rotate
@@ -132,19 +137,19 @@ class Api:
                     url,
                     body=None if body is None else json.dumps(body),
                     headers=headers,
-                    timeout=urllib3.Timeout(connect=_CONNECT_SECONDS, read=patience or _ANSWER_SECONDS),
+                    timeout=urllib3.Timeout(connect=_CONNECT_SECONDS, read=idle_timeout or _TIMEOUT_SECONDS),
                     retries=_RETRIES,
                     redirect=False,
-                    preload_content=patience is None,
+                    preload_content=idle_timeout is None,
                 )
-                _read_clock(response, asked_at)
+                _sync_clock(response, asked_at)
                 if response.status < 300:
                     return response
                 answer = response.data
             except (urllib3.exceptions.HTTPError, ValueError) as error:  # the latter is for a malformed kubeconfig
                 raise CannotConnect(f"cannot reach the cluster at {self.server}: {_cause(error)}") from None
             if response.status != 401:
-                raise _refusal(response.status, answer, where)
+                raise _api_error(response.status, answer, where)
         raise CannotConnect(f"the cluster at {self.server} does not accept your credentials; log in again")
 
     def _connect(self, renew: bool) -> tuple[Credentials, urllib3.PoolManager]:
@@ -167,7 +172,7 @@ class Api:
             raise CannotConnect(f"what answers at {self.server} is not a Kubernetes API server") from None
 
 
-def _read_clock(response: urllib3.BaseHTTPResponse, asked_at: datetime) -> None:
+def _sync_clock(response: urllib3.BaseHTTPResponse, asked_at: datetime) -> None:
     """Times are compared with the cluster's, and written for it, so `clock.now()` follows the API server's answers."""
     with suppress(ValueError, OverflowError):
         clock.adjust(parsedate_to_datetime(response.headers.get("Date", "")).replace(tzinfo=UTC), asked_at)
@@ -205,7 +210,7 @@ def _cause(error: BaseException) -> str:
     return getattr(error, "strerror", None) or str(error) or type(error).__name__
 
 
-def _refusal(status: int, answer: bytes, where: str) -> ApiError:
+def _api_error(status: int, answer: bytes, where: str) -> ApiError:
     try:
         body = json.loads(answer)
         message, named = str(body["message"]), bool((body.get("details") or {}).get("name"))

@@ -20,13 +20,13 @@ class Mirror(Generic[T]):
         self,
         api: Api,
         where: str,
-        keep: Callable[[Json], T | None],
+        transform: Callable[[Json], T | None],
         on_change: Callable[[], None],
         params: Params | None = None,
     ) -> None:
-        """`keep` reduces an object to what is needed of it, or to None if nothing is."""
+        """`transform` reduces an object to what is needed of it, or to None if nothing is."""
         self._api, self._where, self._params = api, where, params or {}
-        self._keep, self._on_change = keep, on_change
+        self._transform, self._on_change = transform, on_change
         self._items: dict[str, T] = {}
         self._stopped = threading.Event()
         self._stream: Stream | None = None
@@ -59,7 +59,9 @@ class Mirror(Generic[T]):
         items, version = dict[str, T](), ""
         for page in self._api.pages(self._where, self._params):
             version = page["metadata"]["resourceVersion"]
-            items |= {raw["metadata"]["uid"]: kept for raw in page["items"] if (kept := self._keep(raw)) is not None}
+            items |= {
+                raw["metadata"]["uid"]: item for raw in page["items"] if (item := self._transform(raw)) is not None
+            }
         self._items, self.synced, self.error = items, True, None
         self._on_change()
         return version
@@ -80,14 +82,14 @@ class Mirror(Generic[T]):
                 raise ApiError(raw.get("message", ""), raw.get("code", 500))
             version = raw["metadata"]["resourceVersion"]
             if event["type"] != "BOOKMARK":
-                self._put(raw["metadata"]["uid"], None if event["type"] == "DELETED" else self._keep(raw))
+                self._put(raw["metadata"]["uid"], None if event["type"] == "DELETED" else self._transform(raw))
         return version
 
-    def _put(self, uid: str, kept: T | None) -> None:
-        if kept == self._items.get(uid):
+    def _put(self, uid: str, item: T | None) -> None:
+        if item == self._items.get(uid):
             return
-        if kept is None:
+        if item is None:
             del self._items[uid]
         else:
-            self._items[uid] = kept
+            self._items[uid] = item
         self._on_change()

@@ -79,7 +79,7 @@ class _Contents:
         self._sizes: Counter[str] = Counter()
         self._bytes = 0
         self._warnings: list[str] = []
-        self._surroundings: Project | None = None
+        self._repository_project: Project | None = None
 
     def add_folder(self) -> None:
         for path in self.project.walk(self._root):
@@ -114,15 +114,15 @@ class _Contents:
 
     def _add_module(self, name: str, is_package: bool) -> None:
         if os.path.isfile(file := self._root / f"{name}.py"):
-            if objection := self.project.objection(file):
-                self._warnings.append(f"the module {name} is imported but not shipped, because it {objection}")
+            if reason := self.project.exclusion_reason(file):
+                self._warnings.append(f"the module {name} is imported but not shipped, because it {reason}")
             else:
                 self._add_target(file.name, file, self.project)
         if not os.path.isdir(folder := self._root / name):
             return
         project, real = self.project, Path(os.path.realpath(folder))
         if real != folder:
-            if project.objection(folder) or not (around := self._project_around(real)):
+            if project.exclusion_reason(folder) or not (around := self._project_around(real)):
                 if is_package:
                     self._warnings.append(f"the package {name} is not shipped: it is an ignored link, or leads outside")
                 return
@@ -131,9 +131,9 @@ class _Contents:
         for path in project.walk(real):
             if is_package or path.suffix == ".py":
                 self._add_target(f"{name}/{path.relative_to(real).as_posix()}", path, project)
-        if is_package and (objection := project.objection(real, is_folder=True)):
+        if is_package and (reason := project.exclusion_reason(real, is_folder=True)):
             self._warnings.append(
-                f"the package {name} {objection}, so it ships only with files that git tracks or {OWN_FILE} names"
+                f"the package {name} {reason}, so it ships only with files that git tracks or {OWN_FILE} names"
             )
         elif is_package and (missing := len(project.left_out) - before):
             self._warnings.append(f"the package {name} ships without {missing} of its files, as ignored or hidden")
@@ -142,7 +142,7 @@ class _Contents:
         """A script ships without the rest of its project, so a link to a file there is replaced by that file."""
         if path.is_symlink() and os.path.isfile(real := Path(os.path.realpath(path))):
             around = self._project_around(real)
-            if project.names(path) or (around and not around.objection(real)):
+            if project.names(path) or (around and not around.exclusion_reason(real)):
                 path = real
         self._add(name, path)
 
@@ -153,16 +153,16 @@ class _Contents:
             return self.project
         if repository is None or not real.is_relative_to(repository):
             return None
-        self._surroundings = self._surroundings or Project(repository)
-        return self._surroundings
+        self._repository_project = self._repository_project or Project(repository)
+        return self._repository_project
 
     def _permitted(self, given: Path, field: str) -> Path:
         """The real path of a file that the user has named. If it is a link, both ends must be fit to ship."""
         real = given.resolve()
         for path in dict.fromkeys((given.parent.resolve() / given.name, real)):
             project = self.project if path.is_relative_to(self._root) else Project(path.parent)
-            if objection := project.objection(path):
-                raise _refusal(f"{field}{given if path.name == given.name else path}", path, project, objection)
+            if reason := project.exclusion_reason(path):
+                raise _refusal(f"{field}{given if path.name == given.name else path}", path, project, reason)
         return real
 
     def _name(self, path: Path) -> str:
@@ -228,19 +228,19 @@ def _entry(folder: Path, contents: _Contents, given: str | None) -> str:
             return name
         path = project.root / name
         is_inside = not (os.path.isabs(name) or name.startswith("../"))
-        if is_inside and os.path.isfile(path) and (objection := project.objection(path)):
-            raise _refusal(f"entry: {name}", path, project, objection)
+        if is_inside and os.path.isfile(path) and (reason := project.exclusion_reason(path)):
+            raise _refusal(f"entry: {name}", path, project, reason)
     if given:
         raise BadInput(f"entry: {given} is not in {folder}; give a file's path from that folder")
-    if objection := project.objection(project.root, is_folder=True):
-        raise BadInput(f"{folder} {objection}. Move it, or name each file to ship with ! in {folder / OWN_FILE}")
+    if reason := project.exclusion_reason(project.root, is_folder=True):
+        raise BadInput(f"{folder} {reason}. Move it, or name each file to ship with ! in {folder / OWN_FILE}")
     scripts = some(sorted(name for name in contents.files if name.endswith(".py")), 5, ", ") or "it has none"
     raise BadInput(f"{folder} has no {' or '.join(_ENTRIES)}; name the script with --entry ({scripts})")
 
 
-def _refusal(shown: str, path: Path, project: Project, objection: str) -> BadInput:
+def _refusal(shown: str, path: Path, project: Project, reason: str) -> BadInput:
     line = escaped(path.relative_to(project.root).as_posix())
-    return BadInput(f"{shown} {objection}. To ship it anyway, add the line !{line} to {project.root / OWN_FILE}")
+    return BadInput(f"{shown} {reason}. To ship it anyway, add the line !{line} to {project.root / OWN_FILE}")
 
 
 def _megabytes(size: int) -> str:

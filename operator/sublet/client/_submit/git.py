@@ -11,11 +11,11 @@ from sublet.client._submit.gitignore import Glob, decoded, encoded, key_of
 from sublet.client.errors import BadInput
 from sublet.files import MIB, read_file
 
-_ANSWER_SECONDS = 30
+_TIMEOUT_SECONDS = 30
 _MAX_CONFIG_BYTES = 4 * MIB
 _MAX_CONFIG_FILES = 100
 # A git hook sets these, and they would point git at another repository than the one that holds the files.
-_REDIRECTIONS = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_CONFIG")
+_REPOSITORY_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_CONFIG")
 _CONFIG_LINE = re.compile(
     r'\s*+(?:\[(?P<section>[\w.-]++)\s*+(?:"(?P<condition>[^"]*+)")?\]\s*+)?'
     r'(?:(?P<key>[\w-]++)\s*+(?:=\s*+(?P<value>(?:"(?:\\.|[^"\\])*"|\\.|[^"\\#;])*))?)?'
@@ -41,7 +41,7 @@ def settings(top: Path) -> Settings:
     own = git_folder(top)
     common = own and own / _text(own / "commondir").strip()
     user = Path(os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config"), "git")
-    if (listing := _ask(top, "config", "--list", "-z")) is not None:
+    if (listing := _run_git(top, "config", "--list", "-z")) is not None:
         values = {key: value if has else "true" for key, has, value in (each.partition("\n") for each in listing)}
     else:
         files = _config_files(user) + ([common / "config", own / "config.worktree"] if own and common else [])
@@ -55,24 +55,24 @@ def settings(top: Path) -> Settings:
 
 def tracked(folder: Path) -> list[str]:
     """The paths under a folder that are in git's index, which git never ignores. Without git, none is known."""
-    return _ask(folder, "ls-files", "-z") or []
+    return _run_git(folder, "ls-files", "-z") or []
 
 
-def _ask(folder: Path, *words: str) -> list[str] | None:
+def _run_git(folder: Path, *words: str) -> list[str] | None:
     """None if git is not installed, or cannot work here."""
     try:
         answer = subprocess.run(
             ["git", "-C", folder, "-c", "core.fsmonitor=", *words],
-            env={name: value for name, value in os.environ.items() if name not in _REDIRECTIONS},
+            env={name: value for name, value in os.environ.items() if name not in _REPOSITORY_VARIABLES},
             stdin=subprocess.DEVNULL,
             capture_output=True,
-            timeout=_ANSWER_SECONDS,
+            timeout=_TIMEOUT_SECONDS,
             check=True,
         )
     except (OSError, subprocess.CalledProcessError):
         return None
     except subprocess.TimeoutExpired:
-        raise BadInput(f"`git {words[0]}` did not answer within {_ANSWER_SECONDS} s in {folder}") from None
+        raise BadInput(f"`git {words[0]}` did not answer within {_TIMEOUT_SECONDS} s in {folder}") from None
     return decoded(answer.stdout).split("\0")[:-1]
 
 
@@ -100,13 +100,13 @@ def _read_config(file: Path, repository: Path | None, seen: list[Path]) -> Itera
             section, condition = found["section"].lower(), found["condition"]
         key = f"{section}.{found['key']}".lower()
         value = "true" if found["value"] is None else re.sub(r'"|\\(.)', r"\1", found["value"].rstrip())
-        if key == "include.path" or (key == "includeif.path" and _holds(condition or "", file, repository)):
+        if key == "include.path" or (key == "includeif.path" and _condition_holds(condition or "", file, repository)):
             yield from _read_config(file.parent / os.path.expanduser(value), repository, seen)
         elif condition is None:
             yield key, value
 
 
-def _holds(condition: str, file: Path, repository: Path | None) -> bool:
+def _condition_holds(condition: str, file: Path, repository: Path | None) -> bool:
     """Of the conditions for including a file, only the one about the repository's place is known."""
     kind, _, pattern = condition.partition(":")
     if kind not in ("gitdir", "gitdir/i") or repository is None:

@@ -77,7 +77,7 @@ class Request:
 def build(source: File | None = None, **options: Unpack[Options]) -> Request:
     options = cast("Options", {name: value for name, value in options.items() if value is not None})
     _check(source, options)
-    hidden = secret_env.checked(options.get("secret_env", {}))
+    hidden = secret_env.validated(options.get("secret_env", {}))
     if both := sorted(hidden.keys() & options.get("env", {}).keys()):
         raise BadInput(f"env: {both[0]} is also in secret_env")
     workload, workers = options.get("workload"), options.get("workers", 1)

@@ -14,7 +14,7 @@ OWN_FILE = ".subletignore"
 MAX_DEPTH = 100
 _CACHES = ("__pycache__", "node_modules")
 # These are left out of nearly every project, and no program reads them, so they are not worth a mention.
-_UNREMARKABLE = (*_CACHES, OWN_FILE, ".git", ".gitignore", ".gitattributes", ".gitkeep", ".DS_Store")
+_NOT_REPORTED = (*_CACHES, OWN_FILE, ".git", ".gitignore", ".gitattributes", ".gitkeep", ".DS_Store")
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ class Project:
         rules, key = self._in_folder(path.parent), key_of(path)
         return key in self._named and not _ignoring(rules.own, key, is_folder=False)
 
-    def objection(self, path: Path, *, is_folder: bool = False) -> str | None:
+    def exclusion_reason(self, path: Path, *, is_folder: bool = False) -> str | None:
         """Why a file or a folder cannot be shipped, in words that follow its name. None if it can."""
         rules = self._in_folder(path) if is_folder else self._judge(path, self._in_folder(path.parent), False)
         if not is_folder and self.names(path):
@@ -79,13 +79,13 @@ class Project:
                 elif not (is_link or os.path.isfile(path)):
                     if not (closed or os.access(folder, os.X_OK)):
                         path.lstat()  # raises the reason
-                elif not self.objection(path):
+                elif not self.exclusion_reason(path):
                     yield path
                 elif not closed:
                     self._leave_out(path)
 
     def _leave_out(self, path: Path) -> None:
-        if path.name not in _UNREMARKABLE and path.suffix != ".pyc":
+        if path.name not in _NOT_REPORTED and path.suffix != ".pyc":
             self.left_out.add(path)
 
     def _in_folder(self, folder: Path) -> _Rules:

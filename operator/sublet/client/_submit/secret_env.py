@@ -14,11 +14,11 @@ from sublet.client._kube.http import Api, path, path_of
 from sublet.client.errors import ApiError, BadInput, Forbidden, NotFound
 
 _MAX_BYTES = 1_000_000  # a Secret holds 1 MiB
-_SHORTEST_HIDDEN = 4
-_COLLECTION_SECONDS = 60
+_SHORTEST_REDACTED = 4
+_GARBAGE_COLLECTION_SECONDS = 60
 
 
-def checked(values: Mapping[str, object]) -> dict[str, str]:
+def validated(values: Mapping[str, object]) -> dict[str, str]:
     """No message quotes a value, or a name that is wrong, which may be a value in the wrong place."""
     for name, value in values.items():
         if not (isinstance(name, str) and re.fullmatch(r"[-\w][-.\w]{0,252}", name, re.ASCII)):
@@ -50,13 +50,13 @@ def attach(job: Json, values: Mapping[str, str], namespace: str) -> tuple[Json, 
     return job | {"spec": job["spec"] | {"env": [*(job["spec"].get("env") or ()), *variables]}}, secret
 
 
-def make_room(api: Api, namespace: str, secret: Json, job_name: str) -> None:
+def wait_until_creatable(api: Api, namespace: str, secret: Json, job_name: str) -> None:
     """Returns once the Secret could be created, or if a job of that name exists, which its creation then reports.
 
     A job that has just been deleted leaves a Secret of the same name until the garbage collector gets to it. Taking
     that one over would race with the collector. So it is deleted, or waited for if the caller may not delete Secrets.
     """
-    name, deadline = secret["metadata"]["name"], time.monotonic() + _COLLECTION_SECONDS
+    name, deadline = secret["metadata"]["name"], time.monotonic() + _GARBAGE_COLLECTION_SECONDS
     where = path("v1", "secrets", namespace, name)
     while not _can_create(api, namespace, secret):
         old = None
@@ -75,7 +75,7 @@ def make_room(api: Api, namespace: str, secret: Json, job_name: str) -> None:
 
 def _can_create(api: Api, namespace: str, secret: Json) -> bool:
     try:
-        with hidden(secret):
+        with redacting(secret):
             api.create(path("v1", "secrets", namespace), secret, dry_run=True)
     except Forbidden as error:
         cure = "a variable from your shell travels in a Secret. If it is not secret, give it as NAME=VALUE"
@@ -88,14 +88,14 @@ def _can_create(api: Api, namespace: str, secret: Json) -> bool:
 
 
 @contextmanager
-def hidden(secret: Json | None) -> Iterator[None]:
+def redacting(secret: Json | None) -> Iterator[None]:
     """Takes a Secret's values out of a refusal, in which an admission policy may quote the object."""
     try:
         yield
     except ApiError as error:
         message = str(error)
         for stored in sorted(secret["data"].values() if secret else (), key=len, reverse=True):
-            if len(value := base64.b64decode(stored).decode()) >= _SHORTEST_HIDDEN:
+            if len(value := base64.b64decode(stored).decode()) >= _SHORTEST_REDACTED:
                 for form in (stored, json.dumps(value)[1:-1], value):
                     message = message.replace(form, "(hidden)")
         error.args = (message,)

@@ -97,25 +97,25 @@ class Explanation:
     cures: tuple[str, ...]
 
 
-def position(number: int | None) -> str:
+def format_position(number: int | None) -> str:
     return "" if number is None else str(number) if number <= EXACT_POSITIONS else f"<={number}"
 
 
-def checkpoint_place(checkpoint: Json | None) -> str:
+def format_checkpoint(checkpoint: Json | None) -> str:
     """As `--checkpoint` takes it."""
     return f"{checkpoint['claimName']}:{checkpoint.get('subPath', '.')}" if checkpoint else ""
 
 
-def about_job(job: GpuTrainingJob) -> Explanation:
+def explain_job(job: GpuTrainingJob) -> Explanation:
     status = job.status
     if status.phase is None:
         cure = "If this lasts, the operator is down, or is limited to other namespaces. `sublet doctor` checks it."
         return Explanation("job", job.namespace, job.name, "Queued", "", "the operator has not seen it", (), (cure,))
     details, cures = [], list(_CURES.get(status.reason) or _BY_PHASE.get(status.phase, (_RETRIED,)))
     if status.position:
-        details.append(f"Its place in the queue is {position(status.position).replace('<=', 'at most ')}.")
+        details.append(f"Its place in the queue is {format_position(status.position).replace('<=', 'at most ')}.")
     if status.checkpoint:
-        details.append(f"Its checkpoints are in {checkpoint_place(status.checkpoint.dump())}.")
+        details.append(f"Its checkpoints are in {format_checkpoint(status.checkpoint.dump())}.")
     if status.start_problem and not job.finished and status.start_problem not in status.message:
         details.append(f"It has failed to start before: {status.start_problem}")
     details += [f"Its GPUs: {c.message}" for c in status.conditions if (c.type, c.status) == ("GpusUsable", "False")]
@@ -133,7 +133,7 @@ def about_job(job: GpuTrainingJob) -> Explanation:
     )
 
 
-def about_notebook(notebook: Notebook, now: datetime) -> Explanation:
+def explain_notebook(notebook: Notebook, now: datetime) -> Explanation:
     row, policy, name = notebook.status, notebook.quota.spec, notebook.name
     record = notebook.loan.status if notebook.loan else None
     details = [f"It holds {row.gpus_held} of its {row.gpus_requested} GPUs, under the quota {notebook.quota.name}."]

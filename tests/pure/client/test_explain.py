@@ -2,11 +2,11 @@ import re
 
 from dev.paths import ROOT
 from sublet.api import GpuTrainingJob
-from sublet.client.why import about_job
+from sublet.views.explain import explain_job
 
 
 def explained(**status):
-    return about_job(GpuTrainingJob.model_validate({"metadata": {"name": "train"}, "spec": {}, "status": status}))
+    return explain_job(GpuTrainingJob.model_validate({"metadata": {"name": "train"}, "spec": {}, "status": status}))
 
 
 def test_every_documented_reason_for_waiting_has_a_cure_of_its_own():

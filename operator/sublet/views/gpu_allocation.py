@@ -2,33 +2,34 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, get_args
 
 from sublet.api import GpuLoan, GpuUsage, NotebookGpuQuota
 from sublet.api.quota import NotebookStatus
-from sublet.client.facts import JobFacts, NodeFacts, PodFacts
+from sublet.client.notebook import with_loans
 from sublet.gpus import is_gpu
+from sublet.views.summaries import JobSummary, NodeSummary, PodSummary
 
 State = Literal["training", "starting", "stopping", "lent", "in use", "idle", "other", "free", "unavailable", "hidden"]
 STATES: tuple[State, ...] = get_args(State)
 
 
 @dataclass(frozen=True)
-class Facts:
+class ClusterState:
     namespace: str | None
     """The only one that was read, if not all were."""
-    nodes: Sequence[NodeFacts] = ()
-    pods: Sequence[PodFacts] = ()
-    jobs: Sequence[JobFacts] = ()
+    nodes: Sequence[NodeSummary] = ()
+    pods: Sequence[PodSummary] = ()
+    jobs: Sequence[JobSummary] = ()
     quotas: Sequence[NotebookGpuQuota] = ()
     loans: Sequence[GpuLoan] = ()
     usages: Sequence[GpuUsage] = ()
 
 
 @dataclass(frozen=True)
-class Share:
+class Allocation:
     """Some of a node's GPUs."""
 
     state: State
@@ -40,24 +41,24 @@ class Share:
 
 
 @dataclass(frozen=True)
-class NodeUse:
+class NodeGpus:
     name: str
     resource: str
     gpus: int
     product: str
     closed: str
-    shares: tuple[Share, ...]
+    shares: tuple[Allocation, ...]
 
 
 @dataclass(frozen=True)
-class _Lent:
+class _LentGpus:
     gpus: int
     lender: str
     borrower: str
     """A job's holder and namespace, if the loan names one."""
 
 
-def totals(nodes: Sequence[NodeUse]) -> dict[State, int]:
+def totals(nodes: Sequence[NodeGpus]) -> dict[State, int]:
     counts: Counter[State] = Counter()
     for node in nodes:
         for share in node.shares:
@@ -65,53 +66,57 @@ def totals(nodes: Sequence[NodeUse]) -> dict[State, int]:
     return {state: counts[state] for state in STATES}
 
 
-def queue(facts: Facts) -> list[JobFacts]:
-    waiting = (job for job in facts.jobs if job.phase == "Queued")
+def queue(cluster: ClusterState) -> list[JobSummary]:
+    waiting = (job for job in cluster.jobs if job.phase == "Queued")
     return sorted(waiting, key=lambda job: (job.position is None, job.position or 0, job.created, job.name))
 
 
-def nodes_in_use(facts: Facts) -> list[NodeUse]:
-    named = {job.gpu_resource for job in facts.jobs} | {quota.spec.gpu_resource for quota in facts.quotas}
-    held, lent = _held(facts), _lent(facts)
-    nodes = {node.name: node for node in facts.nodes}
-    places = {(node.name, resource) for node in facts.nodes for resource in node.resources} | held.keys() | lent.keys()
+def nodes_in_use(cluster: ClusterState) -> list[NodeGpus]:
+    named = {job.gpu_resource for job in cluster.jobs} | {quota.spec.gpu_resource for quota in cluster.quotas}
+    held, lent = _held_gpus(cluster), _lent_gpus(cluster)
+    nodes = {node.name: node for node in cluster.nodes}
+    places = (
+        {(node.name, resource) for node in cluster.nodes for resource in node.resources} | held.keys() | lent.keys()
+    )
     found = []
-    for place in sorted(places, key=lambda place: (_natural(place[0]), place[1])):
+    for place in sorted(places, key=lambda place: (_natural_order(place[0]), place[1])):
         name, resource = place
         if resource in named or is_gpu(resource):
-            node, shares = nodes.get(name) or NodeFacts(name, {}, "", ""), held.get(place, [])
+            node, shares = nodes.get(name) or NodeSummary(name, {}, "", ""), held.get(place, [])
             if (rest := node.resources.get(resource, 0) - sum(share.gpus for share in shares)) > 0:
-                state: State = "hidden" if facts.namespace else "unavailable" if node.closed else "free"
-                shares = [*shares, Share(state, rest)]
+                state: State = "hidden" if cluster.namespace else "unavailable" if node.closed else "free"
+                shares = [*shares, Allocation(state, rest)]
             for loan in lent.get(place, ()):
-                shares = _marked(shares, loan)
+                shares = _mark_lent(shares, loan)
             shares = sorted(shares, key=lambda share: (STATES.index(share.state), share.namespace, share.holder))
-            found.append(NodeUse(name, resource, sum(s.gpus for s in shares), node.product, node.closed, tuple(shares)))
+            found.append(
+                NodeGpus(name, resource, sum(s.gpus for s in shares), node.product, node.closed, tuple(shares))
+            )
     return found
 
 
-def _held(facts: Facts) -> dict[tuple[str, str], list[Share]]:
-    jobs = {job.uid: job for job in facts.jobs}
-    notebooks = {(quota.namespace, row.name): row for quota in facts.quotas for row in quota.status.notebooks}
-    counts: dict[tuple[str, str], Counter[Share]] = defaultdict(Counter)
-    for pod in facts.pods:
-        share = _share_of(pod, jobs.get(pod.owner), notebooks.get((pod.namespace, pod.name)))
+def _held_gpus(cluster: ClusterState) -> dict[tuple[str, str], list[Allocation]]:
+    jobs = {job.uid: job for job in cluster.jobs}
+    notebooks = {(quota.namespace, row.name): row for quota in cluster.quotas for row in quota.status.notebooks}
+    counts: dict[tuple[str, str], Counter[Allocation]] = defaultdict(Counter)
+    for pod in cluster.pods:
+        share = _allocation_of(pod, jobs.get(pod.owner), notebooks.get((pod.namespace, pod.name)))
         for resource, gpus in pod.resources.items():
             counts[pod.node, resource][share] += gpus
     return {place: [replace(share, gpus=gpus) for share, gpus in each.items()] for place, each in counts.items()}
 
 
-def _share_of(pod: PodFacts, job: JobFacts | None, notebook: NotebookStatus | None) -> Share:
+def _allocation_of(pod: PodSummary, job: JobSummary | None, notebook: NotebookStatus | None) -> Allocation:
     if job and job.namespace == pod.namespace:
         holder = f"job/{job.name}"
         if job.phase == "Running":
-            return Share("training", 0, pod.namespace, holder, "is not using its GPUs" if job.unused else "")
+            return Allocation("training", 0, pod.namespace, holder, "is not using its GPUs" if job.unused else "")
         note = f"is {job.phase}: {job.message}"
-        return Share("starting" if job.phase == "Starting" else "stopping", 0, pod.namespace, holder, note)
+        return Allocation("starting" if job.phase == "Starting" else "stopping", 0, pod.namespace, holder, note)
     if notebook:
         state: State = "idle" if notebook.phase == "Idle" else "in use"
-        return Share(state, 0, pod.namespace, f"notebook/{pod.name}", notebook.message)
-    return Share("other", 0, pod.namespace, f"pod/{pod.name}")
+        return Allocation(state, 0, pod.namespace, f"notebook/{pod.name}", notebook.message)
+    return Allocation("other", 0, pod.namespace, f"pod/{pod.name}")
 
 
 def lent_by(loan: GpuLoan, row: NotebookStatus, quota: NotebookGpuQuota) -> int:
@@ -120,25 +125,19 @@ def lent_by(loan: GpuLoan, row: NotebookStatus, quota: NotebookGpuQuota) -> int:
     return max(0, quota.spec.allows(row.gpus_requested) - row.gpus_held)
 
 
-def notebooks(facts: Facts) -> Iterator[tuple[NotebookGpuQuota, NotebookStatus, GpuLoan | None]]:
-    loans = {(loan.namespace, loan.status.pod_name): loan for loan in facts.loans}
-    for quota in sorted(facts.quotas, key=lambda quota: (quota.namespace, quota.name)):
-        yield from ((quota, row, loans.get((quota.namespace, row.name))) for row in quota.status.notebooks)
-
-
-def _lent(facts: Facts) -> dict[tuple[str, str], list[_Lent]]:
-    jobs = {job.uid: f"job/{job.name} {job.namespace}" for job in facts.jobs}
+def _lent_gpus(cluster: ClusterState) -> dict[tuple[str, str], list[_LentGpus]]:
+    jobs = {job.uid: f"job/{job.name} {job.namespace}" for job in cluster.jobs}
     found = defaultdict(list)
-    for quota, row, loan in notebooks(facts):
+    for quota, row, loan in with_loans(cluster.quotas, cluster.loans):
         if loan and loan.status.lent_on and (gpus := lent_by(loan, row, quota)):
             borrower = jobs.get(loan.status.borrower.uid, "") if loan.status.borrower else ""
             found[loan.status.lent_on, loan.spec.gpu_resource].append(
-                _Lent(gpus, f"{loan.namespace}/{row.name}", borrower)
+                _LentGpus(gpus, f"{loan.namespace}/{row.name}", borrower)
             )
     return found
 
 
-def _marked(shares: list[Share], loan: _Lent) -> list[Share]:
+def _mark_lent(shares: list[Allocation], loan: _LentGpus) -> list[Allocation]:
     """A node's GPUs are alike. The lent ones are taken to be the borrower's, then free ones, then anybody's."""
     order = ("free", "unavailable", "hidden", "training", "starting", "stopping", "other", "in use", "idle", "lent")
     left, marked = loan.gpus, []
@@ -151,5 +150,5 @@ def _marked(shares: list[Share], loan: _Lent) -> list[Share]:
     return marked
 
 
-def _natural(name: str) -> list[str]:
+def _natural_order(name: str) -> list[str]:
     return [part.zfill(12) if part.isdecimal() else part for part in re.split(r"(\d+)", name)]

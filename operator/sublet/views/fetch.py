@@ -1,0 +1,92 @@
+"""Reads the cluster for an overview: once, or for as long as a dashboard is open."""
+
+import threading
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from sublet.api import GpuLoan, GpuTrainingJob, GpuUsage, NotebookGpuQuota
+from sublet.api.base import Json
+from sublet.client._kube.http import Api, Params, path
+from sublet.client._kube.informer import Mirror
+from sublet.client.errors import Forbidden, SubletError
+from sublet.views.gpu_allocation import ClusterState
+from sublet.views.summaries import summarize_job, summarize_node, summarize_pod
+
+
+@dataclass(frozen=True)
+class _Collection:
+    version: str
+    plural: str
+    summarize: Callable[[Json], Any]
+    params: Params | None = None
+
+    def path(self, namespace: str | None) -> str:
+        return path(self.version, self.plural, None if self.plural == "nodes" else namespace)
+
+
+_COLLECTIONS = {
+    "nodes": _Collection("v1", "nodes", summarize_node),
+    "pods": _Collection("v1", "pods", summarize_pod, {"fieldSelector": "status.phase!=Succeeded,status.phase!=Failed"}),
+    "jobs": _Collection(GpuTrainingJob.API_VERSION, GpuTrainingJob.PLURAL, summarize_job),
+    "quotas": _Collection(NotebookGpuQuota.API_VERSION, NotebookGpuQuota.PLURAL, NotebookGpuQuota.model_validate),
+    "loans": _Collection(GpuLoan.API_VERSION, GpuLoan.PLURAL, GpuLoan.model_validate),
+    "usages": _Collection(GpuUsage.API_VERSION, GpuUsage.PLURAL, GpuUsage.model_validate),
+}
+
+
+def _readable_scope(
+    api: Api, chosen_namespace: str | None, own_namespace: str
+) -> tuple[str | None, dict[str, _Collection]]:
+    """Every namespace if the caller may read them all and has chosen none, and the nodes if they may read those."""
+
+    def allowed(names: Iterable[str]) -> bool:
+        try:
+            for name in names:
+                api.get(_COLLECTIONS[name].path(None), {"limit": 1})
+        except Forbidden:
+            return False
+        return True
+
+    namespace = chosen_namespace or (
+        None if allowed(name for name in _COLLECTIONS if name != "nodes") else own_namespace
+    )
+    return namespace, {
+        name: collection for name, collection in _COLLECTIONS.items() if name != "nodes" or allowed([name])
+    }
+
+
+def fetch_state(api: Api, chosen_namespace: str | None, own_namespace: str) -> ClusterState:
+    namespace, collections = _readable_scope(api, chosen_namespace, own_namespace)
+    found: dict[str, Any] = {
+        name: list(filter(None, map(collection.summarize, api.items(collection.path(namespace), collection.params))))
+        for name, collection in collections.items()
+    }
+    return ClusterState(namespace, **found)
+
+
+class LiveClusterState:
+    def __init__(self, api: Api, chosen_namespace: str | None, own_namespace: str) -> None:
+        self.namespace, collections = _readable_scope(api, chosen_namespace, own_namespace)
+        self.changed = threading.Event()
+        self._mirrors = {
+            name: Mirror(
+                api, collection.path(self.namespace), collection.summarize, self.changed.set, collection.params
+            )
+            for name, collection in collections.items()
+        }
+
+    @property
+    def synced(self) -> bool:
+        return all(mirror.synced for mirror in self._mirrors.values())
+
+    @property
+    def error(self) -> SubletError | None:
+        return next(filter(None, (mirror.error for mirror in self._mirrors.values())), None)
+
+    def current(self) -> ClusterState:
+        return ClusterState(self.namespace, **{name: mirror.items() for name, mirror in self._mirrors.items()})
+
+    def stop(self) -> None:
+        for mirror in self._mirrors.values():
+            mirror.stop()
