@@ -90,14 +90,14 @@ spec:
                           description: Lent by notebooks, and so not held by them.
                           type: number
                       type: object
-                      description: GPUs at asOf. The hours go on growing at this rate, so that they need no writing
-                        while nothing changes.
+                      description: The GPUs at asOf. The hours keep growing at this rate, so the operator need not
+                        write while nothing changes.
                   required:
                   - gpuResource
                   type: object
                 maxItems: 1000
                 type: array
             type: object
-            description: The hours.
+            description: The GPU-hours of each user.
         required:
         - spec

@@ -9,13 +9,16 @@ MIB = 2**20
 
 
 def read_file(path: Path, max_bytes: int) -> bytes:
-    """Raises OSError, also if the file is too large. A pipe is read too, as from `<(helm template ...)`."""
+    """Returns a file's content. Raises OSError if it cannot be read, or is larger than `max_bytes`.
+
+    Pipes are supported, such as the one that `<(helm template ...)` makes.
+    """
     if "\0" in str(path):
         raise OSError(errno.EINVAL, "a file's name cannot hold a NUL", str(path))
     if not path.is_fifo():
         with path.open("rb") as file:
             return read_stream(file, max_bytes, str(path))
-    # Opening a named pipe in the usual way waits until something writes to it, which may be never.
+    # Opening a named pipe in the usual way blocks until something writes to it, which may never happen.
     with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as pipe:
         os.set_blocking(pipe.fileno(), True)
         if content := read_stream(pipe, max_bytes, str(path)):

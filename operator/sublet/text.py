@@ -1,4 +1,4 @@
-"""Wording that several layers share."""
+"""Helpers for formatting messages, and for making untrusted text safe to print."""
 
 import re
 from collections.abc import Sequence
@@ -12,18 +12,18 @@ def count(number: int, noun: str) -> str:
 
 
 def some(items: Sequence[str], limit: int, separator: str = "; ") -> str:
-    """The first few items, and how many are left out."""
+    """Joins the first `limit` items, and says how many more there are."""
     rest = [f"and {len(items) - limit} more"] if len(items) > limit else []
     return separator.join([*items[:limit], *rest])
 
 
 def strip_controls(text: str) -> str:
-    """Without what could steer a terminal."""
+    """Removes escape sequences and control characters, which could manipulate a terminal."""
     return _CONTROL_CHARACTERS.sub("", _ESCAPE_SEQUENCES.sub("", text))
 
 
 def printable(text: str, limit: int = 1000) -> str:
-    """Text from a user's process, made safe to show in somebody else's terminal."""
+    """Makes text from a user's process safe to show in somebody else's terminal, and truncates it to `limit`."""
     text = strip_controls(text).strip()
     return text if len(text) <= limit else f"{text[: limit - 3]}..."
 

@@ -1,9 +1,10 @@
-"""Reads YAML and JSON as kubectl and Helm do, in time and memory that grow in line with the text.
+"""Reads YAML and JSON as kubectl and Helm do, in time and memory that are linear in the size of the text.
 
-Their YAML differs from PyYAML's. It has no dates and no numbers in base 60, and `y`, `n` and `1e3` are not text. A key
-is always the text that was written, so a user can be called `no` or `2024-17-03`. The result holds only what JSON can.
+Their YAML dialect differs from PyYAML's. It has no dates and no base-60 numbers, and `y`, `n` and `1e3` are not
+strings. A key is always the text that was written, so a user can be called `no` or `2024-17-03`. The result holds only
+JSON types.
 
-Only PyYAML's parser is used. Its loaders recurse, and put no limit on what aliases expand to.
+Only PyYAML's parser is used, because its loaders recurse and put no limit on what aliases expand to.
 """
 
 import json
@@ -20,8 +21,8 @@ from sublet.files import MIB, too_large
 MAX_BYTES = 16 * MIB
 MAX_VALUES = 1_000_000
 MAX_DEPTH = 100
-MAX_KEY_LENGTH = 1024  # every complaint about what is under a key repeats it
-_MAX_TAG_DIRECTIVES = 100  # the parser compares each with all the others
+MAX_KEY_LENGTH = 1024  # Every error about a value repeats the keys above it.
+_MAX_TAG_DIRECTIVES = 100  # The parser takes quadratic time in their number.
 
 Path = tuple[str | int, ...]
 
@@ -40,7 +41,7 @@ _JSON_ESCAPE = re.compile(r"\\\\|\\u[dD][89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F][0-
 
 
 class BadYaml(ValueError):
-    """The message never quotes the text, which may hold credentials."""
+    """The text cannot be read. The message never quotes the text, which may hold credentials."""
 
     def __init__(self, line: int, problem: str) -> None:
         super().__init__(f"line {line}: {problem}")
@@ -52,11 +53,11 @@ class _Node:
     value: Any
     line: int
     children: Any = None
-    """The line and node of each item of a list, or by key of a mapping."""
+    """The line and the node of each child: a list for a sequence, and a dict by key for a mapping."""
     values: int = 1
     characters: int = 0
     depth: int = 0
-    """These three count what aliases expand to."""
+    """`values`, `characters` and `depth` include what aliases expand to."""
 
 
 @dataclass
@@ -67,11 +68,11 @@ class Document:
 
     @property
     def value(self) -> Any:
-        """An alias is the same object as its anchor, so copy a part before changing it."""
+        """The document's value. An alias is the same object as its anchor, so copy a part before changing it."""
         return self._root.value
 
     def line_of(self, path: Path) -> int:
-        """Of the field, or else of the nearest thing that should hold it."""
+        """Returns the line of a field. For a missing field, returns the line of its nearest ancestor that exists."""
         line, node = self._root.line, self._root
         for step in path:
             try:
@@ -82,7 +83,7 @@ class Document:
 
 
 def load_yaml(content: str | bytes, *, max_bytes: int = MAX_BYTES, max_values: int = MAX_VALUES) -> Any:
-    """The value of the only document, or None if it is empty. Raises only BadYaml."""
+    """Returns the value of the only document, or None if it is empty. Raises only BadYaml."""
     documents = read_documents(content, max_bytes=max_bytes, max_values=max_values)
     first = next(documents, None)
     if second := next(documents, None):
@@ -93,7 +94,10 @@ def load_yaml(content: str | bytes, *, max_bytes: int = MAX_BYTES, max_values: i
 def read_documents(
     content: str | bytes, *, max_bytes: int = MAX_BYTES, max_values: int = MAX_VALUES
 ) -> Iterator[Document]:
-    """Those that are not empty. Raises BadYaml where it can go no further. The limits are for all of them together."""
+    """Yields the documents that are not empty, and raises BadYaml at the first error.
+
+    The limits apply to all documents together.
+    """
     if len(content) > max_bytes:
         raise BadYaml(1, too_large(max_bytes))
     try:
@@ -118,7 +122,7 @@ def read_documents(
 
 
 def _json_as_yaml(text: str) -> str:
-    """JSON is YAML, except that it may be indented with tabs, and writes an emoji as two escapes."""
+    """Makes JSON valid YAML. JSON may be indented with tabs, and writes an emoji as a pair of escapes."""
     if not re.match(r'\ufeff?\s*+\{\s*+"', text):
         return text
 
@@ -129,13 +133,13 @@ def _json_as_yaml(text: str) -> str:
 
 
 class _Builder:
-    """Turns the parser's events into values, and stops at the first one that passes a limit."""
+    """Turns the parser's events into values, and stops at the first event that exceeds a limit."""
 
     def __init__(self, events: Iterator[Any], max_characters: int, max_values: int) -> None:
         self._events, self._max_characters, self._max_values = events, max_characters, max_values
         self._characters = self._values = 0
         self._anchors: dict[str, _Node | None] = {}
-        """None while the anchor's value is being read."""
+        """The anchors of the current document. An anchor maps to None while its value is still being read."""
         self._path: list[str | int] = []
         self._repeated: list[Path] = []
 
@@ -241,7 +245,10 @@ def _scalar(event: Any) -> Any:
 
 
 def _number_or_text(text: str) -> int | float | str:
-    """As in Go, a whole number has 64 bits. A larger one is a float, and one too large for that is text."""
+    """Parses a plain scalar as Go does.
+
+    An integer has 64 bits, a larger number is a float, and one that overflows a float is text.
+    """
     if text[0] not in "+-.0123456789":
         return text
     digits, number = text.replace("_", ""), math.inf

@@ -1,4 +1,4 @@
-"""`sublet validate` on files as people write them. The API tier compares its verdicts with a real server's."""
+"""Tests of `sublet validate` on files as people write them. tests/api compares its verdicts with a real server's."""
 
 import json
 

@@ -429,12 +429,13 @@ spec:
                 - Failed
                 - Suspended
                 type: string
-                description: Where the job stands.
+                description: The job's phase.
               reason:
-                description: Why, as one word.
+                description: Why the job is in this phase, as a CamelCase code.
                 type: string
               message:
-                description: Why, in words that name what to change or who is in the way.
+                description: Why the job is in this phase, as a sentence that names what to change or what it waits
+                  for.
                 type: string
               observedGeneration:
                 type: integer
@@ -445,35 +446,36 @@ spec:
                     description: workers times gpusPerWorker.
                     type: integer
                   allocated:
-                    description: What Kubernetes gave to the current gang, or to the last one of a finished job.
+                    description: The GPUs that Kubernetes gave to the current gang, or to the last gang of a finished
+                      job.
                     type: integer
                   visible:
                     type: integer
-                    description: What the framework sees in the pods. Absent when unknown.
+                    description: The GPUs that the framework sees in the pods. Absent when unknown.
                   used:
                     type: integer
                     description: GPUs on which NVML has shown work. Absent when unknown.
                 type: object
-                description: GPUs from the request to their use.
+                description: How many GPUs the job requested, was allocated, sees and uses.
               conditions:
                 description: Admitted, GpusUsable, Complete and Failed.
                 items:
                   properties:
                     type:
-                      description: What the condition is about.
+                      description: The condition's name.
                       type: string
                     status:
-                      description: Whether it holds.
+                      description: Whether the condition holds.
                       enum:
                       - 'True'
                       - 'False'
                       - Unknown
                       type: string
                     reason:
-                      description: Why, as one word.
+                      description: The cause, as a CamelCase code.
                       type: string
                     message:
-                      description: Why, as a sentence.
+                      description: The cause, as a sentence.
                       type: string
                     lastTransitionTime:
                       format: date-time
@@ -489,19 +491,20 @@ spec:
                 x-kubernetes-list-type: map
               position:
                 type: integer
-                description: Its place in the cluster's queue. Beyond 20 this is an upper bound, so that it seldom
-                  changes.
+                description: The job's place in the cluster's queue. Beyond 20 this is an upper bound, so that it
+                  seldom changes.
               reserved:
                 type: boolean
-                description: True while room is kept for it as it comes free.
+                description: True while capacity is reserved for the job as it becomes free.
               needsNotebooks:
-                description: Notebooks of its namespace without whose GPUs it cannot start, whatever else ends.
+                description: Notebooks in the job's namespace that must lend their GPUs before it can start, whatever
+                  else ends.
                 items:
                   type: string
                 maxItems: 64
                 type: array
               backfills:
-                description: The uid and attempt of each job in whose reserved room the current gang runs.
+                description: The uid and attempt of each job whose reserved capacity the current gang is backfilling.
                 items:
                   type: string
                 maxItems: 8
@@ -510,14 +513,15 @@ spec:
                 properties:
                   forJob:
                     type: string
-                    description: The uid and attempt of the job that gets the room. Absent if a notebook does.
+                    description: The uid and attempt of the job that this one was preempted for. Absent if it was
+                      for a notebook.
                   graceSeconds:
-                    description: The most time that the workers get to stop.
+                    description: The longest time that the workers get to stop.
                     type: integer
                 required:
                 - graceSeconds
                 type: object
-                description: Present from its preemption until it is admitted again.
+                description: Present from the job's preemption until it is admitted again.
               restarts:
                 description: Gang restarts, whatever their cause.
                 type: integer
@@ -530,16 +534,16 @@ spec:
                     description: The worker's index.
                     type: integer
                   pod:
-                    description: Its pod, which is kept for `kubectl logs`.
+                    description: The worker's pod, which is kept for `kubectl logs`.
                     type: string
                   reason:
-                    description: Why it ended, such as Error or OOMKilled.
+                    description: Why the worker ended, such as Error or OOMKilled.
                     type: string
                   exitCode:
                     type: integer
-                    description: Its exit code.
+                    description: The worker's exit code.
                   output:
-                    description: Its last lines of output.
+                    description: The worker's last lines of output.
                     type: string
                 required:
                 - worker
@@ -619,24 +623,26 @@ spec:
                 required:
                 - value
                 type: object
-                description: Its priority, which it keeps if the PriorityClass is deleted. A running job's never
-                  falls with the class's.
+                description: The job's priority, which it keeps if the PriorityClass is deleted. It is never lowered
+                  while the job runs.
               neverStarted:
                 type: boolean
-                description: True if the latest gang was released before all its workers had started. Those get
-                  5 s to stop.
+                description: True if the latest gang was released before all its workers had started. Its workers
+                  get 5 s to stop.
               startProblem:
                 type: string
-                description: Why its gangs have failed to start. For a while it then takes only free GPUs.
+                description: Why the job's gangs have failed to start. For a while after that, the job takes only
+                  free GPUs.
               completionTime:
                 format: date-time
                 type: string
                 description: When the job ended.
               activeSeconds:
-                description: The time for which earlier gangs were admitted.
+                description: The total time for which the job's earlier gangs were admitted.
                 type: integer
               setbacks:
-                description: Gangs released since one last ran. The back-off grows with it.
+                description: How many gangs have been released since one last ran. The back-off grows with this
+                  number.
                 type: integer
               retryTime:
                 format: date-time
@@ -649,8 +655,8 @@ spec:
                 type: array
               runAsUser:
                 type: integer
-                description: The user that Sublet chose, because the namespace forbids root and the image names
-                  no other.
+                description: The user id that Sublet chose, because the namespace forbids root and the image names
+                  no other user.
             type: object
             description: What the operator has seen and done.
         required:
@@ -1351,14 +1357,14 @@ spec:
                           description: Lent by notebooks, and so not held by them.
                           type: number
                       type: object
-                      description: GPUs at asOf. The hours go on growing at this rate, so that they need no writing
-                        while nothing changes.
+                      description: The GPUs at asOf. The hours keep growing at this rate, so the operator need not
+                        write while nothing changes.
                   required:
                   - gpuResource
                   type: object
                 maxItems: 1000
                 type: array
             type: object
-            description: The hours.
+            description: The GPU-hours of each user.
         required:
         - spec

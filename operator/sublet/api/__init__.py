@@ -1,4 +1,4 @@
-"""The `sublet.dev/v1alpha1` API. These models are the one source of the CRDs."""
+"""The `sublet.dev/v1alpha1` API. `make generate` writes the CRDs from these models."""
 
 from sublet.api.job import GpuTrainingJob
 from sublet.api.loan import GpuLoan

@@ -25,24 +25,27 @@ class Model(BaseModel):
         alias_generator=to_camel,
         validate_by_name=True,
         frozen=True,
-        hide_input_in_errors=True,  # errors are logged, and a value may be a token or a worker's output
-        defer_build=True,  # a command starts sooner if it builds only the models that it reads
+        hide_input_in_errors=True,  # Errors are logged, and a value may be a token or a worker's output.
+        defer_build=True,  # A command starts sooner if it builds only the models that it uses.
     )
 
     def model_post_init(self, context: Any) -> None:
-        """Objects that were given the same fields share the set of their names, which is a third of their size."""
+        """Saves memory by sharing the set of field names between objects. That set is a third of an object's size."""
         object.__setattr__(self, "__pydantic_fields_set__", _one_set(frozenset(self.__pydantic_fields_set__)))
 
     def dump(self) -> Json:
-        """The JSON that the API server stores."""
+        """Returns the object as the JSON that the API server stores."""
         return self.model_dump(mode="json", by_alias=True, exclude_none=True)
 
     def __deepcopy__(self, memo: dict[int, Any] | None = None) -> Self:
-        """It is never changed. Without this, pydantic would copy a field's default for every object."""
+        """Returns the object itself, which is immutable.
+
+        Otherwise pydantic would copy a field's default for every object.
+        """
         return self
 
     def but(self, **changes: Any) -> Self:
-        """A copy with some fields changed."""
+        """Returns a copy with some fields changed."""
         unknown = changes.keys() - self.__dict__.keys()
         if unknown:
             raise TypeError(f"{type(self).__name__} has no field {', '.join(sorted(unknown))}")
@@ -50,7 +53,7 @@ class Model(BaseModel):
 
 
 def rule(expression: str, message: str, field: str | None = None) -> Json:
-    """A CEL rule for the API server. `field` is the path that a refusal names."""
+    """Returns a CEL validation rule. `field` is the path that the API server's error names."""
     return {"rule": expression, "message": message} | ({"fieldPath": f".{field}"} if field else {})
 
 
@@ -59,7 +62,7 @@ def checked_by(*rules: Json) -> Json:
 
 
 def column(name: str, kind: str, path: str, *, wide: bool = False) -> Json:
-    """A column of `kubectl get`."""
+    """Returns a printer column for `kubectl get`."""
     return {"name": name, "type": kind, "jsonPath": path} | ({"priority": 1} if wide else {})
 
 
@@ -118,7 +121,8 @@ class Metadata(Model):
     @field_validator("annotations")
     @classmethod
     def _only_those_read(cls, annotations: dict[str, str]) -> dict[str, str]:
-        # Other tools keep whole manifests in annotations, and every pod in the cluster is cached.
+        # Every pod in the cluster is cached, and other tools keep whole manifests in annotations. So only the
+        # annotations that Sublet reads are kept.
         return {
             key: value
             for key, value in annotations.items()
@@ -171,17 +175,18 @@ class CustomResource(Resource):
     RULES: ClassVar[tuple[Json, ...]] = ()
 
     excess: str | None = Field(None, exclude=True)
-    """Set only in the operator's cache: why a field of the spec was too large or too deep to keep."""
+    """Set only in the operator's cache, if a field of the spec was dropped for being too large or too deep. It says
+    which field, and why."""
 
 
 class Condition(Model):
     type: str
-    """What the condition is about."""
+    """The condition's name."""
     status: Literal["True", "False", "Unknown"]
-    """Whether it holds."""
+    """Whether the condition holds."""
     reason: str = ""
-    """Why, as one word."""
+    """The cause, as a CamelCase code."""
     message: str = ""
-    """Why, as a sentence."""
+    """The cause, as a sentence."""
     last_transition_time: datetime | None = None
     """When the status last changed."""

@@ -15,7 +15,9 @@ KINDS: tuple[type[CustomResource], ...] = (GpuTrainingJob, NotebookGpuQuota, Gpu
 
 
 class _WithDocstrings(GenerateJsonSchema):
-    """A field is described by the string that follows it. pydantic would parse the source for that at every import."""
+    """Uses the docstring after each field as its description. pydantic's own option for this would parse the source at
+    every import.
+    """
 
     def model_schema(self, schema: ModelSchema) -> Json:
         result, model = super().model_schema(schema), schema["cls"]
@@ -53,7 +55,7 @@ def _root_schema(kind: type[CustomResource]) -> Json:
     models, fields = source["$defs"], source["properties"]
     spec = _structural(fields["spec"], models, defaults=True)
     if "default" in spec:
-        spec["default"] = {}  # the API server fills it in from the fields' own defaults
+        spec["default"] = {}  # The API server fills it in from the fields' own defaults.
     schema: Json = {
         "type": "object",
         "description": source["description"],

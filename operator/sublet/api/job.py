@@ -1,4 +1,4 @@
-"""GpuTrainingJob."""
+"""GpuTrainingJob: a gang of worker pods that train together."""
 
 from datetime import datetime
 from typing import Annotated, Literal
@@ -97,9 +97,9 @@ class JobGpus(Model):
     requested: int = 0
     """workers times gpusPerWorker."""
     allocated: int = 0
-    """What Kubernetes gave to the current gang, or to the last one of a finished job."""
+    """The GPUs that Kubernetes gave to the current gang, or to the last gang of a finished job."""
     visible: int | None = None
-    """What the framework sees in the pods. Absent when unknown."""
+    """The GPUs that the framework sees in the pods. Absent when unknown."""
     used: int | None = None
     """GPUs on which NVML has shown work. Absent when unknown."""
 
@@ -108,20 +108,20 @@ class Failure(Model):
     worker: int
     """The worker's index."""
     pod: str
-    """Its pod, which is kept for `kubectl logs`."""
+    """The worker's pod, which is kept for `kubectl logs`."""
     reason: str
-    """Why it ended, such as Error or OOMKilled."""
+    """Why the worker ended, such as Error or OOMKilled."""
     exit_code: int | None = None
-    """Its exit code."""
+    """The worker's exit code."""
     output: str = ""
-    """Its last lines of output."""
+    """The worker's last lines of output."""
 
 
 class Preemption(Model):
     for_job: str | None = None
-    """The uid and attempt of the job that gets the room. Absent if a notebook does."""
+    """The uid and attempt of the job that this one was preempted for. Absent if it was for a notebook."""
     grace_seconds: int
-    """The most time that the workers get to stop."""
+    """The longest time that the workers get to stop."""
 
 
 class Priority(Model):
@@ -144,29 +144,29 @@ class FinishedWorkers(Model):
 
 class JobStatus(Model):
     phase: JobPhase | None = None
-    """Where the job stands."""
+    """The job's phase."""
     reason: str = ""
-    """Why, as one word."""
+    """Why the job is in this phase, as a CamelCase code."""
     message: str = ""
-    """Why, in words that name what to change or who is in the way."""
+    """Why the job is in this phase, as a sentence that names what to change or what it waits for."""
     observed_generation: int | None = None
     """The generation of the spec that this status describes."""
     gpus: JobGpus = JobGpus()
-    """GPUs from the request to their use."""
+    """How many GPUs the job requested, was allocated, sees and uses."""
     conditions: list[Condition] = Field(
         [], json_schema_extra={"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["type"]}
     )
     """Admitted, GpusUsable, Complete and Failed."""
     position: int | None = None
-    """Its place in the cluster's queue. Beyond 20 this is an upper bound, so that it seldom changes."""
+    """The job's place in the cluster's queue. Beyond 20 this is an upper bound, so that it seldom changes."""
     reserved: bool | None = None
-    """True while room is kept for it as it comes free."""
+    """True while capacity is reserved for the job as it becomes free."""
     needs_notebooks: list[str] = Field([], max_length=MAX_NEEDED_NOTEBOOKS)
-    """Notebooks of its namespace without whose GPUs it cannot start, whatever else ends."""
+    """Notebooks in the job's namespace that must lend their GPUs before it can start, whatever else ends."""
     backfills: list[str] = Field([], max_length=8)
-    """The uid and attempt of each job in whose reserved room the current gang runs."""
+    """The uid and attempt of each job whose reserved capacity the current gang is backfilling."""
     preemption: Preemption | None = None
-    """Present from its preemption until it is admitted again."""
+    """Present from the job's preemption until it is admitted again."""
     restarts: int = 0
     """Gang restarts, whatever their cause."""
     failures: int = 0
@@ -188,23 +188,23 @@ class JobStatus(Model):
     finished_workers: FinishedWorkers | None = None
     """The workers of the current gang that have finished ahead of the rest. Their pods may be deleted."""
     priority: Priority | None = None
-    """Its priority, which it keeps if the PriorityClass is deleted. A running job's never falls with the class's."""
+    """The job's priority, which it keeps if the PriorityClass is deleted. It is never lowered while the job runs."""
     never_started: bool | None = None
-    """True if the latest gang was released before all its workers had started. Those get 5 s to stop."""
+    """True if the latest gang was released before all its workers had started. Its workers get 5 s to stop."""
     start_problem: str | None = None
-    """Why its gangs have failed to start. For a while it then takes only free GPUs."""
+    """Why the job's gangs have failed to start. For a while after that, the job takes only free GPUs."""
     completion_time: datetime | None = None
     """When the job ended."""
     active_seconds: int = 0
-    """The time for which earlier gangs were admitted."""
+    """The total time for which the job's earlier gangs were admitted."""
     setbacks: int = 0
-    """Gangs released since one last ran. The back-off grows with it."""
+    """How many gangs have been released since one last ran. The back-off grows with this number."""
     retry_time: datetime | None = None
     """When the back-off ends."""
     avoid_nodes: list[str] = []
     """Nodes on which a worker failed, did not start or was refused. Others are tried first."""
     run_as_user: int | None = None
-    """The user that Sublet chose, because the namespace forbids root and the image names no other."""
+    """The user id that Sublet chose, because the namespace forbids root and the image names no other user."""
 
 
 class GpuTrainingJob(CustomResource):
@@ -242,7 +242,7 @@ class GpuTrainingJob(CustomResource):
 
     @property
     def ticket(self) -> str:
-        """Names this stay in the queue. What is promised to it lapses once the job has been admitted."""
+        """Identifies the job's current wait in the queue. Reservations and loans for it lapse once it is admitted."""
         return f"{self.uid}/{self.status.attempt}"
 
     @property

@@ -1,4 +1,4 @@
-"""What the API server refuses in a GpuTrainingJob: its CEL rules, and the schemas of the pod fields that they read."""
+"""The CEL rules with which the API server validates a GpuTrainingJob, and the schemas of the pod fields they read."""
 
 from sublet.api.base import Json, rule
 from sublet.api.names import DEFAULT_GPU_RESOURCE, TRAINER_CONTAINER
@@ -62,13 +62,13 @@ FIXED_FIELDS = (
 
 
 def _given(field: str) -> str:
-    """True if the spec, or the template's trainer container, sets a field."""
+    """Returns a CEL expression that is true if the spec, or the template's trainer container, sets a field."""
     in_template = f"self.template.spec.containers.exists(c, c.name == '{TRAINER_CONTAINER}' && has(c.{field}))"
     return f"has(self.{field}) || ({_HAS_CONTAINERS} && {in_template})"
 
 
 def _names_gpus(holder: str) -> str:
-    """True if a container, or the spec, lists GPUs among its resources."""
+    """Returns a CEL expression that is true if a container, or the spec, lists GPUs among its resources."""
     tests = " || ".join(
         f"(has({path}) && (self.gpuResource in {path} || '{DEFAULT_GPU_RESOURCE}' in {path}))"
         for path in (f"{holder}.resources.limits", f"{holder}.resources.requests")

@@ -1,4 +1,4 @@
-"""How large and how deep a job's spec may be. A CRD cannot say this of a pod template, so the operator checks it."""
+"""Limits on the size and depth of a job's spec. A CRD cannot limit a pod template, so the operator checks these."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -8,7 +8,7 @@ from sublet.api.base import Json
 MAX_DEPTH = 32
 MAX_VALUES = 20_000
 MAX_CHARACTERS = 2**20
-# The planner holds these against every node in every cycle, so one job with thousands would slow down all.
+# The planner checks these against every node in every cycle, so one job with thousands would slow down all the others.
 MAX_NODE_REQUIREMENTS = MAX_TOLERATIONS = 256
 MAX_INIT_CONTAINERS = MAX_RESOURCE_NAMES = 64
 
@@ -21,7 +21,10 @@ class _Size:
 
 
 def excess(spec: Json) -> tuple[str, str] | None:
-    """The field that most takes a spec past a limit, and a message that names it. None if it is within them all."""
+    """Returns the field that contributes most to exceeding a limit, and a message.
+
+    Returns None if no limit is exceeded.
+    """
     sizes = {field: _measure(value) for field, value in spec.items()}
     for measure, total, limit, words in (
         ("depth", max, MAX_DEPTH, "is nested more than {} levels deep"),
@@ -36,7 +39,7 @@ def excess(spec: Json) -> tuple[str, str] | None:
 
 
 def _measure(value: Any) -> _Size:
-    """Goes level by level, without recursion, and stops soon after it has passed a limit."""
+    """Measures a value level by level, without recursion, and stops soon after it has exceeded a limit."""
     level, depth, values, characters = [value], 0, 1, 0
     while level and depth <= MAX_DEPTH and values <= MAX_VALUES:
         below: list[Any] = []

@@ -5,13 +5,13 @@ VERSION = "v1alpha1"
 API_VERSION = f"{GROUP}/{VERSION}"
 DEFAULT_GPU_RESOURCE = "nvidia.com/gpu"
 
-# Jobs and notebook pods: whom their GPU-hours are counted for. Nothing vouches for it, and it grants nothing.
+# On jobs and notebook pods: the user for whom their GPU-hours are counted. It is not verified, and grants nothing.
 USER_ANNOTATION = f"{GROUP}/user"
 
-# Jobs: the part of their status that must survive a restore from a backup.
+# On jobs: a copy of the part of the status that must survive a restore from a backup.
 RECORD_ANNOTATION = f"{GROUP}/record"
 
-# The ConfigMap that a job's `spec.code` names.
+# The key of the archive in the ConfigMap that a job's `spec.code` names.
 CODE_KEY = "code.tar.gz"
 
 # Worker pods.
@@ -24,20 +24,20 @@ CHECKPOINT_DIR = "/checkpoint"
 # The PriorityClass WORKER_CLASS_PREFIX + "VALUE.NAME" is a copy of the class NAME that never preempts.
 WORKER_CLASS_PREFIX = "sublet-worker-"
 
-# Notebook pods, and their owners: written by users.
+# Users write these on notebook pods, and on their owners.
 NOTEBOOK_LABEL = f"{GROUP}/notebook"
 CLAIM_ANNOTATION = f"{GROUP}/claim"
 LEND_ANNOTATION = f"{GROUP}/lend"
 KEEP_ANNOTATION = f"{GROUP}/keep-until"
 
-# Notebook pods: written by the operator.
+# The operator writes these on notebook pods.
 REQUESTED_ANNOTATION = f"{GROUP}/gpus-requested"
 RESOURCE_ANNOTATION = f"{GROUP}/gpu-resource"
 TICKET_ANNOTATION = f"{GROUP}/admission"
 PINNED_ANNOTATION = f"{GROUP}/pinned-to"
 SCHEDULING_GATE = f"{GROUP}/loan"
 
-# On the dry run of a GpuLoan, as proof that the API server calls the webhook.
+# The webhook adds this to the dry run of a GpuLoan, which proves that the API server calls the webhook.
 ANSWERED_ANNOTATION = f"{GROUP}/webhook-answered"
 
 # On the dry run of a notebook's next pod: the grant that the webhook is to apply, as RESOURCE=COUNT.

@@ -40,7 +40,8 @@ class LabelRequirement(Model):
 class LabelSelector(Model):
     match_labels: dict[str, str] | None = None
     """Labels that must all be present, with these values."""
-    # Only the CRD has the limit. The selectors of pods and PodDisruptionBudgets have none.
+    # The limit is only in the CRD's schema, because this model also reads the selectors of pods and
+    # PodDisruptionBudgets, which have no limit.
     match_expressions: list[LabelRequirement] | None = Field(None, json_schema_extra={"maxItems": 64})
     """Requirements that must all hold."""
 

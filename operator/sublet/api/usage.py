@@ -1,4 +1,4 @@
-"""GpuUsage."""
+"""GpuUsage: the record of a namespace's GPU-hours in one month."""
 
 from datetime import UTC, datetime, timedelta
 from typing import Self
@@ -8,7 +8,8 @@ from pydantic import Field
 from sublet.api.base import CustomResource, Model, column
 
 MAX_ACCOUNTS = 1000
-# The operator writes every hour while any GPU is held. After a longer silence, nobody knows what was.
+# The operator writes every hour while any GPU is held. After a longer gap it must have been down, and nobody knows what
+# was held, so hours are extrapolated for at most this long.
 VOUCHED_FOR = timedelta(hours=2)
 
 
@@ -49,7 +50,7 @@ class Account(Model):
     hours: Uses = Uses()
     """GPU-hours from the start of the month to asOf."""
     gpus: Uses = Uses()
-    """GPUs at asOf. The hours go on growing at this rate, so that they need no writing while nothing changes."""
+    """The GPUs at asOf. The hours keep growing at this rate, so the operator need not write while nothing changes."""
 
 
 class UsageSpec(Model):
@@ -64,7 +65,7 @@ class UsageStatus(Model):
     """One for each user and resource."""
 
     def at(self, time: datetime) -> "UsageStatus":
-        """Brought forward to a later time."""
+        """Returns the status with its hours extrapolated to a later time."""
         if self.as_of is None or time <= self.as_of:
             return self
         hours = min(time - self.as_of, VOUCHED_FOR) / timedelta(hours=1)
@@ -82,7 +83,7 @@ class GpuUsage(CustomResource):
     spec: UsageSpec
     """Which month this is."""
     status: UsageStatus = UsageStatus()
-    """The hours."""
+    """The GPU-hours of each user."""
 
     def accounts(self, now: datetime) -> list[Account]:
         return self.status.at(min(now, month_end(self.spec.month))).accounts

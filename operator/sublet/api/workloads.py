@@ -31,7 +31,7 @@ WORKLOADS = {
     **_bundled("rapids-benchmark", "plain", "rapids", "cuDF against pandas"),
 }
 
-# For a job that brings its own code and no image.
+# The image for a job that ships its own code and names no image.
 FRAMEWORK_IMAGES: dict[Framework, str] = {
     "pytorch": "pytorch",
     "tensorflow": "tensorflow",

@@ -1,4 +1,4 @@
-"""The `sublet` command. Each command imports what it needs when it runs, so that the others start quickly."""
+"""The `sublet` command. Each subcommand imports its dependencies when it runs, so that the others start quickly."""
 
 import os
 import sys
@@ -43,7 +43,7 @@ def _root(
 
 
 def _command_first(words: list[str]) -> list[str]:
-    """As with kubectl, the flags that choose a cluster may come before the command."""
+    """Moves the subcommand to the front. As with kubectl, the flags that choose a cluster may come before it."""
     index = 0
     while index < len(words) and words[index].startswith((*_WITH_VALUE, "-A", "--all-namespaces")):
         index += 2 if words[index] in _WITH_VALUE else 1

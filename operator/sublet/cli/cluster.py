@@ -1,4 +1,4 @@
-"""The commands that show where the GPUs are, and why."""
+"""`sublet top`, `why`, `usage` and `dashboard`."""
 
 import csv
 import sys
@@ -79,7 +79,7 @@ def why(
     context: Context = None,
     kubeconfig: Kubeconfig = None,
 ) -> None:
-    """Say why a job or a notebook stands where it does, and what would change that."""
+    """Say why a job or a notebook is in its current state, and what would change that."""
     found = _explain(connect(namespace, context, kubeconfig), *split_kind(name))
     if form != "table":
         output.data(form, asdict(found))
@@ -151,7 +151,7 @@ def usage(
 
 
 def _escape_formula(text: str) -> str:
-    """A spreadsheet would run it as a formula."""
+    """Escapes text that a spreadsheet would run as a formula."""
     text = strip_controls(text)
     return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
 
@@ -178,6 +178,6 @@ def dashboard(
     with server:
         typer.echo(server.url)
         note("the dashboard is open to whoever has that link on this machine; Ctrl-C closes it")
-        if browser:  # a browser in the terminal would block
+        if browser:  # A text-mode browser would block, so it is opened in a thread.
             threading.Thread(target=webbrowser.open, args=(server.url,), daemon=True).start()
         server.serve_forever()

@@ -1,4 +1,4 @@
-"""What a shell offers at Tab."""
+"""Tab completion, for shells and for kubectl."""
 
 import os
 import shlex
@@ -52,7 +52,7 @@ def workloads() -> list[str]:
 
 
 def for_kubectl() -> None:
-    """`kubectl_complete-sublet`. kubectl passes the words so far, and takes one candidate a line."""
+    """The entry point of `kubectl_complete-sublet`. kubectl passes the words so far, and reads one candidate a line."""
     words = ["sublet", *(sys.argv[1:] or [""])]
     asked = {"_SUBLET_COMPLETE": "complete_bash", "COMP_WORDS": shlex.join(words), "COMP_CWORD": str(len(words) - 1)}
     os.execve(sys.executable, [sys.executable, "-m", "sublet"], os.environ | asked)

@@ -1,4 +1,4 @@
-"""Turns ordinary mistakes into one line and an exit code."""
+"""Turns expected errors into a one-line message and an exit code."""
 
 import io
 import sys
@@ -14,7 +14,7 @@ FAILED, BAD_INPUT, NO_CLUSTER, INTERRUPTED = 1, 2, 3, 130
 
 
 def note(message: str) -> None:
-    """On standard error, which leaves standard output to what was asked for."""
+    """Prints a message on standard error, so that standard output holds only the command's result."""
     typer.echo(f"sublet: {printable(message, 8000)}", err=True)
 
 
@@ -25,7 +25,7 @@ def fail(message: str, code: int = FAILED) -> NoReturn:
 
 @contextmanager
 def explained() -> Iterator[None]:
-    if isinstance(sys.stdout, io.TextIOWrapper):  # users' text may not fit the terminal's encoding
+    if isinstance(sys.stdout, io.TextIOWrapper):  # The terminal's encoding may not cover all of users' text.
         sys.stdout.reconfigure(errors="replace")
     try:
         yield

@@ -1,4 +1,4 @@
-"""The commands about jobs that exist."""
+"""`sublet jobs`, `logs`, `suspend`, `resume`, `cancel` and `workloads`."""
 
 import itertools
 from collections.abc import Callable, Iterable
@@ -96,7 +96,7 @@ def logs(
 
 
 def print_lines(lines: Iterable["LogLine"], *, timestamps: bool = False) -> bool:
-    """False if there were none."""
+    """Prints log lines with their labels. Returns False if there were none."""
     attempt, printed = 1, False
     for line in lines:
         if line.attempt > attempt:
@@ -110,7 +110,7 @@ def print_lines(lines: Iterable["LogLine"], *, timestamps: bool = False) -> bool
 
 
 def status_printer(job: "Job") -> Callable[["JobStatus"], None]:
-    """Says what a job waits for and what happens to it, once each."""
+    """Returns a callback that prints each change in a job's status once."""
     from sublet.views.explain import format_checkpoint
 
     last: list[str] = []
@@ -153,7 +153,10 @@ def cancel(
 
 
 def _each(client: "Client", names: list[str], action: Callable[["Job"], None], done: str) -> None:
-    """One wrong name does not spare the rest."""
+    """Applies `action` to each named job.
+
+    A name that is not found is reported, and the other jobs are still handled.
+    """
     from sublet.client import NotFound
 
     missed = False

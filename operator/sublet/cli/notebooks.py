@@ -1,4 +1,4 @@
-"""The commands about notebooks."""
+"""`sublet notebooks`, `claim`, `lend` and `keep`."""
 
 import re
 from datetime import timedelta

@@ -1,4 +1,4 @@
-"""The commands that run the operator, and undo its work."""
+"""`sublet operator`, which runs the operator, and `sublet release-all`, which ends every loan."""
 
 import os
 from collections.abc import Iterator
@@ -97,7 +97,7 @@ def release_all(
     from sublet.runtime.uninstall import release_all as release
 
     deployment = _namespaced(stop_operator, "--stop-operator")
-    if kubeconfig is None and "KUBERNETES_SERVICE_HOST" not in os.environ:  # as kubectl would
+    if kubeconfig is None and "KUBERNETES_SERVICE_HOST" not in os.environ:  # Find the file as kubectl would.
         kubeconfig = Path(os.environ.get("KUBECONFIG", "").split(os.pathsep)[0] or Path.home() / ".kube" / "config")
     with _plain_errors():
         left = asyncio.run(

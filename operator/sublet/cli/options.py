@@ -60,7 +60,7 @@ def connect(namespace: str | None, context: str | None, kubeconfig: str | None) 
 
 
 def split_kind(text: str) -> tuple[str | None, str]:
-    """Reads job/NAME and notebook/NAME, and kubectl's names for those kinds."""
+    """Splits job/NAME or notebook/NAME into kind and name. kubectl's names for those kinds are accepted too."""
     prefix, _, name = text.rpartition("/")
     if (word := prefix.lower().partition(".")[0].removesuffix("s")) in ("job", "gtj", "gputrainingjob"):
         return "job", name

@@ -1,4 +1,4 @@
-"""Prints tables as kubectl does, so that grep and awk work on them, and JSON and YAML."""
+"""Prints JSON, YAML and tables. Tables look like kubectl's, so that grep and awk work on them."""
 
 import json
 import os
@@ -24,7 +24,7 @@ _COLOUR_OF = {word: colour for colour, words in _COLOURS.items() for word in wor
 
 @dataclass(frozen=True)
 class State:
-    """A cell that is coloured by its word."""
+    """A table cell whose colour depends on the state that it names."""
 
     word: str
 
@@ -42,7 +42,7 @@ def state(word: str) -> str:
 
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """Nothing is cut off. Empty cells get a dash, so that columns can be counted."""
+    """Prints a table without truncating anything. Empty cells get a dash, so that columns can be counted."""
     given = [headings, *rows]
     texts = [
         [" ".join(strip_controls("" if cell is None else str(cell)).split()) or "-" for cell in row] for row in given
@@ -59,13 +59,14 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
 
 
 def data(output: str, *documents: object) -> None:
-    """Both formats escape control characters."""
+    """Prints documents as JSON or YAML. Both formats escape control characters."""
     if output == "json":
         typer.echo("\n".join(json.dumps(each, indent=2) for each in documents))
         return
     import yaml
 
-    plain = json.loads(json.dumps(documents, ensure_ascii=False).encode(errors="replace"))  # a name may not be UTF-8
+    # The round trip through JSON replaces any part of a name that is not valid UTF-8.
+    plain = json.loads(json.dumps(documents, ensure_ascii=False).encode(errors="replace"))
     typer.echo(yaml.dump_all(plain, Dumper=getattr(yaml, "CSafeDumper", yaml.SafeDumper), sort_keys=False), nl=False)
 
 

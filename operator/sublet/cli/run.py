@@ -35,7 +35,7 @@ class Framework(StrEnum):
 
 class RunCommand(TyperCommand):
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        """What follows `--` is the job's, even if no script comes before it."""
+        """Sets aside the words after `--` for the job, even if no script comes before them."""
         cut = args.index("--") if "--" in args else len(args)
         ctx.meta[_AFTER_DASHES] = args[cut + 1 :]
         try:
@@ -187,7 +187,7 @@ def _print_manifests(request: "Request", client: "Client", namespace: str | None
 
     target = namespace or "default"
     if request.secret_env:
-        with suppress(CannotConnect):  # a dry run needs no cluster
+        with suppress(CannotConnect):  # A dry run must work without a cluster.
             target = client.namespace
     job, secret = secret_env.attach(request.job, request.secret_env, target)
     placed = {"namespace": namespace} if namespace else {}
@@ -201,7 +201,7 @@ def _print_manifests(request: "Request", client: "Client", namespace: str | None
 
 
 def _variable(text: str) -> tuple[str, str | None]:
-    """The value is None if it is to come from the shell."""
+    """Parses one `--env` option. The value is None if it is to be taken from the shell."""
     name, equals, value = text.partition("=")
     if not name or not (equals or name in os.environ):
         fail("--env: must be NAME=VALUE, or the name of a variable that is set here", BAD_INPUT)

@@ -151,13 +151,13 @@ def _share(text: str, option: str) -> float:
 
 
 def _fraction(text: str) -> float:
-    """Reads 90% or 0.9."""
+    """Parses a fraction such as 90% or 0.9. Returns NaN for anything else."""
     match = re.fullmatch(r"\s*+([0-9]++(?:\.[0-9]++)?|\.[0-9]++)\s*+(%?)\s*", text)
     return float(match[1]) / (100 if match[2] else 1) if match else math.nan
 
 
 def _minutes(text: str, option: str, *, least: int) -> int:
-    """Rounded up, because the clock moves in minutes."""
+    """Parses a duration, and rounds it up to whole minutes, because the simulated clock moves in minutes."""
     from sublet.api.base import parse_duration
 
     if not re.fullmatch(r"0|([0-9]{1,5}(\.[0-9]{1,3})?[hms]){1,3}", text.strip()):
@@ -177,7 +177,7 @@ def _span(text: str, option: str) -> "Span":
 
 
 def _plotter(path: Path) -> Callable[[Sequence["Comparison"], Path], None]:
-    """Finds out now whether the plot can be made, and not after a long replay."""
+    """Returns the function that draws the plot. Problems are reported now, and not after a long replay."""
     try:
         from sublet.simulation.plot import FORMATS, draw
     except ImportError:

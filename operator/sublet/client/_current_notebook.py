@@ -1,4 +1,4 @@
-"""The notebook that this code runs in, if any."""
+"""Talks to the managed notebook that this process runs in, if it runs in one."""
 
 import os
 import socket
@@ -11,7 +11,10 @@ _MAX_HOSTNAME = 63
 
 
 def mailbox() -> Mailbox:
-    """Where %sublet leaves its requests, which needs no right to change pods. Raises if nobody would read it."""
+    """Returns the mailbox in which `%sublet` leaves requests for the operator.
+
+    Using it needs no permission to patch pods. Raises BadInput if the operator is not reading it.
+    """
     try:
         box = Mailbox()
         box.ask("status")
@@ -31,7 +34,10 @@ def lend(box: Mailbox) -> str:
 
 
 def refuse_to_wait_for_itself(job: GpuTrainingJob, *, lending: bool) -> None:
-    """A notebook that waits is in use, and one in use never lends."""
+    """Raises WouldNeverStart if the job needs the GPUs of the notebook that is waiting for it.
+
+    A notebook with a running cell is in use, and a notebook in use never lends, so the wait would never end.
+    """
     if "KUBERNETES_SERVICE_HOST" not in os.environ or job.status.phase != "Queued":
         return
     host = socket.gethostname()

@@ -1,4 +1,4 @@
-"""The way in."""
+"""`Client`, the entry point of the Python SDK."""
 
 import difflib
 import logging
@@ -26,7 +26,7 @@ _log = logging.getLogger("sublet")
 
 
 class Client:
-    """Uses the caller's kubeconfig as kubectl would, or in a pod its service account. It connects when first used."""
+    """Connects on first use, with the caller's kubeconfig as kubectl would, or in a pod with its service account."""
 
     def __init__(
         self, namespace: str | None = None, *, context: str | None = None, kubeconfig: File | None = None
@@ -40,7 +40,8 @@ class Client:
     @cached_property
     def _target(self) -> configs.Target:
         target = configs.find(self._kubeconfig, self._context)
-        self._context = target.context  # a copy must not follow `kubectl config use-context` to another cluster
+        # Remember the context, so that a pickled copy does not follow `kubectl config use-context` to another cluster.
+        self._context = target.context
         return target
 
     @cached_property
@@ -58,8 +59,8 @@ class Client:
     def submit(self, source: File | None = None, *, lend: bool = False, **options: Unpack[Options]) -> Job:
         """Starts a job from a local script or folder, a bundled `workload`, or an `image`.
 
-        With `lend`, the notebook that this runs in lends its GPUs as soon as the cell ends. It then restarts, with its
-        variables and the handle.
+        With `lend`, the notebook that calls this lends its GPUs as soon as the cell ends. The notebook then restarts
+        with its variables, including the returned handle.
         """
         request = build(source, **options)
         if request.shipment:
@@ -69,7 +70,7 @@ class Client:
         return self.create(request, lend=lend)
 
     def create(self, request: Request, *, lend: bool = False) -> Job:
-        """If any step fails, neither the job nor its code or Secret is left behind."""
+        """Creates the job, its code ConfigMap and its Secret. If any step fails, none of them is left behind."""
         mailbox = _current_notebook.mailbox() if lend else None
         self._check_references(request.job["spec"])
         job, secret = secret_env.attach(request.job, request.secret_env, self.namespace)
@@ -87,7 +88,8 @@ class Client:
                 raise ApiError(f"job {metadata['name']} already exists; cancel it, or use another name", 409) from None
             raise
         try:
-            # These come after the job, so that they never exist without an owner that takes them with it.
+            # The ConfigMap and the Secret are created after the job, so that they always have an owner and are garbage-
+            # collected with it.
             owners = {"ownerReferences": [GpuTrainingJob.model_validate(manifest).reference().dump()]}
             for plural, part in (("configmaps", request.code), ("secrets", secret)):
                 if part:
@@ -115,7 +117,7 @@ class Client:
         return [Job(self, manifest) for manifest in self.api.items(where, {"labelSelector": selector})]
 
     def notebook(self, name: str) -> Notebook:
-        """By the name of its pod, or of its owner or JupyterHub user if that has only one."""
+        """Finds a notebook by the name of its pod, or by its owner or JupyterHub user if that has only one notebook."""
         every = self.notebooks()
         made_by = re.compile(rf"{re.escape(name)}-(\d+|[b-z2-9]{{5,10}}-[b-z2-9]{{5}})|jupyter-{re.escape(name)}")
         found = [each for each in every if each.name == name] or [
@@ -131,7 +133,7 @@ class Client:
         return list(list_notebooks(self.api, None if all_namespaces else self.namespace))
 
     def usage(self, *, all_namespaces: bool = False, month: str | None = None) -> list[UsageRow]:
-        """GPU-hours by namespace and user, ever or in one month such as "2030-01"."""
+        """Returns GPU-hours by namespace and user, for all time or for one month such as "2030-01"."""
         if month is not None and not re.fullmatch(r"\d{4}-(0[1-9]|1[0-2])", month):
             raise BadInput(f"month: {month!r} is not a month such as 2030-01")
         pages = list(self.api.items(path_of(GpuUsage, None if all_namespaces else self.namespace)))
@@ -143,7 +145,11 @@ class Client:
         return NotFound(f"there is no {what} called {name!r} in the namespace {self.namespace}{hint}", 404)
 
     def _check_references(self, spec: Json) -> None:
-        """A mistyped Secret would hold the job's GPUs until its start timed out, and a claim would keep it queued."""
+        """Raises BadInput if the job refers to a Secret or PersistentVolumeClaim that does not exist.
+
+        With a mistyped Secret, the job would hold its GPUs until its start timed out. With a mistyped claim, it would
+        stay queued.
+        """
         pod = (spec.get("template") or {}).get("spec", {})
         sources = [*pod.get("volumes", ()), *(s for each in pod.get("containers", ()) for s in each.get("envFrom", ()))]
         sources.append({"persistentVolumeClaim": spec.get("checkpoint")})
@@ -163,6 +169,7 @@ class Client:
                         ) from None
 
     def _user_annotation(self) -> dict[str, str]:
+        """Returns the annotation that says for which user the job's GPU-hours are counted."""
         user = os.environ.get("JUPYTERHUB_USER") if self.context is None else None
         if not user:
             with suppress(ApiError):

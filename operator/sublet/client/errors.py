@@ -1,8 +1,8 @@
-"""What the client raises. Each message is meant for a person, and says what to do."""
+"""The client's exceptions. Each message is written for a person, and says what to do."""
 
 
 class SubletError(Exception):
-    """The base of them all."""
+    """The base class of every exception that the client raises."""
 
 
 class BadInput(SubletError, ValueError):
@@ -14,7 +14,7 @@ class CannotConnect(SubletError):
 
 
 class ApiError(SubletError):
-    """The API server refused."""
+    """The API server refused a request. `status` is the HTTP status code."""
 
     def __init__(self, message: str, status: int = 0) -> None:
         super().__init__(message)
@@ -26,7 +26,7 @@ class NotFound(ApiError):
 
 
 class Forbidden(ApiError):
-    """The caller may not do that."""
+    """The caller lacks permission for the request."""
 
 
 class JobFailed(SubletError):
@@ -35,7 +35,7 @@ class JobFailed(SubletError):
     def __init__(self, message: str, exit_code: int | None = None) -> None:
         super().__init__(message)
         self.exit_code = exit_code
-        """That of the worker that failed first, if one did."""
+        """The exit code of the worker that failed first, if a worker failed."""
 
 
 class WouldNeverStart(SubletError):
@@ -43,4 +43,4 @@ class WouldNeverStart(SubletError):
 
 
 class WaitTimeout(SubletError, TimeoutError):
-    """The job did not end in time. It goes on."""
+    """The job did not end before the timeout. The job itself is not affected."""

@@ -21,10 +21,14 @@ OnChange = Callable[[JobStatus], None]
 
 
 class Job:
-    """It holds no connection and no credential, so it can be pickled, and survives its notebook's restart."""
+    """A handle on one GpuTrainingJob.
+
+    The handle holds no connection and no credential, so it can be pickled and survives its notebook's restart. Saved
+    notebooks refer to this class by its module path, so do not move or rename it.
+    """
 
     files: tuple[str, ...] = ()
-    """What was shipped. Only the handle that `submit` returns knows it."""
+    """The files that were shipped. This is set only on the handle that `Client.submit` returns."""
 
     def __init__(self, client: "Client", manifest: Json, *, lending: bool = False, files: tuple[str, ...] = ()) -> None:
         self._client, self._lending, self.files = client, lending, files
@@ -39,7 +43,7 @@ class Job:
         return f"<Job {self.namespace}/{self.name}>"
 
     def read(self) -> GpuTrainingJob:
-        """The job as it is now. A later one of the same name is not this one."""
+        """Fetches the job. Raises NotFound if it was deleted, even if a new job has taken its name."""
         try:
             manifest = self._client.api.get(self._path)
         except NotFound:
@@ -53,7 +57,7 @@ class Job:
         return self.read().status
 
     def wait(self, timeout: float | None = None, *, on_change: OnChange | None = None) -> JobStatus:
-        """Its status once it has succeeded or failed. Raises WaitTimeout, or WouldNeverStart."""
+        """Returns the job's status once it has succeeded or failed. Raises WaitTimeout or WouldNeverStart."""
         began, watch = time.monotonic(), _StatusPoller(self, on_change)
         while not watch.ended():
             waited = time.monotonic() - began
@@ -64,7 +68,10 @@ class Job:
         return watch.status
 
     def result(self, timeout: float | None = None) -> Json | None:
-        """Waits, and returns what the job wrote to $SUBLET_RESULT_FILE, if anything. Raises JobFailed too."""
+        """Waits like `wait`, and returns what the job wrote to $SUBLET_RESULT_FILE, if anything.
+
+        Raises JobFailed if the job failed.
+        """
         status = self.wait(timeout)
         if status.phase == "Failed":
             failure = status.failure if status.reason == "BackoffLimitExceeded" else None
@@ -80,7 +87,10 @@ class Job:
         tail: int | None = None,
         on_change: OnChange | None = None,
     ) -> Iterator[LogLine]:
-        """All ranks' output. With `follow` it waits as `wait` does, and goes on through restarts until the job ends."""
+        """Returns the output of all ranks.
+
+        With `follow`, it waits like `wait`, and continues through restarts until the job ends.
+        """
         job = self.read()
         if worker is not None and not 0 <= worker < job.spec.workers:
             raise BadInput(f"worker: job {self.name} has the workers 0 to {job.spec.workers - 1}")
@@ -88,14 +98,14 @@ class Job:
         return logs.follow(_StatusPoller(self, on_change).ended) if follow and not job.finished else logs.so_far()
 
     def suspend(self) -> None:
-        """Stops its workers, and takes it out of the queue."""
+        """Stops the job's workers, and takes the job out of the queue."""
         self._set_suspended(True)
 
     def resume(self) -> None:
         self._set_suspended(False)
 
     def cancel(self) -> None:
-        """Deletes it, with its pods and their logs. The workers get their grace period."""
+        """Deletes the job, with its pods and their logs. The workers get their grace period."""
         self.read()
         self._client.api.delete(self._path, self._uid)
 
@@ -106,7 +116,7 @@ class Job:
 
 
 class _StatusPoller:
-    """Looks at a job again and again, and sits out a short outage of the cluster."""
+    """Polls a job's status, and tolerates a short outage of the API server."""
 
     def __init__(self, job: Job, on_change: OnChange | None) -> None:
         self._job, self._on_change = job, on_change

@@ -1,4 +1,4 @@
-"""A job's output, from all its workers."""
+"""Reads and merges the logs of all of a job's workers."""
 
 import heapq
 import queue
@@ -19,7 +19,7 @@ from sublet.client.errors import ApiError, SubletError
 from sublet.text import strip_controls
 
 _RANK = re.compile(r"\[rank (\d{1,6})\] ?")
-_IDLE_TIMEOUT_SECONDS = 3600  # after which it connects again, in case the connection has died unnoticed
+_IDLE_TIMEOUT_SECONDS = 3600  # Reconnect after this long, in case the connection has died unnoticed.
 _POLL_SECONDS = 1.0
 _DRAIN_SECONDS = 60
 _BUFFERED_LINES = 10_000
@@ -31,9 +31,9 @@ class LogLine:
     attempt: int
     worker: int
     rank: int | None
-    """None for what a worker prints apart from its training processes."""
+    """None for output that does not come from one of the worker's training processes."""
     text: str
-    """Without control characters. Of a progress bar, the last state."""
+    """The line without control characters. For a progress bar, this is its last state."""
 
     @property
     def label(self) -> str:
@@ -45,7 +45,7 @@ class LogLine:
 
 @dataclass(frozen=True, order=True)
 class _Container:
-    """A container that has started."""
+    """A container of a worker pod that has started, and so has a log."""
 
     attempt: int
     worker: int
@@ -66,12 +66,12 @@ class Logs:
         self._started_before = self._list_containers()
 
     def so_far(self) -> Iterator[LogLine]:
-        """In order of time."""
+        """Returns the lines that have been written so far, in order of time."""
         merged = heapq.merge(*map(self._read, sorted(self._started_before)), key=lambda line: (line.attempt, line.time))
         return merged if self._tail is None else iter(deque(merged, self._tail))
 
     def follow(self, ended: Callable[[], bool]) -> Iterator[LogLine]:
-        """In order of arrival, through restarts. `ended` is asked once a second, and may raise."""
+        """Yields lines as they arrive, across restarts. `ended` is called once a second, and may raise."""
         lines: queue.Queue[LogLine | SubletError | None] = queue.Queue(_BUFFERED_LINES)
         readers: dict[_Container, _Reader] = {}
 
@@ -91,10 +91,11 @@ class Logs:
                     raise mirror.error
                 if ended_at is None and time.monotonic() >= polled_at + _POLL_SECONDS:
                     polled_at = time.monotonic()
-                    if ended():  # the mirror may be behind
+                    if ended():  # List the pods directly, because the watch may be behind.
                         ended_at = polled_at
                         read_all(self._list_containers())
-                    read_all({each for containers in mirror.items() for each in containers})  # if a wake found no room
+                    # `wake` does nothing while the queue is full, so look for new containers here too.
+                    read_all({each for containers in mirror.items() for each in containers})
                 try:
                     item = lines.get(timeout=_POLL_SECONDS if ended_at is None else 0.05)
                 except queue.Empty:
@@ -143,7 +144,7 @@ class Logs:
         return any(each["name"] == container.name and "running" in each["state"] for each in states)
 
     def parse(self, container: _Container, raw: bytes) -> LogLine | None:
-        """None for the kubelet's own complaints, such as that the container has been removed."""
+        """Parses one line. Returns None for the kubelet's own errors, such as that the container has been removed."""
         stamp, _, text = raw.decode(errors="replace").partition(" ")
         try:
             moment = datetime.fromisoformat(stamp).astimezone(UTC)
@@ -153,7 +154,7 @@ class Logs:
         text = text.rstrip("\r").rpartition("\r")[2]
         several = job.framework in ("pytorch", "horovod") and job.spec.processes == "PerGpu"
         if several and job.spec.gpus_per_worker > 1:
-            if found := _RANK.match(text):  # the launcher has labelled it
+            if found := _RANK.match(text):  # The launcher has put the rank in front.
                 rank, text = int(found[1]), text[found.end() :]
         elif container.is_trainer and not text.startswith("sublet: "):
             rank = container.worker
@@ -165,20 +166,21 @@ class Logs:
         except ApiError as error:
             if error.status == 403:
                 raise
-            if error.status != 404:  # one dead node must not hide the other workers' output
+            if error.status != 404:  # One dead node must not hide the other workers' output.
                 yield LogLine(
                     EPOCH, container.attempt, container.worker, None, strip_controls(f"(cannot be read: {error})")
                 )
 
 
 class _Reader:
-    """Follows one container in a thread. Across a lost connection, it neither drops nor repeats a line."""
+    """Follows one container's log in a thread. When it reconnects, it neither drops nor repeats a line."""
 
     def __init__(self, logs: Logs, container: _Container, lines: "queue.Queue[LogLine | SubletError | None]") -> None:
         self._logs, self._container, self._lines = logs, container, lines
         self._stopped = threading.Event()
         self._stream: Stream | None = None
-        # sinceTime has whole seconds, so the lines of the last second come again.
+        # sinceTime has a precision of one second, so after a reconnection the lines of the last second are sent again.
+        # The reader counts the lines of that second in order to skip them.
         self._second: datetime | None = None
         self._sent: Counter[bytes] = Counter()
         self._first: datetime | None = None
@@ -207,7 +209,7 @@ class _Reader:
 
     def _copy(self, *, follow: bool) -> None:
         self._stream, repeats = self._logs.open(self._container, follow=follow, since=self._second), self._sent.copy()
-        cut = self._first if self._second else None  # what a tail has left out stays out
+        cut = self._first if self._second else None  # Lines that `tail` skipped must not appear after a reconnection.
         if self._stopped.is_set():
             self._stream.interrupt()
         for raw in self._stream:

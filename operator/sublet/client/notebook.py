@@ -21,7 +21,7 @@ _OWNER_PATHS = {
 
 @dataclass(frozen=True)
 class Notebook:
-    """As it was when it was listed. Sublet answers each request within one probe."""
+    """A notebook as it was when it was listed. The operator responds to each request within one probe interval."""
 
     status: NotebookStatus
     quota: NotebookGpuQuota = field(repr=False)
@@ -30,7 +30,7 @@ class Notebook:
 
     @property
     def name(self) -> str:
-        """Its pod's."""
+        """The name of the notebook's pod."""
         return self.status.name
 
     @property
@@ -38,7 +38,7 @@ class Notebook:
         return self.quota.namespace
 
     def claim(self) -> bool:
-        """Asks for its GPUs back. False if it lacks none, which still calls off a `lend`."""
+        """Asks for the notebook's GPUs back, and cancels any `lend`. Returns False if no GPUs are missing."""
         short = self.status.gpus_held < self.quota.spec.allows(self.status.gpus_requested)
         wanted = short or self.status.phase in ("Saving", "Restoring")
         if self.status.phase != "Stopped":
@@ -51,21 +51,25 @@ class Notebook:
         return wanted
 
     def lend(self) -> None:
-        """Lends its GPUs once no cell is running. It restarts with its variables."""
+        """Lends the notebook's GPUs once no cell is running. The notebook restarts with its variables."""
         if self.status.gpus_held <= (least := self.quota.spec.min_gpus_per_notebook):
             cause = f"its quota has minGpusPerNotebook: {least}" if self.status.gpus_held else "it holds none"
             raise SubletError(f"notebook {self.name} has no GPUs to lend: {cause}")
         self._annotate_pod({names.LEND_ANNOTATION: _now(), names.CLAIM_ANNOTATION: None})
 
     def keep(self, duration: timedelta) -> datetime:
-        """Keeps it from lending until the time returned, which is by the cluster's clock. Zero ends that."""
+        """Stops the notebook from lending for `duration`. A duration of zero lets it lend again.
+
+        Returns the time at which that ends, by the API server's clock.
+        """
         limit = self.quota.spec.max_keep
         if duration > parse_duration(limit):
             raise BadInput(f"the quota {self.quota.name} lets a notebook keep its GPUs for at most {limit} a day")
         until = (clock.now() + max(duration, timedelta(0))).replace(microsecond=0)
         request = {names.KEEP_ANNOTATION: f"{until:%Y-%m-%dT%H:%M:%SZ}" if duration > timedelta(0) else None}
         with suppress(Forbidden, NotFound):
-            if owner := self._sole_owner():  # there it outlives the pod, which a claim replaces
+            # An annotation on the owner outlives the pod, which is replaced when its GPUs are claimed.
+            if owner := self._sole_owner():
                 self._api.merge(owner, {"metadata": {"annotations": request}})
         self._annotate_pod(request | {names.LEND_ANNOTATION: None})
         return until
@@ -77,7 +81,7 @@ class Notebook:
             raise NotFound(f"notebook {self.name} has no pod now: it {self.status.message}", 404) from None
 
     def _sole_owner(self) -> str | None:
-        """The path of what recreates its pod, if that has no other."""
+        """Returns the API path of the object that recreates the notebook's pod, if it has only one replica."""
         metadata = self._api.get(path("v1", "pods", self.namespace, self.name))["metadata"]
         labels = metadata.get("labels", {})
         for owner in (each for each in metadata.get("ownerReferences", ()) if each.get("controller")):
@@ -109,5 +113,5 @@ def with_loans(
 
 
 def _now() -> str:
-    """On an owner each value counts once."""
+    """Returns a new annotation value. The operator acts only once on each value that it finds on an owner."""
     return clock.now().isoformat()

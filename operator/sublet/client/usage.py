@@ -1,4 +1,4 @@
-"""GPU-hours, from the operator's books."""
+"""Adds up GPU-hours from the GpuUsage objects that the operator writes."""
 
 from collections import defaultdict
 from collections.abc import Iterable

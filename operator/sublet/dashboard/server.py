@@ -1,4 +1,7 @@
-"""Serves the page and its state. It proxies nothing, so the page can do nothing with the caller's credentials."""
+"""Serves the dashboard's page and its state.
+
+No request is proxied to the cluster, so the page cannot do anything with the caller's credentials.
+"""
 
 import hashlib
 import json
@@ -41,19 +44,22 @@ class Dashboard(ThreadingHTTPServer):
         self._state, self._built_at = b"", 0.0
         self._live = LiveClusterState(client.api, namespace, client.namespace)
         super().__init__(("127.0.0.1", port), _Handler)
-        # Loopback is shared by all of a machine's users.
+        # Every user of this machine can connect to loopback, so reading the state needs a token.
         self.token = secrets.token_urlsafe(18)
         self.url = f"http://127.0.0.1:{self.server_address[1]}/#token={self.token}"
 
     def server_bind(self) -> None:
-        TCPServer.server_bind(self)  # HTTPServer's would wait for a reverse lookup
+        TCPServer.server_bind(self)  # HTTPServer's version would wait for a reverse DNS lookup.
 
     def server_close(self) -> None:
         self._live.stop()
         super().server_close()
 
     def state(self) -> bytes:
-        """Built only when it is asked for, and has changed."""
+        """Returns the state as JSON.
+
+        It is rebuilt if the cluster has changed, and periodically because GPU-hours grow.
+        """
         with self._lock:
             live = self._live
             if live.changed.is_set() or time.monotonic() > self._built_at + _REBUILD_SECONDS or not self._state:
@@ -69,7 +75,7 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_GET(self) -> None:
         host = self.headers.get("Host", "").rpartition(":")[0] or self.headers.get("Host", "")
-        if host not in ("127.0.0.1", "localhost"):  # another site may have pointed its name here
+        if host not in ("127.0.0.1", "localhost"):  # This guards against DNS rebinding by another site.
             self._answer(HTTPStatus.FORBIDDEN)
         elif found := _FILES.get(self.path.partition("?")[0]):
             self._answer(HTTPStatus.OK, (files(__package__) / "static" / found[0]).read_bytes(), found[1])
@@ -84,7 +90,7 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _answer(self, status: HTTPStatus, body: bytes = b"", kind: str = "text/plain", tag: str = "") -> None:
         headers = _HEADERS | {"Content-Type": f"{kind}; charset=utf-8", "Content-Length": str(len(body))}
-        with suppress(ConnectionError):  # the tab was closed
+        with suppress(ConnectionError):  # The user has closed the tab.
             self.send_response(status)
             for name, value in (headers | ({"ETag": tag} if tag else {})).items():
                 self.send_header(name, value)
@@ -92,7 +98,7 @@ class _Handler(BaseHTTPRequestHandler):
             self.wfile.write(body)
 
     def date_time_string(self, timestamp: float | None = None) -> str:
-        """The Date of each answer is the cluster's time, from which the page works out ages."""
+        """Puts the API server's time in the Date header, from which the page computes ages."""
         return super().date_time_string(clock.now().timestamp())
 
     def log_message(self, format: str, *args: object) -> None:

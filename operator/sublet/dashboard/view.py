@@ -1,4 +1,4 @@
-"""What the page shows, as JSON. Pure."""
+"""Builds the JSON that the dashboard's page shows. This module does no I/O."""
 
 from datetime import datetime
 

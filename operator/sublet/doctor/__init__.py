@@ -1,4 +1,4 @@
-"""Looks for what keeps Sublet from working, with the caller's credentials. It changes nothing."""
+"""`sublet doctor`: finds what keeps Sublet from working. It uses the caller's credentials, and changes nothing."""
 
 from collections.abc import Iterator
 
@@ -6,7 +6,7 @@ from sublet.client import ApiError, Client, Forbidden
 from sublet.doctor import cullers, gpus, installation, notebooks, permissions
 from sublet.doctor.context import Context, Finding
 
-# A new check is one function, and one line here.
+# To add a check, write one function and list it here.
 _CHECKS = {
     "Kubernetes": installation.version,
     "CRDs": installation.crds,
@@ -22,7 +22,7 @@ _CHECKS = {
 
 
 def run_checks(client: Client, namespace: str | None) -> Iterator[Finding]:
-    """Notebooks are those of `namespace`, or else of all that the caller may read."""
+    """Runs every check. Notebooks are checked in `namespace`, or else in all namespaces that the caller may read."""
     context = Context(client, namespace)
     for name, check in _CHECKS.items():
         try:

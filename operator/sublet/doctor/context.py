@@ -1,4 +1,4 @@
-"""What the checks share."""
+"""The result types of the checks, and the cluster lookups that several checks share."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ from sublet.client._kube.http import Params, path
 
 Verdict = Literal["ok", "warning", "fault", "skipped"]
 Results = Iterator[tuple[Verdict, str, str]]
-"""Each is a verdict, what was found, and its cure."""
+"""What a check yields: tuples of a verdict, what was found, and its cure."""
 
 _SUBLET_SELECTOR = {"labelSelector": "app.kubernetes.io/name=sublet"}
 UPGRADE = "run `helm upgrade --install sublet charts/sublet -n sublet-system`, with the chart of this version"
@@ -31,7 +31,7 @@ class Context:
 
     @cached_property
     def namespace(self) -> str | None:
-        """Where to look for notebooks. None is everywhere."""
+        """The namespace in which to look for notebooks, or None for all namespaces."""
         try:
             self.api.get(path("v1", "pods"), {"limit": 1})
         except Forbidden:
@@ -55,7 +55,7 @@ class Context:
 
     @property
     def only_namespaces(self) -> list[str]:
-        """Empty if the operator acts everywhere."""
+        """The namespaces that the operator is limited to. The list is empty if it acts in all of them."""
         words = self.deployment["spec"]["template"]["spec"]["containers"][0].get("args", ())
         return [word.partition("=")[2] for word in words if word.startswith("--only-namespace=")]
 

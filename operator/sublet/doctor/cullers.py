@@ -1,4 +1,7 @@
-"""Other things that stop idle notebooks. They do not save variables, and race Sublet for the same notebooks."""
+"""Finds other tools that stop idle notebooks.
+
+They do not save variables, and they race Sublet for the same notebooks.
+"""
 
 import base64
 import re
@@ -55,7 +58,10 @@ def _variable(context: Context, namespace: str, container: Json, name: str) -> s
 
 
 def _hub_timeout(context: Context, namespace: str) -> str:
-    """Zero to JupyterHub keeps its values, with the defaults, in a Secret."""
+    """Returns JupyterHub's cull timeout, or "" if culling is off or the setting cannot be read.
+
+    The Zero to JupyterHub chart keeps its values, including the defaults, in a Secret.
+    """
     with suppress(ApiError, AttributeError, KeyError, TypeError, ValueError):
         secret = context.api.get(path("v1", "secrets", namespace, "hub"))
         cull = load_yaml(base64.b64decode(secret["data"]["values.yaml"]))["cull"]

@@ -1,4 +1,4 @@
-"""Whether nodes offer their GPUs, and whether their use can be measured."""
+"""Checks that nodes offer their GPUs, and that GPU use can be measured."""
 
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -11,7 +11,7 @@ from sublet.text import count, some
 from sublet.views.summaries import extended_resources
 from sublet.yaml_reader import BadYaml, load_yaml
 
-# What the GPU operator, node feature discovery and the clouds put on a node that has GPUs.
+# Labels that the GPU operator, node feature discovery and cloud providers put on a node that has GPUs.
 _GPU_NODE_LABELS = (
     "nvidia.com/gpu.present",
     "nvidia.com/gpu.product",
@@ -53,7 +53,7 @@ def _has_gpu_label(node: Json) -> bool:
 
 
 def prometheus(context: Context) -> Results:
-    """It asks the operator, whose route and token are the ones that matter."""
+    """Checks Prometheus through the operator's metrics, because it is the operator's route and token that matter."""
     namespace, name = named(context.deployment).split("/")
     files = context.api.get(path("v1", "configmaps", namespace, name)).get("data", {})
     try:

@@ -1,4 +1,4 @@
-"""Whether Sublet is there, and whole."""
+"""Checks the Kubernetes version, and that the CRDs, the operator and the webhook are installed and working."""
 
 import re
 from collections.abc import Iterator

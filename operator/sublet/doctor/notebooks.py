@@ -1,4 +1,4 @@
-"""Whether each notebook can be probed, and could lend. The operator's own probes are the evidence."""
+"""Checks that each notebook can be probed and could lend, from what the operator reports in the quotas' statuses."""
 
 from collections import defaultdict
 

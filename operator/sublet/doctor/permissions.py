@@ -1,4 +1,4 @@
-"""Whether the operator and the caller may do what they need to."""
+"""Checks that the operator and the caller have the RBAC permissions that they need."""
 
 from collections.abc import Iterator, Mapping
 
@@ -7,7 +7,7 @@ from sublet.client._kube.http import path
 from sublet.doctor.context import UPGRADE, Context, Results
 from sublet.text import some
 
-# What it needs for any work at all, as kubectl names resources.
+# The permissions without which the operator cannot work at all: verbs, and resources as kubectl names them.
 OPERATOR_NEEDS = {
     "list watch": (
         "gputrainingjobs.sublet.dev notebookgpuquotas.sublet.dev gpuloans.sublet.dev pods nodes persistentvolumes"

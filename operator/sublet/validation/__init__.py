@@ -1,4 +1,4 @@
-"""Checks manifests without a cluster, against the very schemas and CEL rules that the CRDs hold."""
+"""`sublet validate`: checks manifests without a cluster, against the same schemas and CEL rules as the CRDs."""
 
 from sublet.validation.manifests import Problem, Report, check
 

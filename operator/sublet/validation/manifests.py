@@ -50,7 +50,7 @@ class Report:
     problems: list[Problem] = field(default_factory=list)
     checked: int = 0
     skipped: int = 0
-    """Objects that are not Sublet's."""
+    """The number of objects that were not checked, because they are not of Sublet's kinds."""
 
 
 def check(content: bytes) -> Report:
@@ -97,7 +97,7 @@ def _problems(value: Json) -> Found:
         yield ("apiVersion",), f"must be {names.API_VERSION}"
     checker = SchemaChecker()
     stored = checker.visit({"metadata": {}} | value, _schema(value["kind"]), ())
-    if checker.problems:  # the rules take the types for granted
+    if checker.problems:  # The CEL rules assume that every field has the right type.
         yield from checker.problems
         return
     if value["kind"] == GpuTrainingJob.KIND and (too_much := excess(stored["spec"])):
@@ -118,7 +118,8 @@ def _problems(value: Json) -> Found:
 @cache
 def _schema(kind: str) -> Json:
     schema: Json = definition(_KINDS[kind])["spec"]["versions"][0]["schema"]["openAPIV3Schema"]
-    schema["properties"] |= {"metadata": _METADATA, "status": _OPEN}  # the server discards a new object's status
+    # The API server discards a new object's status, so any status is accepted.
+    schema["properties"] |= {"metadata": _METADATA, "status": _OPEN}
     return schema
 
 
@@ -138,7 +139,7 @@ def _metadata_problems(metadata: Json) -> Found:
 
 
 def _operator_problems(stored: Json) -> Found:
-    """What the server accepts, and the operator would then fail as InvalidSpec."""
+    """Yields a problem that the API server accepts, but for which the operator fails the job as InvalidSpec."""
     from sublet.jobs.builder.pods import Images, worker_pod
     from sublet.jobs.builder.template import InvalidJob
 

@@ -15,7 +15,10 @@ def _program(expression: str) -> celpy.Runner:
 
 
 def holds(expression: str, value: Any) -> bool:
-    """A rule about a change holds for a new object. One that cannot be evaluated does not, as on the server."""
+    """Returns whether a rule holds for a new object.
+
+    As on the API server, a transition rule always holds for a new object, and a rule that cannot be evaluated fails.
+    """
     if "oldSelf" in expression:
         return True
     try:

@@ -1,4 +1,4 @@
-"""Does what the API server does with a structural schema: drops nulls, fills in defaults, and checks."""
+"""Applies a structural schema as the API server does: drops nulls, fills in defaults, and validates."""
 
 import difflib
 import json
@@ -27,10 +27,10 @@ _SIZES = {"Length": "characters", "Items": "items", "Properties": "entries"}
 class SchemaChecker:
     problems: list[tuple[Path, str]] = field(default_factory=list)
     rules: list[tuple[Path, Any, Json]] = field(default_factory=list)
-    """Each CEL rule, with the value that it is about."""
+    """The CEL rules that are still to be evaluated, each with the path and the value that it applies to."""
 
     def visit(self, value: Any, schema: Json, path: Path) -> Any:
-        """The value as it would be stored."""
+        """Records the value's problems, and returns the value as the API server would store it."""
         accepted, wanted = _TYPES[schema.get("type", "")]
         if type(value) not in accepted:
             quotable = str in accepted and isinstance(value, int | float)
@@ -54,7 +54,7 @@ class SchemaChecker:
                 stored[name] = self.visit(value, inner, (*path, name))
             elif schema.get("x-kubernetes-preserve-unknown-fields"):
                 stored[name] = value
-            elif len(self.problems) < MAX_PROBLEMS:  # looking for a close name is slow
+            elif len(self.problems) < MAX_PROBLEMS:  # Searching for a similar name is slow, so stop at the limit.
                 close = [each for each in known if name.lower() in each.lower()] or difflib.get_close_matches(
                     name, known
                 )

@@ -1,4 +1,4 @@
-"""Why a job or a notebook stands where it does, and what would change that. Pure."""
+"""Explains the state of a job or a notebook, and what would change it, for `sublet why`."""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -102,7 +102,7 @@ def format_position(number: int | None) -> str:
 
 
 def format_checkpoint(checkpoint: Json | None) -> str:
-    """As `--checkpoint` takes it."""
+    """Formats a checkpoint's claim and folder in the form that `--checkpoint` takes."""
     return f"{checkpoint['claimName']}:{checkpoint.get('subPath', '.')}" if checkpoint else ""
 
 

@@ -1,4 +1,4 @@
-"""Reads the cluster for an overview: once, or for as long as a dashboard is open."""
+"""Reads the cluster's state: once for `sublet top`, or continuously for the dashboard."""
 
 import threading
 from collections.abc import Callable, Iterable
@@ -38,7 +38,11 @@ _COLLECTIONS = {
 def _readable_scope(
     api: Api, chosen_namespace: str | None, own_namespace: str
 ) -> tuple[str | None, dict[str, _Collection]]:
-    """Every namespace if the caller may read them all and has chosen none, and the nodes if they may read those."""
+    """Returns the namespace to read, or None for all, and the collections to read.
+
+    All namespaces are read if the caller has chosen none and may read them all. Nodes are read if the caller may list
+    them.
+    """
 
     def allowed(names: Iterable[str]) -> bool:
         try:
@@ -66,6 +70,8 @@ def fetch_state(api: Api, chosen_namespace: str | None, own_namespace: str) -> C
 
 
 class LiveClusterState:
+    """Keeps the cluster's state up to date with watches. `changed` is set whenever the state changes."""
+
     def __init__(self, api: Api, chosen_namespace: str | None, own_namespace: str) -> None:
         self.namespace, collections = _readable_scope(api, chosen_namespace, own_namespace)
         self.changed = threading.Event()

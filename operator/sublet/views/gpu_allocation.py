@@ -1,4 +1,4 @@
-"""Who holds each node's GPUs and what they do with them, for `sublet top` and the dashboard. Pure."""
+"""Works out who holds each node's GPUs and what they do with them, for `sublet top` and the dashboard."""
 
 import re
 from collections import Counter, defaultdict
@@ -19,7 +19,7 @@ STATES: tuple[State, ...] = get_args(State)
 @dataclass(frozen=True)
 class ClusterState:
     namespace: str | None
-    """The only one that was read, if not all were."""
+    """The namespace that was read, or None if all were."""
     nodes: Sequence[NodeSummary] = ()
     pods: Sequence[PodSummary] = ()
     jobs: Sequence[JobSummary] = ()
@@ -30,13 +30,13 @@ class ClusterState:
 
 @dataclass(frozen=True)
 class Allocation:
-    """Some of a node's GPUs."""
+    """Some of a node's GPUs that have the same holder and state."""
 
     state: State
     gpus: int
     namespace: str = ""
     holder: str = ""
-    """Such as job/resnet."""
+    """The holder's kind and name, such as job/resnet."""
     note: str = ""
 
 
@@ -55,7 +55,7 @@ class _LentGpus:
     gpus: int
     lender: str
     borrower: str
-    """A job's holder and namespace, if the loan names one."""
+    """The borrowing job as "job/NAME NAMESPACE", or empty if the loan names no job."""
 
 
 def totals(nodes: Sequence[NodeGpus]) -> dict[State, int]:
@@ -138,7 +138,11 @@ def _lent_gpus(cluster: ClusterState) -> dict[tuple[str, str], list[_LentGpus]]:
 
 
 def _mark_lent(shares: list[Allocation], loan: _LentGpus) -> list[Allocation]:
-    """A node's GPUs are alike. The lent ones are taken to be the borrower's, then free ones, then anybody's."""
+    """Marks a loan's GPUs as lent among a node's allocations.
+
+    Kubernetes does not say which of a node's GPUs are the lent ones. They are assumed to be the borrower's first, then
+    the free ones, and then anybody's.
+    """
     order = ("free", "unavailable", "hidden", "training", "starting", "stopping", "other", "in use", "idle", "lent")
     left, marked = loan.gpus, []
     for share in sorted(shares, key=lambda s: (f"{s.holder} {s.namespace}" != loan.borrower, order.index(s.state))):

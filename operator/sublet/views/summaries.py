@@ -1,4 +1,7 @@
-"""The little that an overview needs of each object. There can be tens of thousands, so no model is built."""
+"""Reduces nodes, pods and jobs to the few fields that the views need.
+
+A cluster can have tens of thousands of them, so they are read from raw JSON, without pydantic models.
+"""
 
 import re
 from collections import Counter
@@ -15,7 +18,7 @@ class NodeSummary:
     resources: dict[str, int]
     product: str
     closed: str
-    """Why it takes no new pods, if it does not."""
+    """Why the node takes no new pods, or empty if it does take them."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,7 +28,7 @@ class PodSummary:
     node: str
     resources: dict[str, int]
     owner: str
-    """Its controller's uid."""
+    """The uid of the pod's controller."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,11 +44,11 @@ class JobSummary:
     reason: str
     message: str
     unused: bool
-    """Its GPUs are known to be doing nothing."""
+    """True if the job's GPUs are known to be doing no work."""
 
 
 def extended_resources(amounts: Json) -> dict[str, int]:
-    """Only extended resources can be GPUs, and their amounts are whole."""
+    """Returns the amounts of the extended resources, which are the only ones that can be GPUs."""
     found = ((name, re.fullmatch(r"(\d+)(|k|M|Ki|Mi)", str(text))) for name, text in amounts.items() if "/" in name)
     return {name: int(match[1]) * _SUFFIXES[match[2]] for name, match in found if match and int(match[1])}
 

@@ -1,4 +1,4 @@
-"""The client goes by the cluster's clock, however far the laptop's is from it."""
+"""The client uses the API server's clock, however far the local clock is from it."""
 
 import json
 import threading

@@ -1,4 +1,4 @@
-"""What the command does before it reaches a cluster."""
+"""Tests of what the command does before it reaches a cluster."""
 
 import json
 import socket

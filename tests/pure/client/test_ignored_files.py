@@ -1,4 +1,4 @@
-"""What `sublet run` leaves out. Real git is the oracle."""
+"""Tests of which files `sublet run` leaves out, compared with what real git ignores."""
 
 import io
 import os

@@ -1,4 +1,4 @@
-"""Following logs through faults, against a stand-in for the API server. The cluster tier reads real ones."""
+"""Tests of following logs through faults, against a fake API server. tests/cluster reads real logs."""
 
 import threading
 

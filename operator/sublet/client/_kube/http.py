@@ -1,4 +1,4 @@
-"""Blocking requests to the API server, which unlike the operator's can be made inside a notebook's event loop."""
+"""Blocking requests to the API server. Unlike the operator's async client, they work inside a notebook's event loop."""
 
 import json
 import os
@@ -22,7 +22,7 @@ from sublet.client.errors import ApiError, BadInput, CannotConnect, Forbidden, N
 _CONNECT_SECONDS, _TIMEOUT_SECONDS = 10, 60
 _PAGE_SIZE = 500
 _MAX_LINE = 1 << 22
-# A write is repeated only if it was turned away unread.
+# Only reads are retried, because a write that got no response may still have been applied.
 _RETRIES = urllib3.Retry(
     total=3,
     connect=0,
@@ -50,14 +50,14 @@ def path_of(kind: type[Resource], namespace: str | None = None, name: str = "") 
 
 
 def is_transient(error: SubletError) -> bool:
-    """Whether the same request may well succeed later."""
+    """Returns whether the same request may succeed later."""
     return isinstance(error, CannotConnect) or (
         isinstance(error, ApiError) and (error.status == 429 or error.status >= 500)
     )
 
 
 class Stream:
-    """An answer that arrives line by line. Another thread can end it."""
+    """A response that is read line by line. Another thread can interrupt it."""
 
     def __init__(self, response: urllib3.BaseHTTPResponse) -> None:
         self._response = response
@@ -78,7 +78,7 @@ class Stream:
             self._response.close()
 
     def interrupt(self) -> None:
-        with suppress(OSError, ValueError, RuntimeError):  # it has ended by itself
+        with suppress(OSError, ValueError, RuntimeError):  # The stream has already ended.
             self._response.shutdown()
 
 
@@ -114,7 +114,7 @@ class Api:
         return (item for page in self.pages(where, params) for item in page["items"])
 
     def stream(self, where: str, params: Params, idle_timeout: float) -> Stream:
-        """`idle_timeout` is the most seconds of silence."""
+        """Opens a streaming response, which fails if nothing arrives for `idle_timeout` seconds."""
         return Stream(self._send("GET", where, params, idle_timeout=idle_timeout))
 
     def _send(
@@ -126,7 +126,7 @@ class Api:
         idle_timeout: float | None = None,
     ) -> urllib3.BaseHTTPResponse:
         url = self.server + where + (f"?{urlencode(params, errors='replace')}" if params else "")
-        for renew in (False, True):  # tokens rotate
+        for renew in (False, True):  # Tokens rotate, so after a 401 the credentials are loaded again, once.
             try:
                 credentials, pool = self._connect(renew)
                 headers = urllib3.HTTPHeaderDict([("User-Agent", f"sublet/{__version__}"), *credentials.headers])
@@ -146,7 +146,7 @@ class Api:
                 if response.status < 300:
                     return response
                 answer = response.data
-            except (urllib3.exceptions.HTTPError, ValueError) as error:  # the latter is for a malformed kubeconfig
+            except (urllib3.exceptions.HTTPError, ValueError) as error:  # A malformed server URL raises ValueError.
                 raise CannotConnect(f"cannot reach the cluster at {self.server}: {_cause(error)}") from None
             if response.status != 401:
                 raise _api_error(response.status, answer, where)
@@ -173,7 +173,10 @@ class Api:
 
 
 def _sync_clock(response: urllib3.BaseHTTPResponse, asked_at: datetime) -> None:
-    """Times are compared with the cluster's, and written for it, so `clock.now()` follows the API server's answers."""
+    """Sets `clock.now()` by the response's Date header.
+
+    The client compares times with those in the cluster's objects, and writes times that the operator reads.
+    """
     with suppress(ValueError, OverflowError):
         clock.adjust(parsedate_to_datetime(response.headers.get("Date", "")).replace(tzinfo=UTC), asked_at)
 

@@ -1,4 +1,4 @@
-"""A collection that a thread keeps in step with the API server."""
+"""A local copy of a collection, which a thread keeps up to date with list and watch."""
 
 import json
 import threading
@@ -24,7 +24,7 @@ class Mirror(Generic[T]):
         on_change: Callable[[], None],
         params: Params | None = None,
     ) -> None:
-        """`transform` reduces an object to what is needed of it, or to None if nothing is."""
+        """`transform` reduces an object to the part that is stored. It returns None to leave the object out."""
         self._api, self._where, self._params = api, where, params or {}
         self._transform, self._on_change = transform, on_change
         self._items: dict[str, T] = {}
@@ -32,7 +32,7 @@ class Mirror(Generic[T]):
         self._stream: Stream | None = None
         self.synced = False
         self.error: SubletError | None = None
-        """Why it is behind, while it is."""
+        """The error that keeps the copy from being up to date, or None."""
         threading.Thread(target=self._follow, daemon=True).start()
 
     def items(self) -> list[T]:

@@ -1,4 +1,4 @@
-"""Packs a script or a small folder, to travel in a ConfigMap."""
+"""Packs a script or a small folder into an archive that fits in a ConfigMap."""
 
 import gzip
 import io
@@ -16,31 +16,33 @@ from sublet.client.errors import BadInput
 from sublet.files import read_file
 from sublet.text import some
 
-MAX_BYTES = 1_000_000  # a ConfigMap holds 1 MiB
+MAX_BYTES = 1_000_000  # A ConfigMap holds at most 1 MiB.
 _MAX_UNPACKED_BYTES = 50 * MAX_BYTES
 _MAX_FILES = 5000
 _ENTRIES = ("train.py", "main.py", "__main__.py")
 _OUTSIDE_REQUIREMENTS = ".sublet-requirements.txt"
-_FILE_TIME = 946_684_800  # the year 2000, because pip cannot build a wheel from files that are older than 1980
+_FILE_TIME = 946_684_800  # The year 2000. pip cannot build a wheel from files that are older than 1980.
 
 
 @dataclass(frozen=True)
 class Shipment:
+    """The code that is sent to the cluster with a job."""
+
     archive: bytes
     """The same files always give the same bytes, because a job's checkpoint folder is named after them."""
     files: tuple[str, ...]
     entry: str | None
     requirements: str | None
     left_out: int
-    """How many ignored or hidden files and folders were passed over."""
+    """The number of ignored or hidden files and folders that were skipped."""
     warnings: tuple[str, ...]
-    """What the job may miss."""
+    """Warnings about files that the job may need, but that were not shipped."""
 
 
 def pack(source: Path, *, entry: str | None, requirements: Path | None, needs_entry: bool = True) -> Shipment:
-    """A script goes with the modules and packages beside it that it imports, and a folder with all that is in it.
+    """Packs a folder with everything in it, or a script with the neighbouring modules and packages that it imports.
 
-    Neither takes what is ignored or hidden.
+    Ignored and hidden files are left out in both cases.
     """
     try:
         if source.is_dir():
@@ -70,12 +72,12 @@ def command_for(entry: str) -> list[str]:
 
 
 class _Contents:
-    """The files of one shipment, as they are gathered."""
+    """Collects the files of one shipment, and enforces the limits on its size."""
 
     def __init__(self, source: Path, project: Project) -> None:
         self._source, self.project, self._root = source, project, project.root
         self.files: dict[str, Path] = {}
-        """By their paths in the archive. One that is a link is shipped as a link."""
+        """The local files, by their paths in the archive. A symbolic link is shipped as a link."""
         self._sizes: Counter[str] = Counter()
         self._bytes = 0
         self._warnings: list[str] = []
@@ -106,7 +108,10 @@ class _Contents:
         return name
 
     def _is_package(self, name: str, inner: list[str]) -> bool:
-        """A folder such as datasets/ or wandb/ often shares its name with an installed package that is meant."""
+        """Returns whether an import refers to the local folder `name`.
+
+        A folder such as datasets/ or wandb/ often has the same name as an installed package that the script means.
+        """
         folder = self._root / name
         if os.path.isfile(folder / "__init__.py"):
             return True
@@ -139,7 +144,10 @@ class _Contents:
             self._warnings.append(f"the package {name} ships without {missing} of its files, as ignored or hidden")
 
     def _add_target(self, name: str, path: Path, project: Project) -> None:
-        """A script ships without the rest of its project, so a link to a file there is replaced by that file."""
+        """Adds a file.
+
+        A script ships without the rest of its project, so a link to a file there is replaced by that file.
+        """
         if path.is_symlink() and os.path.isfile(real := Path(os.path.realpath(path))):
             around = self._project_around(real)
             if project.names(path) or (around and not around.exclusion_reason(real)):
@@ -147,7 +155,7 @@ class _Contents:
         self._add(name, path)
 
     def _project_around(self, real: Path) -> Project | None:
-        """The rules for what a link leads to. None if that is outside both the folder and its repository."""
+        """Returns the ignore rules for a link's target, or None if it is outside both the folder and its repository."""
         repository = self.project.repository
         if real.is_relative_to(self._root):
             return self.project
@@ -157,7 +165,10 @@ class _Contents:
         return self._repository_project
 
     def _permitted(self, given: Path, field: str) -> Path:
-        """The real path of a file that the user has named. If it is a link, both ends must be fit to ship."""
+        """Returns the real path of a file that the user has named. Raises BadInput if the file is ignored or hidden.
+
+        For a symbolic link, both the link and its target are checked.
+        """
         real = given.resolve()
         for path in dict.fromkeys((given.parent.resolve() / given.name, real)):
             project = self.project if path.is_relative_to(self._root) else Project(path.parent)
@@ -198,7 +209,7 @@ class _Contents:
             for name, path in sorted(self.files.items()):
                 info = tarfile.TarInfo(name)
                 info.mtime = _FILE_TIME
-                if path.is_symlink():  # it may lead into a volume
+                if path.is_symlink():  # The link may point into a volume that the job mounts.
                     info.type, info.linkname, info.mode = tarfile.SYMTYPE, os.readlink(path), 0o755
                     archive.addfile(info)
                 else:

@@ -1,4 +1,4 @@
-"""What a git repository and its user's settings say about which files are ignored."""
+"""Reads which files git tracks, and the git settings that affect which files are ignored."""
 
 import os
 import re
@@ -14,7 +14,7 @@ from sublet.files import MIB, read_file
 _TIMEOUT_SECONDS = 30
 _MAX_CONFIG_BYTES = 4 * MIB
 _MAX_CONFIG_FILES = 100
-# A git hook sets these, and they would point git at another repository than the one that holds the files.
+# Git sets these variables for hooks. They would point git at a different repository from the one that holds the files.
 _REPOSITORY_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_CONFIG")
 _CONFIG_LINE = re.compile(
     r'\s*+(?:\[(?P<section>[\w.-]++)\s*+(?:"(?P<condition>[^"]*+)")?\]\s*+)?'
@@ -25,19 +25,22 @@ _CONFIG_LINE = re.compile(
 @dataclass(frozen=True)
 class Settings:
     exclude_files: list[Path]
-    """The user's and the repository's, in rising order of precedence. They need not exist."""
+    """The user's and the repository's exclude files, in rising order of precedence. They need not exist."""
     ignore_case: bool
 
 
 def git_folder(folder: Path) -> Path | None:
-    """Where the repository is kept, if `folder` is the top of one."""
-    if os.path.isfile(marker := folder / ".git"):  # a submodule, or a linked work tree
+    """Returns the repository's git directory, or None if `folder` is not the top of a work tree."""
+    if os.path.isfile(marker := folder / ".git"):  # This is a submodule or a linked work tree.
         return folder / _text(marker).removeprefix("gitdir:").strip()
     return marker if os.path.exists(marker / "HEAD") or os.path.isdir(marker / "info") else None
 
 
 def settings(top: Path) -> Settings:
-    """`top` need not be a repository. Without git, its configuration files are read as git would read them."""
+    """Returns the settings for `top`, which need not be a repository.
+
+    If git is not installed, its configuration files are read directly.
+    """
     own = git_folder(top)
     common = own and own / _text(own / "commondir").strip()
     user = Path(os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config"), "git")
@@ -54,12 +57,15 @@ def settings(top: Path) -> Settings:
 
 
 def tracked(folder: Path) -> list[str]:
-    """The paths under a folder that are in git's index, which git never ignores. Without git, none is known."""
+    """Returns the paths under a folder that are in git's index, which git never ignores.
+
+    Without git, the list is empty.
+    """
     return _run_git(folder, "ls-files", "-z") or []
 
 
 def _run_git(folder: Path, *words: str) -> list[str] | None:
-    """None if git is not installed, or cannot work here."""
+    """Returns git's NUL-separated output, or None if git is not installed or fails in this folder."""
     try:
         answer = subprocess.run(
             ["git", "-C", folder, "-c", "core.fsmonitor=", *words],
@@ -81,7 +87,7 @@ def _text(file: Path) -> str:
 
 
 def _config_files(user: Path) -> list[Path]:
-    """The system's and the user's, in rising order of precedence."""
+    """Returns the system's and the user's configuration files, in rising order of precedence."""
     system = [] if os.environ.get("GIT_CONFIG_NOSYSTEM") else [os.environ.get("GIT_CONFIG_SYSTEM", "/etc/gitconfig")]
     chosen = os.environ.get("GIT_CONFIG_GLOBAL")
     personal = [chosen] if chosen else [str(user / "config"), os.path.expanduser("~/.gitconfig")]
@@ -95,7 +101,7 @@ def _read_config(file: Path, repository: Path | None, seen: list[Path]) -> Itera
     section, condition = "", None
     for line in re.sub(r"\\\r?\n", "", _text(file)).splitlines():
         found = _CONFIG_LINE.match(line)
-        assert found  # every part is optional
+        assert found  # Every part of the pattern is optional.
         if found["section"]:
             section, condition = found["section"].lower(), found["condition"]
         key = f"{section}.{found['key']}".lower()
@@ -107,7 +113,7 @@ def _read_config(file: Path, repository: Path | None, seen: list[Path]) -> Itera
 
 
 def _condition_holds(condition: str, file: Path, repository: Path | None) -> bool:
-    """Of the conditions for including a file, only the one about the repository's place is known."""
+    """Evaluates the condition of an `includeIf` section. Only `gitdir` conditions are supported."""
     kind, _, pattern = condition.partition(":")
     if kind not in ("gitdir", "gitdir/i") or repository is None:
         return False

@@ -1,8 +1,8 @@
-"""The syntax of .gitignore files, with the meaning that git gives it.
+"""Parses and matches .gitignore files exactly as git does.
 
-Git accepts every line, matches bytes and not characters, and lets a malformed pattern match nothing. The libraries for
-this syntax differ from it on all three, and their regular expressions take exponential time on a pattern with many
-stars. Here each star takes the first match and never goes back, which gives the same answer.
+Git accepts every line, matches bytes and not characters, and lets a malformed pattern match nothing. The Python
+libraries for this syntax differ from git on all three points, and their regular expressions take exponential time on a
+pattern with many stars. Here each star takes the first match and never backtracks, which gives the same result.
 """
 
 import codecs
@@ -41,7 +41,7 @@ _NOTHING = b"(?!)"
 
 
 def encoded(text: str) -> bytes:
-    """macOS may list an accented name in another form than the one that people type."""
+    """Encodes a name in Unicode form NFC, because macOS may list accented names in a different form."""
     return unicodedata.normalize("NFC", text).encode(errors="surrogateescape")
 
 
@@ -50,17 +50,17 @@ def decoded(content: bytes) -> str:
 
 
 def key_of(path: Path) -> bytes:
-    """The form in which paths are matched and compared."""
+    """Returns the form in which paths are matched and compared."""
     return encoded(path.as_posix().rstrip("/"))
 
 
 def escaped(name: str) -> str:
-    """The pattern that matches only this name."""
+    """Returns the pattern that matches only this name."""
     return re.sub(r"[\\*?\[]| $", r"\\\g<0>", name)
 
 
 class Glob:
-    """A pattern with wildcards, for a whole path."""
+    """A pattern with wildcards that is matched against a whole path."""
 
     def __init__(self, pattern: bytes, *, ignore_case: bool = False) -> None:
         self._pattern, self._ignore_case = pattern, ignore_case
@@ -84,17 +84,20 @@ class Rule:
 
 
 class IgnoreFile:
-    """The rules of one file, which are about the paths under `folder`."""
+    """The rules of one ignore file, which apply to the paths under `folder`."""
 
     def __init__(self, file: Path, folder: Path, *, ignore_case: bool = False, forgiving: bool = False) -> None:
-        """`forgiving` reads a line as its writer meant it, where git would let it match nothing. Raises OSError."""
+        """Reads the file, and raises OSError if that fails.
+
+        With `forgiving`, slips that git would let match nothing, such as a leading ./ or spaces, are read as intended.
+        """
         self._prefix_length = len(key_of(folder)) + 1
         self._ignore_case = ignore_case
-        # Generated files can list many thousands of plain names, so those are looked up and not tried in turn.
+        # Generated files can list many thousands of plain names, so those are looked up in a dict.
         self._plain: dict[tuple[bytes, bool, bool], Rule] = {}
-        """By the name, whether it is a whole path, and whether it matches only folders."""
+        """Rules without wildcards, by the name, whether it is a whole path, and whether it matches only folders."""
         self._wild: list[tuple[bytes, bool, bool, Glob, Rule]] = []
-        """The same, but with a text that every match holds in place of the name."""
+        """Rules with wildcards. In place of the name is a substring of every match, which serves as a quick filter."""
         self._wild_bytes = 0
         self.named: list[Path] = []
         """The paths that a `!` line spells out in full."""
@@ -142,13 +145,13 @@ class IgnoreFile:
 
 
 def _lines(content: bytes, forgiving: bool) -> Iterator[tuple[int, bytes]]:
-    # PowerShell writes UTF-16. Git cannot read that, but whoever wrote it meant those files to stay at home.
+    # PowerShell writes UTF-16. Git cannot read that, but the author still meant those files not to be shared.
     is_wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     text = content.decode("utf-16", "replace") if is_wide else decoded(content)
     for number, line in enumerate(text.splitlines() if forgiving else text.split("\n"), 1):
         line = line.removesuffix("\r").partition("\0")[0]
         bare = line.rstrip() if forgiving else line.rstrip(" ")
-        if (len(bare) - len(bare.rstrip("\\"))) % 2:  # the first of the spaces is escaped
+        if (len(bare) - len(bare.rstrip("\\"))) % 2:  # The first of the trailing spaces is escaped.
             bare = line[: len(bare) + 1]
         if (bare := bare.lstrip() if forgiving else bare) and not bare.startswith("#"):
             yield number, encoded(bare)
@@ -157,13 +160,14 @@ def _lines(content: bytes, forgiving: bool) -> Iterator[tuple[int, bytes]]:
 def _translate(pattern: bytes) -> bytes:
     names: list[list[bytes]] = [[]]
     for token in (found[0] for found in _TOKEN.finditer(pattern)):
-        if token in (b"[", b"\\"):  # it is not closed, or escapes nothing
+        if token in (b"[", b"\\"):  # A bracket is not closed, or a backslash escapes nothing.
             return _NOTHING
         if token in (b"/", b"\\/"):
             names.append([])
         else:
             names[-1].append(token)
-    # A name that is just ** stands for any folders. The runs of names between those must each match in one piece.
+    # A path component that is just ** matches any number of folders. The runs of components between those must each
+    # match contiguously.
     runs = [b""]
     for index, tokens in enumerate(names, 1):
         is_any, is_last = len(tokens) == 1 and tokens[0].startswith(b"**"), index == len(names)
@@ -187,7 +191,10 @@ def _translate_name(tokens: list[bytes]) -> bytes:
 
 
 def _joined(runs: list[bytes], gap: bytes) -> bytes:
-    """With a gap between each two. A run in the middle loses nothing by matching as early as it can."""
+    """Joins the runs with `gap` between each pair.
+
+    A run in the middle can safely match as early as possible, so it is an atomic group that never backtracks.
+    """
     middle = b"".join(b"(?>%b?%b)" % (gap, run) for run in runs[1:-1])
     return runs[0] + (middle + gap + runs[-1] if len(runs) > 1 else b"")
 
@@ -196,7 +203,7 @@ def _translate_set(body: bytes) -> bytes:
     negated, members = body.startswith((b"!", b"^")), []
     for found in _MEMBER.finditer(body, int(negated)):
         named, first, last = found.groups()
-        if named is None:  # a range that runs backwards, such as a-Z, matches only its first character
+        if named is None:  # A range that runs backwards, such as a-Z, matches only its first character.
             members.append(b"\\x%02x-\\x%02x" % (first[-1], max(first[-1], (last or first)[-1])))
         elif named in _CLASSES:
             members.append(_CLASSES[named])

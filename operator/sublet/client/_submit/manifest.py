@@ -1,4 +1,4 @@
-"""Turns what a user asks for into a GpuTrainingJob, and the ConfigMap that carries its code. It sends nothing."""
+"""Builds a GpuTrainingJob and its code ConfigMap from a user's options. This module sends nothing."""
 
 import base64
 import dataclasses
@@ -30,25 +30,25 @@ _QUANTITY = re.compile(r"(\d++\.?\d*+|\.\d++)([KMGTPE]i|[mkMGTPE]|[eE]\d++)?", r
 
 class Options(TypedDict, total=False):
     framework: Framework | None
-    """Needed for several workers, unless there is a workload. The default is plain."""
+    """Required for several workers, unless a workload is given. The default is plain."""
     workload: str | None
     image: str | None
     """For a script, the framework's bundled image is the default."""
     command: Sequence[str] | None
     args: Sequence[object]
     entry: str | None
-    """The script to run, of a folder."""
+    """The script to run, if the source is a folder."""
     requirements: File | None
     name: str | None
     workers: int
     gpus: int
-    """For each worker."""
+    """The number of GPUs for each worker."""
     cpu: str | float | None
     memory: str | None
     env: Mapping[str, object]
     """Variables that are written in the job's spec."""
     secret_env: Mapping[str, object]
-    """Variables that travel in a Secret, which is deleted with the job."""
+    """Variables that are stored in a Secret, which is deleted with the job."""
     secrets: Sequence[str]
     """NAME sets a variable for each key of a Secret, and NAME:PATH mounts it."""
     mounts: Sequence[str]
@@ -67,7 +67,7 @@ class Request:
     code: Json | None
     shipment: code_archive.Shipment | None = dataclasses.field(default=None, repr=False)
     secret_env: Mapping[str, str] = dataclasses.field(default_factory=dict, repr=False)
-    """These join the job once its namespace is known."""
+    """The secret variables. They are added to the job later, because the Secret's name depends on the namespace."""
 
     @property
     def files(self) -> tuple[str, ...]:
@@ -134,7 +134,7 @@ def _check(source: File | None, options: Options) -> None:
             raise BadInput(f"{field}: there is no {given[field]!r}; choose from {', '.join(choices)}")
     if (name := options.get("name")) and not (len(name) <= 63 and _NAME.fullmatch(name)):
         raise BadInput(f"name: {name!r} must be at most 63 lower-case letters, digits, dashes and dots")
-    if source == "":  # as from a shell variable that is not set; it would mean the current folder
+    if source == "":  # An unset shell variable gives an empty name, which would mean the current folder.
         raise BadInput("the name of the script or folder is empty")
     if source is None and not (options.get("workload") or options.get("image")):
         raise BadInput("there is nothing to run: give a script, a folder, a workload or an image")
@@ -156,10 +156,10 @@ def _check_sendable(spec: Json) -> None:
 
 
 def _check_launcher(spec: Json) -> None:
-    """Refuses a command such as `torchrun --standalone` now, which the operator would refuse after submission."""
+    """Refuses a command such as `torchrun --standalone` now, because the operator would fail the job later."""
     try:
         job = GpuTrainingJob.model_validate({"spec": spec})
-    except ValidationError:  # the API server names the field
+    except ValidationError:  # The API server will refuse the job, and name the field.
         return
     try:
         check_command(
@@ -183,7 +183,7 @@ def _name_for(source: File | None, workload: str | None, image: str | None) -> s
 
 
 def _literal(value: object) -> str:
-    """Kubernetes would expand $(NAME), and reduce $$."""
+    """Escapes dollar signs, because Kubernetes expands $(NAME) and turns $$ into $."""
     return str(value).replace("$", "$$")
 
 
@@ -233,7 +233,7 @@ def _template(mounts: Sequence[str], secret_names: Sequence[str]) -> Json | None
         mount("mount", {"persistentVolumeClaim": {"claimName": found["claim"]}}, found["path"], found["mode"] == "ro")
     for text in secret_names:
         if not (found := re.fullmatch(rf"(?P<secret>{_NAME.pattern})(:(?P<path>/[^:]+))?", text)):
-            # It is not quoted, because it may be the secret itself.
+            # The message does not quote the text, because the user may have passed the secret value itself.
             raise BadInput("secret: must be the name of a Secret, or NAME:PATH with an absolute path")
         if found["path"]:
             mount("secret", {"secret": {"secretName": found["secret"]}}, found["path"], True)

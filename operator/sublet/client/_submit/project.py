@@ -13,31 +13,31 @@ from sublet.client.errors import BadInput
 OWN_FILE = ".subletignore"
 MAX_DEPTH = 100
 _CACHES = ("__pycache__", "node_modules")
-# These are left out of nearly every project, and no program reads them, so they are not worth a mention.
+# These are left out of nearly every project and no job reads them, so they do not count as skipped files.
 _NOT_REPORTED = (*_CACHES, OWN_FILE, ".git", ".gitignore", ".gitattributes", ".gitkeep", ".DS_Store")
 
 
 @dataclass(frozen=True)
 class _Rules:
-    """What holds for one path, and for whatever is inside it. Later files of rules take precedence."""
+    """The ignore rules that apply to one path and everything under it. Later files take precedence."""
 
     of_git: tuple[IgnoreFile, ...] = ()
     own: tuple[IgnoreFile, ...] = ()
     ignore_case: bool = False
     ignored_by_git: str | None = None
-    """Why git ignores it. That does not count for a file that git tracks."""
+    """Why git ignores the path. This does not apply to a file that git tracks."""
     excluded: str | None = None
-    """Why it is left out, whatever git says."""
+    """Why the path is left out, even if git tracks it."""
 
 
 class Project:
-    """The rules for the files under `root`, which are also read from the folders above it. Raises OSError."""
+    """The ignore rules for the files under `root`, including rules from the folders above it. Raises OSError."""
 
     def __init__(self, root: Path) -> None:
         self.root = root = Path(os.path.realpath(root))
         line = [root, *root.parents]
         self.repository = next((folder for folder in line if git.git_folder(folder)), None)
-        # Nothing marks the top of a project that is not a repository, so every file of rules above it counts.
+        # Outside a repository nothing marks the top of a project, so the ignore files of all parent folders apply.
         with_rules = (f for f in reversed(line) if os.path.isfile(f / ".gitignore") or os.path.isfile(f / OWN_FILE))
         self._top = self.repository or next(with_rules, root)
         self._tracked: set[bytes] = set()
@@ -46,22 +46,22 @@ class Project:
         """For each folder, the names in it that are tracked or named, or that lead to such a file."""
         self._folders = {self._top: self._with_files_of(self._top, _Rules())}
         self.left_out: set[Path] = set()
-        """The files and whole folders that `walk` has passed over."""
+        """The files and whole folders that `walk` has skipped."""
 
     def names(self, path: Path) -> bool:
-        """Whether a .subletignore asks for this very file with `!`."""
+        """Returns whether a .subletignore includes this exact file with a `!` line."""
         rules, key = self._in_folder(path.parent), key_of(path)
         return key in self._named and not _ignoring(rules.own, key, is_folder=False)
 
     def exclusion_reason(self, path: Path, *, is_folder: bool = False) -> str | None:
-        """Why a file or a folder cannot be shipped, in words that follow its name. None if it can."""
+        """Returns why a file or folder cannot be shipped, as a phrase that follows its name, or None if it can be."""
         rules = self._in_folder(path) if is_folder else self._judge(path, self._in_folder(path.parent), False)
         if not is_folder and self.names(path):
             return None
         return rules.excluded or (None if key_of(path) in self._tracked else rules.ignored_by_git)
 
     def walk(self, start: Path) -> Iterator[Path]:
-        """The files and links under a folder that can be shipped. It follows no link."""
+        """Yields the files and links under a folder that can be shipped. Links are not followed."""
         folders = [start]
         while folders:
             folder = folders.pop()
@@ -78,7 +78,7 @@ class Project:
                     folders.append(path)
                 elif not (is_link or os.path.isfile(path)):
                     if not (closed or os.access(folder, os.X_OK)):
-                        path.lstat()  # raises the reason
+                        path.lstat()  # The folder cannot be entered. This raises the OSError that says why.
                 elif not self.exclusion_reason(path):
                     yield path
                 elif not closed:
@@ -101,7 +101,7 @@ class Project:
     def _judge(self, path: Path, outer: _Rules, is_folder: bool) -> _Rules:
         key = key_of(path)
         by_git = outer.ignored_by_git or _ignoring(outer.of_git, key, is_folder)
-        if is_folder and key in self._tracked:  # a submodule
+        if is_folder and key in self._tracked:  # A folder that is itself tracked is a submodule.
             by_git = None
         excluded = outer.excluded or self._by_default(path, is_folder) or _ignoring(outer.own, key, is_folder)
         return replace(outer, ignored_by_git=by_git, excluded=excluded)
@@ -109,14 +109,14 @@ class Project:
     def _by_default(self, path: Path, is_folder: bool) -> str | None:
         if len(path.parts) <= len(self.root.parts):
             return None
-        if path.name.startswith("."):  # that is where credentials usually are
+        if path.name.startswith("."):  # Hidden files are where credentials usually are.
             return "is in a hidden folder" if is_folder else "is hidden"
         if path.name in _CACHES if is_folder else path.suffix == ".pyc":
             return "is in a cache"
         return "is in a virtual environment" if is_folder and os.path.exists(path / "pyvenv.cfg") else None
 
     def _with_files_of(self, folder: Path, rules: _Rules) -> _Rules:
-        """Adds the rules that a folder holds."""
+        """Returns `rules` with the rules of the folder's own ignore files added."""
         inside = len(folder.parts) > len(self.root.parts)
         if inside and (rules.excluded or rules.ignored_by_git) and key_of(folder) not in self._exceptions:
             return rules

@@ -1,4 +1,4 @@
-"""Variables whose values travel in a Secret that belongs to the job, because the role `view` can read a job's spec."""
+"""Stores secret environment variables in a Secret that the job owns, because the role `view` can read a job's spec."""
 
 import base64
 import hashlib
@@ -13,13 +13,16 @@ from sublet.api.base import Json
 from sublet.client._kube.http import Api, path, path_of
 from sublet.client.errors import ApiError, BadInput, Forbidden, NotFound
 
-_MAX_BYTES = 1_000_000  # a Secret holds 1 MiB
+_MAX_BYTES = 1_000_000  # A Secret holds at most 1 MiB.
 _SHORTEST_REDACTED = 4
 _GARBAGE_COLLECTION_SECONDS = 60
 
 
 def validated(values: Mapping[str, object]) -> dict[str, str]:
-    """No message quotes a value, or a name that is wrong, which may be a value in the wrong place."""
+    """Validates the variables, and returns them as sorted text.
+
+    No error quotes a value or an invalid name, because an invalid name may be a value in the wrong place.
+    """
     for name, value in values.items():
         if not (isinstance(name, str) and re.fullmatch(r"[-\w][-.\w]{0,252}", name, re.ASCII)):
             raise BadInput("env: the name of a secret variable can have only letters, digits, _, - and .")
@@ -33,10 +36,11 @@ def validated(values: Mapping[str, object]) -> dict[str, str]:
 
 
 def attach(job: Json, values: Mapping[str, str], namespace: str) -> tuple[Json, Json | None]:
-    """The job with variables that refer to a Secret, and that Secret.
+    """Returns the job with variables that refer to a Secret, and that Secret.
 
-    The job's default checkpoint folder is a hash of its variables. So the Secret's name must be the same for the same
-    values, and differ for others. A slow, salted hash does that, and makes each guess at the values costly.
+    The job's default checkpoint folder is a hash of its variables. The Secret's name must therefore be the same for the
+    same values, and differ for other values. A slow, salted hash achieves that, and makes it costly to guess the values
+    from the name.
     """
     if not values:
         return job, None
@@ -51,17 +55,19 @@ def attach(job: Json, values: Mapping[str, str], namespace: str) -> tuple[Json, 
 
 
 def wait_until_creatable(api: Api, namespace: str, secret: Json, job_name: str) -> None:
-    """Returns once the Secret could be created, or if a job of that name exists, which its creation then reports.
+    """Waits until the Secret can be created.
 
-    A job that has just been deleted leaves a Secret of the same name until the garbage collector gets to it. Taking
-    that one over would race with the collector. So it is deleted, or waited for if the caller may not delete Secrets.
+    A job that has just been deleted leaves a Secret of the same name until the garbage collector removes it. Adopting
+    that Secret would race with the collector, so this deletes it, or waits if the caller may not delete Secrets. If a
+    job with this name still exists, this returns at once, and creating the job reports the conflict.
     """
     name, deadline = secret["metadata"]["name"], time.monotonic() + _GARBAGE_COLLECTION_SECONDS
     where = path("v1", "secrets", namespace, name)
     while not _can_create(api, namespace, secret):
         old = None
         with suppress(Forbidden, NotFound):
-            old = api.get(where)["metadata"]["uid"]  # before looking for the job, so that it is not a new job's
+            # Read the uid before looking for the job, so that it cannot be the uid of a new job's Secret.
+            old = api.get(where)["metadata"]["uid"]
         with suppress(NotFound):
             api.get(path_of(GpuTrainingJob, namespace, job_name))
             return
@@ -89,7 +95,7 @@ def _can_create(api: Api, namespace: str, secret: Json) -> bool:
 
 @contextmanager
 def redacting(secret: Json | None) -> Iterator[None]:
-    """Takes a Secret's values out of a refusal, in which an admission policy may quote the object."""
+    """Removes a Secret's values from any ApiError, because an admission policy may quote the object that it refuses."""
     try:
         yield
     except ApiError as error:

@@ -24,7 +24,7 @@ const quiet = (text) => make("span.quiet", text);
 
 let view = null;
 let tag = "";
-let clusterTime = 0; // this machine's clock may differ
+let clusterTime = 0; // Ages use the API server's clock, which may differ from this one.
 
 function make(spec, ...children) {
   const [name, className] = spec.split(".");
@@ -204,5 +204,5 @@ async function keepFresh() {
 }
 
 find("#filter").addEventListener("input", draw);
-setInterval(draw, 30000); // ages grow
+setInterval(draw, 30000); // Ages grow even when the state does not change.
 keepFresh();
