@@ -37,10 +37,10 @@ def jobs_and_notebooks(ctx: typer.Context, incomplete: str) -> list[str]:
 
 def contexts(ctx: typer.Context) -> list[str]:
     from sublet.client import SubletError
-    from sublet.client._kube import kubeconfig
+    from sublet.client._kube.connection import context_names
 
     try:
-        return sorted(kubeconfig.read(ctx.params.get("kubeconfig")).contexts)
+        return context_names(ctx.params.get("kubeconfig"))
     except SubletError:
         return []
 

@@ -12,7 +12,7 @@ from sublet import clock
 from sublet.api import GpuTrainingJob, GpuUsage, names
 from sublet.api.base import Json
 from sublet.client import _current_notebook
-from sublet.client._kube import kubeconfig as configs
+from sublet.client._kube.connection import Context, find_context
 from sublet.client._kube.http import Api, path, path_of
 from sublet.client._submit import secret_env
 from sublet.client._submit.manifest import File, Options, Request, build
@@ -38,23 +38,23 @@ class Client:
         return {"_kubeconfig": self._kubeconfig, "_context": self._context, "_namespace": self._namespace}
 
     @cached_property
-    def _target(self) -> configs.Target:
-        target = configs.find(self._kubeconfig, self._context)
+    def _resolved_context(self) -> Context:
+        context = find_context(self._kubeconfig, self._context)
         # Remember the context, so that a pickled copy does not follow `kubectl config use-context` to another cluster.
-        self._context = target.context
-        return target
+        self._context = context.name
+        return context
 
     @cached_property
     def api(self) -> Api:
-        return Api(self._target)
+        return Api(self._resolved_context)
 
     @property
     def namespace(self) -> str:
-        return self._namespace or self._target.namespace
+        return self._namespace or self._resolved_context.namespace
 
     @property
     def context(self) -> str | None:
-        return self._target.context
+        return self._resolved_context.name
 
     def submit(self, source: File | None = None, *, lend: bool = False, **options: Unpack[Options]) -> Job:
         """Starts a job from a local script or folder, a bundled `workload`, or an `image`.

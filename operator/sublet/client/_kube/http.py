@@ -1,22 +1,19 @@
 """Blocking requests to the API server. Unlike the operator's async client, they work inside a notebook's event loop."""
 
 import json
-import os
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
-from typing import Any
-from urllib.parse import quote, unquote, urlencode
+from urllib.parse import quote, urlencode
 
 import urllib3
 
 from sublet import __version__, clock
 from sublet.api import names
 from sublet.api.base import Json, Resource
-from sublet.client._kube.auth import Credentials, obtain
-from sublet.client._kube.kubeconfig import Target
+from sublet.client._kube.connection import Connection, Context, connect
 from sublet.client.errors import ApiError, BadInput, CannotConnect, Forbidden, NotFound, SubletError
 
 _CONNECT_SECONDS, _TIMEOUT_SECONDS = 10, 60
@@ -83,11 +80,10 @@ class Stream:
 
 
 class Api:
-    def __init__(self, target: Target) -> None:
-        self._target, self._lock = target, threading.Lock()
-        server: str = target.cluster["server"].rstrip("/")
-        self.server = server if "://" in server else f"https://{server}"
-        self._session: tuple[Credentials, urllib3.PoolManager] | None = None
+    def __init__(self, context: Context) -> None:
+        self._context, self._lock = context, threading.Lock()
+        self.server = context.server
+        self._connection: Connection | None = None
 
     def get(self, where: str, params: Params | None = None) -> Json:
         return self._json(self._send("GET", where, params))
@@ -128,11 +124,11 @@ class Api:
         url = self.server + where + (f"?{urlencode(params, errors='replace')}" if params else "")
         for renew in (False, True):  # Tokens rotate, so after a 401 the credentials are loaded again, once.
             try:
-                credentials, pool = self._connect(renew)
-                headers = urllib3.HTTPHeaderDict([("User-Agent", f"sublet/{__version__}"), *credentials.headers])
+                connection = self._connect(renew)
+                headers = urllib3.HTTPHeaderDict([("User-Agent", f"sublet/{__version__}"), *connection.headers])
                 headers["Content-Type"] = "application/merge-patch+json" if method == "PATCH" else "application/json"
                 asked_at = clock.now()
-                response = pool.request(
+                response = connection.pool.request(
                     method,
                     url,
                     body=None if body is None else json.dumps(body),
@@ -152,18 +148,11 @@ class Api:
                 raise _api_error(response.status, answer, where)
         raise CannotConnect(f"the cluster at {self.server} does not accept your credentials; log in again")
 
-    def _connect(self, renew: bool) -> tuple[Credentials, urllib3.PoolManager]:
+    def _connect(self, renew: bool) -> Connection:
         with self._lock:
-            if renew or self._session is None or self._session[0].expired:
-                credentials, cluster = obtain(self._target), self._target.cluster
-                options: dict[str, Any] = {"ssl_context": credentials.tls, "maxsize": 8}
-                options |= {"server_hostname": name} if (name := cluster.get("tls-server-name")) else {}
-                if cluster.get("insecure-skip-tls-verify"):
-                    options["cert_reqs"] = "CERT_NONE"
-                    urllib3.disable_warnings(urllib3.exceptions.InsecureRequestWarning)
-                proxy = cluster.get("proxy-url") or _ambient_proxy(self.server)
-                self._session = credentials, _through(proxy, options) if proxy else urllib3.PoolManager(**options)
-            return self._session
+            if renew or self._connection is None or self._connection.expired:
+                self._connection = connect(self._context)
+            return self._connection
 
     def _json(self, response: urllib3.BaseHTTPResponse) -> Json:
         try:
@@ -179,32 +168,6 @@ def _sync_clock(response: urllib3.BaseHTTPResponse, asked_at: datetime) -> None:
     """
     with suppress(ValueError, OverflowError):
         clock.adjust(parsedate_to_datetime(response.headers.get("Date", "")).replace(tzinfo=UTC), asked_at)
-
-
-def _ambient_proxy(server: str) -> str | None:
-    """Go's rules: loopback is never proxied, and NO_PROXY can hold domains and networks."""
-    url = urllib3.util.parse_url(server)
-    variable = f"{url.scheme}_proxy"
-    if not (proxy := os.environ.get(variable.upper()) or os.environ.get(variable)):
-        return None
-    import ipaddress
-
-    host, exempt = (url.host or "").strip("[]"), os.environ.get("NO_PROXY") or os.environ.get("no_proxy", "")
-    for entry in filter(None, ["localhost", "127.0.0.0/8", "::1", *exempt.replace(" ", "").lower().split(",")]):
-        with suppress(ValueError):
-            if ipaddress.ip_address(host) in ipaddress.ip_network(entry, strict=False):
-                return None
-        if entry == "*" or f".{host}".endswith("." + entry.lstrip("*.").removesuffix(f":{url.port or 443}")):
-            return None
-    return proxy if "://" in proxy else f"http://{proxy}"
-
-
-def _through(proxy: str, options: dict[str, Any]) -> urllib3.PoolManager:
-    url = urllib3.util.parse_url(proxy)
-    if url.scheme not in ("http", "https"):
-        raise CannotConnect(f"a {url.scheme} proxy is not supported; run `kubectl proxy`, and use that as the server")
-    headers = urllib3.make_headers(proxy_basic_auth=unquote(url.auth)) if url.auth else None
-    return urllib3.ProxyManager(proxy, proxy_headers=headers, **options)
 
 
 def _cause(error: BaseException) -> str:
