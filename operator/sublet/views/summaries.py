@@ -3,13 +3,10 @@
 A cluster can have tens of thousands of them, so they are read from raw JSON, without pydantic models.
 """
 
-import re
-from collections import Counter
 from dataclasses import dataclass
 
 from sublet.api.base import Json
-
-_SUFFIXES = {"": 1, "k": 10**3, "M": 10**6, "Ki": 2**10, "Mi": 2**20}
+from sublet.gpus import parse_quantity, pod_total
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,8 +46,8 @@ class JobSummary:
 
 def extended_resources(amounts: Json) -> dict[str, int]:
     """Returns the amounts of the extended resources, which are the only ones that can be GPUs."""
-    found = ((name, re.fullmatch(r"(\d+)(|k|M|Ki|Mi)", str(text))) for name, text in amounts.items() if "/" in name)
-    return {name: int(match[1]) * _SUFFIXES[match[2]] for name, match in found if match and int(match[1])}
+    parsed = {name: parse_quantity(str(text)) for name, text in amounts.items() if "/" in name}
+    return {name: amount for name, amount in parsed.items() if amount}
 
 
 def summarize_node(raw: Json) -> NodeSummary | None:
@@ -63,19 +60,15 @@ def summarize_node(raw: Json) -> NodeSummary | None:
 
 
 def summarize_pod(raw: Json) -> PodSummary | None:
+    def limits(container: Json) -> dict[str, int]:
+        return extended_resources(container.get("resources", {}).get("limits", {}))
+
     metadata, spec = raw["metadata"], raw["spec"]
-    running: Counter[str] = Counter()
-    starting: Counter[str] = Counter()
-    for container in (*spec.get("initContainers", ()), *spec["containers"]):
-        if held := extended_resources(container.get("resources", {}).get("limits", {})):
-            if container in spec["containers"] or container.get("restartPolicy") == "Always":
-                running.update(held)
-            else:
-                starting |= running + Counter(held)
-    if not (spec.get("nodeName") and (running or starting)):
+    init_containers = ((limits(each), each.get("restartPolicy") == "Always") for each in spec.get("initContainers", ()))
+    if not (spec.get("nodeName") and (held := pod_total(init_containers, map(limits, spec["containers"])))):
         return None
     owner = next((each["uid"] for each in metadata.get("ownerReferences", ()) if each.get("controller")), "")
-    return PodSummary(metadata["namespace"], metadata["name"], spec["nodeName"], dict(running | starting), owner)
+    return PodSummary(metadata["namespace"], metadata["name"], spec["nodeName"], dict(held), owner)
 
 
 def summarize_job(raw: Json) -> JobSummary:

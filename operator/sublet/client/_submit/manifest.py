@@ -20,12 +20,12 @@ from sublet.api.limits import excess
 from sublet.api.workloads import WORKLOADS, Framework
 from sublet.client._submit import code_archive, secret_env
 from sublet.client.errors import BadInput
+from sublet.gpus import QUANTITY
 from sublet.launcher.delivery import check_command
 
 File = str | os.PathLike[str]
 
 _NAME = re.compile(r"[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*")
-_QUANTITY = re.compile(r"(\d++\.?\d*+|\.\d++)([KMGTPE]i|[mkMGTPE]|[eE]\d++)?", re.ASCII)
 
 
 class Options(TypedDict, total=False):
@@ -207,7 +207,7 @@ def _resources(options: Options) -> Json:
     amounts = {"cpu": options.get("cpu"), "memory": options.get("memory")}
     requests = {name: str(amount) for name, amount in amounts.items() if amount is not None}
     for name, amount in requests.items():
-        if not _QUANTITY.fullmatch(amount):
+        if not QUANTITY.fullmatch(amount) or amount.startswith("-"):
             raise BadInput(f"{name}: {amount!r} is not a quantity such as {'4 or 500m' if name == 'cpu' else '16Gi'}")
         if name == "memory" and not amount.endswith(("Mi", "Gi", "Ti", "M", "G", "T")) and len(amount) < 7:
             raise BadInput(f"memory: {amount!r} would be a few bytes; give a unit, as in 16Gi")
