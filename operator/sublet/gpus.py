@@ -37,7 +37,7 @@ def parse_quantity(quantity: str, thousandths: bool = False) -> int:
     bound = len(number) + 30  # A larger exponent, of either sign, gives the same result.
     power = int(max(-bound, min(float(exponent or 0), bound)))
     value = Fraction(Decimal(number)) * _FACTORS[suffix] * Fraction(10) ** power
-    return math.ceil(max(0, min(value, MAX_AMOUNT)) * (1000 if thousandths else 1))
+    return math.ceil(max(Fraction(0), min(value, Fraction(MAX_AMOUNT))) * (1000 if thousandths else 1))
 
 
 def pod_total(

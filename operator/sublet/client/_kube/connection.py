@@ -107,7 +107,7 @@ def connect(context: Context) -> Connection:
         tls = _load(configuration, cluster, user | issued | {"token": token})
         _set_proxy(configuration, cluster)
         configuration.connection_pool_maxsize = _POOL_SIZE
-        pool = RESTClientObject(configuration).pool_manager  # type: ignore[no-untyped-call]
+        pool = RESTClientObject(configuration).pool_manager
         pool.connection_pool_kw["ssl_context"] = tls
         headers = [("Authorization", value) for value in configuration.api_key.values()]
         return Connection(pool, headers + _impersonation(user), expires)
