@@ -67,7 +67,7 @@ class GpuHoursWriter:
         except ApiError as error:
             if error.transient:
                 raise
-            if error.status == 404 or "being terminated" in str(error):  # The namespace is gone.
+            if error.status == 404 or "NamespaceTerminating" in error.causes:  # The namespace is gone.
                 gpu_hours.forget(key)
                 return
             log.warning("Cannot write the GpuUsage %s/%s: %s", *key, error)  # The next change retries.

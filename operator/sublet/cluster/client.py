@@ -3,7 +3,8 @@
 import json
 import math
 import re
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping
+from contextlib import suppress
 from email.utils import parsedate_to_datetime
 from typing import Any
 from urllib.parse import quote
@@ -33,17 +34,25 @@ for _code in (*_COUNTED_APART, "4xx", "5xx"):
 class ApiError(Exception):
     """An error response from the API server. Status 0 means that the server could not be reached."""
 
-    def __init__(self, status: int, message: str, reason: str = "") -> None:
+    def __init__(self, status: int, message: str, reason: str = "", causes: Iterable[str] = ()) -> None:
         super().__init__(message)
         self.status, self.reason = status, reason
+        self.causes = frozenset(causes)
+        """The codes in the Status object's `details.causes`, such as NamespaceTerminating."""
 
     @classmethod
-    def from_response(cls, status: int, answer: bytes) -> "ApiError":
-        try:
-            body = loads(answer)
-            return cls(status, body["message"], body.get("reason", ""))
-        except (ValueError, KeyError, TypeError):
-            return cls(status, f"HTTP {status}: {answer[:200].decode(errors='replace')}")
+    def from_status(cls, code: int, status: Json) -> "ApiError":
+        """Reads a Kubernetes Status object."""
+        causes = (cause.get("reason", "") for cause in (status.get("details") or {}).get("causes") or ())
+        return cls(code, status.get("message", f"HTTP {code}"), status.get("reason", ""), causes)
+
+    @classmethod
+    def from_response(cls, code: int, body: bytes) -> "ApiError":
+        """Reads an error response, which is not a Status object if it comes from a proxy."""
+        with suppress(ValueError, TypeError, AttributeError):
+            if "message" in (status := loads(body)):
+                return cls.from_status(code, status)
+        return cls(code, f"HTTP {code}: {body[:200].decode(errors='replace')}")
 
     @property
     def transient(self) -> bool:
@@ -51,7 +60,11 @@ class ApiError(Exception):
 
     @property
     def from_webhook_outage(self) -> bool:
-        """Whether an admission webhook may be down. One with the longest timeout outlasts the request itself."""
+        """Whether an admission webhook may be down.
+
+        A webhook with the longest timeout outlasts the request itself. For a shorter one, the API server returns a
+        generic InternalError with no cause code, so only the message tells it from other errors.
+        """
         return self.status in (0, 504) or "failed calling webhook" in str(self)
 
     @property
@@ -110,7 +123,7 @@ class Client:
         return items
 
     async def pages(self, kind: Kind, only: tuple[str, str] | None = None) -> AsyncIterator[Json]:
-        """Lists a kind page by page. Pages shrink when objects are huge, because 500 of those would not fit in memory."""
+        """Lists a kind page by page. Pages shrink when objects are huge, because 500 would not fit in memory."""
         (namespace, params), size = _selection(only), _PAGE_SIZE
         while True:
             params["limit"] = str(size)
@@ -141,7 +154,7 @@ class Client:
                     event = _parsed(line)
                     if event["type"] == "ERROR":
                         status = event["object"]
-                        raise _counted(ApiError(status.get("code", 500), status.get("message", "")))
+                        raise _counted(ApiError.from_status(status.get("code", 500), status))
                     yield event["type"], event["object"]
         except (aiohttp.ClientError, TimeoutError) as error:
             raise _unreachable(error) from error

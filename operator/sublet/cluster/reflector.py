@@ -27,7 +27,8 @@ async def follow(client: Client, store: Store[Any]) -> NoReturn:
                     store.observe(event, raw)
         except ApiError as error:
             store.behind_since = store.behind_since or time.monotonic()
-            if error.status == 410 or "Too large resource version" in str(error):
+            # The version is either too old, or newer than the server's, as it is after etcd has been restored.
+            if error.status == 410 or "ResourceVersionTooLarge" in error.causes:
                 version = None
             else:
                 cure = "; install the CRDs with `kubectl apply -f crds/`" if error.status == 404 else ""

@@ -63,8 +63,8 @@ class Writer:
                 # An earlier response was lost, and the watch may not have delivered the object yet.
                 if self._store_of(kind):
                     self._keep(kind, await self.client.get(kind, namespace, name))
-            # A quota is checked before the name is, and this very object may be what fills it.
-            elif "exceeded quota" not in str(error) or not await self._find(kind, namespace, name):
+            # Admission runs before the name is checked, so a quota that this very object fills answers 403.
+            elif error.status != 403 or not await self._find(kind, namespace, name):
                 raise
 
     async def _find(self, kind: type[Resource], namespace: str, name: str) -> bool:
@@ -104,13 +104,21 @@ class Writer:
             answer = await self.client.delete(type(item), item.namespace, item.name, options)
         except ApiError as error:
             # Any other conflict leaves it there, and forgetting it would leak what it holds.
-            if error.status != 404 and not (error.status == 409 and "UID in" in str(error)):
+            if error.status != 404 and not (error.status == 409 and await self._is_gone(item)):
                 raise
             answer = {}
         if answer.get("metadata", {}).get("deletionTimestamp"):
             self._keep(type(item), answer)
         else:
             self._forget(item)
+
+    async def _is_gone(self, item: Resource) -> bool:
+        """Tells a failed uid precondition from other conflicts, for which the API server gives the same reason.
+
+        It lists by name, because Sublet may list every kind that it deletes, but may not get them all.
+        """
+        found = await self.client.select(type(item), item.namespace, fields=f"metadata.name={item.name}")
+        return all(each["metadata"]["uid"] != item.uid for each in found)
 
     async def record(self, namespace: str, subject: OwnerReference, event: NewEvent) -> None:
         fields = {"kind": subject.kind, "namespace": namespace, "name": subject.name, "reason": event.reason}

@@ -103,3 +103,9 @@ async def test_an_answer_that_is_not_json_and_a_name_that_is_no_name_are_api_err
 )
 def test_a_refusal_is_logged_without_what_it_quotes(status, message, logged):
     assert ApiError(status, message).loggable == logged
+
+
+@pytest.mark.parametrize("body", [b"<html>", b"[]", b'"message"', b"{}", b'{"message": "m", "details": 1}'])
+def test_an_error_from_a_proxy_keeps_its_code_and_its_text(body):
+    error = ApiError.from_response(502, body)
+    assert (error.status, str(error), error.causes) == (502, f"HTTP 502: {body.decode()}", frozenset())

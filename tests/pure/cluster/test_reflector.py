@@ -2,6 +2,7 @@ import asyncio
 import json
 
 import aiohttp
+import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestServer
 
@@ -15,14 +16,25 @@ def pod(name, version):
     return {"metadata": {"namespace": "team", "name": name, "uid": name, "resourceVersion": str(version)}}
 
 
-async def test_a_watch_resumes_after_a_refusal_and_lists_again_after_it_expires(monkeypatch):
+TOO_NEW = {"code": 504, "message": "timeout", "details": {"causes": [{"reason": "ResourceVersionTooLarge"}]}}
+
+
+@pytest.mark.parametrize(
+    "expiry",
+    [
+        (200, {"type": "ERROR", "object": {"code": 410, "message": "too old"}}),
+        (200, {"type": "ERROR", "object": TOO_NEW}),
+        (504, TOO_NEW),
+    ],
+)
+async def test_a_watch_resumes_after_a_refusal_and_lists_again_after_it_expires(monkeypatch, expiry):
     monkeypatch.setattr(reflector, "_RETRY_SECONDS", 0)
     script = [
         (200, {"metadata": {"resourceVersion": "2", "continue": "more"}, "items": [pod("vanishes", 1)]}),
         (200, {"metadata": {"resourceVersion": "2"}, "items": [pod("stays", 2)]}),
         (200, {"type": "BOOKMARK", "object": {"metadata": {"resourceVersion": "7"}}}),
         (429, {"message": "slow down"}),
-        (200, {"type": "ERROR", "object": {"code": 410, "message": "too old"}}),
+        expiry,
         (200, {"metadata": {"resourceVersion": "9"}, "items": [pod("stays", 2)]}),
         (200, {"type": "ADDED", "object": pod("new", 10)}),
     ]

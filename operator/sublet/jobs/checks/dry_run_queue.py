@@ -49,11 +49,11 @@ class DryRunQueue:
         return self._queue.overdue.union(self._unanswered)
 
     def discard_namespace(self, namespace: str) -> None:
-        """Discards a namespace's dry runs after a webhook outage, so that its jobs do not each hold GPUs to find out."""
+        """Discards a namespace's dry runs after a webhook outage, or each job would hold GPUs to find out."""
         self._namespaces_to_discard.add(namespace)
 
     def discard_stale(self, jobs: Iterable[JobMemo], now: datetime) -> None:
-        """Discards stale dry runs. Until its next one, a job keeps its place, but neither starts nor disturbs others."""
+        """Discards stale dry runs. Until its next, a job keeps its place but neither starts nor disturbs others."""
         if self._rules.changes == self._changes_seen and not self._namespaces_to_discard:
             return
         for memo in jobs:
