@@ -93,6 +93,10 @@ class Cache:
         """The pods that have the job's label and no controller."""
         return self._orphans[job.namespace, job.name]
 
+    def version_of_pods(self, namespace: str, name: str, uid: str) -> tuple[int, int]:
+        """A value that differs whenever `pods_of` or `orphans_of` would for this job."""
+        return self._pods_by_job.version((namespace, uid)), self._orphans.version((namespace, name))
+
     def pods_writing(self, namespace: str, claim: str, folder: str) -> list[Pod]:
         """The workers that have this checkpoint folder and have not ended."""
         return self._pods_by_folder[namespace, claim, folder]

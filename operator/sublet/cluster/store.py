@@ -23,6 +23,8 @@ class Index(Generic[T]):
     def __init__(self, keys_of: Callable[[T], Iterable[Hashable]]) -> None:
         self._keys_of = keys_of
         self._groups: dict[Hashable, dict[str, T]] = {}
+        self._versions: dict[Hashable, int] = {}
+        self._changes = 0
 
     def __getitem__(self, key: Hashable) -> list[T]:
         return list(self._groups.get(key, {}).values())
@@ -30,16 +32,23 @@ class Index(Generic[T]):
     def __iter__(self) -> Iterator[Hashable]:
         return iter(self._groups)
 
+    def version(self, key: Hashable) -> int:
+        """A number that differs whenever the objects under this key do."""
+        return self._versions.get(key, 0)
+
     def replace(self, old: T | None, new: T | None) -> None:
+        self._changes += 1
         kept = set(self._keys_of(new)) if new else set()
         if old:
             for key in set(self._keys_of(old)) - (kept if new and new.uid == old.uid else set()):
                 del self._groups[key][old.uid]
+                self._versions[key] = self._changes
                 if not self._groups[key]:
-                    del self._groups[key]
+                    del self._groups[key], self._versions[key]
         if new:
             for key in kept:
                 self._groups.setdefault(key, {})[new.uid] = new
+                self._versions[key] = self._changes
 
 
 class Store(Generic[T]):

@@ -1,4 +1,4 @@
-"""Brings jobs to the planner, and acts on its answers."""
+"""The job controller. In each cycle it adds the jobs to the snapshot, and then carries out the plan for them."""
 
 import asyncio
 import logging
@@ -31,7 +31,7 @@ from sublet.jobs.memo import NEVER, JobMemo, JobView
 from sublet.jobs.reports.fetch import fetch_report
 from sublet.jobs.snapshot.admitted import Launch
 from sublet.jobs.snapshot.collect import JobCollector
-from sublet.planner.model import Plan, PodUsage, Start, Wait
+from sublet.planner.model import PendingWorkload, Plan, PodUsage, Start, Wait
 from sublet.planner.reasons import title
 from sublet.snapshot.builder import SnapshotBuilder
 
@@ -45,18 +45,13 @@ class JobController:
         self._cache, self._writer, self._tasks, self._http, self._images = cache, writer, tasks, http, images
         self._dry_runs, self._low_priority = DryRunQueue(cache, writer, tasks, images), LowPriorityQueue(tasks)
         self.launches = LaunchLimiter()
-        self._collector = add_to_snapshot = JobCollector(cache, tasks, images, self._dry_runs, self.launches)
-        self._status_writes, self._teardowns, self._folders = (
-            add_to_snapshot.status_writes,
-            add_to_snapshot.teardowns,
-            add_to_snapshot.folders,
-        )
+        self._collector = collector = JobCollector(cache, tasks, images, self._dry_runs, self.launches)
+        self._status_writes, self._teardowns = collector.status_writes, collector.teardowns
+        self._folders = collector.folders
 
     def start_dry_runs(self, now: datetime) -> bool:
-        """Starts the dry runs of jobs that have just been submitted, and says whether there are any."""
-        new = [
-            memo for memo in self._collector.follow_jobs(now) if not (memo.job.status.phase or memo.job.spec.suspend)
-        ]
+        """Starts the dry runs of jobs that have just been submitted, and returns whether there are any."""
+        new = [memo for memo in self._collector.sync_memos(now) if not (memo.job.status.phase or memo.job.spec.suspend)]
         for memo in new:
             self._dry_runs.offer(memo, False, 0, now)
         self._dry_runs.start_some()
@@ -76,8 +71,8 @@ class JobController:
         self._low_priority.start_some()
 
     def _is_unchanged(self, view: JobView, plan: Plan, now: datetime) -> bool:
-        """Whether a settled job needs nothing. This is all that a cycle spends on most jobs."""
-        memo, status = view.memo, view.status
+        """Whether the job is settled and the plan has nothing new for it. For most jobs, a cycle does only this."""
+        memo, status, request = view.memo, view.status, view.request
         if memo.settled is None:
             return False
         if not view.queued:
@@ -85,13 +80,11 @@ class JobController:
             return not view.workload or (
                 now < memo.poll_due and not (uid in plan.victims or uid in plan.victims_to_clear)
             )
-        if not plan.explained:  # all that can have happened is that it has been given room
-            return memo.request is not None and memo.request.key not in plan.jobs
-        if (
-            memo.request is None
-            or memo.reported_wait is None
-            or memo.reported_wait != plan.jobs.get(key := memo.request.key)
-        ):
+        if not plan.explained:  # Such a plan mentions a job only if it has found room for it.
+            return request is None or request.key not in plan.jobs
+        if request is None:  # The job waits for its obstacle, which is part of the cached view.
+            return memo.reported_wait is not None
+        if memo.reported_wait is None or memo.reported_wait != plan.jobs.get(key := request.key):
             return False
         same_place = change.shown_position(status.position, plan.positions.get(key)) == status.position
         return same_place and bool(status.reserved) == (plan.reserved == key)
@@ -104,57 +97,54 @@ class JobController:
 
     def _act(self, view: JobView, plan: Plan, now: datetime) -> None:
         job, memo, status = view.job, view.memo, view.status
-        key, decision = f"job {job.namespace}/{job.name}", plan.jobs.get(job.ticket)
-        if view.queued and isinstance(decision, Start) and memo.request:
-            if self._start_launch(key, job.but(status=status), memo, decision):
-                workers = (
-                    PodUsage(job.namespace, memo.request.title, memo.request.requirements, n) for n in decision.nodes
-                )
-                memo.launching, memo.settled = Launch(decision, tuple(workers), now), None
+        decision = plan.jobs.get(job.ticket)
+        if view.request and isinstance(decision, Start):
+            self._start_launch(view, view.request, decision, now)
             return
         if (claimant := plan.victims.get(job.uid)) and status.phase in ("Starting", "Running"):
-            grace = max(1, int(self._cache.policy.max_grace_period.total_seconds()))
-            preemption = Preemption(for_job=None if claimant.notebook else claimant.key, grace_seconds=grace)
-            status = change.preempted(status, title(job.namespace, claimant.namespace, claimant.title), preemption, now)
-            if self._tasks.start(key, partial(self._preempt, job, memo, change.current(job, status))):
-                memo.preempting, memo.settled = preemption, None
+            self._start_preemption(view, claimant, now)
             return
         if job.uid in plan.victims_to_clear or (memo.victim_check and not memo.victim_check.fresh(now)):
             self._dry_runs.offer_victim(memo)
-        if view.queued:
-            wait = view.obstacle or (decision if isinstance(decision, Wait) else None)
-            rank = plan.positions.get(job.ticket, 0)
-            self._dry_runs.offer(memo, bool(wait and wait.borrowing), rank, now)
-            self._look_up_if_due(memo, bool(wait and wait.borrowing), rank, now)
-            if not plan.explained:
-                return
-            if wait and (memo.checked(now) or wait is STALLED):
-                message = wait.message
-                if not view.obstacle and memo.request and not memo.request.may_disturb:
-                    message += f"; its last gang failed to start: {status.start_problem}"
-                status = change.waiting(status, "Queued", wait.reason, message, now)
-                status = change.with_position(status, plan.positions.get(job.ticket), plan.reserved == job.ticket)
-                status = status.but(needs_notebooks=list(wait.needs[:MAX_NEEDED_NOTEBOOKS]))
-            elif status.phase != "Queued":
-                return  # its first status follows the dry run, and may well be Starting
-            if (status := change.current(job, status)) != job.status or self._status_writes.worth_trying(job, now):
-                self._low_priority.offer(job.namespace, rank, key, partial(self._write_status, job, status))
-                return
-            memo.reported_wait = wait if wait and memo.checked(now) and not wait.borrowing else None
-        status = change.current(job, status)
+        if view.queued and self._keep_waiting(view, plan, now):
+            return
+        key, status = _task_key(job), change.current(job, status)
         if memo.may_lack_owned_resources:
             self._tasks.start(key, partial(self._create_owned_resources, memo))
-        elif status != job.status:
+        elif not view.queued and status != job.status:
             self._tasks.start(key, partial(self._write_status, job, status))
         elif not memo.launching and (work := teardown(job, view.gang, now)):
             self._tasks.start(key, partial(self._tear_down, job, work))
         elif record := backups.record_to_write(job):
-            self._low_priority.offer(
-                job.namespace, 0, key, partial(self._writer.annotate, job, RECORD_ANNOTATION, record)
-            )
+            annotate = partial(self._writer.annotate, job, RECORD_ANNOTATION, record)
+            self._low_priority.offer(job.namespace, 0, key, annotate)
         if job.status.phase == "Starting":
             self._look_up_if_due(memo, True, 0, now)
         self._poll_if_due(view, now)
+
+    def _keep_waiting(self, view: JobView, plan: Plan, now: datetime) -> bool:
+        """Queues a waiting job's checks and its status write. Returns True unless its status is up to date."""
+        job, memo, status = view.job, view.memo, view.status
+        decision, rank = plan.jobs.get(job.ticket), plan.positions.get(job.ticket, 0)
+        wait = view.obstacle or (decision if isinstance(decision, Wait) else None)
+        self._dry_runs.offer(memo, bool(wait and wait.borrowing), rank, now)
+        self._look_up_if_due(memo, bool(wait and wait.borrowing), rank, now)
+        if not plan.explained:
+            return True
+        if wait and (memo.checked(now) or wait is STALLED):
+            message = wait.message
+            if not view.obstacle and view.request and not view.request.may_disturb:
+                message += f"; its last gang failed to start: {status.start_problem}"
+            status = change.waiting(status, "Queued", wait.reason, message, now)
+            status = change.with_position(status, plan.positions.get(job.ticket), plan.reserved == job.ticket)
+            status = status.but(needs_notebooks=list(wait.needs[:MAX_NEEDED_NOTEBOOKS]))
+        elif status.phase != "Queued":
+            return True  # A new job gets no status before its dry run, after which it may go straight to Starting.
+        if (status := change.current(job, status)) != job.status or self._status_writes.worth_trying(job, now):
+            self._low_priority.offer(job.namespace, rank, _task_key(job), partial(self._write_status, job, status))
+            return True
+        memo.reported_wait = wait if wait and memo.checked(now) and not wait.borrowing else None
+        return False
 
     def _look_up_if_due(self, memo: JobMemo, urgent: bool, rank: int, now: datetime) -> None:
         job = memo.job
@@ -162,19 +152,30 @@ class JobController:
             self._low_priority.offer(job.namespace, rank, config_maps.task_key(job), partial(self._look_up, memo))
 
     async def _look_up(self, memo: JobMemo) -> None:
-        memo.lookup, memo.settled = await config_maps.look_up(self._writer.client, memo.job), None
+        memo.lookup = await config_maps.look_up(self._writer.client, memo.job)
 
-    def _start_launch(self, key: str, job: GpuTrainingJob, memo: JobMemo, start: Start) -> bool:
-        folder = job.status.checkpoint
-        if self._tasks.busy(key) or (folder and not self._folders.begin_launch(job, folder)):
-            return False
-        return self._tasks.start(key, partial(self._launch, job, memo, start))
+    def _start_launch(self, view: JobView, request: PendingWorkload, start: Start, now: datetime) -> None:
+        job = view.job.but(status=view.status)
+        if not self._tasks.busy(_task_key(job)) and self._folders.begin_launch(job):
+            self._tasks.start(_task_key(job), partial(self._launch, job, view.memo, start))
+            workers = (PodUsage(job.namespace, request.title, request.requirements, node) for node in start.nodes)
+            view.memo.launching = Launch(start, tuple(workers), now)
+
+    def _start_preemption(self, view: JobView, claimant: PendingWorkload, now: datetime) -> None:
+        job, grace = view.job, max(1, int(self._cache.policy.max_grace_period.total_seconds()))
+        preemption = Preemption(for_job=None if claimant.notebook else claimant.key, grace_seconds=grace)
+        status = change.preempted(
+            view.status, title(job.namespace, claimant.namespace, claimant.title), preemption, now
+        )
+        if self._tasks.start(_task_key(job), partial(self._preempt, job, view.memo, change.current(job, status))):
+            view.memo.preempting = preemption
 
     async def _launch(self, job: GpuTrainingJob, memo: JobMemo, start: Start) -> None:
         try:
             assert memo.dry_run
             async with self.launches.turn(job.namespace):
-                if not memo.dry_run_done or self._status_writes.failing(job):  # since it began to wait for its turn
+                # Either may have changed while the launch waited for its slot.
+                if not memo.dry_run_done or self._status_writes.failing(job):
                     return
                 needs = memo.dry_run.restricted, priority.class_for(memo.dry_run.pod.spec, self._cache)
                 with self._status_writes.attempt(job):
@@ -184,10 +185,9 @@ class JobController:
             memo.has_owned_resources = True
             metrics.QUEUE_WAIT.observe((clock.now() - metrics.queued_since(job, memo.suspended_at)).total_seconds())
         finally:
-            if job.status.checkpoint:
-                self._folders.end_launch(job, job.status.checkpoint)
+            self._folders.end_launch(job)
             memo.launching, memo.reports, memo.poll_due = None, {}, EPOCH
-            memo.dry_run_done = False  # a next attempt has a new dry run
+            memo.dry_run_done = False  # The next attempt needs a new dry run.
 
     async def _create_owned_resources(self, memo: JobMemo) -> None:
         try:
@@ -207,7 +207,7 @@ class JobController:
             await actions.tear_down(self._writer, job, work)
 
     async def _preempt(self, job: GpuTrainingJob, memo: JobMemo, status: JobStatus) -> None:
-        """Only the status is written. The pods of a job that is not admitted are then torn down like any others."""
+        """Writes only the status. The next cycle tears down the pods, as for any job that is not admitted."""
         try:
             await self._write_status(job, status)
             metrics.PREEMPTIONS.labels("job" if status.preemption and status.preemption.for_job else "notebook").inc()
@@ -219,7 +219,7 @@ class JobController:
         if not (job.admitted and job.status.admission_time and job.spec.gpus_per_worker and has_launcher(job)):
             memo.poll_due = NEVER if job.admitted else EPOCH
             return
-        # Often at first, while the frameworks load, and then only to notice GPUs coming into use.
+        # Poll often at first, while the frameworks load, and later only to notice GPUs coming into use.
         pause = min(timedelta(seconds=30), max(timedelta(seconds=2), (now - job.status.admission_time) / 10))
         if now >= memo.poll_due and self._tasks.start(f"reports of {job.uid}", partial(self._poll, view), wake=False):
             memo.poll_due = now + pause
@@ -229,4 +229,9 @@ class JobController:
         reports = await asyncio.gather(*(fetch_report(self._http, pod) for pod in pods))
         memo, heard = view.memo, {pod.uid: report for pod, report in zip(pods, reports, strict=True) if report}
         if memo.reports | heard != memo.reports:
-            memo.reports, memo.settled = memo.reports | heard, None
+            memo.reports = memo.reports | heard
+
+
+def _task_key(job: GpuTrainingJob) -> str:
+    """All the writes for one job share this key, so only one of them runs at a time."""
+    return f"job {job.namespace}/{job.name}"

@@ -1,4 +1,8 @@
-"""What the controller knows of each job. Most jobs are the same from one cycle to the next, and are not looked into."""
+"""What the controller remembers about each job between cycles.
+
+Most jobs are the same from one cycle to the next. Such a job is *settled*: the view that was built for it is cached and
+reused until its memo changes, its deadline passes, or its key in `snapshot/inputs.py` changes.
+"""
 
 import random
 from dataclasses import dataclass, field
@@ -11,56 +15,73 @@ from sublet.jobs.checks import config_maps
 from sublet.jobs.checks.dry_run import DryRun
 from sublet.jobs.checks.victims import VictimCheck
 from sublet.jobs.lifecycle.backups import record_to_write
+from sublet.jobs.lifecycle.failed_writes import STALLED
 from sublet.jobs.lifecycle.gang_state import FirstSeen, Gang
 from sublet.jobs.lifecycle.teardown import teardown
 from sublet.jobs.lifecycle.worker_state import halted
 from sublet.jobs.reports.fetch import Report
 from sublet.jobs.snapshot.admitted import Launch
+from sublet.jobs.snapshot.inputs import Key, Reads
+from sublet.jobs.snapshot.pending import may_disturb
 from sublet.planner.model import AdmittedWorkload, PendingWorkload, Wait
 
 NEVER = datetime.max.replace(tzinfo=UTC)
 DRY_RUN_FRESH_FOR = timedelta(seconds=30)
 _CODE_COMES_WITHIN = timedelta(seconds=5)
-# A settled job is looked at again now and then all the same, each at its own time.
-_SETTLED_FOR = timedelta(minutes=5)
+# Like an informer's resync, this is a safety net. Each job gets a random part of it, so that they do not all fall due.
+_RESYNC_WITHIN = timedelta(minutes=5)
+# These fields of a memo play no part in building a view.
+_NOT_INPUTS = frozenset({"settled", "reported_wait", "poll_due", "template_hash"})
 
 
 @dataclass(slots=True)
 class JobMemo:
-    """All of it can be learned again after a restart."""
+    """The state of one job that is not stored in the cluster. All of it can be learned again after a restart.
+
+    Assigning a new value to a field drops the cached view. So replace a field's value, and never mutate it.
+    """
 
     job: GpuTrainingJob
     dry_run: DryRun | None = None
+    """The result of the latest dry run or, before the first, the worker as Sublet builds it."""
     dry_run_done: bool = False
+    """Whether `dry_run` comes from the API server, under the admission rules that apply now."""
     template_hash: str = ""
-    """The same for the jobs that may share a dry run."""
+    """Jobs with the same hash may share a dry run."""
     needs_own_dry_run: bool = False
     was_accepted: bool = False
-    """Some dry run of it has passed."""
+    """Whether any dry run of the job has passed."""
     rules_changed_at: datetime = EPOCH
     invalid: str | None = None
+    """Why the job can never run."""
     confirmed_at: datetime = EPOCH
-    request: PendingWorkload | None = None
+    """When the job last passed the dry run that it needs before others are disturbed for it."""
     launching: Launch | None = None
     has_owned_resources: bool = False
     victim_check: VictimCheck | None = None
-    """Only for a job that the planner has chosen to preempt. One with an obstacle is renewed until that has gone."""
+    """Set once the planner wants to preempt the job. A check that finds an obstacle is repeated until it passes."""
     victim_check_rules: int = 0
-    """The version of the admission rules that the victim_check was given under."""
+    """The version of the admission rules at the time of `victim_check`."""
     preempting: Preemption | None = None
+    """Set while the job's preemption is being written."""
     reports: dict[str, Report] = field(default_factory=dict)
+    """The latest report of each worker, by its pod's uid."""
     poll_due: datetime = EPOCH
     suspended_at: datetime = EPOCH
-    """When it was last seen suspended."""
+    """When the job was last seen suspended."""
     first_seen: FirstSeen = field(default_factory=dict)
     lookup: config_maps.Lookup | None = None
     settled: "Settled | None" = None
-    """Whatever changes these memo must clear it."""
     reported_wait: Wait | None = None
-    """What the status of a settled job is known to say."""
+    """The reason and message that the status of a settled job is known to have."""
+
+    def __setattr__(self, name: str, value: object) -> None:
+        if name not in _NOT_INPUTS and getattr(self, name, value) is not value:
+            object.__setattr__(self, "settled", None)
+        object.__setattr__(self, name, value)
 
     def missing(self, now: datetime) -> Wait | None:
-        """A ConfigMap that its workers mount and that does not exist. A new job's code may be on its way still."""
+        """Describes a missing ConfigMap. A new job gets a few seconds first, because its code is created after it."""
         return self.lookup.missing if self.lookup and now >= self.job.metadata.created + _CODE_COMES_WITHIN else None
 
     def checked(self, now: datetime) -> bool:
@@ -70,48 +91,55 @@ class JobMemo:
         return self.dry_run_done and self.lookup.missing is self.missing(now)
 
     def dry_run_fresh(self, now: datetime) -> bool:
-        """Whether it has been checked so lately that others may be disturbed for it."""
+        """Whether the job was checked recently enough for others to be disturbed for it."""
         looked_at = self.lookup.time if self.lookup else EPOCH
         times = [self.confirmed_at, looked_at] if config_maps.needs_any(self.job) else [self.confirmed_at]
         return now < min(times) + DRY_RUN_FRESH_FOR
 
     @property
     def may_lack_owned_resources(self) -> bool:
-        """The operator that created its pods may have died before it created the rest."""
+        """Whether the operator may have died after creating the job's pods, and before its Service and ConfigMap."""
         return not self.has_owned_resources and self.job.status.phase == "Starting" and not self.launching
 
 
 @dataclass(frozen=True, slots=True)
 class JobView:
-    """One job in one cycle."""
+    """One job as one cycle sees it."""
 
     job: GpuTrainingJob
     gang: Gang
     memo: JobMemo
     status: JobStatus
+    """The status that the job should have next. A queued job's reason and position are added after planning."""
     queued: bool
     obstacle: Wait | None = None
+    """Why a queued job cannot start, whatever the planner says."""
+    request: PendingWorkload | None = None
     workload: AdmittedWorkload | None = None
 
 
 @dataclass(frozen=True, slots=True)
 class Settled:
+    """A cached view, and the conditions under which it stays valid."""
+
     view: JobView
     until: datetime
+    reads: Reads
+    key: Key
     pod_uids: tuple[str, ...]
-
-    def is_on(self, nodes: set[str]) -> bool:
-        return self.view.workload is not None and not nodes.isdisjoint(self.view.workload.frees)
+    needs_folder: bool
+    folder_wait: Wait | None
+    """What the folder's lock answered. That depends on the jobs ahead of this one, so each cycle asks again."""
 
 
 def only_counts_gpus(view: JobView) -> bool:
-    """Whether all that its next status adds is that its pods are bound."""
+    """Whether the job's next status adds nothing but the GPUs of pods that have been bound."""
     old, new = view.job.status, view.status
     return old.phase == "Starting" and old.gpus != new.gpus and new.but(gpus=old.gpus, conditions=old.conditions) == old
 
 
 def settled_until(view: JobView, now: datetime) -> datetime | None:
-    """None if the mere passing of time, or anything but its own objects, could soon change what it needs."""
+    """The time until which the view stays valid if its inputs do not change, or None if it must not be cached."""
     job, gang, memo, status = view.job, view.gang, view.memo, view.job.status
     if (
         memo.launching
@@ -124,7 +152,7 @@ def settled_until(view: JobView, now: datetime) -> datetime | None:
         return None
     if view.status != status or teardown(job, gang, now) or record_to_write(job):
         return None
-    until = now + _SETTLED_FOR * random.uniform(0.5, 1)
+    until = now + _RESYNC_WITHIN * random.uniform(0.5, 1)
     if job.admitted:
         return _admitted_until(job, gang, until)
     if any(not pod.ended for pod in gang.pods):
@@ -134,12 +162,18 @@ def settled_until(view: JobView, now: datetime) -> datetime | None:
         return until if ttl is None else min(until, (status.completion_time or now) + timedelta(seconds=ttl))
     if not view.queued:
         return until if status.phase == "Suspended" else None
-    worker = memo.dry_run
-    if job.spec.checkpoint or not memo.checked(now):
+    return _queued_until(view, now, until)
+
+
+def _queued_until(view: JobView, now: datetime, until: datetime) -> datetime | None:
+    memo, retry_time = view.memo, view.status.retry_time
+    if not (memo.dry_run and memo.checked(now) and (view.request or view.obstacle)):
         return None
-    if view.obstacle or worker is None or worker.refusal or now < memo.confirmed_at + DRY_RUN_FRESH_FOR:
+    retrying = view.obstacle is STALLED or (memo.lookup and memo.lookup.missing)
+    backing_off = retry_time and (now < retry_time or not may_disturb(view.job, now))
+    if retrying or backing_off or now < memo.confirmed_at + DRY_RUN_FRESH_FOR or now >= memo.dry_run.expires:
         return None
-    return None if status.retry_time or worker.pod.spec.has_claims else min(until, worker.expires)
+    return min(until, memo.dry_run.expires)
 
 
 def _admitted_until(job: GpuTrainingJob, gang: Gang, until: datetime) -> datetime | None:

@@ -104,7 +104,7 @@ class DryRunQueue:
             _discard(memo)
             return
         if result is None:
-            memo.invalid, memo.settled = invalid, None
+            memo.invalid = invalid
         else:
             result = replace(result, rules=rules, expires=self._expiry(memo, result))
             was_ready = memo.dry_run_done and memo.dry_run and not memo.dry_run.refusal
@@ -141,7 +141,7 @@ class DryRunQueue:
             victim_check = victims.VictimCheck(clock.now(), f"its next pods could not be checked: {error}")
         self._record_response(job.namespace, failed=victim_check.obstacle is not None)
         memo.victim_check = victim_check if rules == self._rules.version(job) else None
-        memo.victim_check_rules, memo.settled = rules, None
+        memo.victim_check_rules = rules
 
     def _record_response(self, namespace: str, *, failed: bool) -> bool:
         """Records the outcome of a dry run, and returns whether the namespace now counts as hung."""
@@ -160,7 +160,7 @@ class DryRunQueue:
 
 
 def _keep(memo: JobMemo, result: DryRun) -> None:
-    memo.dry_run, memo.dry_run_done, memo.settled = result, True, None
+    memo.dry_run, memo.dry_run_done = result, True
     if result.refusal:
         memo.confirmed_at = EPOCH
     else:
@@ -168,7 +168,7 @@ def _keep(memo: JobMemo, result: DryRun) -> None:
 
 
 def _discard(memo: JobMemo) -> None:
-    memo.dry_run_done, memo.confirmed_at, memo.settled = False, EPOCH, None
+    memo.dry_run_done, memo.confirmed_at = False, EPOCH
 
 
 def _template_hash(job: GpuTrainingJob) -> str:

@@ -14,6 +14,9 @@ from sublet.planner.model import Wait
 
 ROOT = "."
 
+_Folder = tuple[str, str, str]
+"""A namespace, a claim, and a path in that claim."""
+
 
 def folder_of(job: GpuTrainingJob, code: str | None, restored: Iterable[Pod] = ()) -> Checkpoint | None:
     """Chooses the job's checkpoint folder.
@@ -60,30 +63,46 @@ class FolderLocks:
 
     def __init__(self, cache: Cache) -> None:
         self._cache = cache
-        self._queued: dict[tuple[str, Checkpoint], GpuTrainingJob] = {}
-        self._launching: dict[tuple[str, Checkpoint], GpuTrainingJob] = {}
+        self._queued: dict[_Folder, GpuTrainingJob] = {}
+        self._launching: dict[_Folder, GpuTrainingJob] = {}
 
     def next_cycle(self) -> None:
         self._queued.clear()
 
-    def wait_for(self, job: GpuTrainingJob, folder: Checkpoint, *, can_start: bool) -> Wait | None:
-        """Returns None if the job may use the folder. A job that cannot start anyway does not take the lock."""
-        key, where = (job.namespace, folder), f"the folder {folder.sub_path} of the claim {folder.claim_name}"
-        for pod in self._cache.pods_writing(job.namespace, folder.claim_name, folder.sub_path or ROOT):
+    def wait_for(self, job: GpuTrainingJob) -> Wait | None:
+        """Returns None if the queued job may use its folder, which it then has locked for the rest of this cycle.
+
+        A job that cannot start anyway does not take the lock.
+        """
+        if (folder := _folder(job)) is None:
+            return None
+        for pod in self._cache.pods_writing(*folder):
             if pod.job_uid != job.uid:
                 name = pod.metadata.labels[names.JOB_LABEL]
                 who = "an earlier job of this name" if name == job.name else f"job {name}"
-                return Wait("WaitingForCheckpoint", f"the workers of {who} have yet to stop writing {where}")
-        first = self._launching.get(key) or self._queued.get(key)
+                return Wait("WaitingForCheckpoint", f"the workers of {who} have yet to stop writing {_title(folder)}")
+        first = self._launching.get(folder) or self._queued.get(folder)
         if first and first.uid != job.uid:
-            return Wait("WaitingForCheckpoint", f"job {first.name} comes first, and also writes {where}")
-        if can_start:
-            self._queued[key] = job
+            return Wait("WaitingForCheckpoint", f"job {first.name} comes first, and also writes {_title(folder)}")
+        if job.status.reason not in ("DoesNotFit", "UnknownPriorityClass", "PriorityNotAllowed"):
+            self._queued[folder] = job
         return None
 
-    def begin_launch(self, job: GpuTrainingJob, folder: Checkpoint) -> bool:
+    def begin_launch(self, job: GpuTrainingJob) -> bool:
         """Locks the folder until the job's pods are in the cache. Returns False if another job has just locked it."""
-        return self._launching.setdefault((job.namespace, folder), job).uid == job.uid
+        folder = _folder(job)
+        return folder is None or self._launching.setdefault(folder, job).uid == job.uid
 
-    def end_launch(self, job: GpuTrainingJob, folder: Checkpoint) -> None:
-        self._launching.pop((job.namespace, folder), None)
+    def end_launch(self, job: GpuTrainingJob) -> None:
+        if folder := _folder(job):
+            self._launching.pop(folder, None)
+
+
+def _folder(job: GpuTrainingJob) -> _Folder | None:
+    recorded = job.status.checkpoint
+    return (job.metadata.namespace, recorded.claim_name, recorded.sub_path or ROOT) if recorded else None
+
+
+def _title(folder: _Folder) -> str:
+    _, claim, path = folder
+    return f"the folder {path} of the claim {claim}"

@@ -37,6 +37,10 @@ class FailedWrites:
         self._hung = {namespace: until for namespace, until in self._hung.items() if now < until}
         return frozenset(self._hung)
 
+    def failing_jobs(self) -> frozenset[Hashable]:
+        """The uids of the jobs whose own writes keep failing."""
+        return frozenset(uid for uid, (in_a_row, _) in self._failures.items() if in_a_row >= _FAILURES_IN_A_ROW)
+
     def failing(self, job: GpuTrainingJob) -> bool:
         return job.namespace in self._hung or self._in_a_row(job) >= _FAILURES_IN_A_ROW
 
