@@ -50,6 +50,9 @@ class FairShareHistory:
             except ApiError as error:
                 log.warning("Cannot read the ConfigMap %s/%s: %s", namespace, name, error)
                 await asyncio.sleep(_RETRY_SECONDS)
+            except Exception:  # Cycles wait for the history, and fair shares matter less than running jobs.
+                log.exception("Cannot read the ConfigMap %s/%s, so past use of GPUs is forgotten", namespace, name)
+                self.loaded = True
         saved = self._usage
         while True:
             await asyncio.sleep(_SAVE_EVERY_SECONDS)
@@ -59,6 +62,8 @@ class FairShareHistory:
                     saved = usage
                 except ApiError as error:
                     log.warning("Cannot write the ConfigMap %s/%s: %s", namespace, name, error)
+                except Exception:
+                    log.exception("Cannot write the ConfigMap %s/%s", namespace, name)
 
     async def _load(self, namespace: str, name: str) -> None:
         try:

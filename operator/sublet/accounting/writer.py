@@ -46,6 +46,9 @@ class GpuHoursWriter:
             except ApiError as error:
                 log.warning("Cannot keep count of GPU-hours for now: %s", error)
                 await asyncio.sleep(_SAVE_EVERY_SECONDS if error.transient else _RETRY_SECONDS)
+            except Exception:
+                log.exception("Cannot keep count of GPU-hours")
+                await asyncio.sleep(_RETRY_SECONDS)
 
     async def _load(self) -> dict[NamespaceMonth, UsageStatus]:
         stored = {}

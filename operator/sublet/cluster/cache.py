@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import threading
 from collections.abc import Container
 from typing import Any
 
@@ -41,6 +42,8 @@ class Cache:
         If `namespaces` is given, Sublet manages only those. Pods elsewhere are still cached, because they use nodes.
         """
         self.changed = asyncio.Event()
+        self.lock = threading.RLock()
+        """Held during every change. Only the main thread makes changes, so only other threads need it to read."""
         self.stores: dict[type[Resource], Store[Any]] = {}
         self.jobs = self._add(GpuTrainingJob)
         self.notebook_quotas = self._add(NotebookGpuQuota)
@@ -72,7 +75,7 @@ class Cache:
         self.limit_ranges.namespaces = self.service_accounts.namespaces = namespaces
         self.limit_ranges_in = self.limit_ranges.index(lambda each: [each.namespace])
         self.resource_quotas_in = self.resource_quotas.index(lambda each: [each.namespace])
-        self.policy_source = Store(ConfigMap, self._read_policy, policy_map) if policy_map else None
+        self.policy_source = Store(ConfigMap, self._read_policy, policy_map, self.lock) if policy_map else None
         if self.policy_source:
             self.stores[ConfigMap] = self.policy_source
         self._policy = None if policy_map else Policy()
@@ -80,7 +83,7 @@ class Cache:
         """Why the policy, as it is written now, cannot be read. The text may name any namespace or user."""
 
     def _add(self, kind: type[T]) -> Store[T]:
-        self.stores[kind] = store = Store(kind, self.changed.set)
+        self.stores[kind] = store = Store(kind, self.changed.set, lock=self.lock)
         return store
 
     def pods_in(self, namespace: str, *, workers: bool = True) -> list[Pod]:

@@ -4,6 +4,7 @@ import logging
 import time
 from collections import OrderedDict
 from collections.abc import Callable, Container, Hashable, Iterable, Iterator
+from contextlib import AbstractContextManager, nullcontext
 from typing import Generic, TypeVar
 
 from pydantic import ValidationError
@@ -55,7 +56,11 @@ class Store(Generic[T]):
     """Caches one kind. Watch events, lists and write responses arrive in any order, and the newest version wins."""
 
     def __init__(
-        self, kind: type[T], on_change: Callable[[], None] = lambda: None, only: tuple[str, str] | None = None
+        self,
+        kind: type[T],
+        on_change: Callable[[], None] = lambda: None,
+        only: tuple[str, str] | None = None,
+        lock: AbstractContextManager[object] | None = None,
     ) -> None:
         self.kind = kind
         self.only = only
@@ -66,7 +71,7 @@ class Store(Generic[T]):
         """When the store's watch began to fail, by the monotonic clock."""
         self.namespaces: Container[str] | None = None
         """The namespaces whose objects to keep, or None for all."""
-        self._on_change = on_change
+        self._on_change, self._lock = on_change, lock or nullcontext()
         self._objects: dict[tuple[str, str], T] = {}
         self._indexes: list[Index[T]] = []
         self._deleted: OrderedDict[str, None] = OrderedDict()
@@ -119,16 +124,14 @@ class Store(Generic[T]):
         old = self._objects.get(key)
         if item.uid in self._deleted or (old and old.metadata.resource_version >= item.metadata.resource_version):
             return
-        self._objects[key] = item
-        self._changed(old, item)
+        self._set(key, old, item)
 
     def forget(self, namespace: str, name: str, uid: str) -> None:
         self._deleted[uid] = None
         if len(self._deleted) > _REMEMBERED_DELETIONS:
             self._deleted.popitem(last=False)
         if (old := self.get(namespace, name)) and old.uid == uid:
-            del self._objects[namespace, name]
-            self._changed(old, None)
+            self._set((namespace, name), old, None)
 
     def replace(self, items: Iterable[T], version: int) -> None:
         """Replaces the contents with a list that was taken at `version`. Objects written after that are kept."""
@@ -142,10 +145,15 @@ class Store(Generic[T]):
         self.synced = True
         self._on_change()
 
-    def _changed(self, old: T | None, new: T | None) -> None:
-        for index in self._indexes:
-            index.replace(old, new)
-        self.changes += 1
+    def _set(self, key: tuple[str, str], old: T | None, new: T | None) -> None:
+        with self._lock:
+            if new:
+                self._objects[key] = new
+            else:
+                del self._objects[key]
+            for index in self._indexes:
+                index.replace(old, new)
+            self.changes += 1
         self._on_change()
 
 

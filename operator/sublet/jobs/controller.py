@@ -53,7 +53,8 @@ class JobController:
         """Starts the dry runs of jobs that have just been submitted, and returns whether there are any."""
         new = [memo for memo in self._collector.sync_memos(now) if not (memo.job.status.phase or memo.job.spec.suspend)]
         for memo in new:
-            self._dry_runs.offer(memo, False, 0, now)
+            with self._collector.errors.isolating(memo.subject):
+                self._dry_runs.offer(memo, False, 0, now)
         self._dry_runs.start_some()
         return bool(new)
 
@@ -66,7 +67,7 @@ class JobController:
                 if not self._is_unchanged(view, plan, now):
                     self._act(view, plan, now)
             except Exception:
-                log.exception("Cannot handle job %s/%s", view.job.namespace, view.job.name)
+                self._collector.errors.record(view.memo.subject)
         self._dry_runs.start_some()
         self._low_priority.start_some()
 
@@ -108,7 +109,7 @@ class JobController:
             self._dry_runs.offer_victim(memo)
         if view.queued and self._keep_waiting(view, plan, now):
             return
-        key, status = _task_key(job), change.current(job, status)
+        key, status = memo.subject, change.current(job, status)
         if memo.may_lack_owned_resources:
             self._tasks.start(key, partial(self._create_owned_resources, memo))
         elif not view.queued and status != job.status:
@@ -141,7 +142,7 @@ class JobController:
         elif status.phase != "Queued":
             return True  # A new job gets no status before its dry run, after which it may go straight to Starting.
         if (status := change.current(job, status)) != job.status or self._status_writes.worth_trying(job, now):
-            self._low_priority.offer(job.namespace, rank, _task_key(job), partial(self._write_status, job, status))
+            self._low_priority.offer(job.namespace, rank, memo.subject, partial(self._write_status, job, status))
             return True
         memo.reported_wait = wait if wait and memo.checked(now) and not wait.borrowing else None
         return False
@@ -156,8 +157,8 @@ class JobController:
 
     def _start_launch(self, view: JobView, request: PendingWorkload, start: Start, now: datetime) -> None:
         job = view.job.but(status=view.status)
-        if not self._tasks.busy(_task_key(job)) and self._folders.begin_launch(job):
-            self._tasks.start(_task_key(job), partial(self._launch, job, view.memo, start))
+        if not self._tasks.busy(view.memo.subject) and self._folders.begin_launch(job):
+            self._tasks.start(view.memo.subject, partial(self._launch, job, view.memo, start))
             workers = (PodUsage(job.namespace, request.title, request.requirements, node) for node in start.nodes)
             view.memo.launching = Launch(start, tuple(workers), now)
 
@@ -167,7 +168,7 @@ class JobController:
         status = change.preempted(
             view.status, title(job.namespace, claimant.namespace, claimant.title), preemption, now
         )
-        if self._tasks.start(_task_key(job), partial(self._preempt, job, view.memo, change.current(job, status))):
+        if self._tasks.start(view.memo.subject, partial(self._preempt, job, view.memo, change.current(job, status))):
             view.memo.preempting = preemption
 
     async def _launch(self, job: GpuTrainingJob, memo: JobMemo, start: Start) -> None:
@@ -230,8 +231,3 @@ class JobController:
         memo, heard = view.memo, {pod.uid: report for pod, report in zip(pods, reports, strict=True) if report}
         if memo.reports | heard != memo.reports:
             memo.reports = memo.reports | heard
-
-
-def _task_key(job: GpuTrainingJob) -> str:
-    """All the writes for one job share this key, so only one of them runs at a time."""
-    return f"job {job.namespace}/{job.name}"

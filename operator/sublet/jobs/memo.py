@@ -80,6 +80,11 @@ class JobMemo:
             object.__setattr__(self, "settled", None)
         object.__setattr__(self, name, value)
 
+    @property
+    def subject(self) -> str:
+        """Names the job in the log. It is also the key of the job's writes, so that only one runs at a time."""
+        return f"job {self.job.namespace}/{self.job.name}"
+
     def missing(self, now: datetime) -> Wait | None:
         """Describes a missing ConfigMap. A new job gets a few seconds first, because its code is created after it."""
         return self.lookup.missing if self.lookup and now >= self.job.metadata.created + _CODE_COMES_WITHIN else None

@@ -147,18 +147,15 @@ class Twins:
             self.reused[settled.view.status.phase, bool(settled.reads.claims)] += 1
             reuse(collector, settled, builder)
 
-        monkeypatch.setattr("sublet.runtime.loop.plan", recording_plan)
+        monkeypatch.setattr("sublet.runtime.planning.plan", recording_plan)
         monkeypatch.setattr(JobCollector, "_reuse", counting_reuse)
 
     def put(self, kind, namespace, body):
         self._uids += 1
-        stored = self.cached.objects.get((kind, namespace, body["metadata"]["name"]))
-        uid = stored["metadata"]["uid"] if stored else f"twin{self._uids}"
         for world in (self.cached, self.fresh):
             own = world.objects.get((kind, namespace, body["metadata"]["name"]))
-            world.put(
-                kind, namespace, body | {"metadata": body["metadata"] | {"uid": own["metadata"]["uid"] if own else uid}}
-            )
+            uid = own["metadata"]["uid"] if own else f"twin{self._uids}"
+            world.put(kind, namespace, body | {"metadata": body["metadata"] | {"uid": uid}})
 
     def remove(self, kind, namespace, body):
         for world in (self.cached, self.fresh):

@@ -1,15 +1,16 @@
 """Builds a view of each job, with its next status, and adds the jobs to the planner's snapshot. It writes nothing."""
 
-import logging
 import time
 from collections.abc import Hashable
 from dataclasses import replace
 from datetime import datetime, timedelta
 from functools import partial
+from typing import Any
 
 from sublet.api import GpuTrainingJob
 from sublet.api.base import EPOCH
 from sublet.cluster.cache import Cache
+from sublet.cluster.isolation import ErrorLog
 from sublet.cluster.store import ChangeTracker
 from sublet.cluster.workqueue import WorkQueue
 from sublet.jobs.builder.pods import Images
@@ -31,8 +32,6 @@ from sublet.jobs.snapshot.preemption_rights import Rights, rights_of
 from sublet.planner.model import PendingWorkload, Wait
 from sublet.snapshot.builder import SnapshotBuilder
 
-log = logging.getLogger(__name__)
-
 _DEFERRED_FOR = timedelta(seconds=30)
 # A cycle never yields, and the Lease lapses if it is not renewed for 9 s. So a cycle spends at most this long on
 # building new jobs' first workers, and leaves the other new jobs to a later cycle.
@@ -46,6 +45,7 @@ class JobCollector:
         self._cache, self._tasks, self._images = cache, tasks, images
         self._dry_runs, self._launches = dry_runs, launches
         self.views: list[JobView] = []
+        self.errors = ErrorLog()
         self.folders = checkpoint_folders.FolderLocks(cache)
         self.status_writes, self.teardowns = FailedWrites(), FailedWrites()
         self._memos: dict[str, JobMemo] = {}
@@ -77,7 +77,7 @@ class JobCollector:
                 else:
                     self._reconcile(memo, builder)
             except Exception:
-                log.exception("Cannot handle job %s/%s", memo.job.namespace, memo.job.name)
+                self.errors.record(memo.subject)
         self._dry_runs.queue_length = len(builder.jobs)
 
     def sync_memos(self, now: datetime) -> list[JobMemo]:
@@ -108,6 +108,19 @@ class JobCollector:
     def _reconcile(self, memo: JobMemo, builder: SnapshotBuilder) -> None:
         """Builds the job's view afresh, and caches it if it is likely to last."""
         memo.settled = memo.reported_wait = None
+        added: list[list[Any]] = [builder.jobs, builder.admitted_workloads, builder.pod_usages]
+        lengths = [len(each) for each in added]
+        try:
+            self.views.append(self._view_and_settle(memo, builder))
+        except Exception:
+            # Nothing will be done for this job, so the planner must neither start nor preempt it. Its pods still count.
+            for each, length in zip(added, lengths, strict=True):
+                del each[length:]
+            for pod in self._cache.pods_of(memo.job):
+                builder.count(pod, f"job {memo.job.name}")
+            raise
+
+    def _view_and_settle(self, memo: JobMemo, builder: SnapshotBuilder) -> JobView:
         view, latest = self._view_of(memo, builder), NEVER
         if self._launches.backed_up and only_counts_gpus(view):
             due = (view.status.admission_time or EPOCH) + _DEFERRED_FOR
@@ -115,7 +128,7 @@ class JobCollector:
                 view, latest = replace(view, status=view.job.status), due
         if until := settled_until(view, builder.now):
             memo.settled = self._settle(view, min(until, latest), deferred=latest is not NEVER)
-        self.views.append(view)
+        return view
 
     def _settle(self, view: JobView, until: datetime, *, deferred: bool) -> Settled:
         job, dry_run = view.job, view.memo.dry_run if view.queued else None

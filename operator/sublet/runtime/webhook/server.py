@@ -23,9 +23,11 @@ from sublet.cluster.cache import Cache
 from sublet.cluster.client import ApiError, Client
 from sublet.cluster.kinds import WebhookConfiguration
 from sublet.cluster.parsing import loads
+from sublet.cluster.pod import Pod
 from sublet.notebooks.admission.grants import Grants
 from sublet.notebooks.admission.webhook import review
 from sublet.runtime.webhook.certificate import Certificate
+from sublet.runtime.webhook.thread import holding, loop_in_thread, run_on
 
 log = logging.getLogger(__name__)
 
@@ -36,6 +38,8 @@ _TOKEN_PATH = re.compile(r"/mutate/([0-9a-f]{32})$")
 
 
 class WebhookServer:
+    """Answers requests on a thread of its own. Its own requests to the API server are made on the main loop."""
+
     def __init__(self, client: Client, cache: Cache, configuration: str) -> None:
         self._client, self._cache, self._configuration = client, cache, configuration
         self._grants = Grants(cache)
@@ -43,6 +47,7 @@ class WebhookServer:
         self._certificate: Certificate | None = None
         self._tokens: list[str] = []
         self._checking, self._checked_at = asyncio.Lock(), 0.0
+        self._main_loop = self._serving_loop = asyncio.get_running_loop()
 
     async def run(self, address: str, port: int) -> NoReturn:
         """Serves until cancelled. The port opens only once the cache is filled, so it is also the readiness probe."""
@@ -50,15 +55,21 @@ class WebhookServer:
             if self._cache.synced and await self.keep_trusted(clock.now()):
                 break
             await asyncio.sleep(_RETRY_SECONDS)
+        Pod.model_rebuild()  # Pydantic builds a model on first use, which is not safe from two threads at once.
+        async with loop_in_thread() as self._serving_loop:
+            runner = await run_on(self._serving_loop, self._listen(address, port))
+            try:
+                while True:
+                    await asyncio.sleep(_CHECK_SECONDS)
+                    await self._check_again()
+            finally:
+                await run_on(self._serving_loop, runner.cleanup())
+
+    async def _listen(self, address: str, port: int) -> web.AppRunner:
         runner = web.AppRunner(self.application(), access_log=None, shutdown_timeout=1)
         await runner.setup()
-        try:
-            await web.TCPSite(runner, address or None, port, ssl_context=self._tls).start()
-            while True:
-                await asyncio.sleep(_CHECK_SECONDS)
-                await self._check_again()
-        finally:
-            await runner.cleanup()
+        await web.TCPSite(runner, address or None, port, ssl_context=self._tls).start()
+        return runner
 
     def application(self) -> web.Application:
         application = web.Application(client_max_size=_MAX_REVIEW_BYTES)
@@ -93,9 +104,13 @@ class WebhookServer:
             return False
         self._tokens = [match[1] for match in map(_TOKEN_PATH.search, paths) if match]
         if certificate is not self._certificate:
-            certificate.load_into(self._tls)
-            self._certificate = certificate
+            await run_on(self._serving_loop, self._use(certificate))
         return True
+
+    async def _use(self, certificate: Certificate) -> None:
+        """Runs on the serving loop, because a TLS context must not change during a handshake."""
+        certificate.load_into(self._tls)
+        self._certificate = certificate
 
     async def _check_again(self) -> None:
         """Rereads the configuration. Concurrent callers share one read, and reads are rate-limited."""
@@ -112,11 +127,13 @@ class WebhookServer:
 
     async def _mutate(self, request: web.Request) -> web.Response:
         if not self._has_token(request):
-            await self._check_again()  # A reinstall or another replica may just have changed the path.
+            # A reinstall or another replica may just have changed the path.
+            await run_on(self._main_loop, self._check_again())
             if not self._has_token(request):
                 raise web.HTTPForbidden(text="only the API server may call this webhook")
         try:
-            return web.json_response(await review(self._grants, loads(await request.read())))
+            body = loads(await request.read())
+            return web.json_response(await holding(self._cache.lock, review(self._grants, body)))
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             # The error's text could quote the pod, and with it a token.
             raise web.HTTPBadRequest(text=f"not an admission review: {type(error).__name__}") from None
