@@ -1,0 +1,151 @@
+"""Whole loans, driven through the real controller, planner and webhook."""
+
+import pytest
+
+from sublet import jupyter
+from sublet.cluster.kinds import StatefulSet
+from sublet.cluster.pod import Pod
+
+RESTART = ["Saving", "save", "Saved", "Restarting", "delete", "ungate", "Restoring", "restore"]
+STOP = ["Saving", "save", "Saved", "Restarting", "scale to 0", "Stopped"]
+START = ["Restarting", "scale to 1", "ungate", "Restoring", "restore"]
+VARIABLES = {"answer": 42}
+
+
+async def begin_loan(cluster, until, **policy):
+    await cluster.add_notebook(**policy)
+    cluster.log.clear()
+    cluster.add_job()
+    await cluster.reach(until)
+
+
+async def test_a_notebook_lends_to_a_job_and_has_its_gpus_back_afterwards(cluster):
+    await begin_loan(cluster, "Lent")
+    await cluster.wait(cluster.job_runs)
+    assert (cluster.held(), cluster.variables()) == (0, VARIABLES)
+    assert (cluster.loan()["cause"], cluster.loan()["borrower"]["name"]) == ("Job", "train")
+    cluster.remove_job()
+    await cluster.reach("Kept")
+    assert (cluster.held(), cluster.variables()) == (2, VARIABLES)
+    assert cluster.story() == [*RESTART, "Lent", *RESTART, "Kept"]
+    assert cluster.events() == ["Lending", "Lent", "GivingBack", "GivenBack"]
+
+
+async def test_gpus_that_come_back_on_request_wait_for_a_claim(cluster):
+    await begin_loan(cluster, "Lent", giveBack="OnRequest")
+    cluster.remove_job()
+    for _ in range(40):
+        await cluster.tick()
+    assert cluster.story() == [*RESTART, "Lent"]
+    cluster.annotate(Pod, "lab-0", "sublet.dev/claim")
+    await cluster.reach("Kept")
+    assert (cluster.held(), cluster.variables()) == (2, VARIABLES)
+
+
+async def test_a_claim_on_the_owner_is_answered_once(cluster):
+    await begin_loan(cluster, "Lent", giveBack="OnRequest")
+    cluster.remove_job()
+    cluster.annotate(StatefulSet, "lab", "sublet.dev/claim")
+    await cluster.reach("Kept")
+    assert [request.partition("=")[0] for request in cluster.loan()["handled"]] == ["sublet.dev/claim"]
+
+
+async def test_a_stopped_notebook_is_started_again_with_its_variables(cluster):
+    await begin_loan(cluster, "Stopped", action="Stop")
+    await cluster.wait(cluster.job_runs)
+    cluster.remove_job()
+    await cluster.reach("Kept")
+    assert (cluster.held(), cluster.variables()) == (2, VARIABLES)
+    assert cluster.story() == [*STOP, *START, "Kept"]
+
+
+async def test_a_stopped_notebook_that_its_user_starts_runs_without_the_lent_gpus(cluster):
+    await begin_loan(cluster, "Stopped", action="Stop")
+    await cluster.wait(cluster.job_runs)
+    cluster.scale(1)
+    await cluster.reach("Lent")
+    assert (cluster.held(), cluster.variables()) == (0, VARIABLES)
+
+
+async def test_a_notebook_whose_save_fails_keeps_its_pod(cluster):
+    cluster.jupyter.save_error = jupyter.NotSaved("NoSpace", "the volume is full")
+    await begin_loan(cluster, "Saving")
+    for _ in range(20):
+        await cluster.tick()
+    assert (cluster.story(), cluster.events()) == (["Saving", "Kept"], ["NoSpace"])
+    assert (cluster.loan()["obstacle"]["message"], cluster.held()) == ("the volume is full", 2)
+
+
+@pytest.mark.parametrize("step", ["Saved", "Restarting"])
+async def test_a_cell_that_is_run_after_the_save_calls_the_restart_off(cluster, step):
+    await begin_loan(cluster, step)
+    cluster.run_cell(later=1)
+    await cluster.reach("Kept")
+    assert (cluster.story()[-4:], cluster.jupyter.disk) == ([step, "Kept", "discard", "Kept"], {})
+    assert (cluster.held(), cluster.variables()) == (2, VARIABLES | {"later": 1})
+    assert "gpusGranted" not in cluster.loan()
+
+
+@pytest.mark.parametrize(
+    ("step", "lost", "story"),
+    [
+        ("Saved", "pod", ["Restarting", "ungate", "Restoring", "restore", "Kept"]),
+        ("Saved", "container", ["Restoring", "restore", "Kept"]),
+        ("Restarting", "container", ["Restoring", "restore", "Kept"]),
+        ("Restoring", "pod", ["Restarting", "ungate", "Restoring", "restore", "Lent"]),
+    ],
+)
+async def test_a_finished_save_is_restored_if_something_else_ends_the_server(cluster, step, lost, story):
+    await begin_loan(cluster, step)
+    cluster.remove_job()
+    cluster.log.clear()
+    cluster.end_pod() if lost == "pod" else cluster.restart_container()
+    await cluster.reach(story[-1])
+    assert (cluster.story(), cluster.variables()) == (story, VARIABLES)
+
+
+async def test_a_save_that_the_operator_did_not_live_to_record_is_found(cluster):
+    await begin_loan(cluster, "Saving")
+    cluster.dies_after = len(cluster.log) + 1
+    await cluster.wait(lambda: cluster.jupyter.disk)
+    assert cluster.loan()["step"] == "Saving"
+    cluster.remove_job()
+    cluster.end_pod()
+    await cluster.reach("Kept")
+    assert cluster.variables() == VARIABLES
+
+
+async def test_a_saved_notebook_whose_gpus_are_taken_while_it_has_no_pod_comes_back_without_them(cluster):
+    await begin_loan(cluster, "Saved")
+    cluster.end_pod()
+    await cluster.reach("Lent")
+    assert (cluster.held(), cluster.variables(), cluster.job_runs()) == (0, VARIABLES, True)
+    assert cluster.events() == ["FallingBack", "Lent"]
+
+
+async def test_a_notebook_whose_owner_makes_no_new_pod_gets_its_variables_when_one_comes(cluster):
+    await begin_loan(cluster, "Restarting")
+    cluster.makes_pods = False
+    await cluster.reach("Stopped")
+    assert (cluster.loan()["failedRestarts"], "FallingBack" in cluster.events()) == (1, True)
+    cluster.makes_pods = True
+    await cluster.reach("Lent")
+    assert cluster.variables() == VARIABLES
+
+
+@pytest.mark.parametrize(
+    ("action", "rests_in", "last_action"),
+    [*(("Shrink", "Lent", n) for n in range(1, 27)), *(("Stop", "Stopped", n) for n in range(1, 18))],
+)
+async def test_the_operator_can_die_after_any_of_its_actions(cluster, action, rests_in, last_action):
+    await cluster.add_notebook(action=action)
+    cluster.log.clear()
+    cluster.dies_after = last_action
+    cluster.add_job()
+    await cluster.reach(rests_in)
+    await cluster.wait(cluster.job_runs)
+    cluster.remove_job()
+    await cluster.reach("Kept")
+    assert len(cluster.log) >= last_action
+    assert (cluster.held(), cluster.variables(), cluster.loan()["failedRestarts"]) == (2, VARIABLES, 0)
+    assert cluster.story().count("delete") == (2 if action == "Shrink" else 0)
