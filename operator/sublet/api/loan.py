@@ -36,12 +36,12 @@ class Borrower(Model):
     """The borrower's name, if it is in this namespace."""
 
     @classmethod
-    def holding(cls, ticket: str, name: str | None) -> "Borrower":
-        uid, _, attempt = ticket.partition("/")
+    def of(cls, attempt_key: str, name: str | None) -> "Borrower":
+        uid, _, attempt = attempt_key.partition("/")
         return cls(uid=uid, attempt=int(attempt or 0), name=name)
 
     @property
-    def ticket(self) -> str:
+    def attempt_key(self) -> str:
         return f"{self.uid}/{self.attempt}"
 
 

@@ -13,12 +13,12 @@ from sublet.cluster.pod import Pod
 from sublet.cluster.workqueue import Work, WorkQueue
 from sublet.cluster.writer import NewEvent
 from sublet.notebooks.activity import probes
-from sublet.notebooks.activity.model import Evidence, interval, usable
+from sublet.notebooks.activity.model import Activity, interval, usable
 from sublet.notebooks.admission.gates import lift_gate
 from sublet.notebooks.dependencies import Dependencies
 from sublet.notebooks.discovery import find_notebooks, quotas_by_namespace
 from sublet.notebooks.eligibility import restart_checks
-from sublet.notebooks.eligibility.assess import judge
+from sublet.notebooks.eligibility.assess import assess
 from sublet.notebooks.eligibility.assessment import Assessment
 from sublet.notebooks.eligibility.user_requests import user_requests_of
 from sublet.notebooks.guarantees import guaranteed
@@ -26,8 +26,8 @@ from sublet.notebooks.loan.preflight import Preflight
 from sublet.notebooks.loan.steps import next_step
 from sublet.notebooks.model import Notebook
 from sublet.notebooks.snapshot import Offer, Terms, cap_of
-from sublet.notebooks.status.notifications import notice_for, status_for
-from sublet.notebooks.status.writer import Reporter
+from sublet.notebooks.status.notifications import notification_for, status_for
+from sublet.notebooks.status.writer import QuotaStatusWriter
 from sublet.notebooks.view import NotebookView
 from sublet.planner.model import Plan, Resize
 from sublet.snapshot.builder import SnapshotBuilder
@@ -45,38 +45,38 @@ _BOUND_WITHIN = timedelta(seconds=30)  # kube-scheduler backs off for 10 s at mo
 class _NotebookMemo:
     """What the operator remembers of a notebook. Losing it only delays a loan."""
 
-    evidence: Evidence | None = None
+    activity: Activity | None = None
     current: bool = False
     """No step of a loan has been taken since the evidence was gathered."""
     shown: Assessment | None = None
     offered_since: datetime | None = None
-    seated_since: datetime | None = None
-    hopeless: str = ""
+    nominated_since: datetime | None = None
+    scheduler_refused: str = ""
     """The uid of a pod that was not bound although its room was free."""
     refused: tuple[str, datetime] | None = None
     """The uid of a pod that kube-scheduler refuses, and when the operator first saw that."""
-    verdict: restart_checks.Verdict | None = None
+    check_result: restart_checks.CheckResult | None = None
     stepped_at: datetime = EPOCH
     stepped_on: object = None
-    told: dict[str, tuple[object, datetime]] = field(default_factory=dict)
+    notified: dict[str, tuple[object, datetime]] = field(default_factory=dict)
 
 
 class NotebookController:
-    def __init__(self, cache: Cache, context: Dependencies, tasks: WorkQueue) -> None:
-        self._cache, self._context, self._tasks = cache, context, tasks
-        self._reporter = Reporter(cache, context.writer, tasks)
-        self._preflight = Preflight(context, cache)
+    def __init__(self, cache: Cache, deps: Dependencies, tasks: WorkQueue) -> None:
+        self._cache, self._deps, self._tasks = cache, deps, tasks
+        self._quota_statuses = QuotaStatusWriter(cache, deps.writer, tasks)
+        self._preflight = Preflight(deps, cache)
         self._checks: list[tuple[Notebook, object]] = []
-        self._notes: dict[str, _NotebookMemo] = {}
-        self._letting_in: dict[str, str | None] = {}
+        self._memos: dict[str, _NotebookMemo] = {}
+        self._ungating: dict[str, str | None] = {}
         self._probes = asyncio.Semaphore(_PROBES_AT_ONCE)
-        self._doubtful_probes = asyncio.Semaphore(_PROBES_AT_ONCE)  # so that hung notebooks delay only each other
+        self._unproven_probes = asyncio.Semaphore(_PROBES_AT_ONCE)  # so that hung notebooks delay only each other
         self.cases: list[NotebookView] = []
 
     def survey(self, builder: SnapshotBuilder) -> None:
         builder.caps += filter(None, map(cap_of, self._cache.notebook_quotas))
         notebooks = find_notebooks(self._cache)
-        self._notes = {notebook.key: self._notes.get(notebook.key) or _NotebookMemo() for notebook in notebooks}
+        self._memos = {notebook.key: self._memos.get(notebook.key) or _NotebookMemo() for notebook in notebooks}
         self.cases, self._checks = [], []
         within = guaranteed(notebooks, quotas_by_namespace(self._cache), builder.policy)
         for notebook in notebooks:
@@ -86,144 +86,158 @@ class NotebookController:
                 log.exception("Cannot handle %s", notebook.key)
 
     def act(self, plan: Plan, now: datetime) -> None:
-        for index, case in enumerate(self.cases):
-            self.cases[index] = case = self._with_answer(case, plan, now)
+        for index, view in enumerate(self.cases):
+            self.cases[index] = view = self._with_plan(view, plan, now)
             try:
-                self._tell(case, now)
-                self._act(case, plan.notebooks.get(case.notebook.key), now)
+                self._notify(view, now)
+                self._act(view, plan.notebooks.get(view.notebook.key), now)
             except Exception:
-                log.exception("Cannot handle %s", case.notebook.key)
-        for notebook, basis in self._checks:
-            check = partial(self._check, notebook, basis, self._notes[notebook.key])
+                log.exception("Cannot handle %s", view.notebook.key)
+        for notebook, inputs in self._checks:
+            check = partial(self._check, notebook, inputs, self._memos[notebook.key])
             self._tasks.start(f"check of {notebook.key}", check)
         self._lift_gates(plan)
-        self._reporter.report(self.cases, now)
+        self._quota_statuses.report(self.cases, now)
 
-    def _with_answer(self, case: NotebookView, plan: Plan, now: datetime) -> NotebookView:
-        notebook, notes = case.notebook, self._notes[case.notebook.key]
+    def _with_plan(self, view: NotebookView, plan: Plan, now: datetime) -> NotebookView:
+        notebook, memo = view.notebook, self._memos[view.notebook.key]
         uid = notebook.pod.uid if notebook.pod else ""
-        notes.seated_since = (notes.seated_since or now) if uid in plan.nominated_nodes else None
-        if notes.seated_since and now > notes.seated_since + _BOUND_WITHIN:
-            notes.hopeless = uid
+        memo.nominated_since = (memo.nominated_since or now) if uid in plan.nominated_nodes else None
+        if memo.nominated_since and now > memo.nominated_since + _BOUND_WITHIN:
+            memo.scheduler_refused = uid
         if not (notebook.pod and notebook.pod.unschedulable):
-            notes.refused = None
+            memo.refused = None
         else:
-            notes.refused = notes.refused if notes.refused and notes.refused[0] == uid else (uid, now)
-            case = replace(case, refused_since=notes.refused[1])
+            memo.refused = memo.refused if memo.refused and memo.refused[0] == uid else (uid, now)
+            view = replace(view, refused_since=memo.refused[1])
         if wait := plan.pending_notebooks.get(uid) or plan.waiting.get(uid):
             detail = wait.message
         elif wait := plan.waiting.get(notebook.key):
-            detail = "; ".join(filter(None, (case.assessment.detail, f"its claim waits: {wait.message}")))
+            detail = "; ".join(filter(None, (view.assessment.detail, f"its claim waits: {wait.message}")))
         else:
-            return case
-        return replace(case, assessment=replace(case.assessment, detail=detail), wait=wait)
+            return view
+        return replace(view, assessment=replace(view.assessment, detail=detail), wait=wait)
 
     def _survey(self, notebook: Notebook, builder: SnapshotBuilder, within_guarantee: bool) -> NotebookView:
-        notes, now = self._notes[notebook.key], builder.now
-        latest = usable(notes.evidence, notebook, now)
+        memo, now = self._memos[notebook.key], builder.now
+        latest = usable(memo.activity, notebook, now)
         user_requests = user_requests_of(notebook, latest, now)
-        if self._context.releasing:
+        if self._deps.releasing:
             user_requests = replace(user_requests, claim=True, lend=False)
-        evidence = latest if notes.current else None
-        assessment = judge(notebook, evidence, user_requests, now)
-        verdict = self._verdict(notebook, assessment, now)
-        assessment = restart_checks.restricted(notebook, assessment, user_requests, verdict)
-        just_stepped = not notes.current and now < notes.stepped_at + _PROBE_FOLLOWS_WITHIN
-        if notes.shown and just_stepped and notebook.record.move is None:
+        activity = latest if memo.current else None
+        assessment = assess(notebook, activity, user_requests, now)
+        check_result = self._check_result(notebook, assessment, now)
+        assessment = restart_checks.restricted(notebook, assessment, user_requests, check_result)
+        just_stepped = not memo.current and now < memo.stepped_at + _PROBE_FOLLOWS_WITHIN
+        if memo.shown and just_stepped and notebook.record.move is None:
             assessment = replace(
-                notes.shown, lends=None, may_take_back=False
+                memo.shown, lends=None, may_take_back=False
             )  # so that status does not flicker through Unknown
-        notes.shown = assessment
-        saved = notebook.record.step == "Saved" and evidence is not None and verdict is not None
-        hopeless = notebook.pod is not None and notebook.pod.uid == notes.hopeless
+        memo.shown = assessment
+        saved = notebook.record.step == "Saved" and activity is not None and check_result is not None
+        scheduler_refused = notebook.pod is not None and notebook.pod.uid == memo.scheduler_refused
         # Each step of a move outdates the verdict, but the planner must go on seeing the same next pod meanwhile.
-        latest_verdict = notes.verdict if notebook.record.step in ("Saving", "Saved") else verdict
+        latest_result = memo.check_result if notebook.record.step in ("Saving", "Saved") else check_result
         terms = Terms(
-            saved, user_requests.claim, within_guarantee, hopeless, latest_verdict.next_pod if latest_verdict else None
+            saved,
+            user_requests.claim,
+            within_guarantee,
+            scheduler_refused,
+            latest_result.next_pod if latest_result else None,
         )
-        Offer(builder, notebook, terms).make(assessment, self._letting_in)
-        return NotebookView(notebook, evidence, user_requests, assessment)
+        Offer(builder, notebook, terms).make(assessment, self._ungating)
+        return NotebookView(notebook, activity, user_requests, assessment)
 
-    def _verdict(self, notebook: Notebook, assessment: Assessment, now: datetime) -> restart_checks.Verdict | None:
+    def _check_result(
+        self, notebook: Notebook, assessment: Assessment, now: datetime
+    ) -> restart_checks.CheckResult | None:
         """Whether a restart would bring it back, if that is known. A check is asked for when one is due."""
         if not (assessment.lends or assessment.may_take_back or assessment.lends_at):
             return None
-        basis = restart_checks.basis_of(notebook, self._cache), self._preflight.outages[notebook.namespace]
-        latest = self._notes[notebook.key].verdict
-        verdict = latest if latest and latest.basis == basis else None
-        if restart_checks.check_due(notebook, assessment, verdict, now):
-            self._checks.append((notebook, basis))
-        return verdict
+        inputs = restart_checks.inputs_of(notebook, self._cache), self._preflight.outages[notebook.namespace]
+        latest = self._memos[notebook.key].check_result
+        check_result = latest if latest and latest.inputs == inputs else None
+        if restart_checks.check_due(notebook, assessment, check_result, now):
+            self._checks.append((notebook, inputs))
+        return check_result
 
-    async def _check(self, notebook: Notebook, basis: object, notes: _NotebookMemo) -> None:
-        notes.verdict = await restart_checks.check(self._preflight, notebook, basis)
+    async def _check(self, notebook: Notebook, inputs: object, memo: _NotebookMemo) -> None:
+        memo.check_result = await restart_checks.check(self._preflight, notebook, inputs)
 
-    def _act(self, case: NotebookView, resize: Resize | None, now: datetime) -> None:
+    def _act(self, view: NotebookView, resize: Resize | None, now: datetime) -> None:
         """Probes and steps share one task, so that no probe can mistake Sublet's own work for the user's."""
-        notebook, notes = case.notebook, self._notes[case.notebook.key]
-        if step := next_step(self._context, self._preflight, case, self._settled(case, notes, resize, now), now):
+        notebook, memo = view.notebook, self._memos[view.notebook.key]
+        if step := next_step(self._deps, self._preflight, view, self._debounced(view, memo, resize, now), now):
             state = notebook.record, notebook.pods  # a step that changed nothing is being retried
-            due = state != notes.stepped_on or now > notes.stepped_at + _BETWEEN_RETRIES
-            if due and self._tasks.start(notebook.key, partial(self._take, step, notes)):
-                notes.stepped_on = state
+            due = state != memo.stepped_on or now > memo.stepped_at + _BETWEEN_RETRIES
+            if due and self._tasks.start(notebook.key, partial(self._take, step, memo)):
+                memo.stepped_on = state
             return
-        due = case.evidence is None or now > case.evidence.time + interval(notebook)
+        due = view.evidence is None or now > view.evidence.time + interval(notebook)
         if due and notebook.record.step in ("Kept", "Saved", "Lent", "Stopped") and not notebook.twins:
-            routine = case.evidence is not None and notebook.record.move is None
-            self._tasks.start(notebook.key, partial(self._probe, case, notes), wake=not routine)
+            routine = view.evidence is not None and notebook.record.move is None
+            self._tasks.start(notebook.key, partial(self._probe, view, memo), wake=not routine)
 
-    def _settled(self, case: NotebookView, notes: _NotebookMemo, resize: Resize | None, now: datetime) -> Resize | None:
+    def _debounced(
+        self, view: NotebookView, memo: _NotebookMemo, resize: Resize | None, now: datetime
+    ) -> Resize | None:
         """Lent GPUs go back only after staying free for a while, so that back-to-back jobs cost no restarts."""
-        notebook = case.notebook
+        notebook = view.notebook
         held = notebook.gpus(notebook.pod) if notebook.pod else 0
         returning = (
-            resize and case.assessment.may_take_back and resize.requirements.requests.get(notebook.resource, 0) > held
+            resize and view.assessment.may_take_back and resize.requirements.requests.get(notebook.resource, 0) > held
         )
         if not returning or notebook.record.step not in ("Lent", "Stopped"):
-            notes.offered_since = None
+            memo.offered_since = None
             return resize
-        notes.offered_since = notes.offered_since or now
-        waited = now >= notes.offered_since + min(notebook.idle_after, _MAX_SETTLING)
-        return resize if waited or case.user_requests.claim else None
+        memo.offered_since = memo.offered_since or now
+        waited = now >= memo.offered_since + min(notebook.idle_after, _MAX_SETTLING)
+        return resize if waited or view.user_requests.claim else None
 
-    async def _take(self, step: Work, notes: _NotebookMemo) -> None:
+    async def _take(self, step: Work, memo: _NotebookMemo) -> None:
         try:
             await step()
         finally:
-            notes.current, notes.stepped_at = False, clock.now()
+            memo.current, memo.stepped_at = False, clock.now()
 
-    async def _probe(self, case: NotebookView, notes: _NotebookMemo) -> None:
-        async with self._doubtful_probes if notes.evidence is None or notes.evidence.error else self._probes:
-            notes.evidence = await probes.gather(self._context, case.notebook, notes.evidence, status_for(case))
-            notes.current = True
+    async def _probe(self, view: NotebookView, memo: _NotebookMemo) -> None:
+        async with self._unproven_probes if memo.activity is None or memo.activity.error else self._probes:
+            memo.activity = await probes.gather(self._deps, view.notebook, memo.activity, status_for(view))
+            memo.current = True
 
-    def _tell(self, case: NotebookView, now: datetime) -> None:
-        notice, told, pod = notice_for(case, now), self._notes[case.notebook.key].told, case.notebook.pod
-        if notice is None or pod is None:
+    def _notify(self, view: NotebookView, now: datetime) -> None:
+        notification, notified, pod = (
+            notification_for(view, now),
+            self._memos[view.notebook.key].notified,
+            view.notebook.pod,
+        )
+        if notification is None or pod is None:
             return
-        occasion, when = told.get(notice.news.reason, (None, EPOCH))
-        if occasion == notice.occasion or now < when + notice.pause:
+        occasion, when = notified.get(notification.event.reason, (None, EPOCH))
+        if occasion == notification.occasion or now < when + notification.pause:
             return
-        if self._tasks.start(f"notice to {case.notebook.key}", partial(self._send, pod, notice.news)):
-            told[notice.news.reason] = notice.occasion, now
+        if self._tasks.start(f"notice to {view.notebook.key}", partial(self._send, pod, notification.event)):
+            notified[notification.event.reason] = notification.occasion, now
 
-    async def _send(self, pod: Pod, news: NewEvent) -> None:
-        await self._context.writer.record(pod.namespace, pod.reference(), news)
-        if self._context.chat:
-            await self._context.chat(news.message)
+    async def _send(self, pod: Pod, event: NewEvent) -> None:
+        await self._deps.writer.record(pod.namespace, pod.reference(), event)
+        if self._deps.chat:
+            await self._deps.chat(event.message)
 
     def _lift_gates(self, plan: Plan) -> None:
         """A pod stays gated only while the planner or a restart needs it to."""
-        moving = (case.notebook for case in self.cases if case.notebook.record.step in ("Restarting", "Stopped"))
+        moving = (view.notebook for view in self.cases if view.notebook.record.step in ("Restarting", "Stopped"))
         held = {notebook.pod.uid for notebook in moving if notebook.pod}
         for pod in self._cache.gated_pods:
             free = pod.uid not in held and not plan.pending_notebooks.get(pod.uid) and not pod.terminating
-            seat = plan.nominated_nodes.get(pod.uid)
-            if free and self._tasks.start(f"gate of pod {pod.namespace}/{pod.name}", partial(self._let_in, pod, seat)):
-                self._letting_in[pod.uid] = seat
+            nominated_node = plan.nominated_nodes.get(pod.uid)
+            if free and self._tasks.start(
+                f"gate of pod {pod.namespace}/{pod.name}", partial(self._ungate, pod, nominated_node)
+            ):
+                self._ungating[pod.uid] = nominated_node
 
-    async def _let_in(self, pod: Pod, seat: str | None) -> None:
+    async def _ungate(self, pod: Pod, nominated_node: str | None) -> None:
         try:
-            await lift_gate(self._context.writer, pod, seat)
+            await lift_gate(self._deps.writer, pod, nominated_node)
         finally:
-            self._letting_in.pop(pod.uid, None)
+            self._ungating.pop(pod.uid, None)

@@ -114,7 +114,7 @@ class Notebook:
         """Whether kube-scheduler has refused the pod for want of GPUs."""
         return pod.unschedulable is not None and f"Insufficient {self.resource}" in pod.unschedulable.message
 
-    def can_make_do(self, pod: Pod) -> bool:
+    def can_run_with_fewer(self, pod: Pod) -> bool:
         """Whether the pod came after an interrupted move, and could have the save restored with fewer GPUs."""
         move = self.record.move
         return bool(move and move.interrupted) and self.gpus(pod) > self.policy.min_gpus_per_notebook
@@ -134,19 +134,19 @@ class Notebook:
             return record.gpus_granted
         return self.gpus(pod) if self.short(pod) and record.cause not in (None, "Cap") else None
 
-    def owner(self, context: Dependencies) -> Owner:
+    def owner(self, deps: Dependencies) -> Owner:
         assert self.identity
-        return OWNERS[self.identity.kind](context, self.namespace, self.identity)
+        return OWNERS[self.identity.kind](deps, self.namespace, self.identity)
 
-    async def server(self, context: Dependencies, pod: Pod) -> Server:
+    async def server(self, deps: Dependencies, pod: Pod) -> Server:
         """Raises JupyterError."""
-        return await (self.owner(context).server(pod) if self.identity else server_in(context, pod))
+        return await (self.owner(deps).server(pod) if self.identity else server_in(deps, pod))
 
-    async def still_serves(self, context: Dependencies, pod: Pod, started: datetime | None) -> bool:
+    async def still_serves(self, deps: Dependencies, pod: Pod, started: datetime | None) -> bool:
         """Whether the server that started at that time still answers. The cache could be too late to tell."""
         try:
-            await read_activity(await self.server(context, pod))
-            current = read(Pod, await context.client.get(Pod, pod.namespace, pod.name))
+            await read_activity(await self.server(deps, pod))
+            current = read(Pod, await deps.client.get(Pod, pod.namespace, pod.name))
         except (JupyterError, ApiError):
             return False
         return current.uid == pod.uid and not current.terminating and started in (None, running_since(current))

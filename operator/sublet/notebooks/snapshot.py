@@ -15,8 +15,8 @@ from sublet.planner.constraints import CAP_PREFIX, TOTAL_GPUS, USER_PREFIX, PodR
 from sublet.planner.model import GiveBackRequest, Lender, PendingNotebook, PodUsage, Quota, Stay
 from sublet.snapshot.builder import SnapshotBuilder
 
-_NOTHING = PodRequirements({}, {})
-_IMPATIENT_AFTER = timedelta(seconds=15)
+_NO_REQUIREMENTS = PodRequirements({}, {})
+_HUB_GATE_TIMEOUT = timedelta(seconds=15)
 
 
 def cap_of(quota: NotebookGpuQuota) -> Quota | None:
@@ -24,7 +24,7 @@ def cap_of(quota: NotebookGpuQuota) -> Quota | None:
     return None if cap is None else Quota(quota.namespace, quota.name, {CAP_PREFIX + quota.name: cap}, {})
 
 
-def sketch(pod: Pod) -> Json:
+def scheduling_fields(pod: Pod) -> Json:
     """What planning needs to know of a pod once it is gone. Its variables, which hold tokens, are left out."""
     kept: dict[str, object] = {"containers": {"__all__": {"name", "resources", "ports"}}}
     kept["init_containers"] = {"__all__": {"name", "resources", "restart_policy", "ports"}}
@@ -41,7 +41,7 @@ class Terms:
     saved: bool = False
     claimed: bool = False
     guaranteed: bool = False
-    hopeless: bool = False
+    scheduler_refused: bool = False
     """kube-scheduler went on refusing its pod although there was room, so more would not help."""
     next_pod: Pod | None = None
     """Its next pod as admission would make it. That can differ from the pod it has, as when defaults have changed."""
@@ -52,18 +52,18 @@ class Offer:
         self._builder, self._notebook, self._terms = builder, notebook, terms
         self._user_cap = builder.policy.of(notebook.namespace).cap_for(notebook.user) if notebook.user else None
 
-    def make(self, assessment: Assessment, let_in: Mapping[str, str | None]) -> None:
+    def make(self, assessment: Assessment, ungating: Mapping[str, str | None]) -> None:
         """`let_in` holds the uids of pods whose gates are being lifted, and the nodes that they are pinned to."""
         notebook, builder = self._notebook, self._builder
         record, pod = notebook.record, notebook.pod
         if record.borrower:
-            builder.borrowers.add(record.borrower.ticket)
+            builder.borrowers.add(record.borrower.attempt_key)
         if self._user_cap is not None:
             builder.caps.append(Quota(notebook.namespace, "", {f"{USER_PREFIX}{notebook.user}": self._user_cap}, {}))
         if record.step == "Restarting":
-            self._keep_room()
+            self._reserve_room()
             if pod and record.move and record.move.node is None and self._lacks_room(pod):
-                self._ask_to_enter(pod)
+                self._request_room(pod)
             return
         for each in notebook.pods:
             if each.spec.node_name:  # one that has no node yet is a rival like any other Pending pod
@@ -72,23 +72,25 @@ class Offer:
                 builder.count(
                     each, f"notebook {each.name}", doing=assessment.doing, detail=assessment.detail, may_lend=may_lend
                 )
-            if not gated(each) or each.uid in let_in:
+            if not gated(each) or each.uid in ungating:
                 self._charge_cap(each, Stay.LEAVING if each.terminating else Stay.STAYING)
-            if seat := gated(each) and let_in.get(each.uid):
+            if nominated_node := gated(each) and ungating.get(each.uid):
                 room = replace(builder.shapes.of(each), quota_usage={})
-                builder.pod_usages.append(PodUsage(each.namespace, f"notebook {each.name}", room, seat, Stay.ARRIVING))
-        if pod and pod.uid not in let_in and record.step != "Stopped" and (gated(pod) or self._lacks_room(pod)):
-            self._ask_to_enter(pod)
+                builder.pod_usages.append(
+                    PodUsage(each.namespace, f"notebook {each.name}", room, nominated_node, Stay.ARRIVING)
+                )
+        if pod and pod.uid not in ungating and record.step != "Stopped" and (gated(pod) or self._lacks_room(pod)):
+            self._request_room(pod)
         if record.step in ("Stopped", "Lent") and pod is None:
-            self._ask_to_start(assessment)
+            self._request_start(assessment)
         elif pod and pod.spec.node_name:
-            self._ask_to_move(pod, pod.spec.node_name, assessment)
+            self._request_resize(pod, pod.spec.node_name, assessment)
 
     def _lacks_room(self, pod: Pod) -> bool:
         notebook = self._notebook
-        if self._terms.hopeless or notebook.quota is None or notebook.record.gpus_granted is not None:
+        if self._terms.scheduler_refused or notebook.quota is None or notebook.record.gpus_granted is not None:
             return False
-        return notebook.lacks_gpus(pod) and not notebook.can_make_do(pod)
+        return notebook.lacks_gpus(pod) and not notebook.can_run_with_fewer(pod)
 
     def _may_preempt(self, gpus: int) -> bool:
         """A claim takes back what was lent. It is no way to get more by editing the pod template."""
@@ -96,7 +98,7 @@ class Offer:
         displaced = record.step == "Restarting" and record.cause not in (None, "Cap")
         return self._terms.guaranteed or ((record.lending or displaced) and gpus <= record.gpus_requested)
 
-    def _ask_to_move(self, pod: Pod, node: str, assessment: Assessment) -> None:
+    def _request_resize(self, pod: Pod, node: str, assessment: Assessment) -> None:
         saved, claimed = self._terms.saved, self._terms.claimed
         notebook, builder, record = self._notebook, self._builder, self._notebook.record
         if not (assessment.may_take_back or assessment.lends):
@@ -112,13 +114,13 @@ class Offer:
             )
         if assessment.lends:
             policy = notebook.policy
-            shrunk = _NOTHING if notebook.lends_by_stopping else self._sized(free, policy.min_gpus_per_notebook)
+            shrunk = _NO_REQUIREMENTS if notebook.lends_by_stopping else self._sized(free, policy.min_gpus_per_notebook)
             surrenders = max(0, gpus - entitled) if assessment.lends == "Job" else gpus
             budgets = () if assessment.lends == "Asked" else builder.budgets.covering(pod.namespace, pod)
             begun = record.move is not None
             builder.lenders.append(Lender(*where, requirements, shrunk, since, surrenders, begun, saved, budgets))
 
-    def _ask_to_start(self, assessment: Assessment) -> None:
+    def _request_start(self, assessment: Assessment) -> None:
         notebook, record = self._notebook, self._notebook.record
         if last_pod := record.move.pod if record.move else record.last_pod:
             whole = self._sized(self._as_its_owner_makes_it(Pod.model_validate(last_pod)), notebook.entitled(None))
@@ -127,21 +129,30 @@ class Offer:
             preempts = self._may_preempt(notebook.entitled(None))
             self._builder.give_back_requests.append(
                 GiveBackRequest(
-                    *where, _NOTHING, whole, since, self._terms.claimed, True, not assessment.may_take_back, preempts
+                    *where,
+                    _NO_REQUIREMENTS,
+                    whole,
+                    since,
+                    self._terms.claimed,
+                    True,
+                    not assessment.may_take_back,
+                    preempts,
                 )
             )
 
-    def _ask_to_enter(self, pod: Pod) -> None:
+    def _request_room(self, pod: Pod) -> None:
         notebook, builder = self._notebook, self._builder
-        patient = notebook.identity is None or OWNERS[notebook.identity.kind].CAN_WAIT_AT_GATE
-        patient = patient or builder.now < pod.metadata.created + _IMPATIENT_AFTER
+        can_wait = notebook.identity is None or OWNERS[notebook.identity.kind].CAN_WAIT_AT_GATE
+        can_wait = can_wait or builder.now < pod.metadata.created + _HUB_GATE_TIMEOUT
         limits = builder.volumes.limits(pod.namespace, pod.spec, 1)
         requirements = self._capped(limits.narrow(builder.shapes.of(pod)), notebook.gpus(pod))
         where = pod.uid, pod.namespace, pod.metadata.created, notebook.resource
         preempts = self._may_preempt(notebook.gpus(pod)) if notebook.record.move else self._terms.guaranteed
-        builder.pending_notebooks.append(PendingNotebook(*where, requirements, patient, pod.name, gated(pod), preempts))
+        builder.pending_notebooks.append(
+            PendingNotebook(*where, requirements, can_wait, pod.name, gated(pod), preempts)
+        )
 
-    def _keep_room(self) -> None:
+    def _reserve_room(self) -> None:
         """The old pod is leaving, and its replacement has room from before it exists until it is bound."""
         notebook, builder = self._notebook, self._builder
         record, title = notebook.record, f"notebook {notebook.name}"
@@ -156,13 +167,15 @@ class Offer:
             self._charge_cap(pod, Stay.LEAVING if leaving or pod.terminating else Stay.STAYING)
             arrived |= not (leaving or pod.terminating or pod.ended)
         if record.move and not arrived and (notebook.pod or not overdue):
-            sketched = builder.shapes.of_next(Pod.model_validate(record.move.pod)) if record.move.pod else _NOTHING
-            room = replace(sketched, requests=record.move.requests, quota_usage=record.move.charge)
+            recorded = (
+                builder.shapes.of_next(Pod.model_validate(record.move.pod)) if record.move.pod else _NO_REQUIREMENTS
+            )
+            room = replace(recorded, requests=record.move.requests, quota_usage=record.move.charge)
             builder.pod_usages.append(PodUsage(notebook.namespace, title, room, record.move.node, Stay.ARRIVING))
         if record.move and not arrived and not overdue:
-            self._hold_lent_gpus(record.move)
+            self._reserve_lent_gpus(record.move)
 
-    def _hold_lent_gpus(self, move: Move) -> None:
+    def _reserve_lent_gpus(self, move: Move) -> None:
         """The borrower waits until the lender's next pod exists without the GPUs. If it has them, it needs them."""
         notebook, record, pod = self._notebook, self._notebook.record, self._notebook.pod
         old_pod_holds_them = any(each.uid == record.pod_uid and not each.ended for each in notebook.pods)
@@ -174,7 +187,7 @@ class Offer:
 
     def _charge_cap(self, pod: Pod, stay: Stay) -> None:
         if not pod.ended:
-            cap = self._capped(_NOTHING, self._notebook.gpus(pod))
+            cap = self._capped(_NO_REQUIREMENTS, self._notebook.gpus(pod))
             if pod.spec.node_name:  # it counts against its namespace like any other pod
                 cap = replace(cap, quota_usage={**cap.quota_usage, TOTAL_GPUS: 0})
             self._builder.pod_usages.append(PodUsage(pod.namespace, f"notebook {pod.name}", cap, None, stay))

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from datetime import datetime
 
-from sublet.notebooks.activity.model import Evidence
+from sublet.notebooks.activity.model import Activity
 from sublet.notebooks.eligibility.assessment import Assessment
 from sublet.notebooks.eligibility.user_requests import UserRequests
 from sublet.notebooks.model import Notebook
@@ -13,7 +13,7 @@ from sublet.planner.model import Wait
 @dataclass(frozen=True)
 class NotebookView:
     notebook: Notebook
-    evidence: Evidence | None
+    evidence: Activity | None
     user_requests: UserRequests
     assessment: Assessment
     wait: Wait | None = None

@@ -33,7 +33,7 @@ class Watched:
     """A notebook on a node with a wrong clock, and the operator's evidence about it."""
 
     def __init__(self, folder, offset, where):
-        self.lab, self.folder, self.evidence, self.record = Lab(folder), folder, None, None
+        self.lab, self.folder, self.activity, self.record = Lab(folder), folder, None, None
         (folder / "sitecustomize.py").write_text(WRONG_CLOCK)
         self.set_clock(offset)
         self.started = clock.now() + offset
@@ -59,10 +59,10 @@ class Watched:
         async def route(pod, port):
             return self.lab.server.host, self.lab.server.port
 
-        context = SimpleNamespace(route=route, client=None, prometheus=None)
-        self.evidence = await probes.gather(context, self.notebook, self.evidence, "")
-        assert self.evidence.error is None
-        return self.evidence.quiet_since(self.notebook.pod)
+        deps = SimpleNamespace(route=route, client=None, prometheus=None)
+        self.activity = await probes.gather(deps, self.notebook, self.activity, "")
+        assert self.activity.error is None
+        return self.activity.quiet_since(self.notebook.pod)
 
     async def run(self, code="x = 1"):
         """Returns a time just before the cell."""
@@ -72,7 +72,7 @@ class Watched:
 
     async def user_requests(self):
         await self.probe()
-        return user_requests_of(self.notebook, self.evidence, clock.now())
+        return user_requests_of(self.notebook, self.activity, clock.now())
 
 
 @pytest.fixture
@@ -100,11 +100,11 @@ async def test_use_is_dated_by_the_operators_clock_and_quiet_adds_up(watch, offs
     for step in (-3 * HOUR, 3 * HOUR):
         watched.set_clock(step)
         assert await watched.probe() == quiet_since
-        assert not (await jupyter.read_activity(watched.lab.server, watched.evidence.marks)).used_since(
-            watched.evidence.marks
+        assert not (await jupyter.read_activity(watched.lab.server, watched.activity.marks)).used_since(
+            watched.activity.marks
         )
         before = await watched.run()
-        assert (await jupyter.read_activity(watched.lab.server)).used_since(watched.evidence.marks)
+        assert (await jupyter.read_activity(watched.lab.server)).used_since(watched.activity.marks)
         assert before <= (quiet_since := await watched.probe()) <= clock.now()
 
     await watched.lab.close_all()
@@ -132,7 +132,7 @@ async def test_an_edit_counts_from_when_it_was_made(watch):
 async def test_a_last_use_on_record_from_a_fast_clock_does_not_keep_a_notebook_active(watch):
     watched = await watch()
     watched.record = loan(since=clock.now() - HOUR, lastUsed=clock.now() + HOUR)
-    assert await watched.probe() == await watched.probe() < watched.evidence.time
+    assert await watched.probe() == await watched.probe() < watched.activity.time
 
 
 async def test_setting_the_operators_own_clock_changes_no_age(watch, monkeypatch):
@@ -141,7 +141,7 @@ async def test_setting_the_operators_own_clock_changes_no_age(watch, monkeypatch
     quiet_since = await watched.probe()
     for step in (HOUR, -HOUR):
         monkeypatch.setattr(clock, "_offset", step)
-        assert usable(watched.evidence, watched.notebook, clock.now()) is None
+        assert usable(watched.activity, watched.notebook, clock.now()) is None
         assert abs(await watched.probe() - step - quiet_since) < timedelta(seconds=1)
 
 
@@ -155,7 +155,7 @@ async def test_requests_are_dated_by_the_operator_and_answered_by_a_restart(watc
     assert user_requests.claim
     assert before + 2 * HOUR <= user_requests.pins[-1].asked <= clock.now() + 2 * HOUR
 
-    watched.evidence = None  # the operator restarts
+    watched.activity = None  # the operator restarts
     watched.set_clock(-offset)
     again = await watched.user_requests()
     assert (again.claim, again.pins[-1].asked) == (True, user_requests.pins[-1].asked)

@@ -23,7 +23,7 @@ async def create(grants, cache, raw):
     raw["spec"]["nodeName"] = None
     grant = await grants.admit(Pod.model_validate(raw), raw["metadata"]["name"])
     await asyncio.sleep(0)
-    raw["metadata"].setdefault("annotations", {})["sublet.dev/admission"] = grant.ticket
+    raw["metadata"].setdefault("annotations", {})["sublet.dev/admission"] = grant.admission_uid
     raw["spec"]["containers"] = raw_pod(gpus=grant.gpus)["spec"]["containers"]
     cache.pods.observe("ADDED", raw)
     return grant.gpus
@@ -35,7 +35,7 @@ async def test_pods_that_are_admitted_before_any_is_cached_share_the_cap():
     assert await asyncio.gather(*(create(grants, cache, raw_pod(f"lab-{n}")) for n in range(4))) == [2, 2, 1, 0]
 
 
-@pytest.mark.parametrize("limit", ["_PROMISE_SECONDS", "_MAX_WAIT_SECONDS"])
+@pytest.mark.parametrize("limit", ["_RESERVATION_SECONDS", "_MAX_WAIT_SECONDS"])
 async def test_a_pod_that_is_refused_after_the_webhook_shrinks_no_other(monkeypatch, limit):
     monkeypatch.setattr(f"sublet.notebooks.admission.grants.{limit}", 0.1)
     grants = Grants(cache_of(policies=[{"maxGpus": 2}]))
@@ -46,7 +46,7 @@ async def test_a_pod_that_is_refused_after_the_webhook_shrinks_no_other(monkeypa
 async def test_a_retried_creation_does_not_compete_with_itself():
     grants = Grants(cache_of(policies=[{"maxGpus": 2}]))
     await grants.admit(new(), "first")
-    assert [grants.decide(new(name), promised=True).gpus for name in ("lab-1", "lab-2")] == [2, 0]
+    assert [grants.decide(new(name), with_reservations=True).gpus for name in ("lab-1", "lab-2")] == [2, 0]
 
 
 def test_who_waits_and_who_starts_short():

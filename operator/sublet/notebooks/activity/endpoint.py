@@ -78,24 +78,24 @@ def crashing(pod: Pod) -> bool:
     return status is not None and status.restart_count > 0 and not status.state.running
 
 
-async def address_of(context: Dependencies, pod: Pod) -> Server:
+async def address_of(deps: Dependencies, pod: Pod) -> Server:
     """Always the pod's own. Raises JupyterError."""
     if pod.spec.host_network:
         raise JupyterError("it is on the host's network, where Sublet sends no requests")
     if not pod.status.pod_ip:
         raise JupyterError("it has no address yet")
     ports = jupyter_container(pod).ports
-    return Server(*await context.route(pod, ports[0].container_port if ports else _DEFAULT_PORT))
+    return Server(*await deps.route(pod, ports[0].container_port if ports else _DEFAULT_PORT))
 
 
-async def server_in(context: Dependencies, pod: Pod) -> Server:
+async def server_in(deps: Dependencies, pod: Pod) -> Server:
     """Raises JupyterError."""
     container = jupyter_container(pod)
     prefix = container.variable(BASE_URL_VARIABLE)
     return replace(
-        await address_of(context, pod),
+        await address_of(deps, pod),
         base_url=f"/{prefix.value.strip('/')}/" if prefix and prefix.value.strip("/") else "/",
-        token=await _token(context.client, pod.namespace, container),
+        token=await _token(deps.client, pod.namespace, container),
     )
 
 

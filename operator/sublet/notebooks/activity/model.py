@@ -17,7 +17,7 @@ _GRACE = timedelta(seconds=60)
 
 
 @dataclass(frozen=True)
-class Evidence:
+class Activity:
     pod_uid: str
     """Empty for a notebook that has no pod."""
     time: datetime
@@ -62,14 +62,14 @@ def interval(notebook: Notebook) -> timedelta:
     return min(max(notebook.idle_after / 10, timedelta(seconds=1)), timedelta(seconds=10))
 
 
-def usable(evidence: Evidence | None, notebook: Notebook, now: datetime) -> Evidence | None:
+def usable(activity: Activity | None, notebook: Notebook, now: datetime) -> Activity | None:
     """Evidence that is stale, or about another pod or another run of its server, is no evidence."""
     pod = notebook.pod
     subject = (pod.uid, running_since(pod)) if pod else ("", None)
-    if evidence is None or (evidence.pod_uid, evidence.started) != subject:
+    if activity is None or (activity.pod_uid, activity.started) != subject:
         return None
-    if abs(now - evidence.time) < interval(notebook) + _GRACE:
-        return evidence
+    if abs(now - activity.time) < interval(notebook) + _GRACE:
+        return activity
     # Hundreds of hung notebooks take minutes to probe. Their reasons stand meanwhile, or statuses would never rest.
-    failure = Evidence(evidence.pod_uid, evidence.time, started=evidence.started, error=evidence.error)
+    failure = Activity(activity.pod_uid, activity.time, started=activity.started, error=activity.error)
     return failure if failure.error else None

@@ -16,7 +16,7 @@ from sublet.api.base import EPOCH, parse_duration
 from sublet.cluster.client import ApiError
 from sublet.cluster.pod import Pod
 from sublet.notebooks.activity.endpoint import running_since
-from sublet.notebooks.activity.model import Evidence
+from sublet.notebooks.activity.model import Activity
 from sublet.notebooks.dependencies import Dependencies
 from sublet.notebooks.model import Notebook
 from sublet.notebooks.owners import OWNERS
@@ -29,8 +29,8 @@ _MAX_BETWEEN_INSPECTIONS = timedelta(minutes=30)
 
 
 @dataclass(frozen=True)
-class _Probe:
-    context: Dependencies
+class Probe:
+    deps: Dependencies
     notebook: Notebook
     pod: Pod
     server: jupyter.Server
@@ -50,153 +50,151 @@ class _Probe:
         return self.notebook.record.step != "Saved"
 
 
-async def gather(context: Dependencies, notebook: Notebook, earlier: Evidence | None, status: str) -> Evidence:
+async def gather(deps: Dependencies, notebook: Notebook, earlier: Activity | None, status: str) -> Activity:
     """`status` is what `%sublet status` shows."""
     pod, now = notebook.pod, clock.now()
-    evidence = await _owner(context, notebook, _carried_over(notebook, earlier, now))
+    activity = await _owner(deps, notebook, _carried_over(notebook, earlier, now))
     if pod is None:
-        return evidence
+        return activity
     started = running_since(pod)
-    if started != evidence.started:
-        evidence = replace(evidence, started=started, running_since=now if started else None, uses=None, typed=None)
+    if started != activity.started:
+        activity = replace(activity, started=started, running_since=now if started else None, uses=None, typed=None)
     if started is None:
-        return replace(evidence, crashing_since=(evidence.crashing_since or now) if notebook.crashing(pod) else None)
+        return replace(activity, crashing_since=(activity.crashing_since or now) if notebook.crashing(pod) else None)
     try:
-        probe = _Probe(
-            context, notebook, pod, await notebook.server(context, pod), status, earlier.time if earlier else None
-        )
-        for signal in _SIGNALS:
-            evidence = await signal(probe, evidence)
+        probe = Probe(deps, notebook, pod, await notebook.server(deps, pod), status, earlier.time if earlier else None)
+        for sign in SIGNS_OF_USE:
+            activity = await sign(probe, activity)
     except jupyter.JupyterError as error:
-        evidence = replace(evidence, error=str(error))
-    if not evidence.error or now > (evidence.running_since or now) + _RECOVERED_AFTER:
-        evidence = replace(evidence, crashing_since=None)
-    return _as_of(evidence, clock.now())
+        activity = replace(activity, error=str(error))
+    if not activity.error or now > (activity.running_since or now) + _RECOVERED_AFTER:
+        activity = replace(activity, crashing_since=None)
+    return _as_of(activity, clock.now())
 
 
-def _carried_over(notebook: Notebook, earlier: Evidence | None, now: datetime) -> Evidence:
+def _carried_over(notebook: Notebook, earlier: Activity | None, now: datetime) -> Activity:
     record, uid = notebook.record, notebook.pod.uid if notebook.pod else ""
-    evidence = _as_of(earlier if earlier and earlier.pod_uid == uid else Evidence(uid, now), now)
-    evidence = replace(evidence, busy=None, in_cell=False, error=None, gpu_quiet_since=None, gpu_error=None)
+    activity = _as_of(earlier if earlier and earlier.pod_uid == uid else Activity(uid, now), now)
+    activity = replace(activity, busy=None, in_cell=False, error=None, gpu_quiet_since=None, gpu_error=None)
     if record.pod_uid != uid:
-        return replace(evidence, recorded_marks={})
-    if record.marks != evidence.recorded_marks:
-        evidence = replace(evidence, marks=record.marks, recorded_marks=record.marks)
+        return replace(activity, recorded_marks={})
+    if record.marks != activity.recorded_marks:
+        activity = replace(activity, marks=record.marks, recorded_marks=record.marks)
     # No use on record is later than the record itself, although one that was dated by the notebook's clock can say so.
-    return _used(evidence, record.last_used and min(record.last_used, record.since or now))
+    return _used(activity, record.last_used and min(record.last_used, record.since or now))
 
 
-def _as_of(evidence: Evidence, now: datetime) -> Evidence:
+def _as_of(activity: Activity, now: datetime) -> Activity:
     """If the operator's own clock has been set since the evidence was gathered, its times move with the clock."""
     monotonic = time.monotonic()
-    if evidence.monotonic is not None:
-        step = now - evidence.time - timedelta(seconds=monotonic - evidence.monotonic)
+    if activity.monotonic is not None:
+        step = now - activity.time - timedelta(seconds=monotonic - activity.monotonic)
         if abs(step) > _CLOCK_PRECISION:
-            evidence = replace(
-                evidence,
-                last_used=evidence.last_used and evidence.last_used + step,
-                running_since=evidence.running_since and evidence.running_since + step,
-                inspected_at=evidence.inspected_at and evidence.inspected_at + step,
-                crashing_since=evidence.crashing_since and evidence.crashing_since + step,
+            activity = replace(
+                activity,
+                last_used=activity.last_used and activity.last_used + step,
+                running_since=activity.running_since and activity.running_since + step,
+                inspected_at=activity.inspected_at and activity.inspected_at + step,
+                crashing_since=activity.crashing_since and activity.crashing_since + step,
             )
-    return replace(evidence, time=now, monotonic=monotonic)
+    return replace(activity, time=now, monotonic=monotonic)
 
 
-def _used(evidence: Evidence, when: datetime | None) -> Evidence:
+def _used(activity: Activity, when: datetime | None) -> Activity:
     """Never backwards, because Jupyter forgets a kernel's last use with the kernel. Never ahead of our own clock."""
-    uses = filter(None, (evidence.last_used, when and min(when, clock.now())))
-    return replace(evidence, last_used=max(uses, default=None))
+    uses = filter(None, (activity.last_used, when and min(when, clock.now())))
+    return replace(activity, last_used=max(uses, default=None))
 
 
-def _dated(evidence: Evidence, inside: jupyter.Inside, not_before: datetime | None) -> Evidence:
+def _dated(activity: Activity, inside: jupyter.Inside, not_before: datetime | None) -> Activity:
     """Counts the uses that no probe has seen yet, each at the time that its age gives."""
-    known, now = evidence.uses or frozenset(), clock.now()
+    known, now = activity.uses or frozenset(), clock.now()
     if ages := [age for use, age in inside.ages.items() if use not in known]:
-        evidence = _used(evidence, now - min(*ages, now - (not_before or EPOCH)))
-    return replace(evidence, uses=known.union(inside.ages), marks=inside.marks)
+        activity = _used(activity, now - min(*ages, now - (not_before or EPOCH)))
+    return replace(activity, uses=known.union(inside.ages), marks=inside.marks)
 
 
-async def _owner(context: Dependencies, notebook: Notebook, evidence: Evidence) -> Evidence:
+async def _owner(deps: Dependencies, notebook: Notebook, activity: Activity) -> Activity:
     with suppress(ApiError):
-        owner = await notebook.owner(context).fetch() if notebook.identity else None
-        return replace(evidence, owner_annotations=owner.metadata.annotations if owner else {})
-    return replace(evidence, owner_annotations=None)
+        owner = await notebook.owner(deps).fetch() if notebook.identity else None
+        return replace(activity, owner_annotations=owner.metadata.annotations if owner else {})
+    return replace(activity, owner_annotations=None)
 
 
-async def _magic(probe: _Probe, evidence: Evidence) -> Evidence:
+async def _user_requests(probe: Probe, activity: Activity) -> Activity:
     if not probe.may_run_code:
-        return evidence
+        return activity
     max_keep = parse_duration(probe.notebook.policy.max_keep)
-    run = f"{evidence.pod_uid} {evidence.started}"
-    exchanged = await jupyter.exchange(probe.server, evidence.marks, status=probe.status, max_keep=max_keep, run=run)
-    return replace(evidence, typed=exchanged.requests, marks=exchanged.marks)
+    run = f"{activity.pod_uid} {activity.started}"
+    exchanged = await jupyter.exchange(probe.server, activity.marks, status=probe.status, max_keep=max_keep, run=run)
+    return replace(activity, typed=exchanged.requests, marks=exchanged.marks)
 
 
-async def _kernels_and_terminals(probe: _Probe, evidence: Evidence) -> Evidence:
-    activity = await jupyter.read_activity(probe.server, evidence.marks)
-    unwatched = evidence.uses is None or (probe.follows_step and activity.uses - evidence.uses)
+async def _kernels_and_terminals(probe: Probe, activity: Activity) -> Activity:
+    reported = await jupyter.read_activity(probe.server, activity.marks)
+    unwatched = activity.uses is None or (probe.follows_step and reported.uses - activity.uses)
     # A busy notebook is in use now. Its past matters only to gpuQuietLimit, which needs to know when it started.
-    if unwatched and (not activity.busy or probe.notebook.policy.gpu_quiet_limit):
-        evidence = await _earlier_use(probe, evidence)
-        activity = await jupyter.read_activity(probe.server, evidence.marks)
-    if activity.busy or activity.uses - (evidence.uses or frozenset()):
-        evidence = _used(evidence, clock.now())
-    if evidence.uses is not None:
-        evidence = replace(evidence, uses=activity.uses)
-    marks = activity.noted_in(evidence.marks)
-    return replace(evidence, busy=activity.busy, in_cell=bool(activity.busy), kernels=activity.kernels, marks=marks)
+    if unwatched and (not reported.busy or probe.notebook.policy.gpu_quiet_limit):
+        activity = await _earlier_use(probe, activity)
+        reported = await jupyter.read_activity(probe.server, activity.marks)
+    if reported.busy or reported.uses - (activity.uses or frozenset()):
+        activity = _used(activity, clock.now())
+    if activity.uses is not None:
+        activity = replace(activity, uses=reported.uses)
+    marks = reported.noted_in(activity.marks)
+    return replace(activity, busy=reported.busy, in_cell=bool(reported.busy), kernels=reported.kernels, marks=marks)
 
 
-async def _earlier_use(probe: _Probe, evidence: Evidence) -> Evidence:
+async def _earlier_use(probe: Probe, activity: Activity) -> Activity:
     """Dates what happened while Sublet was not watching. Whatever cannot be dated counts as just now."""
     try:
-        inside = await jupyter.look_inside(probe.server, evidence.marks, find_work=False)
+        inside = await jupyter.look_inside(probe.server, activity.marks, find_work=False)
     except jupyter.JupyterError:
-        return replace(evidence, uses=evidence.uses or frozenset())
+        return replace(activity, uses=activity.uses or frozenset())
     if probe.previous is None:
-        evidence = replace(evidence, running_since=max(clock.now() - inside.uptime, probe.pod.metadata.created))
-    return _dated(evidence, inside, probe.previous if evidence.uses is not None else None)
+        activity = replace(activity, running_since=max(clock.now() - inside.uptime, probe.pod.metadata.created))
+    return _dated(activity, inside, probe.previous if activity.uses is not None else None)
 
 
-async def _gpus(probe: _Probe, evidence: Evidence) -> Evidence:
-    prometheus, notebook, pod = probe.context.prometheus, probe.notebook, probe.pod
+async def _gpus(probe: Probe, activity: Activity) -> Activity:
+    prometheus, notebook, pod = probe.deps.prometheus, probe.notebook, probe.pod
     if prometheus is None or not notebook.gpus(pod):
-        return evidence
+        return activity
     window = max(notebook.idle_after, parse_duration(notebook.policy.gpu_quiet_limit or "0s")) + timedelta(minutes=2)
-    since = evidence.running_since or evidence.time
+    since = activity.running_since or activity.time
     use = await prometheus.gpu_use(pod.namespace, pod.name, gpus=notebook.gpus(pod), since=since, window=window)
-    evidence = replace(evidence, gpu_quiet_since=use.quiet_since, gpu_error=use.error, gpu_doubt=use.doubt)
+    activity = replace(activity, gpu_quiet_since=use.quiet_since, gpu_error=use.error, gpu_doubt=use.doubt)
     if use.last_busy and not use.quiet_since and not use.error and not use.doubt:
-        evidence = replace(evidence, busy=evidence.busy or "has work on its GPUs")
-    return _used(evidence, use.last_busy)
+        activity = replace(activity, busy=activity.busy or "has work on its GPUs")
+    return _used(activity, use.last_busy)
 
 
-async def _processes(probe: _Probe, evidence: Evidence) -> Evidence:
+async def _processes(probe: Probe, activity: Activity) -> Activity:
     """This starts a kernel, so it waits until the cheaper signals have been quiet for a while."""
     now = clock.now()
-    if evidence.busy or not probe.notebook.gpus(probe.pod):
-        return replace(evidence, hidden_work=None)
-    if probe.may_run_code and _inspection_due(probe.notebook, evidence, evidence.quiet_since(probe.pod), now):
-        inside = await jupyter.look_inside(probe.server, evidence.marks)
-        if evidence.hidden_work:  # it may have run until a moment ago
-            evidence = _used(evidence, now)
-        evidence = _dated(evidence, inside, evidence.inspected_at)
-        evidence = await _kernels_and_terminals(probe, evidence)  # so that its record of the uses includes the edits
-        evidence = replace(evidence, inspected_at=clock.now(), hidden_work=None if evidence.busy else inside.busy)
-    return _used(replace(evidence, busy=evidence.hidden_work), now) if evidence.hidden_work else evidence
+    if activity.busy or not probe.notebook.gpus(probe.pod):
+        return replace(activity, hidden_work=None)
+    if probe.may_run_code and _inspection_due(probe.notebook, activity, activity.quiet_since(probe.pod), now):
+        inside = await jupyter.look_inside(probe.server, activity.marks)
+        if activity.hidden_work:  # it may have run until a moment ago
+            activity = _used(activity, now)
+        activity = _dated(activity, inside, activity.inspected_at)
+        activity = await _kernels_and_terminals(probe, activity)  # so that its record of the uses includes the edits
+        activity = replace(activity, inspected_at=clock.now(), hidden_work=None if activity.busy else inside.busy)
+    return _used(replace(activity, busy=activity.hidden_work), now) if activity.hidden_work else activity
 
 
-def _inspection_due(notebook: Notebook, evidence: Evidence, quiet_since: datetime, now: datetime) -> bool:
-    third, last = notebook.idle_after / 3, evidence.inspected_at
-    if last is None or (last < quiet_since and not evidence.hidden_work):
+def _inspection_due(notebook: Notebook, activity: Activity, quiet_since: datetime, now: datetime) -> bool:
+    third, last = notebook.idle_after / 3, activity.inspected_at
+    if last is None or (last < quiet_since and not activity.hidden_work):
         return now >= quiet_since + third
-    if notebook.identity and OWNERS[notebook.identity.kind].CULLS and not evidence.hidden_work:
+    if notebook.identity and OWNERS[notebook.identity.kind].CULLS and not activity.hidden_work:
         return False  # a save looks again in any case
     return now >= last + max(third, _MIN_BETWEEN_INSPECTIONS, min((last - quiet_since) / 2, _MAX_BETWEEN_INSPECTIONS))
 
 
-_SIGNALS: tuple[Callable[[_Probe, Evidence], Awaitable[Evidence]], ...] = (
-    _magic,
+SIGNS_OF_USE: tuple[Callable[[Probe, Activity], Awaitable[Activity]], ...] = (
+    _user_requests,
     _kernels_and_terminals,
     _gpus,
     _processes,

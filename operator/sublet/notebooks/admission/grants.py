@@ -15,7 +15,7 @@ from sublet.planner.constraints import gpus_in
 from sublet.snapshot.requirements import gpus_of, requirements_of
 
 # By then an admitted pod is in the cache, or a later admission step has refused it.
-_PROMISE_SECONDS = 3
+_RESERVATION_SECONDS = 3
 # The API server waits 5 seconds for the webhook.
 _MAX_WAIT_SECONDS = 4
 _POLL_SECONDS = 0.05
@@ -29,7 +29,7 @@ class Grant:
     gate: bool
     capped_by: str | None = None
     """Its quota's name, if it shares a cap with other pods."""
-    ticket: str | None = None
+    admission_uid: str | None = None
     """Lets the pod be matched with its promise."""
     state_path: str | None = None
     """A save that waits for this pod."""
@@ -38,7 +38,7 @@ class Grant:
 
 
 @dataclass(frozen=True)
-class _Holding:
+class _Usage:
     namespace: str
     quota: str | None
     user: str | None
@@ -46,8 +46,8 @@ class _Holding:
 
 
 @dataclass(frozen=True)
-class _Promise:
-    holding: _Holding
+class _Reservation:
+    usage: _Usage
     pod: str
     expires: float
 
@@ -57,9 +57,9 @@ class Grants:
 
     def __init__(self, cache: Cache) -> None:
         self._cache = cache
-        self._promises: dict[str, _Promise] = {}
+        self._reservations: dict[str, _Reservation] = {}
 
-    async def admit(self, pod: Pod, ticket: str) -> Grant | None:
+    async def admit(self, pod: Pod, admission_uid: str) -> Grant | None:
         """For a pod that is being created, and not for a dry run.
 
         The pods that were sized just before it may yet be refused by a later admission step. If they would leave it
@@ -67,7 +67,7 @@ class Grants:
         """
         deadline = time.monotonic() + _MAX_WAIT_SECONDS
         while (grant := self.decide(pod)) and grant.capped_by:
-            cautious = self.decide(pod, promised=True)
+            cautious = self.decide(pod, with_reservations=True)
             if cautious == grant:
                 break
             if time.monotonic() > deadline:  # the gate still holds it to the cap, unless it cannot be gated
@@ -76,11 +76,11 @@ class Grants:
             await asyncio.sleep(_POLL_SECONDS)
         if grant is None or grant.capped_by is None:
             return grant
-        holding = _Holding(pod.namespace, grant.capped_by, user_of(pod), grant.gpus)
-        self._promises[ticket] = _Promise(holding, pod.name, time.monotonic() + _PROMISE_SECONDS)
-        return replace(grant, ticket=ticket)
+        usage = _Usage(pod.namespace, grant.capped_by, user_of(pod), grant.gpus)
+        self._reservations[admission_uid] = _Reservation(usage, pod.name, time.monotonic() + _RESERVATION_SECONDS)
+        return replace(grant, admission_uid=admission_uid)
 
-    def decide(self, pod: Pod, *, promised: bool = False) -> Grant | None:
+    def decide(self, pod: Pod, *, with_reservations: bool = False) -> Grant | None:
         """With `promised`, pods that have been sized but not seen yet count against the caps too."""
         identity = identify(pod)
         loan = self._cache.loans.get(pod.namespace, identity.loan_name) if identity else None
@@ -102,23 +102,23 @@ class Grants:
             if expected and move:  # no more room than that was kept, whatever its template asks for by now
                 gpus = min(gpus, move.to_gpus)
             elif not expected:
-                capped_by, gpus = quota.name, self._within_caps(pod, quota, quotas, gpus, promised)
+                capped_by, gpus = quota.name, self._within_caps(pod, quota, quotas, gpus, with_reservations)
         gate = (expected or (quota is not None and gpus > 0)) and not pod.spec.node_name
         state_path = move.state_path if move else None
         return Grant(resource, requested, gpus, gate, capped_by, state_path=state_path, expected=expected)
 
     def _within_caps(
-        self, pod: Pod, quota: NotebookGpuQuota, quotas: list[NotebookGpuQuota], wanted: int, promised: bool
+        self, pod: Pod, quota: NotebookGpuQuota, quotas: list[NotebookGpuQuota], wanted: int, with_reservations: bool
     ) -> int:
         identity = identify(pod)
         others = [p for p in self._cache.pods_in(pod.namespace) if not p.ended and not p.terminating]
-        everywhere = [*self._holdings(pod, others, quotas), *(self._promised(pod) if promised else ())]
-        holdings = [each for each in everywhere if each.namespace == pod.namespace]
+        everywhere = [*self._usages(pod, others, quotas), *(self._reserved(pod) if with_reservations else ())]
+        usages = [each for each in everywhere if each.namespace == pod.namespace]
         share, user = self._cache.policy.of(pod.namespace), user_of(pod)
         caps = (
-            (quota.spec.max_gpus, sum(each.gpus for each in holdings if each.quota == quota.name)),
-            (share.cap, sum(each.gpus for each in holdings)),
-            (share.cap_for(user) if user else None, sum(each.gpus for each in holdings if each.user == user)),
+            (quota.spec.max_gpus, sum(each.gpus for each in usages if each.quota == quota.name)),
+            (share.cap, sum(each.gpus for each in usages)),
+            (share.cap_for(user) if user else None, sum(each.gpus for each in usages if each.user == user)),
         )
         left = max(0, min(cap - held for cap, held in caps if cap is not None))
         if pod.spec.node_name:  # it cannot be gated
@@ -130,21 +130,27 @@ class Grants:
         can_wait = OWNERS[identity.kind].CAN_WAIT_AT_GATE and not replaces_another
         return min(wanted, max(left, quota.spec.min_gpus_per_notebook if can_wait else 0))
 
-    def _promised(self, pod: Pod) -> list[_Holding]:
+    def _reserved(self, pod: Pod) -> list[_Usage]:
         """The GPUs of pods that have been sized but not seen yet. An earlier attempt to create this pod is left out."""
         seen = {other.metadata.annotations.get(names.TICKET_ANNOTATION) for other in self._cache.pods_in(pod.namespace)}
-        self._promises = {t: p for t, p in self._promises.items() if t not in seen and p.expires > time.monotonic()}
-        return [promise.holding for promise in self._promises.values() if promise.pod != pod.name or not promise.pod]
+        self._reservations = {
+            t: p for t, p in self._reservations.items() if t not in seen and p.expires > time.monotonic()
+        }
+        return [
+            reservation.usage
+            for reservation in self._reservations.values()
+            if reservation.pod != pod.name or not reservation.pod
+        ]
 
-    def _holdings(self, pod: Pod, others: list[Pod], quotas: list[NotebookGpuQuota]) -> Iterator[_Holding]:
+    def _usages(self, pod: Pod, others: list[Pod], quotas: list[NotebookGpuQuota]) -> Iterator[_Usage]:
         """The GPUs of other pods, and of replacements to come."""
         for other in others:
             if quota := next(iter(selecting(other, quotas)), None):
-                yield _Holding(pod.namespace, quota.name, user_of(other), gpus_of(other.spec, quota.spec.gpu_resource))
+                yield _Usage(pod.namespace, quota.name, user_of(other), gpus_of(other.spec, quota.spec.gpu_resource))
             elif other.spec.node_name:
-                yield _Holding(pod.namespace, None, None, gpus_in(requirements_of(other.spec).requests))
+                yield _Usage(pod.namespace, None, None, gpus_in(requirements_of(other.spec).requests))
         for loan in self._cache.loans:
             move, identity = loan.status.move, Identity.of(loan.spec)
             if move and loan.status.step == "Restarting" and not any(identify(other) == identity for other in others):
                 user = identity.name if identity.server is not None else None
-                yield _Holding(loan.namespace, loan.status.quota, user, move.to_gpus)
+                yield _Usage(loan.namespace, loan.status.quota, user, move.to_gpus)

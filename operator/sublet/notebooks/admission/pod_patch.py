@@ -24,8 +24,8 @@ def patch_for(raw: Json, pod: Pod, grant: Grant) -> list[Json]:
         operations += _shrink(raw["spec"], grant.resource, grant.gpus)
     if grant.state_path:
         operations += _revive(raw["spec"], pod, grant.state_path, operations)
-    if grant.ticket:
-        annotations[names.TICKET_ANNOTATION] = grant.ticket
+    if grant.admission_uid:
+        annotations[names.TICKET_ANNOTATION] = grant.admission_uid
     if annotations != given:
         operations.append(_add("/metadata/annotations", annotations))
     gates = raw["spec"].get("schedulingGates") or []

@@ -31,13 +31,13 @@ async def _operations(grants: Grants, request: Json) -> list[Json]:
     pod = read(Pod, request["object"])
     pod = pod.but(metadata=pod.metadata.but(namespace=request["namespace"]))
     if request.get("dryRun"):
-        grant = _trial_grant(pod) or grants.decide(pod)
+        grant = _dry_run_grant(pod) or grants.decide(pod)
     else:
         grant = await grants.admit(pod, request["uid"])
     return patch_for(request["object"], pod, grant) if grant else []
 
 
-def _trial_grant(pod: Pod) -> Grant | None:
+def _dry_run_grant(pod: Pod) -> Grant | None:
     """The grant that a dry run asks to be given. Anybody may ask, since nothing comes of a dry run."""
     resource, _, gpus = pod.metadata.annotations.get(TRIAL_ANNOTATION, "").partition("=")
     if not gpus.isdecimal() or len(gpus) > _MAX_DIGITS:
@@ -49,5 +49,7 @@ def _trial_grant(pod: Pod) -> Grant | None:
 async def reaches(client: Client, namespace: str) -> bool:
     """Whether the API server calls the webhook for a namespace. Failures are ignored, so only a trial can tell."""
     spec = {"ownerKind": "", "ownerName": "", "gpuResource": ""}
-    trial = await client.create(GpuLoan, namespace, {"metadata": {"name": "webhook-trial"}, "spec": spec}, dry_run=True)
-    return ANSWERED_ANNOTATION in trial["metadata"].get("annotations", {})
+    outcome = await client.create(
+        GpuLoan, namespace, {"metadata": {"name": "webhook-trial"}, "spec": spec}, dry_run=True
+    )
+    return ANSWERED_ANNOTATION in outcome["metadata"].get("annotations", {})

@@ -4,16 +4,16 @@ from dataclasses import replace
 from datetime import datetime
 
 from sublet.cluster.pod import Pod
-from sublet.notebooks.activity.model import Evidence
+from sublet.notebooks.activity.model import Activity
 from sublet.notebooks.eligibility.assessment import Assessment
-from sublet.notebooks.eligibility.give_back import judge_stopped, why_no_gpus_yet
-from sublet.notebooks.eligibility.lend import judge_use, refusal_to_lend
+from sublet.notebooks.eligibility.give_back import assess_stopped, why_no_gpus_yet
+from sublet.notebooks.eligibility.lend import assess_use, refusal_to_lend
 from sublet.notebooks.eligibility.user_requests import UserRequests
 from sublet.notebooks.model import Notebook
 from sublet.text import count, some
 
 
-def judge(notebook: Notebook, evidence: Evidence | None, user_requests: UserRequests, now: datetime) -> Assessment:
+def assess(notebook: Notebook, activity: Activity | None, user_requests: UserRequests, now: datetime) -> Assessment:
     record, pod, move = notebook.record, notebook.pod, notebook.record.move
     obstacle = record.obstacle.message if record.obstacle else ""
     if record.step == "Restarting" and move:
@@ -22,11 +22,11 @@ def judge(notebook: Notebook, evidence: Evidence | None, user_requests: UserRequ
     if record.step == "Restoring":
         return Assessment("Restoring", "is having its variables restored", obstacle)
     if record.step == "Stopped":
-        return judge_stopped(notebook, user_requests, now)
+        return assess_stopped(notebook, user_requests, now)
     if pod is None:
         return Assessment("Waiting", "has no pod")
     saving = Assessment("Saving", "is having its variables saved", idle_since=record.since)
-    if move and (record.step == "Saving" or evidence is None):
+    if move and (record.step == "Saving" or activity is None):
         # Jupyter would show Sublet's own saver as work. The save itself watches for the user.
         if move.to_gpus > move.from_gpus:
             return replace(saving, may_take_back=True)
@@ -35,21 +35,21 @@ def judge(notebook: Notebook, evidence: Evidence | None, user_requests: UserRequ
         )
         cause = record.cause if record.cause in ("Idle", "Asked") else "Job"
         return replace(saving, lends=cause if allowed else None, forced=move.forced)
-    assessment = _at_rest(notebook, pod, evidence, user_requests, now)
+    assessment = _at_rest(notebook, pod, activity, user_requests, now)
     if move and (assessment.lends or assessment.may_take_back):
         return replace(assessment, phase=saving.phase, doing=saving.doing, detail="")
     return assessment
 
 
 def _at_rest(
-    notebook: Notebook, pod: Pod, evidence: Evidence | None, user_requests: UserRequests, now: datetime
+    notebook: Notebook, pod: Pod, activity: Activity | None, user_requests: UserRequests, now: datetime
 ) -> Assessment:
-    use = judge_use(notebook, pod, evidence, user_requests, now)
+    use = assess_use(notebook, pod, activity, user_requests, now)
     if user_requests.problem:
         use = replace(use, detail="; ".join(filter(None, (use.detail, user_requests.problem))))
     if not notebook.short(pod) or use.phase == "Waiting":
         return use
-    why_not = why_no_gpus_yet(notebook, pod, evidence, user_requests, now)
+    why_not = why_no_gpus_yet(notebook, pod, activity, user_requests, now)
     if user_requests.claim:
         use = replace(use, lends=None)
     detail = why_not or "the rest come once they are free"

@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 
 from sublet.api.loan import Cause, Obstacle
 from sublet.api.quota import NotebookPhase
-from sublet.notebooks.activity.model import Evidence
+from sublet.notebooks.activity.model import Activity
 from sublet.notebooks.model import Notebook
 
 # Even a user who has asked for a restart gets a moment between one cell and the next.
@@ -37,14 +37,14 @@ class Assessment:
         return f"{self.doing}: {self.detail}" if self.detail else self.doing
 
 
-def used_within(evidence: Evidence, period: timedelta, now: datetime) -> bool:
-    return evidence.last_used is not None and now < evidence.last_used + period
+def used_within(activity: Activity, period: timedelta, now: datetime) -> bool:
+    return activity.last_used is not None and now < activity.last_used + period
 
 
-def assessment_obstacle(notebook: Notebook, evidence: Evidence, now: datetime) -> Obstacle | None:
+def current_obstacle(notebook: Notebook, activity: Activity, now: datetime) -> Obstacle | None:
     """The last attempt's failure stands until it is time to retry, or the user has had a chance to cure it."""
     record = notebook.record
-    used_since = evidence.last_used and record.since and evidence.last_used > record.since and not evidence.busy
-    if record.obstacle and record.pod_uid == evidence.pod_uid and now < record.obstacle.retry_time and not used_since:
+    used_since = activity.last_used and record.since and activity.last_used > record.since and not activity.busy
+    if record.obstacle and record.pod_uid == activity.pod_uid and now < record.obstacle.retry_time and not used_since:
         return record.obstacle
     return None

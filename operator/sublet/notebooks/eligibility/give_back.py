@@ -4,8 +4,8 @@ from datetime import datetime
 
 from sublet.cluster.pod import Pod
 from sublet.notebooks.activity.endpoint import running_since
-from sublet.notebooks.activity.model import Evidence
-from sublet.notebooks.eligibility.assessment import PAUSE_WHEN_ASKED, Assessment, assessment_obstacle, used_within
+from sublet.notebooks.activity.model import Activity
+from sublet.notebooks.eligibility.assessment import PAUSE_WHEN_ASKED, Assessment, current_obstacle, used_within
 from sublet.notebooks.eligibility.user_requests import UserRequests
 from sublet.notebooks.model import Notebook
 
@@ -13,22 +13,22 @@ _HOW_TO_CLAIM = "run `%sublet claim` in it, or annotate it with sublet.dev/claim
 
 
 def why_no_gpus_yet(
-    notebook: Notebook, pod: Pod, evidence: Evidence | None, user_requests: UserRequests, now: datetime
+    notebook: Notebook, pod: Pod, activity: Activity | None, user_requests: UserRequests, now: datetime
 ) -> str | None:
     record = notebook.record
-    if evidence is None or evidence.error or not running_since(pod):
-        return "the rest come once it can be probed" + (f": {evidence.error}" if evidence and evidence.error else "")
+    if activity is None or activity.error or not running_since(pod):
+        return "the rest come once it can be probed" + (f": {activity.error}" if activity and activity.error else "")
     if notebook.identity is None:
-        unused = notebook.twin and not evidence.kernels and not evidence.last_used
+        unused = notebook.twin and not activity.kernels and not activity.last_used
         return None if unused else "delete its pod to have the rest"
-    if obstacle := assessment_obstacle(notebook, evidence, now):
+    if obstacle := current_obstacle(notebook, activity, now):
         return f"the rest cannot come yet: {obstacle.message}"
     if user_requests.claim:
-        in_use = evidence.busy or used_within(evidence, PAUSE_WHEN_ASKED, now)
+        in_use = activity.busy or used_within(activity, PAUSE_WHEN_ASKED, now)
         return "the rest come once they are free and no cell is running" if in_use else None
     if record.gpus_granted is not None and not _returns_by_itself(notebook, now):
         return f"to have them back, {_HOW_TO_CLAIM}"
-    if evidence.busy or used_within(evidence, notebook.idle_after, now):
+    if activity.busy or used_within(activity, notebook.idle_after, now):
         return f"the rest come once they are free and it is quiet; to have them sooner, {_HOW_TO_CLAIM}"
     return None
 
@@ -41,7 +41,7 @@ def _returns_by_itself(notebook: Notebook, now: datetime) -> bool:
     return record.cause != "Asked" or record.since is None or now >= record.since + notebook.idle_after
 
 
-def judge_stopped(notebook: Notebook, user_requests: UserRequests, now: datetime) -> Assessment:
+def assess_stopped(notebook: Notebook, user_requests: UserRequests, now: datetime) -> Assessment:
     record = notebook.record
     by_us = record.move is not None and record.move.owner_stopped
     if record.obstacle and now < record.obstacle.retry_time:

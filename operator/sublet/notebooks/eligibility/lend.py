@@ -7,28 +7,28 @@ from sublet.api.base import parse_duration
 from sublet.api.loan import Cause
 from sublet.cluster.pod import Pod
 from sublet.notebooks.activity.endpoint import crashing, persistent_paths, running_since, unwatched_gpus
-from sublet.notebooks.activity.model import Evidence
-from sublet.notebooks.eligibility.assessment import PAUSE_WHEN_ASKED, Assessment, assessment_obstacle, used_within
+from sublet.notebooks.activity.model import Activity
+from sublet.notebooks.eligibility.assessment import PAUSE_WHEN_ASKED, Assessment, current_obstacle, used_within
 from sublet.notebooks.eligibility.user_requests import UserRequests
 from sublet.notebooks.model import Notebook, gated
 from sublet.notebooks.owners.deployment import SEVERAL_REPLICAS
 from sublet.text import count
 
 
-def judge_use(
-    notebook: Notebook, pod: Pod, evidence: Evidence | None, user_requests: UserRequests, now: datetime
+def assess_use(
+    notebook: Notebook, pod: Pod, activity: Activity | None, user_requests: UserRequests, now: datetime
 ) -> Assessment:
-    if unknown := _unknown(pod, evidence):
+    if unknown := _unknown(pod, activity):
         return unknown
-    assert evidence
-    since, crashed = evidence.quiet_since(pod), crashing(pod)
+    assert activity
+    since, crashed = activity.quiet_since(pod), crashing(pod)
     # A notebook that predates its quota is owed a warning too.
     lends_at = max(
         since + notebook.idle_after, notebook.quota.metadata.created + notebook.warn_before if notebook.quota else since
     )
-    asked = user_requests.lend and not evidence.busy and not used_within(evidence, PAUSE_WHEN_ASKED, now)
+    asked = user_requests.lend and not activity.busy and not used_within(activity, PAUSE_WHEN_ASKED, now)
     refusal = refusal_to_lend(notebook, pod, user_requests, now, asked=asked, crashed=crashed)
-    obstacle = assessment_obstacle(notebook, evidence, now)
+    obstacle = current_obstacle(notebook, activity, now)
     if asked and not refusal and not obstacle:
         return Assessment("Idle", "has been offered by its user", idle_since=since, lends="Asked")
     over_cap = ""
@@ -36,19 +36,19 @@ def judge_use(
         over_cap = (
             f"its quota allows it {notebook.gpus(pod)} of the {count(notebook.requested(pod), 'GPU')} it asks for"
         )
-    inspected = crashed or not notebook.gpus(pod) or (evidence.inspected_at and evidence.inspected_at >= since)
-    if evidence.busy or now < lends_at or not inspected:
+    inspected = crashed or not notebook.gpus(pod) or (activity.inspected_at and activity.inspected_at >= since)
+    if activity.busy or now < lends_at or not inspected:
         waiting = f"has been quiet for less than idleAfter ({notebook.policy.idle_after})"
         kept = refusal[1] if refusal and refusal[0] == "Kept" else ""
         detail = "; ".join(filter(None, (over_cap, kept, obstacle.message if obstacle and user_requests.lend else "")))
         active = Assessment(
-            "Active", evidence.busy or ("keeps crashing" if crashed else waiting), detail, lends_later=not refusal
+            "Active", activity.busy or ("keeps crashing" if crashed else waiting), detail, lends_later=not refusal
         )
-        if not (evidence.busy or refusal):
+        if not (activity.busy or refusal):
             active = replace(active, lends_at=lends_at)
-        return _despite_appearances(notebook, evidence, active, bool(refusal or obstacle), now)
-    if evidence.gpu_error:
-        return Assessment("Unknown", "has no GPU metrics, so it may be in use", evidence.gpu_error)
+        return _with_gpu_quiet_limit(notebook, activity, active, bool(refusal or obstacle), now)
+    if activity.gpu_error:
+        return Assessment("Unknown", "has no GPU metrics, so it may be in use", activity.gpu_error)
     if refusal:
         return Assessment("Idle", "is idle, but does not lend", refusal[1], since, blocked=refusal[0])
     if obstacle and obstacle.reason == "InUse":
@@ -59,21 +59,21 @@ def judge_use(
     return Assessment("Idle", "keeps crashing" if crashed else "is idle", over_cap, since, cause, lends_at=lends_at)
 
 
-def _despite_appearances(
-    notebook: Notebook, evidence: Evidence, active: Assessment, barred: bool, now: datetime
+def _with_gpu_quiet_limit(
+    notebook: Notebook, activity: Activity, active: Assessment, barred: bool, now: datetime
 ) -> Assessment:
     """A notebook can look busy while its GPUs do nothing, as when a kernel has hung."""
     limit = notebook.policy.gpu_quiet_limit
-    quiet_since = evidence.gpu_quiet_since
-    if limit and (doubt := evidence.gpu_doubt or evidence.gpu_error):
+    quiet_since = activity.gpu_quiet_since
+    if limit and (doubt := activity.gpu_doubt or activity.gpu_error):
         return replace(active, detail=f"gpuQuietLimit does not apply: {doubt}")
     if quiet_since is None or now < quiet_since + (parse_duration(limit) if limit else notebook.idle_after):
         return active
     if limit is None:
         note = "its GPUs have been quiet for longer than idleAfter; only gpuQuietLimit would lend them"
-        return replace(active, detail=note) if evidence.busy else active
+        return replace(active, detail=note) if activity.busy else active
     note = f"its GPUs have been quiet for longer than gpuQuietLimit ({limit})"
-    if evidence.in_cell and notebook.policy.state == "Preserve":
+    if activity.in_cell and notebook.policy.state == "Preserve":
         return replace(active, detail=f"{note}, but a busy kernel cannot be saved", blocked="BusyKernel")
     if barred:
         return replace(active, detail="; ".join(filter(None, (note, active.detail))))
@@ -81,18 +81,18 @@ def _despite_appearances(
     return replace(active, detail=note, idle_since=quiet_since, lends=cause, forced=True)
 
 
-def _unknown(pod: Pod, evidence: Evidence | None) -> Assessment | None:
+def _unknown(pod: Pod, activity: Activity | None) -> Assessment | None:
     if gated(pod):
         return Assessment("Waiting", "waits to start")
     if not pod.spec.node_name:
         return Assessment("Waiting", "has no node yet", pod.unschedulable.message if pod.unschedulable else "")
-    if crashing(pod) and evidence and evidence.crashing_since:
+    if crashing(pod) and activity and activity.crashing_since:
         return None
     if not running_since(pod):
         return Assessment("Unknown", "is not running")
-    if evidence is None or (evidence.crashing_since and not evidence.error):
+    if activity is None or (activity.crashing_since and not activity.error):
         return Assessment("Unknown", "has not been probed yet")
-    return Assessment("Unknown", "cannot be probed, so it may be in use", evidence.error) if evidence.error else None
+    return Assessment("Unknown", "cannot be probed, so it may be in use", activity.error) if activity.error else None
 
 
 def refusal_to_lend(

@@ -32,17 +32,17 @@ class Refusal:
 
 
 @dataclass(frozen=True)
-class Verdict:
-    basis: object
+class CheckResult:
+    inputs: object
     """What it was based on. Once that has changed, it no longer holds."""
     time: datetime
     cannot_lend: Refusal | None = None
-    cannot_collect: Refusal | None = None
+    cannot_take_back: Refusal | None = None
     next_pod: Pod | None = None
     """As admission would make it, if that could be seen."""
 
 
-def basis_of(notebook: Notebook, cache: Cache) -> object:
+def inputs_of(notebook: Notebook, cache: Cache) -> object:
     """The inputs of a verdict that are in the cache, and so cost nothing to watch. Each step of a loan changes them."""
     pod = notebook.pod
     if pod is None:
@@ -55,33 +55,33 @@ def basis_of(notebook: Notebook, cache: Cache) -> object:
     return notebook.record.since, notebook.entitled(pod), notebook.policy, pod.uid, place, claims, rules
 
 
-def check_due(notebook: Notebook, assessment: Assessment, verdict: Verdict | None, now: datetime) -> bool:
+def check_due(notebook: Notebook, assessment: Assessment, check_result: CheckResult | None, now: datetime) -> bool:
     """`standing` is as it was before `restricted`."""
     soon = assessment.lends_at is not None and now > assessment.lends_at - _AHEAD
     if notebook.record.step == "Saving" or not (assessment.lends or assessment.may_take_back or soon):
         return False
-    if verdict is None:
+    if check_result is None:
         return True
-    often = verdict.cannot_lend or verdict.cannot_collect or notebook.record.step == "Saved"
-    return now > verdict.time + (3 * interval(notebook) if often else _PASS_LASTS)
+    often = check_result.cannot_lend or check_result.cannot_take_back or notebook.record.step == "Saved"
+    return now > check_result.time + (3 * interval(notebook) if often else _PASS_LASTS)
 
 
-async def check(preflight: Preflight, notebook: Notebook, basis: object) -> Verdict:
+async def check(preflight: Preflight, notebook: Notebook, inputs: object) -> CheckResult:
     pod, least = notebook.pod, notebook.policy.min_gpus_per_notebook
-    verdict = Verdict(basis, clock.now())
+    check_result = CheckResult(inputs, clock.now())
     if pod is None or notebook.short(pod):
         try:
-            verdict = replace(verdict, next_pod=await preflight.returning(notebook, notebook.entitled(pod)))
+            check_result = replace(check_result, next_pod=await preflight.returning(notebook, notebook.entitled(pod)))
         except (WouldNotReturn, ApiError) as error:
-            verdict = replace(verdict, cannot_collect=refusal_for(error))
+            check_result = replace(check_result, cannot_take_back=refusal_for(error))
     if pod and notebook.gpus(pod) > least and not notebook.twin:
         try:
-            verdict = replace(
-                verdict, next_pod=await preflight.lending(notebook, least, stop=notebook.lends_by_stopping)
+            check_result = replace(
+                check_result, next_pod=await preflight.lending(notebook, least, stop=notebook.lends_by_stopping)
             )
         except (WouldNotReturn, ApiError) as error:
-            verdict = replace(verdict, cannot_lend=refusal_for(error))
-    return replace(verdict, time=clock.now())
+            check_result = replace(check_result, cannot_lend=refusal_for(error))
+    return replace(check_result, time=clock.now())
 
 
 def refusal_for(error: WouldNotReturn | ApiError) -> Refusal:
@@ -91,25 +91,27 @@ def refusal_for(error: WouldNotReturn | ApiError) -> Refusal:
 
 
 def restricted(
-    notebook: Notebook, assessment: Assessment, user_requests: UserRequests, verdict: Verdict | None
+    notebook: Notebook, assessment: Assessment, user_requests: UserRequests, check_result: CheckResult | None
 ) -> Assessment:
     """The standing, without the restarts that are not known to be safe."""
     if not (assessment.lends or assessment.may_take_back):
         return assessment
     under_way = notebook.record.step in ("Saving", "Saved")
-    cannot_lend, cannot_collect = (verdict.cannot_lend, verdict.cannot_collect) if verdict else (None, None)
+    cannot_lend, cannot_take_back = (
+        (check_result.cannot_lend, check_result.cannot_take_back) if check_result else (None, None)
+    )
     if not under_way:
         cannot_lend = cannot_lend or _unless_asked(notebook, user_requests.lend, "lend")
-        cannot_collect = cannot_collect or _unless_asked(notebook, user_requests.claim, "claim")
+        cannot_take_back = cannot_take_back or _unless_asked(notebook, user_requests.claim, "claim")
     if assessment.lends and cannot_lend:
         doing = "is idle, but cannot lend" if assessment.phase == "Idle" else assessment.doing
         assessment = replace(assessment, doing=doing, detail=cannot_lend.message, blocked=cannot_lend.reason)
         assessment = replace(assessment, lends=None, lends_later=False, lends_at=None)
-    if assessment.may_take_back and cannot_collect:
+    if assessment.may_take_back and cannot_take_back:
         assessment = replace(
-            assessment, may_take_back=False, detail=f"its GPUs cannot come back yet: {cannot_collect.message}"
+            assessment, may_take_back=False, detail=f"its GPUs cannot come back yet: {cannot_take_back.message}"
         )
-    if verdict is None and not under_way:
+    if check_result is None and not under_way:
         return replace(assessment, lends=None, may_take_back=False)
     return assessment
 

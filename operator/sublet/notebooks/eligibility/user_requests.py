@@ -9,7 +9,7 @@ from sublet.api import names
 from sublet.api.base import parse_duration
 from sublet.api.loan import Pin
 from sublet.jupyter import Requests
-from sublet.notebooks.activity.model import Evidence
+from sublet.notebooks.activity.model import Activity
 from sublet.notebooks.model import Notebook
 
 _DAY = timedelta(hours=24)
@@ -29,19 +29,19 @@ class UserRequests:
         return self.pins[-1].end if self.pins and self.pins[-1].end > now else None
 
 
-def user_requests_of(notebook: Notebook, evidence: Evidence | None, now: datetime) -> UserRequests:
-    owner = evidence.owner_annotations if evidence else None
-    typed = (evidence.typed if evidence else None) or Requests()
-    all_read = evidence is not None and owner is not None and evidence.typed is not None
+def user_requests_of(notebook: Notebook, activity: Activity | None, now: datetime) -> UserRequests:
+    owner = activity.owner_annotations if activity else None
+    typed = (activity.typed if activity else None) or Requests()
+    all_read = activity is not None and owner is not None and activity.typed is not None
     pod, record = notebook.pod, notebook.record
     on_pod = pod.metadata.annotations if pod else {}
 
-    def assessment(annotation: str) -> str | None:
+    def digest(annotation: str) -> str | None:
         value = (owner or {}).get(annotation, "false")
         return None if value.lower() == "false" else f"{annotation}={hashlib.sha256(value.encode()).hexdigest()[:12]}"
 
     def asked(annotation: str, typed_at: datetime | None) -> bool:
-        on_owner = assessment(annotation)
+        on_owner = digest(annotation)
         return (
             on_pod.get(annotation, "false").lower() != "false"
             or (on_owner is not None and on_owner not in record.handled)
@@ -53,7 +53,7 @@ def user_requests_of(notebook: Notebook, evidence: Evidence | None, now: datetim
     until = max(filter(None, [*times, typed.keep_until]), default=None)
     if until is None and not all_read and record.pins:
         until = record.pins[-1].asked  # not seeing the request is no sign that it was withdrawn
-    on_owner = tuple(filter(None, map(assessment, (names.CLAIM_ANNOTATION, names.LEND_ANNOTATION))))
+    on_owner = tuple(filter(None, map(digest, (names.CLAIM_ANNOTATION, names.LEND_ANNOTATION))))
     return UserRequests(
         claim=asked(names.CLAIM_ANNOTATION, typed.claim),
         lend=asked(names.LEND_ANNOTATION, typed.lend),

@@ -30,7 +30,7 @@ _ABOUT_THE_POD = re.compile(r'^(pods|Pod) "[^"]*" is (forbidden|invalid): ')
 
 
 @dataclass(frozen=True)
-class _Trial:
+class _DryRun:
     """The outcome of a dry run that nothing but a ResourceQuota has refused."""
 
     admitted: Json | None = None
@@ -42,8 +42,8 @@ class _Trial:
 class Preflight:
     """Its checks raise WouldNotReturn, or ApiError if the API server gave no answer to go by."""
 
-    def __init__(self, context: Dependencies, cache: Cache) -> None:
-        self._context, self._cache = context, cache
+    def __init__(self, deps: Dependencies, cache: Cache) -> None:
+        self._deps, self._cache = deps, cache
         self.outages: Counter[str] = Counter()
         """By namespace, how many moves a hung webhook has held up. Each one voids the earlier passes there."""
 
@@ -71,10 +71,10 @@ class Preflight:
         return whole
 
     async def _template(self, notebook: Notebook, *, stop: bool) -> Json | None:
-        pod, owner = notebook.pod, (notebook.group or notebook).owner(self._context)
+        pod, owner = notebook.pod, (notebook.group or notebook).owner(self._deps)
         if pod:
             self._check_claims(pod, pod)
-            if problem := await references.lost_by(self._context.client, pod):
+            if problem := await references.lost_by(self._deps.client, pod):
                 raise WouldNotReturn(f"its next pod would not start, because {problem}")
         if pod and not notebook.twin:
             await owner.confirm(pod, stop=stop, restarting=self._restarting(notebook.namespace))
@@ -87,35 +87,35 @@ class Preflight:
     async def _admit(self, notebook: Notebook, template: Json | None, gpus: int, *, quotas: bool) -> Pod | None:
         if template is None:
             return None
-        client, namespace = self._context.client, notebook.namespace
-        trial = await self._dry_run(notebook, template, gpus)
-        admitted = _as_pod(trial.admitted, template) if trial.admitted else None
-        if not (self._context.releasing or (admitted and gated(admitted)) or await webhook.reaches(client, namespace)):
+        client, namespace = self._deps.client, notebook.namespace
+        outcome = await self._dry_run(notebook, template, gpus)
+        admitted = _as_pod(outcome.admitted, template) if outcome.admitted else None
+        if not (self._deps.releasing or (admitted and gated(admitted)) or await webhook.reaches(client, namespace)):
             message = "the API server does not call Sublet's webhook for this namespace; check its Service and firewall"
             raise WouldNotReturn(message, "WebhookUnreachable")
         if admitted:
             self._check_as_intended(notebook, admitted, gpus)
             self._check_claims(admitted, notebook.pod)
         elif quotas:
-            self._check_quotas(notebook, trial, gpus)
-        needs = references.needed((trial.admitted or template)["spec"])
+            self._check_quotas(notebook, outcome, gpus)
+        needs = references.needed((outcome.admitted or template)["spec"])
         if problem := await references.missing(client, namespace, needs):
             raise WouldNotReturn(f"its next pod would not start, because {problem}")
         return admitted
 
-    async def _dry_run(self, notebook: Notebook, template: Json, gpus: int) -> _Trial:
+    async def _dry_run(self, notebook: Notebook, template: Json, gpus: int) -> _DryRun:
         """The running pod may have the name that the next one gets, so the trial has a name of its own."""
         annotations = template["metadata"]["annotations"] | {names.TRIAL_ANNOTATION: f"{notebook.resource}={gpus}"}
         metadata = template["metadata"] | {"name": f"{notebook.name[:50].rstrip('.-')}-sublet-trial"}
         body = {"metadata": metadata | {"annotations": annotations}, "spec": template["spec"]}
         try:
-            return _Trial(await self._context.client.create(Pod, notebook.namespace, body, dry_run=True))
+            return _DryRun(await self._deps.client.create(Pod, notebook.namespace, body, dry_run=True))
         except ApiError as error:
             if error.transient or error.status == 409:
                 raise
             if over := _OVER_QUOTA.match(str(error)):  # quotas come last in admission, so all else has accepted it
                 requested = dict(each.split("=") for each in over[1].split(","))
-                return _Trial(requested=dict(amounts(requested)))
+                return _DryRun(requested=dict(amounts(requested)))
             refusal = _ABOUT_THE_POD.sub("", str(error))
             raise WouldNotReturn(
                 f"its next pod, with {count(gpus, 'GPU')}, would be refused ({refusal}); change the notebook, or the"
@@ -124,7 +124,7 @@ class Preflight:
 
     def _check_as_intended(self, notebook: Notebook, admitted: Pod, gpus: int) -> None:
         _check_size(notebook.gpus(admitted), gpus)
-        if not (self._context.releasing or admitted.spec.node_name or gated(admitted)):
+        if not (self._deps.releasing or admitted.spec.node_name or gated(admitted)):
             raise WouldNotReturn("admission would remove Sublet's scheduling gate; exempt notebooks from that webhook")
         for gate in admitted.spec.scheduling_gates:
             if gate.name != names.SCHEDULING_GATE:
@@ -148,9 +148,9 @@ class Preflight:
         if problem := Volumes(self._cache).limits(pod.namespace, pod.spec, 1, replacing=uid).problem:
             raise WouldNotReturn(f"its next pod would not start, because {problem}")
 
-    def _check_quotas(self, notebook: Notebook, trial: _Trial, gpus: int) -> None:
+    def _check_quotas(self, notebook: Notebook, outcome: _DryRun, gpus: int) -> None:
         """Does the sums that the API server will do once the running pod has gone."""
-        pod, requested = notebook.pod, trial.requested or {}
+        pod, requested = notebook.pod, outcome.requested or {}
         assert pod
         _check_size(requested.get(f"requests.{notebook.resource}", gpus), gpus)
         requirements = requirements_of(pod.spec)

@@ -20,9 +20,9 @@ _WHY = {
 
 
 class Restoration:
-    def __init__(self, context: Dependencies, notebook: Notebook, move: Move) -> None:
-        self._context, self._notebook, self._move = context, notebook, move
-        self._status_writer, self._owner = StatusWriter(context.writer, notebook), notebook.owner(context)
+    def __init__(self, deps: Dependencies, notebook: Notebook, move: Move) -> None:
+        self._deps, self._notebook, self._move = deps, notebook, move
+        self._status_writer, self._owner = StatusWriter(deps.writer, notebook), notebook.owner(deps)
 
     async def restore(self, pod: Pod) -> None:
         status_writer, move, started = self._status_writer, self._move, running_since(pod)
@@ -45,7 +45,7 @@ class Restoration:
         except jupyter.JupyterError as error:
             await status_writer.note_obstacle("Unreachable", str(error))
             return
-        if restored.problems and not await self._notebook.still_serves(self._context, pod, started):
+        if restored.problems and not await self._notebook.still_serves(self._deps, pod, started):
             await status_writer.note_obstacle("Unreachable", "its server ended during the restore")
             return
         await self._finish(pod, [printable(problem, 300) for problem in restored.problems], dict(restored.marks))

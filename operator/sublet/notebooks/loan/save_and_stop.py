@@ -16,7 +16,7 @@ from sublet.notebooks.loan import retries
 from sublet.notebooks.loan.preflight import Preflight
 from sublet.notebooks.loan.status_writer import StatusWriter, obstacle
 from sublet.notebooks.owners import OwnerError, WouldNotReturn
-from sublet.notebooks.snapshot import sketch
+from sublet.notebooks.snapshot import scheduling_fields
 from sublet.notebooks.status import metrics
 from sublet.notebooks.view import NotebookView
 from sublet.planner.model import Resize
@@ -24,7 +24,7 @@ from sublet.text import count, printable
 
 SAVE_SECONDS = 600
 # An owner that has made no replacement this long after the old pod's end has been scaled down, or is being refused.
-OWNER_PATIENCE = timedelta(seconds=45)
+OWNER_TIMEOUT = timedelta(seconds=45)
 _SOON = timedelta(seconds=15)
 _WHY = {
     "Idle": "it is idle, and its quota has reclaim: WhenIdle",
@@ -34,21 +34,21 @@ _WHY = {
 
 
 class Departure:
-    def __init__(self, context: Dependencies, preflight: Preflight, case: NotebookView, pod: Pod) -> None:
-        self._context, self._case, self._notebook, self._pod = context, case, case.notebook, pod
-        self._status_writer = StatusWriter(context.writer, case.notebook)
-        self._preflight, self._owner = preflight, (case.notebook.group or case.notebook).owner(context)
+    def __init__(self, deps: Dependencies, preflight: Preflight, view: NotebookView, pod: Pod) -> None:
+        self._deps, self._view, self._notebook, self._pod = deps, view, view.notebook, pod
+        self._status_writer = StatusWriter(deps.writer, view.notebook)
+        self._preflight, self._owner = preflight, (view.notebook.group or view.notebook).owner(deps)
 
     async def begin(self, resize: Resize) -> None:
-        notebook, pod, status_writer, evidence = self._notebook, self._pod, self._status_writer, self._case.evidence
-        assert evidence
+        notebook, pod, status_writer, activity = self._notebook, self._pod, self._status_writer, self._view.evidence
+        assert activity
         gpus = resize.requirements.requests.get(notebook.resource, 0)
         hindrance = await self._hindrance(gpus, None, stop=not resize.requirements.requests)
         await status_writer.open(await self._owner.fetch())
         facts: dict[str, Any] = {
             "gpus_requested": notebook.requested(pod),
-            "last_used": evidence.last_used,
-            "marks": dict(evidence.marks),
+            "last_used": activity.last_used,
+            "marks": dict(activity.marks),
         }
         if hindrance:
             await status_writer.rest(pod, obstacle=hindrance, **facts)
@@ -58,7 +58,7 @@ class Departure:
             id=secrets.token_hex(6),
             from_gpus=notebook.gpus(pod),
             to_gpus=gpus,
-            forced=self._case.assessment.forced and gpus < notebook.gpus(pod),
+            forced=self._view.assessment.forced and gpus < notebook.gpus(pod),
             crashed=crashing(pod),
             server_started=running_since(pod),
         )
@@ -70,7 +70,7 @@ class Departure:
         assert group
         if group.loan and not await self._hindrance(self._notebook.entitled(self._pod), resize.node, stop=False):
             why = "its Deployment's new pods keep starting with fewer GPUs than there is room for"
-            await StatusWriter(self._context.writer, group).enter(
+            await StatusWriter(self._deps.writer, group).enter(
                 "Kept", **retries.failure(group.record, why, pause=False)
             )
             await self._owner.replace(self._pod)
@@ -90,8 +90,8 @@ class Departure:
         try:
             server = await self._owner.server(self._pod)
             # The evidence that started this is some seconds old, and the saver's own activity would hide newer use.
-            activity = await jupyter.read_activity(server, status_writer.record.marks)
-            if not move.forced and activity.used_since(status_writer.record.marks):
+            reported = await jupyter.read_activity(server, status_writer.record.marks)
+            if not move.forced and reported.used_since(status_writer.record.marks):
                 await status_writer.rest(last_used=clock.now())
                 return
             saved = await jupyter.save(
@@ -117,14 +117,14 @@ class Departure:
         """From here the webhook gives the notebook's next pod the new grant."""
         notebook, record = self._notebook, self._status_writer.record
         assert record.move
-        aim = self._aimed(record.move.but(due=self._due(), pod=sketch(self._pod)), resize)
+        aim = self._aimed(record.move.but(due=self._due(), pod=scheduling_fields(self._pod)), resize)
         if aim["move"].stop != record.move.stop:
             await self.call_off("its quota's action changed")
             return
         gpus = aim["move"].to_gpus
         granted = gpus if gpus < notebook.requested(self._pod) else None
         await self._status_writer.enter(
-            "Restarting", gpus_granted=granted, handled=list(self._case.user_requests.on_owner), **aim
+            "Restarting", gpus_granted=granted, handled=list(self._view.user_requests.on_owner), **aim
         )
 
     async def take_down(self) -> None:
@@ -146,7 +146,7 @@ class Departure:
             if not move.taken_down:
                 stopping = move.stop or self._owner.REPLACES_BY_STOPPING
                 await status_writer.note(move=move.but(taken_down=True, owner_stopped=stopping, due=self._due()))
-            self._context.client.fence()  # a JupyterHub is asked directly
+            self._deps.client.fence()  # a JupyterHub is asked directly
             try:
                 await (self._owner.stop if move.stop else self._owner.replace)(self._pod)
             except (OwnerError, ApiError) as error:
@@ -172,7 +172,7 @@ class Departure:
         if move.owner_stopped:
             await self._owner.start()
         changes = {"obstacle": None, "gpus_granted": notebook.grant_before_restart(pod)} | changes
-        if move.state_path and not await notebook.still_serves(self._context, pod, move.server_started):
+        if move.state_path and not await notebook.still_serves(self._deps, pod, move.server_started):
             await status_writer.enter(
                 "Saved", move=move.but(taken_down=False, owner_stopped=False, due=None), **changes
             )
@@ -206,7 +206,7 @@ class Departure:
         return None
 
     def _due(self) -> datetime:
-        return clock.now() + timedelta(seconds=self._pod.spec.termination_grace_period_seconds) + OWNER_PATIENCE
+        return clock.now() + timedelta(seconds=self._pod.spec.termination_grace_period_seconds) + OWNER_TIMEOUT
 
     async def _untouched(self, move: Move) -> bool | None:
         """None if the server does not answer."""
@@ -228,10 +228,10 @@ class Departure:
         )
         if move.to_gpus > move.from_gpus:
             return {"move": move, "borrower": None}
-        lends = self._case.assessment.lends
+        lends = self._view.assessment.lends
         name = job.name if job and job.namespace == notebook.namespace else None
         cause = lends if job or lends != "Job" else "Cap"
-        borrower = Borrower.holding("" if job.notebook else job.key, name) if job else None
+        borrower = Borrower.of("" if job.notebook else job.key, name) if job else None
         return {"move": move, "borrower": borrower, "cause": cause, "lent_on": self._pod.spec.node_name}
 
     async def _announce(self, move: Move) -> None:

@@ -7,7 +7,7 @@ from sublet.api.loan import Move, Step
 from sublet.cluster.pod import Pod
 from sublet.notebooks.dependencies import Dependencies
 from sublet.notebooks.loan import retries
-from sublet.notebooks.loan.save_and_stop import OWNER_PATIENCE
+from sublet.notebooks.loan.save_and_stop import OWNER_TIMEOUT
 from sublet.notebooks.loan.status_writer import StatusWriter
 from sublet.notebooks.owners import OwnerError
 from sublet.notebooks.view import NotebookView
@@ -16,10 +16,10 @@ from sublet.text import count
 
 
 class Arrival:
-    def __init__(self, context: Dependencies, case: NotebookView, move: Move) -> None:
-        self._case, self._notebook, self._move = case, case.notebook, move
-        self._status_writer = StatusWriter(context.writer, case.notebook)
-        self._owner = case.notebook.owner(context)
+    def __init__(self, deps: Dependencies, view: NotebookView, move: Move) -> None:
+        self._view, self._notebook, self._move = view, view.notebook, move
+        self._status_writer = StatusWriter(deps.writer, view.notebook)
+        self._owner = view.notebook.owner(deps)
 
     async def stopped(self) -> None:
         """Its pod has gone, and no other is expected."""
@@ -35,7 +35,7 @@ class Arrival:
 
     async def expect(self, resize: Resize | None) -> None:
         """Leaves Stopped: with room kept and at Sublet's own hand, or else because its user has started it."""
-        record, due = self._status_writer.record, clock.now() + OWNER_PATIENCE
+        record, due = self._status_writer.record, clock.now() + OWNER_TIMEOUT
         move = self._move.but(stop=False, from_gpus=0, due=due, failed=False, replaced=0)
         if resize is None:
             pod = self._notebook.pod
@@ -55,7 +55,7 @@ class Arrival:
             requests=dict(requirements.requests),
             charge=dict(requirements.quota_usage),
         )
-        handled = list(self._case.user_requests.on_owner)
+        handled = list(self._view.user_requests.on_owner)
         await self._status_writer.enter(
             "Restarting", move=move, gpus_granted=None, borrower=None, obstacle=None, handled=handled
         )
@@ -75,7 +75,7 @@ class Arrival:
         if record.step != "Restoring" and not (move.state_path or self._may_have_saved(record.step)):
             await self._status_writer.rest()
             return
-        move = move.but(node=None, requests={}, charge={}, due=clock.now() + OWNER_PATIENCE)
+        move = move.but(node=None, requests={}, charge={}, due=clock.now() + OWNER_TIMEOUT)
         move = move.but(taken_down=True, owner_stopped=False, interrupted=True)
         if record.step == "Restoring":
             await self._status_writer.enter("Restarting", move=move)
@@ -104,7 +104,7 @@ class Arrival:
         """Other work took its GPUs while it had no pod. They count as lent, so that its variables need not wait."""
         gpus, cause = self._notebook.policy.min_gpus_per_notebook, self._status_writer.record.cause or "Job"
         move = self._move.but(
-            to_gpus=gpus, due=clock.now() + OWNER_PATIENCE, owner_stopped=self._owner.REPLACES_BY_STOPPING
+            to_gpus=gpus, due=clock.now() + OWNER_TIMEOUT, owner_stopped=self._owner.REPLACES_BY_STOPPING
         )
         await self._status_writer.enter("Restarting", move=move, gpus_granted=gpus, cause=cause)
         await self._status_writer.emit_event(
@@ -153,7 +153,7 @@ class Arrival:
     async def fall_back(self, pod: Pod | None, why: str) -> None:
         """Starts over with fewer GPUs and on any node, since a notebook with no pod is worse than either."""
         gpus = min(self._move.from_gpus, self._move.to_gpus)
-        move = self._move.but(to_gpus=gpus, node=None, charge={}, due=clock.now() + OWNER_PATIENCE * 2)
+        move = self._move.but(to_gpus=gpus, node=None, charge={}, due=clock.now() + OWNER_TIMEOUT * 2)
         changes = (
             retries.failure(self._status_writer.record, why, move) if gpus < self._move.to_gpus else {"move": move}
         )

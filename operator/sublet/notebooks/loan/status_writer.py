@@ -10,7 +10,7 @@ from sublet.api.loan import LoanStatus, Obstacle, Step
 from sublet.cluster.pod import Pod
 from sublet.cluster.writer import NewEvent, Writer
 from sublet.notebooks.model import Notebook
-from sublet.notebooks.snapshot import sketch
+from sublet.notebooks.snapshot import scheduling_fields
 from sublet.text import printable
 
 
@@ -63,7 +63,7 @@ class StatusWriter:
         if granted is None:
             changes |= {"borrower": None, "cause": None, "lent_on": None, "last_pod": None}
         elif current := pod or self._notebook.pod:
-            changes["last_pod"] = sketch(current)
+            changes["last_pod"] = scheduling_fields(current)
         await self.enter("Kept" if granted is None else "Lent", pod, move=None, **changes)
 
     async def close(self) -> None:

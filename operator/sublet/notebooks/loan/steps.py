@@ -25,54 +25,54 @@ from sublet.notebooks.model import Notebook, gated
 from sublet.notebooks.view import NotebookView
 from sublet.planner.model import Resize
 
-_SCHEDULER_PATIENCE = timedelta(seconds=15)
-_START_PATIENCE = timedelta(minutes=5)
+_SCHEDULER_TIMEOUT = timedelta(seconds=15)
+_START_TIMEOUT = timedelta(minutes=5)
 
 
 def next_step(
-    context: Dependencies, preflight: Preflight, case: NotebookView, resize: Resize | None, now: datetime
+    deps: Dependencies, preflight: Preflight, view: NotebookView, resize: Resize | None, now: datetime
 ) -> Work | None:
-    notebook, record, move = case.notebook, case.notebook.record, case.notebook.record.move
+    notebook, record, move = view.notebook, view.notebook.record, view.notebook.record.move
     if move is None:
-        return _at_rest(context, preflight, case, resize, now)
-    arrival = Arrival(context, case, move)
+        return _at_rest(deps, preflight, view, resize, now)
+    arrival = Arrival(deps, view, move)
     own = next((pod for pod in notebook.pods if pod.uid == record.pod_uid and not pod.ended), None)
     if record.step == "Stopped":
-        return _stopped(context, case, arrival, move, resize)
+        return _stopped(deps, view, arrival, move, resize)
     if record.step == "Restarting" and own is None:
-        return _arriving(context, case, arrival, move, now)
+        return _arriving(deps, view, arrival, move, now)
     if own is None or own.terminating:  # two servers must never share the notebook's files, so Restarting waits
         return None if record.step == "Restarting" else arrival.pod_lost
     if record.step == "Restoring":
         ready = running_since(own) or move.crashed
-        return partial(Restoration(context, notebook, move).restore, own) if ready else None
+        return partial(Restoration(deps, notebook, move).restore, own) if ready else None
     if move.server_started and running_since(own) != move.server_started and not move.taken_down:
         return partial(arrival.server_lost, own)
-    departure = Departure(context, preflight, case, own)
-    return departure.take_down if record.step == "Restarting" else _saving(case, departure, resize)
+    departure = Departure(deps, preflight, view, own)
+    return departure.take_down if record.step == "Restarting" else _saving(view, departure, resize)
 
 
 def _at_rest(
-    context: Dependencies, preflight: Preflight, case: NotebookView, resize: Resize | None, now: datetime
+    deps: Dependencies, preflight: Preflight, view: NotebookView, resize: Resize | None, now: datetime
 ) -> Work | None:
-    notebook, record, pod = case.notebook, case.notebook.record, case.notebook.pod
-    if resize and pod and case.evidence:
-        departure = Departure(context, preflight, case, pod)
+    notebook, record, pod = view.notebook, view.notebook.record, view.notebook.pod
+    if resize and pod and view.evidence:
+        departure = Departure(deps, preflight, view, pod)
         return partial(departure.renew_replica if notebook.twin else departure.begin, resize)
-    if pod and _missed_by_webhook(notebook, pod, now) and not notebook.owner(context).REPLACES_BY_STOPPING:
+    if pod and _missed_by_webhook(notebook, pod, now) and not notebook.owner(deps).REPLACES_BY_STOPPING:
         if retries.exhausted(notebook):  # it waits for its GPUs like any new notebook
-            return partial(StatusWriter(context.writer, notebook).rest, pod, gpus_granted=None)
-        return Departure(context, preflight, case, pod).renew_missed_pod
-    step = tidy(context, case, now)
+            return partial(StatusWriter(deps.writer, notebook).rest, pod, gpus_granted=None)
+        return Departure(deps, preflight, view, pod).renew_missed_pod
+    step = tidy(deps, view, now)
     if step is None and record.step == "Lent" and pod is None and record.last_pod:
-        return _grant_if_free(context, notebook, resize, notebook.gpus(Pod.model_validate(record.last_pod)))
+        return _grant_if_free(deps, notebook, resize, notebook.gpus(Pod.model_validate(record.last_pod)))
     return step
 
 
-def _saving(case: NotebookView, departure: Departure, resize: Resize | None) -> Work | None:
-    record, assessment = case.notebook.record, case.assessment
+def _saving(view: NotebookView, departure: Departure, resize: Resize | None) -> Work | None:
+    record, assessment = view.notebook.record, view.assessment
     if resize is None:
-        if record.step == "Saved" and (case.evidence is None or case.evidence.error):
+        if record.step == "Saved" and (view.evidence is None or view.evidence.error):
             return None  # the server may have died, and the save would then be all that is left
         why = assessment.detail if assessment.phase == "Saving" else ""
         return partial(departure.call_off, why or "it was used, or the GPUs are no longer to be moved")
@@ -81,9 +81,9 @@ def _saving(case: NotebookView, departure: Departure, resize: Resize | None) -> 
     return partial(departure.commit, resize) if resize.restart else None
 
 
-def _arriving(context: Dependencies, case: NotebookView, arrival: Arrival, move: Move, now: datetime) -> Work | None:
+def _arriving(deps: Dependencies, view: NotebookView, arrival: Arrival, move: Move, now: datetime) -> Work | None:
     """The old pod has gone."""
-    notebook, record, pod = case.notebook, case.notebook.record, case.notebook.pod
+    notebook, record, pod = view.notebook, view.notebook.record, view.notebook.pod
     began = (record.since or now).replace(microsecond=0)
     if move.stop:
         return arrival.stopped
@@ -95,22 +95,22 @@ def _arriving(context: Dependencies, case: NotebookView, arrival: Arrival, move:
     if move.node and (failed := next(refused, None)):
         return partial(arrival.fall_back, pod, f"its node refused its pod: {failed.status.message}")
     if _missed_by_webhook(notebook, pod, now) or (gated(pod) and _over_its_grant(notebook, pod)):
-        if context.releasing:
+        if deps.releasing:
             return None
         # The webhook has seen a gated pod. Unless the grant has been lowered since, another would come out the same.
-        hopeless = move.replaced >= retries.MAX_REPLACED_PODS or (gated(pod) and not move.failed)
-        return partial(arrival.accept if hopeless else arrival.replace, pod)
+        futile = move.replaced >= retries.MAX_REPLACED_PODS or (gated(pod) and not move.failed)
+        return partial(arrival.accept if futile else arrival.replace, pod)
     if gated(pod):
-        return partial(lift_gate, context.writer, pod, move.node)
+        return partial(lift_gate, deps.writer, pod, move.node)
     refusal = pod.unschedulable
-    if context.releasing:
+    if deps.releasing:
         return None
-    if refusal and now > (case.refused_since or now) + _SCHEDULER_PATIENCE:
+    if refusal and now > (view.refused_since or now) + _SCHEDULER_TIMEOUT:
         if move.node:
             return partial(arrival.fall_back, pod, f"kube-scheduler refused its pod: {refusal.message}")
-        if notebook.can_make_do(pod) and notebook.lacks_gpus(pod) and move.replaced < retries.MAX_REPLACED_PODS:
+        if notebook.can_run_with_fewer(pod) and notebook.lacks_gpus(pod) and move.replaced < retries.MAX_REPLACED_PODS:
             return partial(arrival.make_do, pod)
-    if move.to_gpus > move.from_gpus and now > began + _START_PATIENCE:
+    if move.to_gpus > move.from_gpus and now > began + _START_TIMEOUT:
         return partial(arrival.fall_back, pod, "its pod did not start")
     return None
 
@@ -129,23 +129,23 @@ def _without_a_pod(notebook: Notebook, arrival: Arrival, move: Move, now: dateti
 
 
 def _stopped(
-    context: Dependencies, case: NotebookView, arrival: Arrival, move: Move, resize: Resize | None
+    deps: Dependencies, view: NotebookView, arrival: Arrival, move: Move, resize: Resize | None
 ) -> Work | None:
-    notebook = case.notebook
+    notebook = view.notebook
     if notebook.pod:
         return partial(arrival.expect, None)
-    if case.assessment.may_take_back and resize:
+    if view.assessment.may_take_back and resize:
         return partial(arrival.expect, resize)
-    if case.assessment.may_take_back and context.releasing:  # it waits for its GPUs like any other pod
+    if view.assessment.may_take_back and deps.releasing:  # it waits for its GPUs like any other pod
         return arrival.start
-    return _grant_if_free(context, notebook, resize, 0) if move.pod else None
+    return _grant_if_free(deps, notebook, resize, 0) if move.pod else None
 
 
-def _grant_if_free(context: Dependencies, notebook: Notebook, resize: Resize | None, otherwise: int) -> Work | None:
+def _grant_if_free(deps: Dependencies, notebook: Notebook, resize: Resize | None, otherwise: int) -> Work | None:
     """Its user may start it at any time. It then gets its GPUs if they are free, and otherwise runs without them."""
     granted = None if resize else otherwise
     if granted != notebook.record.gpus_granted:
-        return partial(StatusWriter(context.writer, notebook).note, gpus_granted=granted)
+        return partial(StatusWriter(deps.writer, notebook).note, gpus_granted=granted)
     return None
 
 
@@ -157,5 +157,5 @@ def _over_its_grant(notebook: Notebook, pod: Pod) -> bool:
 def _missed_by_webhook(notebook: Notebook, pod: Pod, now: datetime) -> bool:
     """It asks for GPUs that are lent, and would wait for them when it could be running without."""
     return (
-        bool(pod.unschedulable) and now > pod.metadata.created + _SCHEDULER_PATIENCE and _over_its_grant(notebook, pod)
+        bool(pod.unschedulable) and now > pod.metadata.created + _SCHEDULER_TIMEOUT and _over_its_grant(notebook, pod)
     )

@@ -80,8 +80,8 @@ class Owner(ABC):
     REPLACES_BY_STOPPING: ClassVar[bool] = False
     """Whether `replace` must be followed by `start`."""
 
-    def __init__(self, context: Dependencies, namespace: str, identity: Identity) -> None:
-        self.context, self.namespace, self.identity = context, namespace, identity
+    def __init__(self, deps: Dependencies, namespace: str, identity: Identity) -> None:
+        self.deps, self.namespace, self.identity = deps, namespace, identity
 
     @classmethod
     @abstractmethod
@@ -93,12 +93,12 @@ class Owner(ABC):
         if self.RESOURCE is None:
             return None
         return self.RESOURCE.model_validate(
-            await self.context.client.get(self.RESOURCE, self.namespace, self.identity.name)
+            await self.deps.client.get(self.RESOURCE, self.namespace, self.identity.name)
         )
 
     async def server(self, pod: Pod) -> Server:
         """Raises JupyterError."""
-        return await server_in(self.context, pod)
+        return await server_in(self.deps, pod)
 
     @abstractmethod
     async def confirm(self, pod: Pod, *, stop: bool, restarting: Container[str]) -> None:
@@ -113,7 +113,7 @@ class Owner(ABC):
 
     async def _existing(self, kind: type[Resource], name: str) -> Json:
         try:
-            found = await self.context.client.get(kind, self.namespace, name)
+            found = await self.deps.client.get(kind, self.namespace, name)
         except ApiError as error:
             if error.status == 404:
                 raise WouldNotReturn(f"its {kind.KIND} no longer exists; create it again") from error
@@ -123,7 +123,7 @@ class Owner(ABC):
         return found
 
     async def replace(self, pod: Pod) -> None:
-        await self.context.writer.delete(pod)
+        await self.deps.writer.delete(pod)
 
     @abstractmethod
     async def stop(self, pod: Pod) -> None:

@@ -37,7 +37,7 @@ class JupyterHubOwner(Owner):
             verified = await self._verify(pod)
         except HubError as error:
             raise JupyterError(str(error)) from error
-        return replace(await address_of(self.context, pod), base_url=verified.base_url, token=verified.token)
+        return replace(await address_of(self.deps, pod), base_url=verified.base_url, token=verified.token)
 
     async def confirm(self, pod: Pod, *, stop: bool, restarting: Container[str]) -> None:
         try:
@@ -49,7 +49,7 @@ class JupyterHubOwner(Owner):
         """The Hub shows no template, so this is the running pod as it was before admission, as far as that is known."""
         if pod is None:
             return None
-        raw = await self.context.client.get(Pod, pod.namespace, pod.name)
+        raw = await self.deps.client.get(Pod, pod.namespace, pod.name)
         spec = {field: value for field, value in raw["spec"].items() if field not in _FILLED_IN}
         if lacking := requested_by(pod, resource) - gpus_of(pod.spec, resource):
             main = jupyter_container(pod)
@@ -76,7 +76,7 @@ class JupyterHubOwner(Owner):
 
     @property
     def _hub(self) -> Hub:
-        if hub := self.context.hubs.get(self.namespace):
+        if hub := self.deps.hubs.get(self.namespace):
             return hub
         raise HubError("Sublet knows no JupyterHub for this namespace; an admin adds it to the chart's `jupyterhub`")
 

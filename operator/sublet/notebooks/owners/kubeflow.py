@@ -35,7 +35,7 @@ class KubeflowOwner(Owner):
         """Kubeflow's controller keeps a StatefulSet with one replica, which makes the pods."""
         controller = pod.metadata.controller if pod else None
         name = controller.name if controller else self.identity.name
-        return StatefulSetOwner(self.context, self.namespace, Identity(StatefulSet.KIND, name, 0))
+        return StatefulSetOwner(self.deps, self.namespace, Identity(StatefulSet.KIND, name, 0))
 
     async def stop(self, pod: Pod) -> None:
         await self._annotate(clock.now().strftime("%Y-%m-%dT%H:%M:%SZ"))
@@ -45,4 +45,4 @@ class KubeflowOwner(Owner):
 
     async def _annotate(self, value: str | None) -> None:
         changes = {"metadata": {"annotations": {KUBEFLOW_STOP_ANNOTATION: value}}}
-        await self.context.client.merge(KubeflowNotebook, self.namespace, self.identity.name, changes)
+        await self.deps.client.merge(KubeflowNotebook, self.namespace, self.identity.name, changes)

@@ -42,7 +42,7 @@ class ScaledOwner(Owner):
     async def _scale(self, expected: int, replicas: int) -> None:
         """Leaves alone a count that somebody else has set."""
         assert self.RESOURCE
-        client, where = self.context.client, (self.RESOURCE, self.namespace, self.identity.name)
+        client, where = self.deps.client, (self.RESOURCE, self.namespace, self.identity.name)
         current = await client.get(*where)
         if current["spec"].get("replicas", 1) == expected:
             unchanged = {"resourceVersion": current["metadata"]["resourceVersion"]}

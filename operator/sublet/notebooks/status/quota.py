@@ -11,49 +11,49 @@ from sublet.text import printable
 
 
 def summarize(
-    quota: NotebookGpuQuota, cases: Sequence[NotebookView], blocked_hours: Mapping[str, float]
+    quota: NotebookGpuQuota, views: Sequence[NotebookView], blocked_hours: Mapping[str, float]
 ) -> QuotaStatus:
     """`cases` are all the notebooks of the quota's namespace."""
-    own = [case for case in cases if case.notebook.quota is quota and listed(case)]
-    rows = [row_of(case) for case in own]
+    own = [view for view in views if view.notebook.quota is quota and listed(view)]
+    rows = [row_of(view) for view in own]
     gpus = QuotaGpus(
         requested=sum(row.gpus_requested for row in rows),
         held=sum(row.gpus_held for row in rows),
         idle=sum(row.gpus_held for row in rows if row.phase == "Idle"),
-        lent=sum(lent_by(case, row) for case, row in zip(own, rows, strict=True)),
+        lent=sum(lent_by(view, row) for view, row in zip(own, rows, strict=True)),
     )
     return QuotaStatus(
         gpus=gpus,
         notebooks=sorted(rows, key=lambda row: row.name)[:MAX_LISTED_NOTEBOOKS],
         blocked=_blocked(quota.status.blocked, blocked_hours),
-        overlaps=_overlaps(quota, cases),
+        overlaps=_overlaps(quota, views),
         observed_generation=quota.metadata.generation,
     )
 
 
-def listed(case: NotebookView) -> bool:
-    notebook = case.notebook
+def listed(view: NotebookView) -> bool:
+    notebook = view.notebook
     return any(not pod.ended for pod in notebook.pods) or notebook.record.step != "Kept"
 
 
-def row_of(case: NotebookView) -> NotebookStatus:
-    notebook, assessment = case.notebook, case.assessment
-    holding = [pod for pod in notebook.pods if pod.spec.node_name and not pod.ended]  # until it is gone
+def row_of(view: NotebookView) -> NotebookStatus:
+    notebook, assessment = view.notebook, view.assessment
+    bound = [pod for pod in notebook.pods if pod.spec.node_name and not pod.ended]  # until it is gone
     since = assessment.idle_since if assessment.phase == "Idle" else None
     return NotebookStatus(
         name=notebook.name,
         phase=assessment.phase,
-        gpus_requested=notebook.requested(notebook.pod or next(reversed(holding), None)),
-        gpus_held=sum(map(notebook.gpus, holding)),
+        gpus_requested=notebook.requested(notebook.pod or next(reversed(bound), None)),
+        gpus_held=sum(map(notebook.gpus, bound)),
         idle_since=since and since.replace(microsecond=0),
         message=printable(assessment.message),
     )
 
 
-def lent_by(case: NotebookView, row: NotebookStatus) -> int:
-    if not case.notebook.record.lending:
+def lent_by(view: NotebookView, row: NotebookStatus) -> int:
+    if not view.notebook.record.lending:
         return 0
-    return max(0, case.notebook.allows(row.gpus_requested) - row.gpus_held)
+    return max(0, view.notebook.allows(row.gpus_requested) - row.gpus_held)
 
 
 def _blocked(written: Iterable[Blocked], hours: Mapping[str, float]) -> list[Blocked]:
@@ -68,10 +68,10 @@ def _blocked(written: Iterable[Blocked], hours: Mapping[str, float]) -> list[Blo
     return entries
 
 
-def _overlaps(quota: NotebookGpuQuota, cases: Iterable[NotebookView]) -> list[Overlap]:
+def _overlaps(quota: NotebookGpuQuota, views: Iterable[NotebookView]) -> list[Overlap]:
     others = Counter(
         notebook.quota.name
-        for notebook in (case.notebook for case in cases)
+        for notebook in (view.notebook for view in views)
         if notebook.quota
         and notebook.quota is not quota
         and notebook.pod

@@ -13,13 +13,13 @@ from sublet.notebooks.status.quota import summarize
 from sublet.notebooks.view import NotebookView
 
 
-class Reporter:
+class QuotaStatusWriter:
     def __init__(self, cache: Cache, writer: Writer, tasks: WorkQueue) -> None:
         self._cache, self._writer, self._tasks = cache, writer, tasks
         self._hours: dict[str, dict[str, float]] = {}
         self._counted_to: datetime | None = None
 
-    def report(self, cases: Iterable[NotebookView], now: datetime) -> None:
+    def report(self, views: Iterable[NotebookView], now: datetime) -> None:
         quotas = list(self._cache.notebook_quotas)
         self._hours = {
             quota.uid: self._hours.get(quota.uid)
@@ -29,9 +29,9 @@ class Reporter:
         hours = max(0.0, (now - (self._counted_to or now)).total_seconds()) / 3600
         self._counted_to = now
         by_namespace = defaultdict(list)
-        for case in cases:
-            by_namespace[case.notebook.namespace].append(case)
-            self._count(case, hours)
+        for view in views:
+            by_namespace[view.notebook.namespace].append(view)
+            self._count(view, hours)
         for quota in quotas:
             status = summarize(quota, by_namespace[quota.namespace], self._hours[quota.uid])
             metrics.LENT.inc(hours * status.gpus.lent)
@@ -40,10 +40,10 @@ class Reporter:
                     f"quota {quota.namespace}/{quota.name}", partial(self._writer.set_status, quota, status)
                 )
 
-    def _count(self, case: NotebookView, hours: float) -> None:
-        notebook = case.notebook
-        if case.assessment.blocked and notebook.quota and notebook.pod:
-            reason = metrics.known_cause(case.assessment.blocked)
+    def _count(self, view: NotebookView, hours: float) -> None:
+        notebook = view.notebook
+        if view.assessment.blocked and notebook.quota and notebook.pod:
+            reason = metrics.known_cause(view.assessment.blocked)
             gpu_hours = hours * max(0, notebook.gpus(notebook.pod) - notebook.policy.min_gpus_per_notebook)
             totals = self._hours[notebook.quota.uid]
             totals[reason] = totals.get(reason, 0) + gpu_hours

@@ -2,7 +2,7 @@
 
 import pytest
 
-from sublet.notebooks.activity.model import Evidence
+from sublet.notebooks.activity.model import Activity
 from sublet.notebooks.dependencies import Dependencies
 from sublet.notebooks.eligibility.assessment import Assessment
 from sublet.notebooks.eligibility.user_requests import UserRequests
@@ -104,10 +104,10 @@ class Writer:
 
 
 def step_of(pods, record, resize=None, refused_since=0):
-    evidence = Evidence("lab-0", at(90), error="it did not answer" if resize == "unreachable" else None)
+    activity = Activity("lab-0", at(90), error="it did not answer" if resize == "unreachable" else None)
     subject = notebook(*pods, record=record)
-    case = NotebookView(subject, evidence, UserRequests(), Assessment("Idle", ""), refused_since=at(refused_since))
-    step = next_step(Dependencies(Writer()), None, case, None if evidence.error else resize, at(90))
+    view = NotebookView(subject, activity, UserRequests(), Assessment("Idle", ""), refused_since=at(refused_since))
+    step = next_step(Dependencies(Writer()), None, view, None if activity.error else resize, at(90))
     return step and getattr(step, "func", step).__name__
 
 

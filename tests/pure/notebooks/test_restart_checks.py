@@ -10,7 +10,7 @@ from sublet.cluster.references import lost_by, missing, needed
 from sublet.notebooks.activity.endpoint import jupyter_container, unwatched_gpus
 from sublet.notebooks.discovery import find_notebooks
 from sublet.notebooks.eligibility.assessment import Assessment
-from sublet.notebooks.eligibility.restart_checks import Refusal, Verdict, restricted
+from sublet.notebooks.eligibility.restart_checks import CheckResult, Refusal, restricted
 from sublet.notebooks.eligibility.user_requests import UserRequests
 from sublet.notebooks.loan import retries
 from sublet.notebooks.snapshot import Offer, Terms
@@ -18,21 +18,21 @@ from sublet.planner.model import Stay
 from sublet.snapshot.builder import RequirementsCache, SnapshotBuilder
 from tests.objects import GPU
 from tests.pure.notebooks.build import cache_of, loan, notebook, raw_pod, shrunk_pod
-from tests.pure.notebooks.test_standing import assessment
-from tests.pure.notebooks.test_steps import GATED, LEND, NEW, refused
+from tests.pure.notebooks.test_eligibility import assessment
+from tests.pure.notebooks.test_next_action import GATED, LEND, NEW, refused
 from tests.pure.notebooks.test_webhook import admitted
 from tests.pure.planner.build import at
 
 IDLE = Assessment("Idle", "is idle", lends="Job")
 OWED = Assessment("Lent", "has lent 2 GPUs", may_take_back=True)
-PASSED = Verdict(None, at(0))
+PASSED = CheckResult(None, at(0))
 GPUS = {"resources": {"limits": {GPU: "2"}}}
 TOKEN = {"env": [{"name": "JUPYTER_TOKEN", "value": "t"}]}
 PORT = {"ports": [{"containerPort": 8888}]}
 
 
 def test_a_notebook_is_offered_only_once_it_has_passed():
-    subject, refusal = notebook(raw_pod()), Verdict(None, at(0), cannot_lend=Refusal("WouldNotReturn", "why; cure"))
+    subject, refusal = notebook(raw_pod()), CheckResult(None, at(0), cannot_lend=Refusal("WouldNotReturn", "why; cure"))
     unchecked, passed, failed = (restricted(subject, IDLE, UserRequests(), each) for each in (None, PASSED, refusal))
     assert (unchecked.lends, passed.lends, failed.lends) == (None, "Job", None)
     assert (failed.message, failed.blocked) == ("is idle, but cannot lend: why; cure", "WouldNotReturn")

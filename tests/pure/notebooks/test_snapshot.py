@@ -5,7 +5,7 @@ import pytest
 from sublet.cluster.pod import Pod
 from sublet.notebooks.discovery import find_notebooks
 from sublet.notebooks.eligibility.assessment import Assessment
-from sublet.notebooks.snapshot import Offer, Terms, sketch
+from sublet.notebooks.snapshot import Offer, Terms, scheduling_fields
 from sublet.planner import plan
 from sublet.snapshot.builder import RequirementsCache, SnapshotBuilder
 from sublet.snapshot.requirements import requirements_of
@@ -26,8 +26,8 @@ def test_the_record_of_a_stopped_pod_has_its_shape_and_not_its_token():
     raw = raw_pod(nodeSelector={"gpu": "a100"}, tolerations=[{"key": "team", "operator": "Exists"}])
     raw["spec"]["containers"][0]["env"] = [{"name": "JUPYTER_TOKEN", "value": "s3cret"}]
     pod = Pod.model_validate(raw)
-    assert requirements_of(Pod.model_validate(sketch(pod)).spec) == requirements_of(pod.spec)
-    assert "s3cret" not in json.dumps(sketch(pod))
+    assert requirements_of(Pod.model_validate(scheduling_fields(pod)).spec) == requirements_of(pod.spec)
+    assert "s3cret" not in json.dumps(scheduling_fields(pod))
 
 
 @pytest.mark.parametrize(("cause", "had", "preempts"), [("Job", 2, True), ("Job", 1, False), ("Cap", 2, False)])
@@ -40,8 +40,8 @@ def test_a_claim_preempts_only_for_what_was_lent(cause, had, preempts):
 
 def test_the_gate_holds_each_hub_user_to_their_own_cap():
     def server(name, user):
-        notes = {"hub.jupyter.org/username": user, "hub.jupyter.org/servername": name}
-        metadata = {"labels": {"component": "singleuser-server"}, "annotations": notes}
+        annotations = {"hub.jupyter.org/username": user, "hub.jupyter.org/servername": name}
+        metadata = {"labels": {"component": "singleuser-server"}, "annotations": annotations}
         return raw_pod(
             name, owner=None, metadata=metadata, nodeName=None, schedulingGates=[{"name": "sublet.dev/loan"}]
         )

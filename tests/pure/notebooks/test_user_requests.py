@@ -3,7 +3,7 @@ from datetime import timedelta
 import pytest
 
 from sublet.jupyter import Requests
-from sublet.notebooks.activity.model import Evidence
+from sublet.notebooks.activity.model import Activity
 from sublet.notebooks.eligibility.user_requests import pins_for, user_requests_of
 from tests.pure.notebooks.build import loan, notebook, raw_pod
 from tests.pure.planner.build import at
@@ -13,8 +13,8 @@ HOUR = 3600
 
 def user_requests(on_pod=None, on_owner=None, typed=None, record=None, started=0):
     subject = notebook(raw_pod(started=started, metadata={"annotations": on_pod or {}}), record=record)
-    evidence = Evidence("lab-0", at(60), typed=typed or Requests(), owner_annotations=on_owner or {})
-    return user_requests_of(subject, evidence, at(60))
+    activity = Activity("lab-0", at(60), typed=typed or Requests(), owner_annotations=on_owner or {})
+    return user_requests_of(subject, activity, at(60))
 
 
 @pytest.mark.parametrize(

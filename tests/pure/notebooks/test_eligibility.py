@@ -1,9 +1,9 @@
 import pytest
 
 from sublet.notebooks.activity.endpoint import running_since
-from sublet.notebooks.activity.model import Evidence, usable
+from sublet.notebooks.activity.model import Activity, usable
 from sublet.notebooks.discovery import find_notebooks
-from sublet.notebooks.eligibility.assess import judge
+from sublet.notebooks.eligibility.assess import assess
 from sublet.notebooks.eligibility.user_requests import user_requests_of
 from tests.pure.notebooks.build import cache_of, loan, notebook, raw_pod, shrunk_pod
 from tests.pure.planner.build import at
@@ -14,9 +14,9 @@ HOUR = 3600
 def assessment(subject, now=HOUR, probed=None, used=None, **found):
     uid = found.pop("pod_uid", subject.pod.uid)
     found = {"inspected_at": at(now), "started": running_since(subject.pod)} | found
-    evidence = Evidence(uid, at(now if probed is None else probed), None if used is None else at(used), **found)
-    evidence = usable(evidence, subject, at(now))
-    return judge(subject, evidence, user_requests_of(subject, evidence, at(now)), at(now))
+    activity = Activity(uid, at(now if probed is None else probed), None if used is None else at(used), **found)
+    activity = usable(activity, subject, at(now))
+    return assess(subject, activity, user_requests_of(subject, activity, at(now)), at(now))
 
 
 def test_a_notebook_lends_only_after_a_whole_quiet_period():
