@@ -21,13 +21,12 @@ from sublet.notebooks.eligibility import restart_checks
 from sublet.notebooks.eligibility.assess import assess
 from sublet.notebooks.eligibility.assessment import Assessment
 from sublet.notebooks.eligibility.user_requests import user_requests_of
-from sublet.notebooks.guarantees import guaranteed
 from sublet.notebooks.loan.preflight import Preflight
 from sublet.notebooks.loan.steps import next_step
 from sublet.notebooks.model import Notebook
-from sublet.notebooks.snapshot import Offer, Terms, cap_of
+from sublet.notebooks.snapshot import NotebookSnapshot, cap_of, guaranteed
 from sublet.notebooks.status.notifications import notification_for, status_for
-from sublet.notebooks.status.writer import QuotaStatusWriter
+from sublet.notebooks.status.quota import QuotaStatusWriter
 from sublet.notebooks.view import NotebookView
 from sublet.planner.model import Plan, Resize
 from sublet.snapshot.builder import SnapshotBuilder
@@ -138,15 +137,18 @@ class NotebookController:
         scheduler_refused = notebook.pod is not None and notebook.pod.uid == memo.scheduler_refused
         # Each step of a move outdates the verdict, but the planner must go on seeing the same next pod meanwhile.
         latest_result = memo.check_result if notebook.record.step in ("Saving", "Saved") else check_result
-        terms = Terms(
-            saved,
-            user_requests.claim,
-            within_guarantee,
-            scheduler_refused,
-            latest_result.next_pod if latest_result else None,
+        view = NotebookView(
+            notebook,
+            activity,
+            user_requests,
+            assessment,
+            saved=saved,
+            guaranteed=within_guarantee,
+            scheduler_refused=scheduler_refused,
+            next_pod=latest_result.next_pod if latest_result else None,
         )
-        Offer(builder, notebook, terms).make(assessment, self._ungating)
-        return NotebookView(notebook, activity, user_requests, assessment)
+        NotebookSnapshot(builder, view).add(self._ungating)
+        return view
 
     def _check_result(
         self, notebook: Notebook, assessment: Assessment, now: datetime

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from functools import cached_property
 
+from sublet import jupyter
 from sublet.api import GpuLoan, NotebookGpuQuota, names
 from sublet.api.base import parse_duration
 from sublet.api.loan import LoanStatus
@@ -11,7 +12,7 @@ from sublet.api.quota import QuotaSpec
 from sublet.cluster.client import ApiError
 from sublet.cluster.parsing import read
 from sublet.cluster.pod import Pod
-from sublet.jupyter import JupyterError, Server, read_activity
+from sublet.jupyter import JupyterError, Server
 from sublet.notebooks.activity.endpoint import crashing, requested_by, running_since, server_in
 from sublet.notebooks.dependencies import Dependencies
 from sublet.notebooks.owners import OWNERS, Identity, Owner
@@ -145,7 +146,7 @@ class Notebook:
     async def still_serves(self, deps: Dependencies, pod: Pod, started: datetime | None) -> bool:
         """Whether the server that started at that time still answers. The cache could be too late to tell."""
         try:
-            await read_activity(await self.server(deps, pod))
+            await jupyter.read_activity(await self.server(deps, pod))
             current = read(Pod, await deps.client.get(Pod, pod.namespace, pod.name))
         except (JupyterError, ApiError):
             return False

@@ -1,18 +1,21 @@
 """Puts a notebook in the planner's terms."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from datetime import timedelta
 
 from sublet.api import NotebookGpuQuota, names
-from sublet.api.base import Json
+from sublet.api.base import EPOCH, Json
 from sublet.api.loan import Move
 from sublet.cluster.pod import Pod
 from sublet.notebooks.eligibility.assessment import Assessment
 from sublet.notebooks.model import Notebook, gated
 from sublet.notebooks.owners import OWNERS
+from sublet.notebooks.view import NotebookView
 from sublet.planner.constraints import CAP_PREFIX, TOTAL_GPUS, USER_PREFIX, PodRequirements, gpus_in
 from sublet.planner.model import GiveBackRequest, Lender, PendingNotebook, PodUsage, Quota, Stay
+from sublet.planner.policy import Policy
 from sublet.snapshot.builder import SnapshotBuilder
 
 _NO_REQUIREMENTS = PodRequirements({}, {})
@@ -22,6 +25,34 @@ _HUB_GATE_TIMEOUT = timedelta(seconds=15)
 def cap_of(quota: NotebookGpuQuota) -> Quota | None:
     cap = quota.spec.max_gpus
     return None if cap is None else Quota(quota.namespace, quota.name, {CAP_PREFIX + quota.name: cap}, {})
+
+
+def guaranteed(notebooks: Sequence[Notebook], quotas: Mapping[str, list[NotebookGpuQuota]], policy: Policy) -> set[str]:
+    """The keys of those notebooks. The oldest quota has first call on the admin's ceiling, and the oldest pod on it."""
+    left: Counter[str] = Counter()
+    for namespace, own in quotas.items():
+        ceiling = policy.of(namespace).max_guaranteed_gpus
+        for quota in own:
+            left[quota.uid] = (
+                quota.spec.guaranteed_gpus if ceiling is None else min(quota.spec.guaranteed_gpus, ceiling)
+            )
+            ceiling = ceiling and ceiling - left[quota.uid]
+    members = [(each, each.quota.uid) for each in notebooks if each.quota and left[each.quota.uid]]
+    for notebook, uid in members:
+        left[uid] -= _held(notebook)
+    keys = set()
+    for notebook, uid in sorted(members, key=lambda m: (m[0].pod.metadata.created if m[0].pod else EPOCH, m[0].key)):
+        pod = notebook.pod
+        # One that has lent its GPUs can claim them in any case, and takes nothing from the others' guarantee.
+        lacks = notebook.entitled(pod) - _held(notebook) if pod and notebook.record.gpus_granted is None else 0
+        if 0 < lacks <= left[uid]:
+            left[uid] -= lacks
+            keys.add(notebook.key)
+    return keys
+
+
+def _held(notebook: Notebook) -> int:
+    return sum(notebook.gpus(pod) for pod in notebook.pods if pod.spec.node_name and not (pod.ended or pod.terminating))
 
 
 def scheduling_fields(pod: Pod) -> Json:
@@ -36,25 +67,15 @@ def scheduling_fields(pod: Pod) -> Json:
     return {"metadata": {"namespace": pod.namespace, "labels": pod.metadata.labels, "annotations": pin}, "spec": spec}
 
 
-@dataclass(frozen=True)
-class Terms:
-    saved: bool = False
-    claimed: bool = False
-    guaranteed: bool = False
-    scheduler_refused: bool = False
-    """kube-scheduler went on refusing its pod although there was room, so more would not help."""
-    next_pod: Pod | None = None
-    """Its next pod as admission would make it. That can differ from the pod it has, as when defaults have changed."""
-
-
-class Offer:
-    def __init__(self, builder: SnapshotBuilder, notebook: Notebook, terms: Terms) -> None:
-        self._builder, self._notebook, self._terms = builder, notebook, terms
+class NotebookSnapshot:
+    def __init__(self, builder: SnapshotBuilder, view: NotebookView) -> None:
+        notebook = view.notebook
+        self._builder, self._notebook, self._view = builder, notebook, view
         self._user_cap = builder.policy.of(notebook.namespace).cap_for(notebook.user) if notebook.user else None
 
-    def make(self, assessment: Assessment, ungating: Mapping[str, str | None]) -> None:
+    def add(self, ungating: Mapping[str, str | None]) -> None:
         """`let_in` holds the uids of pods whose gates are being lifted, and the nodes that they are pinned to."""
-        notebook, builder = self._notebook, self._builder
+        notebook, builder, assessment = self._notebook, self._builder, self._view.assessment
         record, pod = notebook.record, notebook.pod
         if record.borrower:
             builder.borrowers.add(record.borrower.attempt_key)
@@ -88,7 +109,7 @@ class Offer:
 
     def _lacks_room(self, pod: Pod) -> bool:
         notebook = self._notebook
-        if self._terms.scheduler_refused or notebook.quota is None or notebook.record.gpus_granted is not None:
+        if self._view.scheduler_refused or notebook.quota is None or notebook.record.gpus_granted is not None:
             return False
         return notebook.lacks_gpus(pod) and not notebook.can_run_with_fewer(pod)
 
@@ -96,10 +117,10 @@ class Offer:
         """A claim takes back what was lent. It is no way to get more by editing the pod template."""
         record = self._notebook.record
         displaced = record.step == "Restarting" and record.cause not in (None, "Cap")
-        return self._terms.guaranteed or ((record.lending or displaced) and gpus <= record.gpus_requested)
+        return self._view.guaranteed or ((record.lending or displaced) and gpus <= record.gpus_requested)
 
     def _request_resize(self, pod: Pod, node: str, assessment: Assessment) -> None:
-        saved, claimed = self._terms.saved, self._terms.claimed
+        saved, claimed = self._view.saved, self._view.user_requests.claim
         notebook, builder, record = self._notebook, self._builder, self._notebook.record
         if not (assessment.may_take_back or assessment.lends):
             return
@@ -133,7 +154,7 @@ class Offer:
                     _NO_REQUIREMENTS,
                     whole,
                     since,
-                    self._terms.claimed,
+                    self._view.user_requests.claim,
                     True,
                     not assessment.may_take_back,
                     preempts,
@@ -147,7 +168,7 @@ class Offer:
         limits = builder.volumes.limits(pod.namespace, pod.spec, 1)
         requirements = self._capped(limits.narrow(builder.shapes.of(pod)), notebook.gpus(pod))
         where = pod.uid, pod.namespace, pod.metadata.created, notebook.resource
-        preempts = self._may_preempt(notebook.gpus(pod)) if notebook.record.move else self._terms.guaranteed
+        preempts = self._may_preempt(notebook.gpus(pod)) if notebook.record.move else self._view.guaranteed
         builder.pending_notebooks.append(
             PendingNotebook(*where, requirements, can_wait, pod.name, gated(pod), preempts)
         )
@@ -203,6 +224,6 @@ class Offer:
         return self._capped(requirements.with_gpus(self._notebook.resource, gpus), gpus)
 
     def _as_its_owner_makes_it(self, pod: Pod) -> PodRequirements:
-        next_pod = self._terms.next_pod or pod
+        next_pod = self._view.next_pod or pod
         limits = self._builder.volumes.limits(pod.namespace, next_pod.spec, 1, replacing=pod.uid)
         return limits.narrow(self._builder.shapes.of_next(next_pod))

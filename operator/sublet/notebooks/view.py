@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from datetime import datetime
 
+from sublet.cluster.pod import Pod
 from sublet.notebooks.activity.model import Activity
 from sublet.notebooks.eligibility.assessment import Assessment
 from sublet.notebooks.eligibility.user_requests import UserRequests
@@ -20,3 +21,11 @@ class NotebookView:
     """Why the planner has no GPUs for its claim, or for its new pod."""
     refused_since: datetime | None = None
     """When the operator first saw that kube-scheduler refuses its pod. The scheduler's own time is another clock's."""
+    saved: bool = False
+    """The variables are saved, and the notebook has been probed and checked since, so it is ready to restart."""
+    guaranteed: bool = False
+    """The GPUs that the notebook lacks are within its quota's guaranteedGpus."""
+    scheduler_refused: bool = False
+    """kube-scheduler went on refusing the pod although there was room for it, so making more room would not help."""
+    next_pod: Pod | None = None
+    """The next pod as admission would make it. It can differ from the current pod, for example if defaults changed."""

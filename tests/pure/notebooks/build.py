@@ -2,6 +2,9 @@ from sublet.api import GpuLoan, NotebookGpuQuota
 from sublet.cluster.cache import Cache
 from sublet.cluster.kinds import ConfigMap
 from sublet.notebooks.discovery import find_notebooks
+from sublet.notebooks.eligibility.user_requests import UserRequests
+from sublet.notebooks.snapshot import NotebookSnapshot
+from sublet.notebooks.view import NotebookView
 from tests.objects import GPU
 from tests.pure.planner.build import at
 
@@ -62,3 +65,7 @@ def cache_of(*pods, record=None, policies=({},), admin=""):
 def notebook(*pods, record=None, **policy):
     (found,) = find_notebooks(cache_of(*pods, record=record, policies=[policy]))
     return found
+
+
+def add_to_snapshot(builder, subject, assessment, claim=False):
+    NotebookSnapshot(builder, NotebookView(subject, None, UserRequests(claim=claim), assessment)).add({})

@@ -98,7 +98,6 @@ class Cluster(World):
         monkeypatch.setattr(time, "monotonic", lambda: 1e6 + self.seconds)
         for name in Jupyter.CALLS:
             monkeypatch.setattr(jupyter, name, getattr(self.jupyter, name))
-        monkeypatch.setattr("sublet.notebooks.model.read_activity", self.jupyter.read_activity, raising=False)
         super().__init__(POLICY)
         self.node(gpus=gpus)
 

@@ -13,11 +13,10 @@ from sublet.notebooks.eligibility.assessment import Assessment
 from sublet.notebooks.eligibility.restart_checks import CheckResult, Refusal, restricted
 from sublet.notebooks.eligibility.user_requests import UserRequests
 from sublet.notebooks.loan import retries
-from sublet.notebooks.snapshot import Offer, Terms
 from sublet.planner.model import Stay
 from sublet.snapshot.builder import RequirementsCache, SnapshotBuilder
 from tests.objects import GPU
-from tests.pure.notebooks.build import cache_of, loan, notebook, raw_pod, shrunk_pod
+from tests.pure.notebooks.build import add_to_snapshot, cache_of, loan, notebook, raw_pod, shrunk_pod
 from tests.pure.notebooks.test_eligibility import assessment
 from tests.pure.notebooks.test_next_action import GATED, LEND, NEW, refused
 from tests.pure.notebooks.test_webhook import admitted
@@ -106,7 +105,7 @@ def test_another_containers_gpus_are_not_lent_even_on_request():
 
 def offered(*pods, record):
     builder = SnapshotBuilder(cache_of(), RequirementsCache(), at(10))
-    Offer(builder, notebook(*pods, record=record), Terms()).make(Assessment("Restoring", "is restarting"), {})
+    add_to_snapshot(builder, notebook(*pods, record=record), Assessment("Restoring", "is restarting"))
     return builder
 
 

@@ -1,13 +1,55 @@
 """A quota's status. It changes only when a phase or a reason does, or a count of hours has grown markedly."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from datetime import datetime
+from functools import partial
 
 from sublet.api import NotebookGpuQuota
 from sublet.api.quota import MAX_LISTED_NOTEBOOKS, Blocked, NotebookStatus, Overlap, QuotaGpus, QuotaStatus
-from sublet.notebooks.status.metrics import CURES
+from sublet.cluster.cache import Cache
+from sublet.cluster.workqueue import WorkQueue
+from sublet.cluster.writer import Writer
+from sublet.notebooks.status import metrics
 from sublet.notebooks.view import NotebookView
 from sublet.text import printable
+
+
+class QuotaStatusWriter:
+    def __init__(self, cache: Cache, writer: Writer, tasks: WorkQueue) -> None:
+        self._cache, self._writer, self._tasks = cache, writer, tasks
+        self._hours: dict[str, dict[str, float]] = {}
+        self._counted_to: datetime | None = None
+
+    def report(self, views: Iterable[NotebookView], now: datetime) -> None:
+        quotas = list(self._cache.notebook_quotas)
+        self._hours = {
+            quota.uid: self._hours.get(quota.uid)
+            or {metrics.known_cause(b.reason): b.gpu_hours for b in quota.status.blocked}
+            for quota in quotas
+        }
+        hours = max(0.0, (now - (self._counted_to or now)).total_seconds()) / 3600
+        self._counted_to = now
+        by_namespace = defaultdict(list)
+        for view in views:
+            by_namespace[view.notebook.namespace].append(view)
+            self._count(view, hours)
+        for quota in quotas:
+            status = summarize(quota, by_namespace[quota.namespace], self._hours[quota.uid])
+            metrics.LENT.inc(hours * status.gpus.lent)
+            if status != quota.status:
+                self._tasks.start(
+                    f"quota {quota.namespace}/{quota.name}", partial(self._writer.set_status, quota, status)
+                )
+
+    def _count(self, view: NotebookView, hours: float) -> None:
+        notebook = view.notebook
+        if view.assessment.blocked and notebook.quota and notebook.pod:
+            reason = metrics.known_cause(view.assessment.blocked)
+            gpu_hours = hours * max(0, notebook.gpus(notebook.pod) - notebook.policy.min_gpus_per_notebook)
+            totals = self._hours[notebook.quota.uid]
+            totals[reason] = totals.get(reason, 0) + gpu_hours
+            metrics.BLOCKED.labels(reason, metrics.CURES[reason]).inc(gpu_hours)
 
 
 def summarize(
@@ -63,7 +105,7 @@ def _blocked(written: Iterable[Blocked], hours: Mapping[str, float]) -> list[Blo
         old = before.get(reason)
         stale = old is None or total - old.gpu_hours > min(1, max(0.01, old.gpu_hours / 10))
         entries.append(
-            old if old and not stale else Blocked(reason=reason, gpu_hours=round(total, 4), cure=CURES[reason])
+            old if old and not stale else Blocked(reason=reason, gpu_hours=round(total, 4), cure=metrics.CURES[reason])
         )
     return entries
 
