@@ -230,7 +230,7 @@ spec:
                       description: The notebook's pod.
                       type: string
                     phase:
-                      description: Where the notebook stands.
+                      description: What the notebook is doing, as one word.
                       enum:
                       - Waiting
                       - Active

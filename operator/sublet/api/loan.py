@@ -1,4 +1,4 @@
-"""GpuLoan."""
+"""GpuLoan: the operator's record of one notebook's loan. `notebooks/loan/state_machine.py` changes its status."""
 
 from datetime import datetime
 from typing import Annotated, Literal

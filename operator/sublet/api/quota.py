@@ -1,4 +1,4 @@
-"""NotebookGpuQuota."""
+"""NotebookGpuQuota: which of a namespace's notebooks lend their GPUs, when and how."""
 
 from collections.abc import Mapping
 from datetime import datetime
@@ -76,7 +76,7 @@ class QuotaSpec(Model):
     """The most time in any 24 hours for which a user can pin a notebook's GPUs."""
 
     def allows(self, requested: int) -> int:
-        """What one replica may hold, of what it asks for."""
+        """Returns how many of the GPUs that one replica asks for it may hold."""
         return min(cap for cap in (requested, self.max_gpus, self.max_gpus_per_notebook) if cap is not None)
 
     def selects(self, labels: Mapping[str, str]) -> bool:
@@ -101,7 +101,7 @@ class NotebookStatus(Model):
     name: str
     """The notebook's pod."""
     phase: NotebookPhase
-    """Where the notebook stands."""
+    """What the notebook is doing, as one word."""
     gpus_requested: int
     """What its pod template asks for."""
     gpus_held: int

@@ -1,4 +1,4 @@
-"""Brings notebooks to the planner, and acts on its answers."""
+"""The notebooks' part of each cycle: `survey` adds them to the planner's snapshot, and `act` carries out the plan."""
 
 import asyncio
 import logging
@@ -42,22 +42,28 @@ _BOUND_WITHIN = timedelta(seconds=30)  # kube-scheduler backs off for 10 s at mo
 
 @dataclass
 class _NotebookMemo:
-    """What the operator remembers of a notebook. Losing it only delays a loan."""
+    """What the operator remembers about a notebook between cycles. Losing it in a restart only delays a loan."""
 
     activity: Activity | None = None
     current: bool = False
-    """No step of a loan has been taken since the evidence was gathered."""
+    """Whether `activity` is up to date: no action of a loan has run since the last probe."""
     shown: Assessment | None = None
+    """The assessment from the last cycle."""
     offered_since: datetime | None = None
+    """Since when the planner has been offering to give the notebook its GPUs back."""
     nominated_since: datetime | None = None
+    """Since when the planner has had free room for the notebook's unbound pod."""
     scheduler_refused: str = ""
-    """The uid of a pod that was not bound although its room was free."""
+    """The uid of a pod that kube-scheduler did not bind although there was room for it."""
     refused: tuple[str, datetime] | None = None
     """The uid of a pod that kube-scheduler refuses, and when the operator first saw that."""
     check_result: restart_checks.CheckResult | None = None
     stepped_at: datetime = EPOCH
+    """When the last action of a loan ended."""
     stepped_on: object = None
+    """The loan's status and the pods when that action began."""
     notified: dict[str, tuple[object, datetime]] = field(default_factory=dict)
+    """For each kind of notification, the occasion of the last one and when it was sent."""
 
 
 class NotebookController:
@@ -68,8 +74,10 @@ class NotebookController:
         self._checks: list[tuple[Notebook, object]] = []
         self._memos: dict[str, _NotebookMemo] = {}
         self._ungating: dict[str, str | None] = {}
+        """The uids of the pods whose gates are being lifted, and the nodes that they are pinned to."""
         self._probes = asyncio.Semaphore(_PROBES_AT_ONCE)
-        self._unproven_probes = asyncio.Semaphore(_PROBES_AT_ONCE)  # so that hung notebooks delay only each other
+        # Notebooks that are new or failed their last probe have their own limit, so hung ones delay only each other.
+        self._unproven_probes = asyncio.Semaphore(_PROBES_AT_ONCE)
         self.cases: list[NotebookView] = []
 
     def survey(self, builder: SnapshotBuilder) -> None:
@@ -99,6 +107,7 @@ class NotebookController:
         self._quota_statuses.report(self.cases, now)
 
     def _with_plan(self, view: NotebookView, plan: Plan, now: datetime) -> NotebookView:
+        """Adds to the view why the planner makes the notebook wait, and since when kube-scheduler refuses its pod."""
         notebook, memo = view.notebook, self._memos[view.notebook.key]
         uid = notebook.pod.uid if notebook.pod else ""
         memo.nominated_since = (memo.nominated_since or now) if uid in plan.nominated_nodes else None
@@ -129,13 +138,12 @@ class NotebookController:
         assessment = restart_checks.restricted(notebook, assessment, user_requests, check_result)
         just_stepped = not memo.current and now < memo.stepped_at + _PROBE_FOLLOWS_WITHIN
         if memo.shown and just_stepped and notebook.record.move is None:
-            assessment = replace(
-                memo.shown, lends=None, may_take_back=False
-            )  # so that status does not flicker through Unknown
+            # The last assessment stands until the next probe, so that the status does not flicker through Unknown.
+            assessment = replace(memo.shown, lends=None, may_take_back=False)
         memo.shown = assessment
         saved = notebook.record.step == "Saved" and activity is not None and check_result is not None
         scheduler_refused = notebook.pod is not None and notebook.pod.uid == memo.scheduler_refused
-        # Each step of a move outdates the verdict, but the planner must go on seeing the same next pod meanwhile.
+        # Each step of a move outdates the check, but the planner must go on seeing the same next pod meanwhile.
         latest_result = memo.check_result if notebook.record.step in ("Saving", "Saved") else check_result
         view = NotebookView(
             notebook,
@@ -153,7 +161,7 @@ class NotebookController:
     def _check_result(
         self, notebook: Notebook, assessment: Assessment, now: datetime
     ) -> restart_checks.CheckResult | None:
-        """Whether a restart would bring it back, if that is known. A check is asked for when one is due."""
+        """Returns the last restart check if it still applies, and queues a new one if one is due."""
         if not (assessment.lends or assessment.may_take_back or assessment.lends_at):
             return None
         inputs = restart_checks.inputs_of(notebook, self._cache), self._preflight.outages[notebook.namespace]
@@ -167,10 +175,15 @@ class NotebookController:
         memo.check_result = await restart_checks.check(self._preflight, notebook, inputs)
 
     def _act(self, view: NotebookView, resize: Resize | None, now: datetime) -> None:
-        """Probes and steps share one task, so that no probe can mistake Sublet's own work for the user's."""
+        """Starts the loan's next action, or else a probe if one is due.
+
+        Both run under the same task key and so never overlap. A probe could otherwise mistake Sublet's own work in the
+        notebook for the user's.
+        """
         notebook, memo = view.notebook, self._memos[view.notebook.key]
         if step := next_step(self._deps, self._preflight, view, self._debounced(view, memo, resize, now), now):
-            state = notebook.record, notebook.pods  # a step that changed nothing is being retried
+            # If these are unchanged since the last action, this is a retry, and it waits a moment.
+            state = notebook.record, notebook.pods
             due = state != memo.stepped_on or now > memo.stepped_at + _BETWEEN_RETRIES
             if due and self._tasks.start(notebook.key, partial(self._take, step, memo)):
                 memo.stepped_on = state
@@ -183,7 +196,10 @@ class NotebookController:
     def _debounced(
         self, view: NotebookView, memo: _NotebookMemo, resize: Resize | None, now: datetime
     ) -> Resize | None:
-        """Lent GPUs go back only after staying free for a while, so that back-to-back jobs cost no restarts."""
+        """Holds back an offer of lent GPUs until they have stayed free for a while, or the user claims them.
+
+        Jobs that run back to back then cost the notebook no restarts.
+        """
         notebook = view.notebook
         held = notebook.gpus(notebook.pod) if notebook.pod else 0
         returning = (
@@ -208,11 +224,8 @@ class NotebookController:
             memo.current = True
 
     def _notify(self, view: NotebookView, now: datetime) -> None:
-        notification, notified, pod = (
-            notification_for(view, now),
-            self._memos[view.notebook.key].notified,
-            view.notebook.pod,
-        )
+        notification, pod = notification_for(view, now), view.notebook.pod
+        notified = self._memos[view.notebook.key].notified
         if notification is None or pod is None:
             return
         occasion, when = notified.get(notification.event.reason, (None, EPOCH))
@@ -227,16 +240,14 @@ class NotebookController:
             await self._deps.chat(event.message)
 
     def _lift_gates(self, plan: Plan) -> None:
-        """A pod stays gated only while the planner or a restart needs it to."""
+        """Lifts Sublet's scheduling gate from every pod that neither the planner nor a restart needs to hold back."""
         moving = (view.notebook for view in self.cases if view.notebook.record.step in ("Restarting", "Stopped"))
         held = {notebook.pod.uid for notebook in moving if notebook.pod}
         for pod in self._cache.gated_pods:
             free = pod.uid not in held and not plan.pending_notebooks.get(pod.uid) and not pod.terminating
-            nominated_node = plan.nominated_nodes.get(pod.uid)
-            if free and self._tasks.start(
-                f"gate of pod {pod.namespace}/{pod.name}", partial(self._ungate, pod, nominated_node)
-            ):
-                self._ungating[pod.uid] = nominated_node
+            node = plan.nominated_nodes.get(pod.uid)
+            if free and self._tasks.start(f"gate of pod {pod.namespace}/{pod.name}", partial(self._ungate, pod, node)):
+                self._ungating[pod.uid] = node
 
     async def _ungate(self, pod: Pod, nominated_node: str | None) -> None:
         try:

@@ -1,4 +1,4 @@
-"""The outside world, as the notebook code sees it. Every address in it comes from the admin."""
+"""The clients through which the notebook code reaches other systems. The admin configures all of their addresses."""
 
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
@@ -13,6 +13,7 @@ Route = Callable[[Pod, int], Awaitable[tuple[str, int]]]
 
 
 async def direct(pod: Pod, port: int) -> tuple[str, int]:
+    """The default route to a pod's port. `sublet release-all` uses port forwarding when it runs outside the cluster."""
     return pod.status.pod_ip or "", port
 
 
@@ -20,12 +21,12 @@ async def direct(pod: Pod, port: int) -> tuple[str, int]:
 class Dependencies:
     writer: Writer
     hubs: Mapping[str, Hub] = field(default_factory=dict)
-    """By the namespace that their servers run in."""
+    """The JupyterHubs, by the namespace that their servers run in."""
     prometheus: Prometheus | None = None
     chat: Callable[[str], Awaitable[None]] | None = None
     route: Route = direct
     releasing: bool = False
-    """Sublet is being removed: there is no webhook, and every loan is claimed."""
+    """Set by `sublet release-all`. The webhook is then absent, and every notebook counts as claiming its GPUs."""
 
     @property
     def client(self) -> Client:

@@ -1,4 +1,4 @@
-"""Finds the notebooks: the pods that a quota selects, joined with their loans."""
+"""Finds the notebooks by joining the pods that a NotebookGpuQuota selects with their GpuLoans."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -15,7 +15,7 @@ Quotas = Sequence[NotebookGpuQuota]
 
 
 def quotas_by_namespace(cache: Cache) -> dict[str, list[NotebookGpuQuota]]:
-    """Oldest first: where quotas overlap, the oldest has the notebook."""
+    """Each list is oldest first, because a notebook that several quotas select belongs to the oldest."""
     quotas = defaultdict(list)
     for quota in sorted(cache.notebook_quotas, key=lambda quota: (quota.metadata.created, quota.name)):
         quotas[quota.namespace].append(quota)
@@ -23,13 +23,14 @@ def quotas_by_namespace(cache: Cache) -> dict[str, list[NotebookGpuQuota]]:
 
 
 def selecting(pod: Pod, quotas: Quotas) -> list[NotebookGpuQuota]:
+    """Returns the quotas that select the pod and whose GPU resource it asks for. A job's worker has none."""
     if pod.job_uid:
         return []
     return [q for q in quotas if q.spec.selects(pod.metadata.labels) and requested_by(pod, q.spec.gpu_resource)]
 
 
 def covers(loan: GpuLoan, pod: Pod) -> bool:
-    """For a pod with the loan's identity."""
+    """Whether the loan applies to a pod with its identity. If any pod could claim that, the name must match too."""
     return not OWNERS[loan.spec.owner_kind].UNTRUSTED_IDENTITY or loan.status.pod_name in ("", pod.name)
 
 
@@ -48,7 +49,8 @@ def find_notebooks(cache: Cache) -> list[Notebook]:
             found.append(Notebook(pod.namespace, quota.spec.gpu_resource, None, (pod,), quota))
     for (namespace, identity), pods in groups.items():
         loan = loans.get((namespace, identity))
-        if OWNERS[identity.kind].UNTRUSTED_IDENTITY:  # each claimant stands alone, and only the true one can be probed
+        # Each pod that claims the identity is a notebook of its own. Only the real one will pass a probe.
+        if OWNERS[identity.kind].UNTRUSTED_IDENTITY:
             claimants, pods = pods, [pod for pod in pods if loan and covers(loan, pod)][:1]
             for pod in claimants:
                 if pod not in pods:
@@ -61,9 +63,11 @@ def find_notebooks(cache: Cache) -> list[Notebook]:
 def _of_one_identity(
     namespace: str, identity: Identity, pods: list[Pod], quotas: Quotas, loan: GpuLoan | None
 ) -> Iterator[Notebook]:
+    """Yields one notebook. For a Deployment with several replicas, it yields one for each and one for the group."""
     if pods:
         quota = next(iter(selecting(pods[-1], quotas)), None)
-    else:  # between two pods, or stopped
+    # The notebook is between two pods, or stopped.
+    else:
         quota = next((quota for quota in quotas if loan and quota.name == loan.status.quota), None)
     resource = loan.spec.gpu_resource if loan else quota.spec.gpu_resource if quota else None
     if resource is None:

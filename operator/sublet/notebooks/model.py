@@ -1,4 +1,4 @@
-"""One notebook: its pods, its quota and its loan."""
+"""A notebook as the cache shows it: its pods, its NotebookGpuQuota and its GpuLoan."""
 
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -27,6 +27,7 @@ def user_of(pod: Pod) -> str | None:
 
 
 def ceiling_for(share: Share, user: str | None) -> int | None:
+    """Returns the lower of the admin's caps on a namespace and on a JupyterHub user, if there is either."""
     return min((cap for cap in (share.cap, share.cap_for(user) if user else None) if cap is not None), default=None)
 
 
@@ -39,20 +40,21 @@ class Notebook:
     namespace: str
     resource: str
     identity: Identity | None
-    """None if it could not be found again after a restart."""
+    """None if the notebook could not be recognised after a restart, as with a bare pod or one of several replicas."""
     pods: tuple[Pod, ...]
-    """Oldest first. It has several while one replaces another."""
+    """Oldest first. There are several while one pod replaces another."""
     quota: NotebookGpuQuota | None
     loan: GpuLoan | None = None
     group: "Notebook | None" = None
-    """If this is one of a Deployment's several replicas, the notebook that stands for their shared record."""
+    """Set on each of a Deployment's several replicas: the notebook that holds the GpuLoan that they share."""
     twins: tuple[Pod, ...] = ()
-    """This stands for such replicas' shared record, and each of them is a notebook of its own."""
+    """Set on such a group: the replicas' pods. Each of them is also a notebook of its own."""
     ceiling: int | None = None
-    """The most that the admin's policy could ever let it hold."""
+    """The most GPUs that the admin's policy could ever let the notebook hold."""
 
     @property
     def twin(self) -> bool:
+        """Whether this is one of a Deployment's several replicas."""
         return self.group is not None
 
     @cached_property
@@ -63,7 +65,7 @@ class Notebook:
 
     @cached_property
     def pod(self) -> Pod | None:
-        """The one that the record is about, else the newest."""
+        """The live pod that the GpuLoan names, or else the newest live pod."""
         live = [pod for pod in self.pods if not pod.terminating and not pod.ended]
         return next((pod for pod in live if pod.uid == self.record.pod_uid), live[-1] if live else None)
 
@@ -73,18 +75,19 @@ class Notebook:
 
     @property
     def user(self) -> str | None:
-        """Its JupyterHub user."""
+        """The notebook's JupyterHub user."""
         if self.pods:
             return user_of(self.pods[-1])
         return self.identity.name if self.identity and self.identity.server is not None else None
 
     @cached_property
     def record(self) -> LoanStatus:
+        """The status of the notebook's GpuLoan. It is empty if there is no GpuLoan."""
         return self.loan.status if self.loan else _NO_RECORD
 
     @cached_property
     def policy(self) -> QuotaSpec:
-        """A loan outlives its quota, and then ends by the default policy."""
+        """The spec of the notebook's quota. A loan can outlive its quota, and then ends under the default spec."""
         return self.quota.spec if self.quota else QuotaSpec()
 
     @cached_property
@@ -102,13 +105,14 @@ class Notebook:
         return requested_by(pod, self.resource) if pod else self.record.gpus_requested
 
     def entitled(self, pod: Pod | None) -> int:
-        """What it asks for, within its caps."""
+        """The GPUs that the notebook asks for, limited by its caps."""
         return self.allows(self.requested(pod))
 
     def allows(self, requested: int) -> int:
         return self.policy.allows(requested if self.ceiling is None else min(requested, self.ceiling))
 
     def short(self, pod: Pod) -> bool:
+        """Whether the pod has fewer GPUs than it is entitled to."""
         return self.gpus(pod) < self.entitled(pod)
 
     def lacks_gpus(self, pod: Pod) -> bool:
@@ -116,12 +120,16 @@ class Notebook:
         return pod.unschedulable is not None and f"Insufficient {self.resource}" in pod.unschedulable.message
 
     def can_run_with_fewer(self, pod: Pod) -> bool:
-        """Whether the pod came after an interrupted move, and could have the save restored with fewer GPUs."""
+        """Whether the pod follows an interrupted move, and could be replaced by a smaller one to restore the save."""
         move = self.record.move
         return bool(move and move.interrupted) and self.gpus(pod) > self.policy.min_gpus_per_notebook
 
     def crashing(self, pod: Pod) -> bool:
-        """A pod that must be vouched for cannot be while its server is down, so it does not count."""
+        """Whether the pod's server is in a crash loop.
+
+        This is never true if the pod's identity is untrusted, because the owner cannot verify a pod whose server is
+        down.
+        """
         return crashing(pod) and not (self.identity and OWNERS[self.identity.kind].UNTRUSTED_IDENTITY)
 
     @property
@@ -129,7 +137,7 @@ class Notebook:
         return self.policy.action == "Stop" and not self.policy.min_gpus_per_notebook
 
     def grant_before_restart(self, pod: Pod) -> int | None:
-        """The grant that suits the pod it still has. In the step Restarting, the record holds the next pod's."""
+        """The grant that matches the old pod. In the step Restarting, the GpuLoan already has the next pod's grant."""
         record = self.record
         if record.step != "Restarting":
             return record.gpus_granted
@@ -140,11 +148,11 @@ class Notebook:
         return OWNERS[self.identity.kind](deps, self.namespace, self.identity)
 
     async def server(self, deps: Dependencies, pod: Pod) -> Server:
-        """Raises JupyterError."""
+        """Returns the address and token of the pod's Jupyter server. Raises JupyterError."""
         return await (self.owner(deps).server(pod) if self.identity else server_in(deps, pod))
 
     async def still_serves(self, deps: Dependencies, pod: Pod, started: datetime | None) -> bool:
-        """Whether the server that started at that time still answers. The cache could be too late to tell."""
+        """Whether the server that started at `started` still answers. It reads the pod afresh, as the cache may lag."""
         try:
             await jupyter.read_activity(await self.server(deps, pod))
             current = read(Pod, await deps.client.get(Pod, pod.namespace, pod.name))

@@ -1,4 +1,4 @@
-"""Puts a notebook in the planner's terms."""
+"""Describes notebooks to the planner: what their pods use, what they could lend and what they ask for. Pure."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -23,12 +23,17 @@ _HUB_GATE_TIMEOUT = timedelta(seconds=15)
 
 
 def cap_of(quota: NotebookGpuQuota) -> Quota | None:
+    """Returns the quota's maxGpus in the form of a ResourceQuota, which is how the planner enforces it."""
     cap = quota.spec.max_gpus
     return None if cap is None else Quota(quota.namespace, quota.name, {CAP_PREFIX + quota.name: cap}, {})
 
 
 def guaranteed(notebooks: Sequence[Notebook], quotas: Mapping[str, list[NotebookGpuQuota]], policy: Policy) -> set[str]:
-    """The keys of those notebooks. The oldest quota has first call on the admin's ceiling, and the oldest pod on it."""
+    """Returns the keys of the notebooks that may displace training, because what they lack is within guaranteedGpus.
+
+    The admin's maxGuaranteedGpus for a namespace goes to its oldest quota first, and a quota's guarantee goes to its
+    oldest pod first.
+    """
     left: Counter[str] = Counter()
     for namespace, own in quotas.items():
         ceiling = policy.of(namespace).max_guaranteed_gpus
@@ -43,7 +48,7 @@ def guaranteed(notebooks: Sequence[Notebook], quotas: Mapping[str, list[Notebook
     keys = set()
     for notebook, uid in sorted(members, key=lambda m: (m[0].pod.metadata.created if m[0].pod else EPOCH, m[0].key)):
         pod = notebook.pod
-        # One that has lent its GPUs can claim them in any case, and takes nothing from the others' guarantee.
+        # A notebook that has lent its GPUs can claim them in any case, so it uses none of the guarantee.
         lacks = notebook.entitled(pod) - _held(notebook) if pod and notebook.record.gpus_granted is None else 0
         if 0 < lacks <= left[uid]:
             left[uid] -= lacks
@@ -56,7 +61,7 @@ def _held(notebook: Notebook) -> int:
 
 
 def scheduling_fields(pod: Pod) -> Json:
-    """What planning needs to know of a pod once it is gone. Its variables, which hold tokens, are left out."""
+    """Returns what the planner needs to know about a pod once it is gone. It omits variables, which hold tokens."""
     kept: dict[str, object] = {"containers": {"__all__": {"name", "resources", "ports"}}}
     kept["init_containers"] = {"__all__": {"name", "resources", "restart_policy", "ports"}}
     kept |= dict.fromkeys(("resources", "overhead", "node_selector", "affinity", "tolerations", "volumes"), True)
@@ -68,13 +73,15 @@ def scheduling_fields(pod: Pod) -> Json:
 
 
 class NotebookSnapshot:
+    """Adds one notebook to the planner's snapshot."""
+
     def __init__(self, builder: SnapshotBuilder, view: NotebookView) -> None:
         notebook = view.notebook
         self._builder, self._notebook, self._view = builder, notebook, view
         self._user_cap = builder.policy.of(notebook.namespace).cap_for(notebook.user) if notebook.user else None
 
     def add(self, ungating: Mapping[str, str | None]) -> None:
-        """`let_in` holds the uids of pods whose gates are being lifted, and the nodes that they are pinned to."""
+        """`ungating` holds the uids of the pods whose gates are being lifted, and the nodes that they are pinned to."""
         notebook, builder, assessment = self._notebook, self._builder, self._view.assessment
         record, pod = notebook.record, notebook.pod
         if record.borrower:
@@ -87,7 +94,8 @@ class NotebookSnapshot:
                 self._request_room(pod)
             return
         for each in notebook.pods:
-            if each.spec.node_name:  # one that has no node yet is a rival like any other Pending pod
+            # A pod that has no node yet is left to be counted like any other Pending pod.
+            if each.spec.node_name:
                 later = assessment.lends_later and not assessment.lends
                 may_lend = max(0, notebook.gpus(each) - notebook.policy.min_gpus_per_notebook) if later else 0
                 builder.count(
@@ -108,18 +116,20 @@ class NotebookSnapshot:
             self._request_resize(pod, pod.spec.node_name, assessment)
 
     def _lacks_room(self, pod: Pod) -> bool:
+        """Whether the pod is unschedulable for lack of GPUs, and the planner should try to make room for it."""
         notebook = self._notebook
         if self._view.scheduler_refused or notebook.quota is None or notebook.record.gpus_granted is not None:
             return False
         return notebook.lacks_gpus(pod) and not notebook.can_run_with_fewer(pod)
 
     def _may_preempt(self, gpus: int) -> bool:
-        """A claim takes back what was lent. It is no way to get more by editing the pod template."""
+        """A claim may preempt only for the GPUs that were lent, so editing the pod template gains nothing."""
         record = self._notebook.record
         displaced = record.step == "Restarting" and record.cause not in (None, "Cap")
         return self._view.guaranteed or ((record.lending or displaced) and gpus <= record.gpus_requested)
 
     def _request_resize(self, pod: Pod, node: str, assessment: Assessment) -> None:
+        """Lists a running notebook as one that wants its GPUs back, as one that can lend, or as both."""
         saved, claimed = self._view.saved, self._view.user_requests.claim
         notebook, builder, record = self._notebook, self._builder, self._notebook.record
         if not (assessment.may_take_back or assessment.lends):
@@ -142,6 +152,7 @@ class NotebookSnapshot:
             builder.lenders.append(Lender(*where, requirements, shrunk, since, surrenders, begun, saved, budgets))
 
     def _request_start(self, assessment: Assessment) -> None:
+        """Asks for room for a lender that has no pod, using what the GpuLoan recorded about its last one."""
         notebook, record = self._notebook, self._notebook.record
         if last_pod := record.move.pod if record.move else record.last_pod:
             whole = self._sized(self._as_its_owner_makes_it(Pod.model_validate(last_pod)), notebook.entitled(None))
@@ -162,6 +173,7 @@ class NotebookSnapshot:
             )
 
     def _request_room(self, pod: Pod) -> None:
+        """Asks for room for a pod that is gated or unschedulable."""
         notebook, builder = self._notebook, self._builder
         can_wait = notebook.identity is None or OWNERS[notebook.identity.kind].CAN_WAIT_AT_GATE
         can_wait = can_wait or builder.now < pod.metadata.created + _HUB_GATE_TIMEOUT
@@ -174,7 +186,7 @@ class NotebookSnapshot:
         )
 
     def _reserve_room(self) -> None:
-        """The old pod is leaving, and its replacement has room from before it exists until it is bound."""
+        """Counts the old pod as leaving, and reserves room for its replacement until that is bound."""
         notebook, builder = self._notebook, self._builder
         record, title = notebook.record, f"notebook {notebook.name}"
         overdue = record.move and record.move.due and builder.now > record.move.due
@@ -197,7 +209,10 @@ class NotebookSnapshot:
             self._reserve_lent_gpus(record.move)
 
     def _reserve_lent_gpus(self, move: Move) -> None:
-        """The borrower waits until the lender's next pod exists without the GPUs. If it has them, it needs them."""
+        """Keeps the borrower waiting until the lender's next pod exists without the lent GPUs.
+
+        If the webhook misses that pod, it asks for the GPUs again and needs them to start.
+        """
         notebook, record, pod = self._notebook, self._notebook.record, self._notebook.pod
         old_pod_holds_them = any(each.uid == record.pod_uid and not each.ended for each in notebook.pods)
         shrunk = pod is not None and notebook.gpus(pod) <= move.to_gpus
@@ -209,11 +224,13 @@ class NotebookSnapshot:
     def _charge_cap(self, pod: Pod, stay: Stay) -> None:
         if not pod.ended:
             cap = self._capped(_NO_REQUIREMENTS, self._notebook.gpus(pod))
-            if pod.spec.node_name:  # it counts against its namespace like any other pod
+            # A bound pod already counts against its namespace's total, like any other pod.
+            if pod.spec.node_name:
                 cap = replace(cap, quota_usage={**cap.quota_usage, TOTAL_GPUS: 0})
             self._builder.pod_usages.append(PodUsage(pod.namespace, f"notebook {pod.name}", cap, None, stay))
 
     def _capped(self, requirements: PodRequirements, gpus: int) -> PodRequirements:
+        """Adds the GPUs to what counts against the caps of the quota, the user and the namespace."""
         notebook = self._notebook
         keys = [CAP_PREFIX + notebook.quota.name] if notebook.quota else []
         keys += [] if self._user_cap is None else [f"{USER_PREFIX}{notebook.user}"]
@@ -224,6 +241,7 @@ class NotebookSnapshot:
         return self._capped(requirements.with_gpus(self._notebook.resource, gpus), gpus)
 
     def _as_its_owner_makes_it(self, pod: Pod) -> PodRequirements:
+        """The requirements of the pod that would replace this one, including where its volumes can be mounted."""
         next_pod = self._view.next_pod or pod
         limits = self._builder.volumes.limits(pod.namespace, next_pod.spec, 1, replacing=pod.uid)
         return limits.narrow(self._builder.shapes.of_next(next_pod))

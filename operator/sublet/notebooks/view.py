@@ -1,4 +1,4 @@
-"""One notebook in one cycle: all that its next step depends on."""
+"""Everything that is known about one notebook in one cycle."""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -15,12 +15,13 @@ from sublet.planner.model import Wait
 class NotebookView:
     notebook: Notebook
     evidence: Activity | None
+    """What the last probe saw. None if there has been none since the loan's last action, or it is out of date."""
     user_requests: UserRequests
     assessment: Assessment
     wait: Wait | None = None
-    """Why the planner has no GPUs for its claim, or for its new pod."""
+    """Why the planner has no GPUs for the notebook's claim, or for its new pod."""
     refused_since: datetime | None = None
-    """When the operator first saw that kube-scheduler refuses its pod. The scheduler's own time is another clock's."""
+    """When the operator first saw kube-scheduler refuse the pod. The condition's own time comes from another clock."""
     saved: bool = False
     """The variables are saved, and the notebook has been probed and checked since, so it is ready to restart."""
     guaranteed: bool = False

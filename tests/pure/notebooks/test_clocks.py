@@ -30,7 +30,7 @@ if os.environ["WRONG"] == "everywhere":
 
 
 class Watched:
-    """A notebook on a node with a wrong clock, and the operator's evidence about it."""
+    """A notebook on a node with a wrong clock, and what the operator has seen of its use."""
 
     def __init__(self, folder, offset, where):
         self.lab, self.folder, self.activity, self.record = Lab(folder), folder, None, None

@@ -37,7 +37,7 @@ def test_a_notebook_is_offered_only_once_it_has_passed():
     assert (failed.message, failed.blocked) == ("is idle, but cannot lend: why; cure", "WouldNotReturn")
 
 
-def test_a_save_is_not_called_off_because_the_operator_has_forgotten_its_verdict():
+def test_a_save_is_not_called_off_because_the_operator_has_forgotten_its_check():
     assert restricted(notebook(raw_pod(), record=loan(step="Saved", move=LEND)), IDLE, UserRequests(), None).lends
 
 

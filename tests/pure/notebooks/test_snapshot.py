@@ -23,7 +23,7 @@ def test_a_notebook_that_must_keep_a_minimum_is_shrunk_and_not_stopped(minimum, 
     assert (lender.gpus, not lender.shrunk.requests) == (lent, stops)
 
 
-def test_the_record_of_a_stopped_pod_has_its_shape_and_not_its_token():
+def test_the_record_of_a_stopped_pod_has_its_requirements_and_not_its_token():
     raw = raw_pod(nodeSelector={"gpu": "a100"}, tolerations=[{"key": "team", "operator": "Exists"}])
     raw["spec"]["containers"][0]["env"] = [{"name": "JUPYTER_TOKEN", "value": "s3cret"}]
     pod = Pod.model_validate(raw)

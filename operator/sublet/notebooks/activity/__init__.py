@@ -1,1 +1,1 @@
-"""Finds out whether a notebook is in use. A new sign of use is one function in `probes.py`."""
+"""Finds out whether a notebook is in use. A new sign of use is one function in `signs_of_use.py`."""

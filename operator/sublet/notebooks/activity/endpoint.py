@@ -16,7 +16,10 @@ _DEFAULT_PORT = 8888
 
 
 def jupyter_container(pod: Pod) -> Container:
-    """The first that has one of Jupyter's variables, unless it declares no port and another declares Jupyter's."""
+    """Returns the container that runs Jupyter.
+
+    That is the first one with one of Jupyter's variables, unless it declares no port and another declares port 8888.
+    """
     containers = pod.spec.containers
     if len(containers) == 1:
         return containers[0]
@@ -26,12 +29,12 @@ def jupyter_container(pod: Pod) -> Container:
 
 
 def _candidates(pod: Pod) -> list[Container]:
-    """Only Jupyter's variables are cached, so any container that has variables has one of those."""
+    """The cache keeps only Jupyter's variables, so any container that has variables at all has one of those."""
     return [each for each in pod.spec.containers if each.env] or list(pod.spec.containers)
 
 
 def unwatched_gpus(pod: Pod, resource: str) -> str | None:
-    """Why some of its GPUs may be in use by a container that no probe sees into, with the cure."""
+    """If a container that no probe can see into may be using GPUs, returns a message that says so, with the cure."""
     sidecars = [each for each in pod.spec.init_containers if each.restart_policy == "Always"]
     if len(pod.spec.containers) + len(sidecars) == 1:
         return None
@@ -42,13 +45,14 @@ def unwatched_gpus(pod: Pod, resource: str) -> str | None:
                 f"its container {container.name} holds GPUs, and Sublet can see only what {main.name} does; give the"
                 " GPUs to the container that runs Jupyter"
             )
-    if not main.ports and len(_candidates(pod)) > 1:  # all containers share one address, so any could be answering
+    # All containers share the pod's address, so any of them could be the one that answers.
+    if not main.ports and len(_candidates(pod)) > 1:
         return "Sublet cannot tell which of its containers runs Jupyter; declare Jupyter's port in that container"
     return None
 
 
 def requested_by(pod: Pod, resource: str) -> int:
-    """What a pod asked for before the webhook changed it."""
+    """Returns the GPUs that a pod asked for before the webhook changed it."""
     annotations = pod.metadata.annotations
     noted = annotations.get(names.REQUESTED_ANNOTATION, "")
     if annotations.get(names.RESOURCE_ANNOTATION, resource) != resource:
@@ -57,12 +61,13 @@ def requested_by(pod: Pod, resource: str) -> int:
 
 
 def running_since(pod: Pod) -> datetime | None:
+    """Returns when Jupyter's container started, by its node's clock. None if it is not running or has no address."""
     running = pod.state_of(jupyter_container(pod).name).running
     return running.started_at if running and pod.status.pod_ip else None
 
 
 def persistent_paths(pod: Pod) -> list[str]:
-    """Where the notebook can write something that its next pod will find."""
+    """Returns the folders in which the notebook can write something that its next pod will find."""
     lasting = {
         volume.name
         for volume in pod.spec.volumes
@@ -72,14 +77,14 @@ def persistent_paths(pod: Pod) -> list[str]:
 
 
 def crashing(pod: Pod) -> bool:
-    """Its server has died, and the kubelet is waiting to start it again."""
+    """Whether Jupyter's container has died, and the kubelet is waiting to start it again."""
     name = jupyter_container(pod).name
     status = next((status for status in pod.status.container_statuses if status.name == name), None)
     return status is not None and status.restart_count > 0 and not status.state.running
 
 
 async def address_of(deps: Dependencies, pod: Pod) -> Server:
-    """Always the pod's own. Raises JupyterError."""
+    """Returns Jupyter's host and port. Sublet only ever connects to the pod's own address. Raises JupyterError."""
     if pod.spec.host_network:
         raise JupyterError("it is on the host's network, where Sublet sends no requests")
     if not pod.status.pod_ip:
@@ -89,7 +94,7 @@ async def address_of(deps: Dependencies, pod: Pod) -> Server:
 
 
 async def server_in(deps: Dependencies, pod: Pod) -> Server:
-    """Raises JupyterError."""
+    """Returns Jupyter's address, with the base URL and token from its container's variables. Raises JupyterError."""
     container = jupyter_container(pod)
     prefix = container.variable(BASE_URL_VARIABLE)
     return replace(
@@ -111,7 +116,8 @@ async def _token(client: Client, namespace: str, container: Container) -> str:
                 if token := await _secret_value(client, namespace, source.secret_ref.name, key):
                     return token
             except JupyterError:
-                continue  # most such Secrets hold other things, and the server may need no token
+                # Most Secrets in envFrom hold other things, and the server may need no token.
+                continue
     return ""
 
 

@@ -1,4 +1,4 @@
-"""What is known about a notebook's use, and how old that knowledge may be.
+"""What the probes have seen of a notebook's use, and how long that stays valid.
 
 Times are by the operator's clock. The exceptions, `started` and `uses`, are only ever tested for a change.
 """
@@ -22,54 +22,60 @@ class Activity:
     """Empty for a notebook that has no pod."""
     time: datetime
     last_used: datetime | None = None
-    """By its user, in this pod."""
+    """When the user last used this pod."""
     started: datetime | None = None
     """When the server that was probed had started, by its node's clock. None if none was running."""
     running_since: datetime | None = None
-    """When it had started, or when Sublet first saw it running if that is all that is known."""
+    """When the server started, or when Sublet first saw it running if its uptime is not known."""
     uses: frozenset[datetime] | None = None
     """The times that the notebook reported for its last uses. None until those of this server have been dated."""
     busy: str | None = None
+    """What the notebook is doing now, as a clause such as "is running a cell"."""
     in_cell: bool = False
     error: str | None = None
+    """Why the probe failed."""
     kernels: int = 0
 
     inspected_at: datetime | None = None
     """When Sublet last looked for work that Jupyter's API cannot see."""
     hidden_work: str | None = None
+    """The work that the last such inspection found, as a clause."""
     crashing_since: datetime | None = None
     gpu_quiet_since: datetime | None = None
     gpu_error: str | None = None
     gpu_doubt: str | None = None
-    """Why the metrics could never prove its GPUs quiet."""
+    """Why the GPU metrics could never prove that the notebook's GPUs are quiet."""
 
     typed: Requests | None = None
+    """What the user has asked for with `%sublet`."""
     owner_annotations: Mapping[str, str] | None = None
     marks: Marks = field(default_factory=dict)
+    """The activity that Sublet itself has caused in the notebook, which does not count as use."""
     recorded_marks: Marks = field(default_factory=dict)
-    """What the loan's record held when this was gathered. If that has changed, it is the newer."""
+    """The marks that the GpuLoan held at this probe. If the GpuLoan's have changed since, they replace `marks`."""
     monotonic: float | None = None
     """`time` by the monotonic clock, which shows whether the operator's own clock has been set since."""
 
     def quiet_since(self, pod: Pod) -> datetime:
-        """A restarted server starts the clock anew, whatever times it reports."""
+        """Returns when the quiet time began. It begins anew when the server restarts, whatever Jupyter reports."""
         return max(filter(None, (self.last_used, self.running_since, self.crashing_since, pod.metadata.created)))
 
 
 def interval(notebook: Notebook) -> timedelta:
+    """Returns the time between two probes of the notebook."""
     if notebook.record.step == "Saved":
         return timedelta(seconds=1)
     return min(max(notebook.idle_after / 10, timedelta(seconds=1)), timedelta(seconds=10))
 
 
 def usable(activity: Activity | None, notebook: Notebook, now: datetime) -> Activity | None:
-    """Evidence that is stale, or about another pod or another run of its server, is no evidence."""
+    """Returns the activity, or None if it is stale or is about another pod or another run of the server."""
     pod = notebook.pod
     subject = (pod.uid, running_since(pod)) if pod else ("", None)
     if activity is None or (activity.pod_uid, activity.started) != subject:
         return None
     if abs(now - activity.time) < interval(notebook) + _GRACE:
         return activity
-    # Hundreds of hung notebooks take minutes to probe. Their reasons stand meanwhile, or statuses would never rest.
+    # Hundreds of hung notebooks take minutes to probe. A stale error is kept meanwhile, or their statuses would flap.
     failure = Activity(activity.pod_uid, activity.time, started=activity.started, error=activity.error)
     return failure if failure.error else None

@@ -1,9 +1,4 @@
-"""Gathers evidence. Each signal is one function that adds to it; any sign of work vetoes a loan.
-
-A node's or a notebook's clock may be wrong, and may be set at any moment, so its times are never compared with the
-operator's. A time that has changed since the last probe counts as something that happened now. For what happened while
-Sublet was not watching, the notebook measures the age on its own clock, and Sublet subtracts that from the present.
-"""
+"""Probes a notebook: reads its owner, and runs each function in `signs_of_use.py` against its Jupyter server."""
 
 import time
 from contextlib import suppress
@@ -24,7 +19,7 @@ _CLOCK_PRECISION = timedelta(seconds=2)
 
 
 async def gather(deps: Dependencies, notebook: Notebook, earlier: Activity | None, status: str) -> Activity:
-    """`status` is what `%sublet status` shows."""
+    """Probes the notebook once, and returns `earlier` brought up to date. `status` is what `%sublet status` shows."""
     pod, now = notebook.pod, clock.now()
     activity = await _owner(deps, notebook, _carried_over(notebook, earlier, now))
     if pod is None:
@@ -46,6 +41,7 @@ async def gather(deps: Dependencies, notebook: Notebook, earlier: Activity | Non
 
 
 def _carried_over(notebook: Notebook, earlier: Activity | None, now: datetime) -> Activity:
+    """Returns what is still known from the last probe and from the GpuLoan, before this probe adds to it."""
     record, uid = notebook.record, notebook.pod.uid if notebook.pod else ""
     activity = _as_of(earlier if earlier and earlier.pod_uid == uid else Activity(uid, now), now)
     activity = replace(activity, busy=None, in_cell=False, error=None, gpu_quiet_since=None, gpu_error=None)
@@ -53,12 +49,12 @@ def _carried_over(notebook: Notebook, earlier: Activity | None, now: datetime) -
         return replace(activity, recorded_marks={})
     if record.marks != activity.recorded_marks:
         activity = replace(activity, marks=record.marks, recorded_marks=record.marks)
-    # No use on record is later than the record itself, although one that was dated by the notebook's clock can say so.
+    # A use that was dated by a fast clock can appear later than the GpuLoan that records it, which is impossible.
     return with_use(activity, record.last_used and min(record.last_used, record.since or now))
 
 
 def _as_of(activity: Activity, now: datetime) -> Activity:
-    """If the operator's own clock has been set since the evidence was gathered, its times move with the clock."""
+    """Stamps the activity with `now`. If the operator's clock has been set since the last stamp, its times move too."""
     monotonic = time.monotonic()
     if activity.monotonic is not None:
         step = now - activity.time - timedelta(seconds=monotonic - activity.monotonic)

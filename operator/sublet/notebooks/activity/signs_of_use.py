@@ -1,4 +1,12 @@
-"""x"""
+"""The signs that a notebook is in use. Any one of them prevents a loan.
+
+To add a sign, write a function that takes a Probe and an Activity and returns the Activity, and list it in
+SIGNS_OF_USE. It sets `busy` for work that is going on now, and calls `with_use` for work that has ended.
+
+A node's or a notebook's clock may be wrong, and may be set at any moment, so its times are never compared with the
+operator's. A time that has changed since the last probe counts as something that happened now. For what happened while
+Sublet was not watching, the notebook measures the age on its own clock, and Sublet subtracts that from the present.
+"""
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
@@ -18,27 +26,30 @@ _MAX_BETWEEN_INSPECTIONS = timedelta(minutes=30)
 
 @dataclass(frozen=True)
 class Probe:
+    """What a sign of use can look at."""
+
     deps: Dependencies
     notebook: Notebook
     pod: Pod
     server: jupyter.Server
     status: str
     previous: datetime | None
-    """When it was last probed. None if Sublet has not seen it before, so that its server may have run for long."""
+    """When the notebook was last probed. None if Sublet has not seen it before, so its server may have run for long."""
 
     @property
     def follows_step(self) -> bool:
-        """Whether a loan's step, during which there are no probes, has ended since the last probe."""
+        """Whether the loan has changed step since the last probe. No probes run during a step, so use may be unseen."""
         since = self.notebook.record.since
         return bool(since and self.previous and since > self.previous)
 
     @property
     def may_run_code(self) -> bool:
-        """After a save, any activity at all would call the restart off."""
+        """Sublet runs no code in a saved notebook, because any activity after the save would call the restart off."""
         return self.notebook.record.step != "Saved"
 
 
 async def _user_requests(probe: Probe, activity: Activity) -> Activity:
+    """Reads what the user has asked for with `%sublet`, and updates what `%sublet status` shows."""
     if not probe.may_run_code:
         return activity
     max_keep = parse_duration(probe.notebook.policy.max_keep)
@@ -48,6 +59,7 @@ async def _user_requests(probe: Probe, activity: Activity) -> Activity:
 
 
 async def _kernels_and_terminals(probe: Probe, activity: Activity) -> Activity:
+    """Asks Jupyter's API about kernels, terminals and documents."""
     reported = await jupyter.read_activity(probe.server, activity.marks)
     unwatched = activity.uses is None or (probe.follows_step and reported.uses - activity.uses)
     # A busy notebook is in use now. Its past matters only to gpuQuietLimit, which needs to know when it started.
@@ -74,6 +86,7 @@ async def _earlier_use(probe: Probe, activity: Activity) -> Activity:
 
 
 async def _gpus(probe: Probe, activity: Activity) -> Activity:
+    """Asks Prometheus, if the admin has configured one, whether the pod's GPUs have been working."""
     prometheus, notebook, pod = probe.deps.prometheus, probe.notebook, probe.pod
     if prometheus is None or not notebook.gpus(pod):
         return activity
@@ -87,16 +100,18 @@ async def _gpus(probe: Probe, activity: Activity) -> Activity:
 
 
 async def _processes(probe: Probe, activity: Activity) -> Activity:
-    """This starts a kernel, so it waits until the cheaper signals have been quiet for a while."""
+    """Looks for work that Jupyter's API cannot see. That starts a kernel, so it waits until other signs are quiet."""
     now = clock.now()
     if activity.busy or not probe.notebook.gpus(probe.pod):
         return replace(activity, hidden_work=None)
     if probe.may_run_code and _inspection_due(probe.notebook, activity, activity.quiet_since(probe.pod), now):
         inside = await jupyter.look_inside(probe.server, activity.marks)
-        if activity.hidden_work:  # it may have run until a moment ago
+        # The work that was found last time may have run until a moment ago.
+        if activity.hidden_work:
             activity = with_use(activity, now)
         activity = _dated(activity, inside, activity.inspected_at)
-        activity = await _kernels_and_terminals(probe, activity)  # so that its record of the uses includes the edits
+        # Jupyter is read again, so that the recorded uses include the edits that the inspection found.
+        activity = await _kernels_and_terminals(probe, activity)
         activity = replace(activity, inspected_at=clock.now(), hidden_work=None if activity.busy else inside.busy)
     return with_use(replace(activity, busy=activity.hidden_work), now) if activity.hidden_work else activity
 
@@ -106,7 +121,8 @@ def _inspection_due(notebook: Notebook, activity: Activity, quiet_since: datetim
     if last is None or (last < quiet_since and not activity.hidden_work):
         return now >= quiet_since + third
     if notebook.identity and OWNERS[notebook.identity.kind].CULLS and not activity.hidden_work:
-        return False  # a save looks again in any case
+        # An inspection would reset the owner's idle culler, and a save inspects again in any case.
+        return False
     return now >= last + max(third, _MIN_BETWEEN_INSPECTIONS, min((last - quiet_since) / 2, _MAX_BETWEEN_INSPECTIONS))
 
 
@@ -119,7 +135,11 @@ SIGNS_OF_USE: tuple[Callable[[Probe, Activity], Awaitable[Activity]], ...] = (
 
 
 def with_use(activity: Activity, when: datetime | None) -> Activity:
-    """Never backwards, because Jupyter forgets a kernel's last use with the kernel. Never ahead of our own clock."""
+    """Records a use at `when`.
+
+    The last use never moves backwards, because Jupyter forgets a kernel's last use along with the kernel. It is also
+    never later than the operator's clock.
+    """
     uses = filter(None, (activity.last_used, when and min(when, clock.now())))
     return replace(activity, last_used=max(uses, default=None))
 

@@ -1,4 +1,4 @@
-"""Lets a pod through Sublet's scheduling gate."""
+"""Removes Sublet's scheduling gate from a pod."""
 
 from sublet.api import names
 from sublet.api.base import Json
@@ -8,6 +8,7 @@ from sublet.cluster.writer import Writer
 
 
 async def lift_gate(writer: Writer, pod: Pod, node: str | None = None) -> None:
+    """With `node`, the same patch pins the pod to that node, where the planner has reserved room for it."""
     raw = await writer.client.get(Pod, pod.namespace, pod.name)
     gates = [gate for gate in raw["spec"].get("schedulingGates", ()) if gate["name"] != names.SCHEDULING_GATE]
     changes: Json = {"/spec/schedulingGates": gates}

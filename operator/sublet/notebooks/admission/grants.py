@@ -1,4 +1,4 @@
-"""Decides how many GPUs a new notebook pod gets. A pod's GPUs cannot change once it exists, even behind a gate."""
+"""Decides how many GPUs a new notebook pod gets. A pod's GPUs cannot change once it exists, even while it is gated."""
 
 import asyncio
 import time
@@ -14,7 +14,7 @@ from sublet.notebooks.owners import OWNERS, Identity, identify
 from sublet.planner.constraints import gpus_in
 from sublet.snapshot.requirements import gpus_of, requirements_of
 
-# By then an admitted pod is in the cache, or a later admission step has refused it.
+# Within this time an admitted pod is in the cache, or a later admission step has refused it.
 _RESERVATION_SECONDS = 3
 # The API server waits 5 seconds for the webhook.
 _MAX_WAIT_SECONDS = 4
@@ -28,11 +28,12 @@ class Grant:
     gpus: int
     gate: bool
     capped_by: str | None = None
-    """Its quota's name, if it shares a cap with other pods."""
+    """The name of the pod's quota, if the pod shares a cap with other pods."""
     admission_uid: str | None = None
-    """Lets the pod be matched with its promise."""
+    """The admission request's uid. It is written on the pod, so that its reservation ends once the pod is in the cache.
+    """
     state_path: str | None = None
-    """A save that waits for this pod."""
+    """The folder of a save that is to be restored in this pod."""
     expected: bool = False
     """Sublet is restarting the notebook, and this is the pod that it waits for."""
 
@@ -47,30 +48,33 @@ class _Usage:
 
 @dataclass(frozen=True)
 class _Reservation:
+    """The GPUs of a pod that the webhook has sized, and that is not in the cache yet."""
+
     usage: _Usage
     pod: str
     expires: float
 
 
 class Grants:
-    """The planner has the last word on caps, at the gate. This sizes each pod so that it need not wait there."""
+    """Sizes each pod to fit its caps, so that it need not wait at its gate, where the planner enforces them."""
 
     def __init__(self, cache: Cache) -> None:
         self._cache = cache
         self._reservations: dict[str, _Reservation] = {}
 
     async def admit(self, pod: Pod, admission_uid: str) -> Grant | None:
-        """For a pod that is being created, and not for a dry run.
+        """Decides the grant of a pod that is really being created, and reserves its GPUs. A dry run uses `decide`.
 
-        The pods that were sized just before it may yet be refused by a later admission step. If they would leave it
-        fewer GPUs, it waits to see which of them come to exist, so that a refused pod never shrinks another.
+        The pods that were sized just before this one may yet be refused by a later admission step. If they would leave
+        it fewer GPUs, it waits to see which of them come to exist, so that a refused pod never shrinks another.
         """
         deadline = time.monotonic() + _MAX_WAIT_SECONDS
         while (grant := self.decide(pod)) and grant.capped_by:
             cautious = self.decide(pod, with_reservations=True)
             if cautious == grant:
                 break
-            if time.monotonic() > deadline:  # the gate still holds it to the cap, unless it cannot be gated
+            # The planner still enforces the cap at the gate, except on a pod that names its node and so has no gate.
+            if time.monotonic() > deadline:
                 grant = cautious if pod.spec.node_name else grant
                 break
             await asyncio.sleep(_POLL_SECONDS)
@@ -81,7 +85,7 @@ class Grants:
         return replace(grant, admission_uid=admission_uid)
 
     def decide(self, pod: Pod, *, with_reservations: bool = False) -> Grant | None:
-        """With `promised`, pods that have been sized but not seen yet count against the caps too."""
+        """Returns None if the pod is no notebook. `with_reservations` also counts pods that are not cached yet."""
         identity = identify(pod)
         loan = self._cache.loans.get(pod.namespace, identity.loan_name) if identity else None
         loan = loan if loan and covers(loan, pod) else None
@@ -93,13 +97,15 @@ class Grants:
         gpus = requested = gpus_of(pod.spec, resource)
         if loan and loan.status.gpus_granted is not None:
             gpus = min(gpus, loan.status.gpus_granted)
-        expected = loan is not None and loan.status.step == "Restarting"  # the planner has kept its room
+        # The planner has reserved room for the pod that a restart is waiting for.
+        expected = loan is not None and loan.status.step == "Restarting"
         ceiling = ceiling_for(self._cache.policy.of(pod.namespace), user_of(pod))
         if quota:
             gpus = quota.spec.allows(gpus if ceiling is None else min(gpus, ceiling))
         capped_by, move = None, loan.status.move if loan else None
         if quota and (quota.spec.max_gpus is not None or ceiling is not None):
-            if expected and move:  # no more room than that was kept, whatever its template asks for by now
+            # Only this much room was reserved, whatever the pod's template asks for by now.
+            if expected and move:
                 gpus = min(gpus, move.to_gpus)
             elif not expected:
                 capped_by, gpus = quota.name, self._within_caps(pod, quota, quotas, gpus, with_reservations)
@@ -121,9 +127,11 @@ class Grants:
             (share.cap_for(user) if user else None, sum(each.gpus for each in usages if each.user == user)),
         )
         left = max(0, min(cap - held for cap, held in caps if cap is not None))
-        if pod.spec.node_name:  # it cannot be gated
+        # A pod that names its node cannot be gated.
+        if pod.spec.node_name:
             return min(wanted, left)
-        if identity is None:  # nothing could give it the rest later, so it waits for all
+        # Nothing could restart a pod without an owner to give it the rest later, so it waits for all its GPUs.
+        if identity is None:
             return wanted
         # A rolling update ends the old pod only once this one runs, so waiting for the old pod's GPUs would never end.
         replaces_another = any(identify(other) == identity for other in others)
@@ -131,7 +139,7 @@ class Grants:
         return min(wanted, max(left, quota.spec.min_gpus_per_notebook if can_wait else 0))
 
     def _reserved(self, pod: Pod) -> list[_Usage]:
-        """The GPUs of pods that have been sized but not seen yet. An earlier attempt to create this pod is left out."""
+        """Returns the GPUs of pods that are sized but not cached yet, except for an earlier try at this pod."""
         seen = {other.metadata.annotations.get(names.TICKET_ANNOTATION) for other in self._cache.pods_in(pod.namespace)}
         self._reservations = {
             t: p for t, p in self._reservations.items() if t not in seen and p.expires > time.monotonic()
@@ -143,7 +151,7 @@ class Grants:
         ]
 
     def _usages(self, pod: Pod, others: list[Pod], quotas: list[NotebookGpuQuota]) -> Iterator[_Usage]:
-        """The GPUs of other pods, and of replacements to come."""
+        """Yields the GPUs of the other pods, and of the replacements that restarts are waiting for."""
         for other in others:
             if quota := next(iter(selecting(other, quotas)), None):
                 yield _Usage(pod.namespace, quota.name, user_of(other), gpus_of(other.spec, quota.spec.gpu_resource))

@@ -15,7 +15,8 @@ _VISIBLE_DEVICES = "NVIDIA_VISIBLE_DEVICES"
 
 def patch_for(raw: Json, pod: Pod, grant: Grant) -> list[Json]:
     given = raw["metadata"].get("annotations") or {}
-    # A copied manifest may have Sublet's own. A request in a template would ask for a restart after every restart.
+    # A manifest that was copied from a running pod may carry Sublet's annotations. A claim or lend annotation in the
+    # template is dropped during a restart, or it would ask for another restart each time.
     dropped = _OURS + _REQUESTS if grant.expected else _OURS
     annotations = {key: value for key, value in given.items() if key not in dropped}
     operations: list[Json] = []
@@ -56,7 +57,7 @@ def _shrink(spec: Json, resource: str, granted: int) -> list[Json]:
 
 
 def _revive(spec: Json, pod: Pod, state_path: str, earlier: list[Json]) -> list[Json]:
-    """Has the new server reopen the old sessions under their old ids, so that open tabs stay attached."""
+    """Makes the new server reopen the old sessions under their old ids, so that open tabs stay attached."""
     index = pod.spec.containers.index(jupyter_container(pod))
     path, env = f"/spec/containers/{index}/env", spec["containers"][index].get("env") or []
     env = next((operation["value"] for operation in earlier if operation["path"] == path), env)

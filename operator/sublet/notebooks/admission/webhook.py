@@ -38,7 +38,7 @@ async def _operations(grants: Grants, request: Json) -> list[Json]:
 
 
 def _dry_run_grant(pod: Pod) -> Grant | None:
-    """The grant that a dry run asks to be given. Anybody may ask, since nothing comes of a dry run."""
+    """Returns the grant that a dry run asks for in an annotation. Anybody may ask, since a dry run creates nothing."""
     resource, _, gpus = pod.metadata.annotations.get(TRIAL_ANNOTATION, "").partition("=")
     if not gpus.isdecimal() or len(gpus) > _MAX_DIGITS:
         return None
@@ -47,7 +47,11 @@ def _dry_run_grant(pod: Pod) -> Grant | None:
 
 
 async def reaches(client: Client, namespace: str) -> bool:
-    """Whether the API server calls the webhook for a namespace. Failures are ignored, so only a trial can tell."""
+    """Whether the API server calls the webhook for a namespace.
+
+    The webhook's failurePolicy is Ignore, so the only way to tell is a dry run of a GpuLoan, which the webhook
+    annotates.
+    """
     spec = {"ownerKind": "", "ownerName": "", "gpuResource": ""}
     outcome = await client.create(
         GpuLoan, namespace, {"metadata": {"name": "webhook-trial"}, "spec": spec}, dry_run=True

@@ -1,4 +1,4 @@
-"""Judges where a notebook stands, from its record and the evidence. Pure."""
+"""Assesses a notebook from its GpuLoan and its activity: its phase, and whether it may lend or take GPUs back. Pure."""
 
 from dataclasses import replace
 from datetime import datetime
@@ -27,7 +27,7 @@ def assess(notebook: Notebook, activity: Activity | None, user_requests: UserReq
         return Assessment("Waiting", "has no pod")
     saving = Assessment("Saving", "is having its variables saved", idle_since=record.since)
     if move and (record.step == "Saving" or activity is None):
-        # Jupyter would show Sublet's own saver as work. The save itself watches for the user.
+        # Jupyter would report Sublet's own save as work, so activity is ignored. The save itself watches for the user.
         if move.to_gpus > move.from_gpus:
             return replace(saving, may_take_back=True)
         allowed = not refusal_to_lend(

@@ -1,4 +1,4 @@
-"""Where a notebook stands, and the tests that lending and returning share. Pure."""
+"""The result of assessing a notebook, and the tests that lending and giving back share. Pure."""
 
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -16,21 +16,23 @@ PAUSE_WHEN_ASKED = timedelta(seconds=3)
 class Assessment:
     phase: NotebookPhase
     doing: str
-    """A clause that follows the notebook's name. Other namespaces may see it, so it names nothing."""
+    """What the notebook is doing, as a clause that follows its name. Other namespaces may see it, so it has no names.
+    """
     detail: str = ""
-    """For the notebook's own namespace."""
+    """More about that, which only the notebook's own namespace sees."""
     idle_since: datetime | None = None
     lends: Cause | None = None
-    """It may be restarted with fewer GPUs: if a job needs them, or for one of the other causes at once."""
+    """Set if the notebook may be restarted with fewer GPUs: for "Job" when work needs them, and otherwise at once."""
     lends_later: bool = False
-    """It is in use, and nothing else keeps it from lending."""
+    """The notebook is in use, and nothing else keeps it from lending."""
     forced: bool = False
+    """The notebook looks busy, and lends only because its GPUs have been quiet for gpuQuietLimit."""
     may_take_back: bool = False
-    """It may be restarted with more."""
+    """The notebook may be restarted with more GPUs."""
     blocked: str | None = None
-    """What keeps it from lending although it is idle, as one word."""
+    """What keeps the notebook from lending although it is idle, as one word."""
     lends_at: datetime | None = None
-    """When it could first lend, if it stays quiet."""
+    """When the notebook could first lend, if it stays quiet."""
 
     @property
     def message(self) -> str:
@@ -42,7 +44,7 @@ def used_within(activity: Activity, period: timedelta, now: datetime) -> bool:
 
 
 def current_obstacle(notebook: Notebook, activity: Activity, now: datetime) -> Obstacle | None:
-    """The last attempt's failure stands until it is time to retry, or the user has had a chance to cure it."""
+    """Returns why the last attempt failed, until it is time to retry or the user has had a chance to cure it."""
     record = notebook.record
     used_since = activity.last_used and record.since and activity.last_used > record.since and not activity.busy
     if record.obstacle and record.pod_uid == activity.pod_uid and now < record.obstacle.retry_time and not used_since:

@@ -1,4 +1,4 @@
-"""Whether a notebook that is short of GPUs is ready to have them. Pure."""
+"""Decides whether a notebook that is short of GPUs is ready to be restarted with them. Pure."""
 
 from datetime import datetime
 
@@ -15,6 +15,7 @@ _HOW_TO_CLAIM = "run `%sublet claim` in it, or annotate it with sublet.dev/claim
 def why_no_gpus_yet(
     notebook: Notebook, pod: Pod, activity: Activity | None, user_requests: UserRequests, now: datetime
 ) -> str | None:
+    """Returns what the notebook must wait for, as a clause, or None if it can have its GPUs once they are free."""
     record = notebook.record
     if activity is None or activity.error or not running_since(pod):
         return "the rest come once it can be probed" + (f": {activity.error}" if activity and activity.error else "")
@@ -34,7 +35,10 @@ def why_no_gpus_yet(
 
 
 def _returns_by_itself(notebook: Notebook, now: datetime) -> bool:
-    """GPUs that were taken with no job waiting are free at once, and would only go back and forth."""
+    """Whether the GPUs come back without a claim.
+
+    GPUs that were taken with no job waiting are free at once, so returning them would only move them back and forth.
+    """
     record, policy = notebook.record, notebook.policy
     if policy.give_back == "OnRequest" or policy.reclaim == "WhenIdle":
         return False

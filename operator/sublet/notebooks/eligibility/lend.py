@@ -1,4 +1,4 @@
-"""Whether a notebook is in use, and whether it may lend what it holds. Pure."""
+"""Decides whether a notebook is in use, and whether it may lend its GPUs. Pure."""
 
 from dataclasses import replace
 from datetime import datetime
@@ -22,7 +22,7 @@ def assess_use(
         return unknown
     assert activity
     since, crashed = activity.quiet_since(pod), crashing(pod)
-    # A notebook that predates its quota is owed a warning too.
+    # A notebook that was already idle when its quota was created still gets its warning first.
     lends_at = max(
         since + notebook.idle_after, notebook.quota.metadata.created + notebook.warn_before if notebook.quota else since
     )
@@ -62,7 +62,7 @@ def assess_use(
 def _with_gpu_quiet_limit(
     notebook: Notebook, activity: Activity, active: Assessment, barred: bool, now: datetime
 ) -> Assessment:
-    """A notebook can look busy while its GPUs do nothing, as when a kernel has hung."""
+    """Applies gpuQuietLimit. A notebook can look busy while its GPUs do nothing, as when a kernel has hung."""
     limit = notebook.policy.gpu_quiet_limit
     quiet_since = activity.gpu_quiet_since
     if limit and (doubt := activity.gpu_doubt or activity.gpu_error):
@@ -82,6 +82,7 @@ def _with_gpu_quiet_limit(
 
 
 def _unknown(pod: Pod, activity: Activity | None) -> Assessment | None:
+    """Returns an assessment if the pod is not running or has no good probe, so that its use is not known."""
     if gated(pod):
         return Assessment("Waiting", "waits to start")
     if not pod.spec.node_name:
@@ -98,16 +99,15 @@ def _unknown(pod: Pod, activity: Activity | None) -> Assessment | None:
 def refusal_to_lend(
     notebook: Notebook, pod: Pod, user_requests: UserRequests, now: datetime, *, asked: bool, crashed: bool
 ) -> tuple[str | None, str] | None:
-    """Why it would not lend however idle it were: a word, if that is worth curing, and a clause."""
+    """Returns why the notebook would not lend however idle it were: a reason if there is a cure, and a clause."""
     policy = notebook.policy
     if notebook.quota is None:
         return None, "no NotebookGpuQuota selects it"
     if policy.reclaim == "Never" and not asked:
         return "ReclaimNever", "its quota has reclaim: Never"
     if notebook.gpus(pod) <= policy.min_gpus_per_notebook:
-        return None, f"its quota has minGpusPerNotebook: {policy.min_gpus_per_notebook}" if notebook.gpus(
-            pod
-        ) else "it has no GPUs"
+        at_minimum = f"its quota has minGpusPerNotebook: {policy.min_gpus_per_notebook}"
+        return None, at_minimum if notebook.gpus(pod) else "it has no GPUs"
     if (until := user_requests.kept_until(now)) and not asked:
         capped = f" (maxKeep is {policy.max_keep} a day)" if until < user_requests.pins[-1].asked else ""
         return "Kept", f"its user has pinned its GPUs until {until:%Y-%m-%dT%H:%M:%SZ}{capped}"

@@ -1,6 +1,7 @@
-"""Keeps a notebook from the planner until it is known that a restart would bring it back.
+"""Withholds a notebook from the planner until it is known that a restart would bring it back.
 
-The checks in preflight.py take several requests, so they run beside the loop, and their verdict is remembered.
+The checks in `loan/preflight.py` take several requests, so they run as tasks beside the loop, and the controller
+remembers their result.
 """
 
 from dataclasses import dataclass, replace
@@ -19,9 +20,9 @@ from sublet.notebooks.loan.preflight import Preflight
 from sublet.notebooks.model import Notebook
 from sublet.notebooks.owners import WouldNotReturn
 
-# A notebook is checked a little before it goes idle, so that it is offered from the first moment.
+# A notebook is checked shortly before it goes idle, so that it can lend from the first moment.
 _AHEAD = timedelta(seconds=15)
-# An old pass costs nobody anything, because each move checks again before it saves, once it has, and before it deletes.
+# An old pass does no harm, because each move checks again before the save, after it, and before deleting the pod.
 _PASS_LASTS = timedelta(minutes=5)
 
 
@@ -34,16 +35,16 @@ class Refusal:
 @dataclass(frozen=True)
 class CheckResult:
     inputs: object
-    """What it was based on. Once that has changed, it no longer holds."""
+    """What the check was based on. The result no longer applies once this has changed."""
     time: datetime
     cannot_lend: Refusal | None = None
     cannot_take_back: Refusal | None = None
     next_pod: Pod | None = None
-    """As admission would make it, if that could be seen."""
+    """The next pod as admission would make it, if a dry run could show that."""
 
 
 def inputs_of(notebook: Notebook, cache: Cache) -> object:
-    """The inputs of a verdict that are in the cache, and so cost nothing to watch. Each step of a loan changes them."""
+    """Returns the inputs of a check that are cached, and so cost nothing to watch. Each step of a loan changes them."""
     pod = notebook.pod
     if pod is None:
         return notebook.record.since, notebook.entitled(None)
@@ -56,7 +57,7 @@ def inputs_of(notebook: Notebook, cache: Cache) -> object:
 
 
 def check_due(notebook: Notebook, assessment: Assessment, check_result: CheckResult | None, now: datetime) -> bool:
-    """`standing` is as it was before `restricted`."""
+    """Whether to start a check. `assessment` is the one from before `restricted` was applied."""
     soon = assessment.lends_at is not None and now > assessment.lends_at - _AHEAD
     if notebook.record.step == "Saving" or not (assessment.lends or assessment.may_take_back or soon):
         return False
@@ -93,7 +94,7 @@ def refusal_for(error: WouldNotReturn | ApiError) -> Refusal:
 def restricted(
     notebook: Notebook, assessment: Assessment, user_requests: UserRequests, check_result: CheckResult | None
 ) -> Assessment:
-    """The standing, without the restarts that are not known to be safe."""
+    """Returns the assessment without the restarts that are not known to be safe."""
     if not (assessment.lends or assessment.may_take_back):
         return assessment
     under_way = notebook.record.step in ("Saving", "Saved")
@@ -117,7 +118,7 @@ def restricted(
 
 
 def _unless_asked(notebook: Notebook, asked: bool, request: str) -> Refusal | None:
-    """What keeps Sublet from a restart of its own accord."""
+    """Returns what keeps Sublet from restarting the notebook, unless its user has asked for the restart."""
     if asked and not notebook.twin:
         return None
     if why := retries.exhausted(notebook):

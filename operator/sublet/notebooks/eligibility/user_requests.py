@@ -1,4 +1,4 @@
-"""What a notebook's user has asked for: with annotations on its pod or owner, or with `%sublet`. Pure."""
+"""Reads what a notebook's user has asked for, with annotations on its pod or its owner, or with `%sublet`. Pure."""
 
 import hashlib
 from collections.abc import Sequence
@@ -21,7 +21,10 @@ class UserRequests:
     claim: bool = False
     lend: bool = False
     on_owner: tuple[str, ...] = ()
-    """The requests that stand on the owner. Sublet never edits it, so each value counts once, and is then on record."""
+    """Digests of the requests that are annotated on the owner.
+
+    Sublet never removes those annotations. Each value counts once, and is then listed in the GpuLoan's `handled`.
+    """
     pins: tuple[Pin, ...] = ()
     problem: str = ""
 
@@ -52,7 +55,8 @@ def user_requests_of(notebook: Notebook, activity: Activity | None, now: datetim
     times = [_instant(text) for text in texts]
     until = max(filter(None, [*times, typed.keep_until]), default=None)
     if until is None and not all_read and record.pins:
-        until = record.pins[-1].asked  # not seeing the request is no sign that it was withdrawn
+        # The request could not be read this time, which does not mean that it was withdrawn.
+        until = record.pins[-1].asked
     on_owner = tuple(filter(None, map(digest, (names.CLAIM_ANNOTATION, names.LEND_ANNOTATION))))
     return UserRequests(
         claim=asked(names.CLAIM_ANNOTATION, typed.claim),
@@ -64,7 +68,10 @@ def user_requests_of(notebook: Notebook, activity: Activity | None, now: datetim
 
 
 def pins_for(history: Sequence[Pin], until: datetime | None, allowance: timedelta, now: datetime) -> list[Pin]:
-    """Each request is granted once, for as much of it as the last 24 hours leave."""
+    """Returns the pins after a request to keep the GPUs until `until`.
+
+    Each request is granted once, for as much of `allowance` as the pins of the last 24 hours have left.
+    """
     now = now.replace(microsecond=0)
     pins = [pin for pin in history if pin.end > now - _DAY or pin.asked > now]
     if pins and pins[-1].asked == until:
@@ -74,7 +81,8 @@ def pins_for(history: Sequence[Pin], until: datetime | None, allowance: timedelt
         used = sum((max(pin.end - max(pin.start, now - _DAY), timedelta(0)) for pin in pins), timedelta(0))
         left = until - now if allowance >= _DAY else max(allowance - used, timedelta(0))
         pins.append(Pin(start=now, end=now + min(until - now, left), asked=until))
-    while len(pins) > _MAX_PINS:  # the two oldest become one, of the same length
+    # The two oldest pins are merged into one of the same total length.
+    while len(pins) > _MAX_PINS:
         pins[:2] = [pins[1].but(start=pins[1].start - (pins[0].end - pins[0].start))]
     return pins
 

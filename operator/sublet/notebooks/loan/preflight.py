@@ -1,6 +1,6 @@
 """Checks, before Sublet ends a notebook's pod, that the next one would be made, admitted and given its volumes.
 
-Whether there is room for it on a node is the planner's question.
+The planner decides separately whether a node has room for it.
 """
 
 import re
@@ -31,26 +31,27 @@ _ABOUT_THE_POD = re.compile(r'^(pods|Pod) "[^"]*" is (forbidden|invalid): ')
 
 @dataclass(frozen=True)
 class _DryRun:
-    """The outcome of a dry run that nothing but a ResourceQuota has refused."""
+    """The outcome of a dry run that passed, or that only a ResourceQuota refused."""
 
     admitted: Json | None = None
-    """None if a quota refused it. That proves little, because the quota still counts the pod that is to be replaced."""
+    """The admitted pod. None if a quota refused it, which proves little: the quota still counts the pod being replaced.
+    """
     requested: dict[str, int] | None = None
     """What the pod asks of that quota, for the resources that are short."""
 
 
 class Preflight:
-    """Its checks raise WouldNotReturn, or ApiError if the API server gave no answer to go by."""
+    """Each check raises WouldNotReturn if it fails, or ApiError if the API server gave no usable answer."""
 
     def __init__(self, deps: Dependencies, cache: Cache) -> None:
         self._deps, self._cache = deps, cache
         self.outages: Counter[str] = Counter()
-        """By namespace, how many moves a hung webhook has held up. Each one voids the earlier passes there."""
+        """How many moves a hung webhook has held up in each namespace. Each one voids the earlier checks there."""
 
     async def lending(self, notebook: Notebook, gpus: int, *, stop: bool) -> Pod | None:
-        """A loan must be able to end, so this also tries the pod that would have the GPUs back.
+        """Checks a restart with fewer GPUs. A loan must be able to end, so it also tries the pod that has them back.
 
-        Returns the next pod as admission makes it, if that could be seen.
+        Returns the next pod as admission makes it, if a dry run could show that.
         """
         pod = notebook.pod
         assert pod
@@ -63,7 +64,10 @@ class Preflight:
         return shrunk
 
     async def returning(self, notebook: Notebook, gpus: int, node: str | None = None) -> Pod | None:
-        """Until `node` is known, the planner has yet to make room, there and in the ResourceQuotas."""
+        """Checks a restart with more GPUs.
+
+        Without `node`, the planner has yet to make room, so neither the node nor the ResourceQuotas are checked.
+        """
         template = await self._template(notebook, stop=False)
         whole = await self._admit(notebook, template, gpus, quotas=node is not None)
         if node and (pod := whole or notebook.pod):
@@ -104,7 +108,7 @@ class Preflight:
         return admitted
 
     async def _dry_run(self, notebook: Notebook, template: Json, gpus: int) -> _DryRun:
-        """The running pod may have the name that the next one gets, so the trial has a name of its own."""
+        """The running pod may have the name that the next one will get, so the dry run uses a name of its own."""
         annotations = template["metadata"]["annotations"] | {names.TRIAL_ANNOTATION: f"{notebook.resource}={gpus}"}
         metadata = template["metadata"] | {"name": f"{notebook.name[:50].rstrip('.-')}-sublet-trial"}
         body = {"metadata": metadata | {"annotations": annotations}, "spec": template["spec"]}
@@ -113,7 +117,8 @@ class Preflight:
         except ApiError as error:
             if error.transient or error.status == 409:
                 raise
-            if over := _OVER_QUOTA.match(str(error)):  # quotas come last in admission, so all else has accepted it
+            # ResourceQuotas come last in admission, so everything else has accepted the pod.
+            if over := _OVER_QUOTA.match(str(error)):
                 requested = dict(each.split("=") for each in over[1].split(","))
                 return _DryRun(requested=dict(amounts(requested)))
             refusal = _ABOUT_THE_POD.sub("", str(error))
@@ -149,7 +154,7 @@ class Preflight:
             raise WouldNotReturn(f"its next pod would not start, because {problem}")
 
     def _check_quotas(self, notebook: Notebook, outcome: _DryRun, gpus: int) -> None:
-        """Does the sums that the API server will do once the running pod has gone."""
+        """Checks the ResourceQuotas as the API server will once the running pod has gone."""
         pod, requested = notebook.pod, outcome.requested or {}
         assert pod
         _check_size(requested.get(f"requests.{notebook.resource}", gpus), gpus)
@@ -180,7 +185,7 @@ def _check_size(admitted: int, intended: int) -> None:
 
 
 def _as_pod(admitted: Json, template: Json) -> Pod:
-    """A template that was copied from a running pod keeps that pod's pin, and so must keep the note of it."""
+    """Parses the admitted pod. A template copied from a running pod has its node pin, so keeps the pin's annotation."""
     pin = {key: value for key, value in template["metadata"]["annotations"].items() if key == names.PINNED_ANNOTATION}
     pod = read(Pod, admitted)
     return pod.but(metadata=pod.metadata.but(annotations=pin))

@@ -1,4 +1,8 @@
-"""The kinds of thing that recreate a notebook's pod. A new one is one file and one entry here."""
+"""The kinds of object that recreate a notebook's pod.
+
+To add one, subclass `Owner` from `base.py` in a file of its own, list it in `_IN_ORDER` below, and give the operator's
+role access to its kind.
+"""
 
 from sublet.cluster.pod import Pod
 from sublet.notebooks.owners.base import Identity, Owner, OwnerError, WouldNotReturn
@@ -9,7 +13,7 @@ from sublet.notebooks.owners.statefulset import StatefulSetOwner
 
 __all__ = ["OWNERS", "Identity", "Owner", "OwnerError", "WouldNotReturn", "identify"]
 
-# The first to recognise a pod has it: Kubeflow's pods are also a StatefulSet's.
+# A pod belongs to the first owner that recognises it. The order matters: Kubeflow's pods are also a StatefulSet's.
 _IN_ORDER: tuple[type[Owner], ...] = (JupyterHubOwner, KubeflowOwner, DeploymentOwner, StatefulSetOwner)
 OWNERS = {owner.KIND: owner for owner in _IN_ORDER}
 

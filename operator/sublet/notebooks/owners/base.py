@@ -1,4 +1,4 @@
-"""What Sublet needs from whatever recreates a notebook's pod."""
+"""The interface that each kind of owner implements."""
 
 import hashlib
 import re
@@ -47,7 +47,7 @@ class Identity:
 
 
 class WouldNotReturn(Exception):
-    """Ending the pod would not bring this one notebook back. The message says why, with the cure."""
+    """The notebook would not come back if its pod were ended. The message says why, with the cure."""
 
     def __init__(self, message: str, reason: str = "WouldNotReturn") -> None:
         super().__init__(message)
@@ -55,7 +55,7 @@ class WouldNotReturn(Exception):
 
 
 class OwnerError(Exception):
-    """The owner did not take a request. It is worth repeating."""
+    """The owner did not accept a request to stop or start. The request is worth repeating."""
 
     @classmethod
     @contextmanager
@@ -67,16 +67,16 @@ class OwnerError(Exception):
 
 
 class Owner(ABC):
-    """Shrinking deletes the pod and leaves the owner alone. Only stopping and starting change it."""
+    """Whatever recreates a notebook's pod. Shrinking only deletes the pod; stopping and starting change the owner."""
 
     KIND: ClassVar[str]
     RESOURCE: ClassVar[type[Resource] | None] = None
     CAN_WAIT_AT_GATE: ClassVar[bool] = True
     """Whether its pods can wait at a scheduling gate."""
     UNTRUSTED_IDENTITY: ClassVar[bool] = False
-    """Whether any pod can claim one of its identities. A loan then applies only to the pod name on its record."""
+    """Whether any pod can claim to be this owner's. A loan then applies only to the pod name that it records."""
     CULLS: ClassVar[bool] = False
-    """Whether it has an idle culler, which every inspection would reset."""
+    """Whether the owner has an idle culler, whose timer each of Sublet's inspections would reset."""
     REPLACES_BY_STOPPING: ClassVar[bool] = False
     """Whether `replace` must be followed by `start`."""
 
@@ -86,10 +86,10 @@ class Owner(ABC):
     @classmethod
     @abstractmethod
     def identify(cls, pod: Pod) -> Identity | None:
-        """From the pod alone, as the webhook sees it."""
+        """Recognises a pod of this kind of owner. It may use only the pod, because that is all that the webhook has."""
 
     async def fetch(self) -> Resource | None:
-        """The owner, if it is a Kubernetes object."""
+        """Reads the owner, if it is a Kubernetes object."""
         if self.RESOURCE is None:
             return None
         return self.RESOURCE.model_validate(
@@ -97,19 +97,19 @@ class Owner(ABC):
         )
 
     async def server(self, pod: Pod) -> Server:
-        """Raises JupyterError."""
+        """Returns the address and token of the pod's Jupyter server. Raises JupyterError."""
         return await server_in(self.deps, pod)
 
     @abstractmethod
     async def confirm(self, pod: Pod, *, stop: bool, restarting: Container[str]) -> None:
-        """Raises WouldNotReturn unless it would make another pod like this one.
+        """Raises WouldNotReturn unless the owner would make another pod like this one.
 
         `restarting` holds the names of the pods that Sublet is restarting, which will soon be back.
         """
 
     @abstractmethod
     async def next_pod(self, pod: Pod | None, resource: str) -> Json | None:
-        """The pod that it would ask the API server for, without a name. None if there is no way to tell."""
+        """Returns the pod that the owner would create next, without a name. None if there is no way to tell."""
 
     async def _existing(self, kind: type[Resource], name: str) -> Json:
         try:
@@ -123,12 +123,13 @@ class Owner(ABC):
         return found
 
     async def replace(self, pod: Pod) -> None:
+        """Ends the pod so that the owner makes another."""
         await self.deps.writer.delete(pod)
 
     @abstractmethod
     async def stop(self, pod: Pod) -> None:
-        """Can be repeated."""
+        """Ends the pod and keeps the owner from making another. It must be safe to repeat."""
 
     @abstractmethod
     async def start(self) -> None:
-        """Undoes `stop`, and can be repeated."""
+        """Undoes `stop`. It must be safe to repeat."""

@@ -18,14 +18,15 @@ _FILLED_IN = ("nodeName", "priority", "preemptionPolicy", "overhead", "ephemeral
 
 class JupyterHubOwner(Owner):
     KIND = "JupyterHub"
-    CAN_WAIT_AT_GATE = False  # a spawn fails after a minute
+    # The Hub gives up on a spawn after a minute.
+    CAN_WAIT_AT_GATE = False
     UNTRUSTED_IDENTITY = True
     CULLS = True
     REPLACES_BY_STOPPING = True
 
     @classmethod
     def identify(cls, pod: Pod) -> Identity | None:
-        """Anyone can write these, so nothing is done with a pod until the Hub has vouched for it."""
+        """Anyone can write these labels and annotations, so nothing is done to a pod until the Hub has verified it."""
         annotations = pod.metadata.annotations
         user = annotations.get(names.HUB_USER_ANNOTATION)
         if user and pod.metadata.labels.get("component") == "singleuser-server" and not pod.metadata.controller:
@@ -46,7 +47,7 @@ class JupyterHubOwner(Owner):
             raise WouldNotReturn(str(error)) from error
 
     async def next_pod(self, pod: Pod | None, resource: str) -> Json | None:
-        """The Hub shows no template, so this is the running pod as it was before admission, as far as that is known."""
+        """The Hub exposes no template, so this returns the running pod without admission's known changes."""
         if pod is None:
             return None
         raw = await self.deps.client.get(Pod, pod.namespace, pod.name)
@@ -65,12 +66,13 @@ class JupyterHubOwner(Owner):
     async def stop(self, pod: Pod) -> None:
         who = self.identity.name, self.identity.server or ""
         with OwnerError.instead_of(HubError):
-            if await self._hub.state(*who) == "running":  # the Hub stops whichever pod the server has by now
+            # The Hub stops whichever pod the server has by now, so check that it is still this one.
+            if await self._hub.state(*who) == "running":
                 await self._verify(pod, fresh=True)
             await self._hub.stop(*who)
 
     async def start(self) -> None:
-        """With no options, the Hub uses the profile of its last start."""
+        """Starts the server with no options, so that the Hub uses the profile of its last start."""
         with OwnerError.instead_of(HubError):
             await self._hub.start(self.identity.name, self.identity.server or "", {})
 

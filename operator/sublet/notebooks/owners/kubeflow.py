@@ -1,4 +1,4 @@
-"""Kubeflow's v1 Notebooks. Its controller reverts any scaling, and stops a notebook by an annotation."""
+"""Kubeflow's v1 Notebooks. Kubeflow's controller reverts any scaling, so they are stopped with its annotation."""
 
 from collections.abc import Container
 

@@ -8,7 +8,7 @@ _REVISION_LABELS = ("pod-template-hash", "controller-revision-hash")
 
 
 def from_template(workload: Json, pod: Pod | None) -> Json:
-    """The pod that a workload's controller would send to the API server. `pod` is the one that it has now."""
+    """Returns the pod that a workload's controller would send to the API server. `pod` is its current pod."""
     template = workload["spec"]["template"]
     given = template.get("metadata", {})
     controller = pod.metadata.controller if pod else None
@@ -24,7 +24,7 @@ def from_template(workload: Json, pod: Pod | None) -> Json:
 
 
 def require_current(workload: Json, up_to_date: bool) -> None:
-    """A pod from another template may not start, and may not be able to load what this one has saved."""
+    """Refuses a restart during a rollout. A pod from another template may not start, or not load this one's save."""
     observed = workload.get("status", {}).get("observedGeneration") == workload["metadata"]["generation"]
     if not (observed and up_to_date):
         raise WouldNotReturn(
@@ -40,7 +40,7 @@ class ScaledOwner(Owner):
         await self._scale(0, 1)
 
     async def _scale(self, expected: int, replicas: int) -> None:
-        """Leaves alone a count that somebody else has set."""
+        """Scales from `expected` to `replicas`. Any other count was set by somebody else, and is left alone."""
         assert self.RESOURCE
         client, where = self.deps.client, (self.RESOURCE, self.namespace, self.identity.name)
         current = await client.get(*where)

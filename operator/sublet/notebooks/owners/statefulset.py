@@ -37,7 +37,7 @@ class StatefulSetOwner(ScaledOwner):
             await self._require_ready(range(first, ordinal), restarting)
 
     async def _require_ready(self, ordinals: range, restarting: Container[str]) -> None:
-        """The controller makes no replica while an earlier one is not ready."""
+        """Under OrderedReady, the StatefulSet controller makes no replica while an earlier one is not ready."""
         pods = await self.deps.client.select(Pod, self.namespace, "statefulset.kubernetes.io/pod-name")
         ready = {pod["metadata"]["name"] for pod in pods if _is_ready(pod)}
         for name in (f"{self.identity.name}-{ordinal}" for ordinal in ordinals):

@@ -1,4 +1,4 @@
-"""What Prometheus is told about notebooks. Every label comes from a fixed list."""
+"""The Prometheus metrics about notebooks. Every label's value comes from a fixed list."""
 
 from typing import get_args
 
@@ -34,7 +34,7 @@ LENT = Counter("sublet_lent_gpu_hours", "GPU time that notebooks have lent.")
 LOANS = Counter("sublet_loans", "Notebooks restarted or stopped to free GPUs.", ["cause"])
 FAILED_SAVES = Counter("sublet_failed_saves", "Moves called off because the state was not saved.", ["reason"])
 
-# A series that first appears at 1 shows no increase.
+# Every series starts at 0, because Prometheus sees no increase in one that first appears at 1.
 for _cause in get_args(Cause):
     LOANS.labels(_cause)
 for _reason in CURES:

@@ -1,4 +1,4 @@
-"""What a notebook's user is told without asking: that it waits, that it started short, that it may soon lend."""
+"""The messages for a notebook's user: that it waits, that it started with fewer GPUs, or that it may soon lend."""
 
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -10,17 +10,17 @@ from sublet.notebooks.model import gated
 from sublet.notebooks.view import NotebookView
 from sublet.text import count, printable
 
-# An operator that has just started does not repeat what was news longer ago than this.
+# An operator that has just started does not announce again what happened longer ago than this.
 _STILL_RECENT = timedelta(seconds=30)
 
 
 @dataclass(frozen=True)
 class Notification:
     occasion: object
-    """Each is told once."""
+    """Identifies what the notification is about. Only one is sent for each occasion."""
     event: NewEvent
     pause: timedelta = timedelta(0)
-    """The least time since the last one of its kind."""
+    """The least time between two notifications with this reason."""
 
 
 def notification_for(view: NotebookView, now: datetime) -> Notification | None:
@@ -55,7 +55,9 @@ def notification_for(view: NotebookView, now: datetime) -> Notification | None:
 
 
 def status_for(view: NotebookView) -> str:
-    """What `%sublet status` shows. Each change is a write to the pod, so it leaves out what a cell changes."""
+    """Returns what `%sublet status` shows. Each change costs a write to the pod, so it omits what running a cell
+    changes.
+    """
     notebook, assessment, pod = view.notebook, view.assessment, view.notebook.pod
     if pod is None:
         return ""

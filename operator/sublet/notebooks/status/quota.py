@@ -1,4 +1,7 @@
-"""A quota's status. It changes only when a phase or a reason does, or a count of hours has grown markedly."""
+"""Builds and writes each NotebookGpuQuota's status, and counts the idle GPU time that could not be lent.
+
+To save writes, a status changes only when a phase or a reason does, or a count of hours has grown markedly.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -55,7 +58,7 @@ class QuotaStatusWriter:
 def summarize(
     quota: NotebookGpuQuota, views: Sequence[NotebookView], blocked_hours: Mapping[str, float]
 ) -> QuotaStatus:
-    """`cases` are all the notebooks of the quota's namespace."""
+    """Returns the quota's status. `views` are all the notebooks of the quota's namespace."""
     own = [view for view in views if view.notebook.quota is quota and listed(view)]
     rows = [row_of(view) for view in own]
     gpus = QuotaGpus(
@@ -74,13 +77,15 @@ def summarize(
 
 
 def listed(view: NotebookView) -> bool:
+    """Whether the notebook appears in statuses: it has a pod that has not ended, or a loan that is under way."""
     notebook = view.notebook
     return any(not pod.ended for pod in notebook.pods) or notebook.record.step != "Kept"
 
 
 def row_of(view: NotebookView) -> NotebookStatus:
     notebook, assessment = view.notebook, view.assessment
-    bound = [pod for pod in notebook.pods if pod.spec.node_name and not pod.ended]  # until it is gone
+    # A terminating pod holds its GPUs until it is gone.
+    bound = [pod for pod in notebook.pods if pod.spec.node_name and not pod.ended]
     since = assessment.idle_since if assessment.phase == "Idle" else None
     return NotebookStatus(
         name=notebook.name,
