@@ -134,9 +134,6 @@ spec:
                 description: The node on which it gave them up.
               move:
                 properties:
-                  id:
-                    description: Names this move's saved state.
-                    type: string
                   fromGpus:
                     description: The GPUs of the pod that is replaced.
                     type: integer
@@ -179,19 +176,6 @@ spec:
                       type: integer
                     description: The room that is kept in the namespace's ResourceQuotas.
                     type: object
-                  statePath:
-                    type: string
-                    description: Where the variables are, inside the pod.
-                  skipped:
-                    description: Variables that were not saved, and why.
-                    items:
-                      type: string
-                    type: array
-                  serverStarted:
-                    format: date-time
-                    type: string
-                    description: When the server that is saved or restored started, by its node's clock. If that
-                      changes, it has restarted.
                   interrupted:
                     description: Something other than Sublet ended the pod or its server during this move.
                     type: boolean
@@ -202,15 +186,57 @@ spec:
                     description: How many new pods Sublet has deleted during this move, because they had the wrong
                       size or did not start.
                     type: integer
+                  id:
+                    type: string
+                    description: 'Deprecated: read as status.save.id, and no longer written.'
+                  statePath:
+                    type: string
+                    description: 'Deprecated: read as status.save.path, and no longer written.'
+                  skipped:
+                    items:
+                      type: string
+                    type: array
+                    description: 'Deprecated: read as status.save.skipped, and no longer written.'
+                  serverStarted:
+                    format: date-time
+                    type: string
+                    description: 'Deprecated: read as status.save.serverStarted, and no longer written.'
+                  restores:
+                    type: integer
+                    description: 'Deprecated: read as status.save.restores, and no longer written.'
+                required:
+                - fromGpus
+                - toGpus
+                type: object
+                description: The restart that is under way.
+              save:
+                properties:
+                  id:
+                    description: Names the save on the notebook's volume. It is recorded before saving begins, so
+                      that a save is never lost.
+                    type: string
+                  path:
+                    type: string
+                    description: Where the variables are, inside the pod. Absent until the save has finished, and
+                      empty if there were none.
+                  skipped:
+                    description: Variables that were not saved, and why.
+                    items:
+                      type: string
+                    type: array
+                  serverStarted:
+                    format: date-time
+                    type: string
+                    description: When the server that is saved or restored started, by its node's clock. If that
+                      changes, it has restarted.
                   restores:
                     description: In how many servers a restore has been begun.
                     type: integer
                 required:
                 - id
-                - fromGpus
-                - toGpus
                 type: object
-                description: The restart that is under way.
+                description: The notebook's variables, from when saving begins until they are restored or the save
+                  is given up.
               obstacle:
                 properties:
                   reason:

@@ -1,11 +1,12 @@
 """GpuLoan: the operator's record of one notebook's loan. `notebooks/loan/state_machine.py` changes its status."""
 
 from datetime import datetime
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import WithJsonSchema
+from pydantic import Field, WithJsonSchema, model_validator
 
 from sublet.api.base import CustomResource, Json, Model, column
+from sublet.text import printable
 
 Step = Literal["Kept", "Saving", "Saved", "Restarting", "Stopped", "Restoring", "Lent"]
 Cause = Literal["Job", "Idle", "Asked", "Cap"]
@@ -53,6 +54,10 @@ class Obstacle(Model):
     retry_time: datetime
     """When Sublet tries again, unless the notebook is used first."""
 
+    @classmethod
+    def until(cls, retry_time: datetime, reason: str, message: str) -> "Obstacle":
+        return cls(reason=reason, message=printable(message), retry_time=retry_time)
+
 
 class Pin(Model):
     start: datetime
@@ -63,9 +68,30 @@ class Pin(Model):
     """Until when the user asked for."""
 
 
-class Move(Model):
+class Save(Model):
     id: str
-    """Names this move's saved state."""
+    """Names the save on the notebook's volume. It is recorded before saving begins, so that a save is never lost."""
+    path: str | None = None
+    """Where the variables are, inside the pod. Absent until the save has finished, and empty if there were none."""
+    skipped: list[str] = []
+    """Variables that were not saved, and why."""
+    server_started: datetime | None = None
+    """When the server that is saved or restored started, by its node's clock. If that changes, it has restarted."""
+    restores: int = 0
+    """In how many servers a restore has been begun."""
+
+
+# Earlier versions kept the save in `move`. These are its fields there, and their names in `save`.
+_SAVE_FIELDS_IN_MOVE = {
+    "id": "id",
+    "statePath": "path",
+    "skipped": "skipped",
+    "serverStarted": "serverStarted",
+    "restores": "restores",
+}
+
+
+class Move(Model):
     from_gpus: int
     """The GPUs of the pod that is replaced."""
     to_gpus: int
@@ -90,20 +116,24 @@ class Move(Model):
     """The room that is kept on that node, with CPU in thousandths."""
     charge: dict[str, int] = {}
     """The room that is kept in the namespace's ResourceQuotas."""
-    state_path: str | None = None
-    """Where the variables are, inside the pod."""
-    skipped: list[str] = []
-    """Variables that were not saved, and why."""
-    server_started: datetime | None = None
-    """When the server that is saved or restored started, by its node's clock. If that changes, it has restarted."""
     interrupted: bool = False
     """Something other than Sublet ended the pod or its server during this move."""
     failed: bool = False
     """This move has been counted in failedRestarts."""
     replaced: int = 0
     """How many new pods Sublet has deleted during this move, because they had the wrong size or did not start."""
-    restores: int = 0
-    """In how many servers a restore has been begun."""
+
+    # The API server prunes fields that the CRD lacks, even on a read, so these must stay for the save to be migrated.
+    id: str | None = None
+    """Deprecated: read as status.save.id, and no longer written."""
+    state_path: str | None = Field(None, exclude=True)
+    """Deprecated: read as status.save.path, and no longer written."""
+    skipped: list[str] | None = None
+    """Deprecated: read as status.save.skipped, and no longer written."""
+    server_started: datetime | None = None
+    """Deprecated: read as status.save.serverStarted, and no longer written."""
+    restores: int | None = None
+    """Deprecated: read as status.save.restores, and no longer written."""
 
 
 class LoanStatus(Model):
@@ -129,6 +159,8 @@ class LoanStatus(Model):
     """The node on which it gave them up."""
     move: Move | None = None
     """The restart that is under way."""
+    save: Save | None = None
+    """The notebook's variables, from when saving begins until they are restored or the save is given up."""
     obstacle: Obstacle | None = None
     """Why the last move was called off."""
     failed_restarts: int = 0
@@ -148,10 +180,28 @@ class LoanStatus(Model):
     marks: dict[str, str] = {}
     """The activity that Sublet itself caused in the notebook, which does not count as use."""
 
+    @model_validator(mode="before")
+    @classmethod
+    def _migrate_save(cls, stored: Any) -> Any:
+        """Takes the save out of a move that an earlier version wrote. Afterwards, a status with a move has a save."""
+        if not (isinstance(stored, dict) and isinstance(move := stored.get("move"), dict)):
+            return stored
+        moved = {new: move[old] for old, new in _SAVE_FIELDS_IN_MOVE.items() if old in move}
+        save = stored.get("save") or {"id": ""} | moved
+        move = {key: value for key, value in move.items() if key not in _SAVE_FIELDS_IN_MOVE}
+        if isinstance(save, dict):
+            move["statePath"] = save.get("path")  # `sublet release-all` reads this copy, which is never stored.
+        return stored | {"move": move, "save": save}
+
     @property
     def lending(self) -> bool:
         """Whether the GPUs that the notebook lacks are lent, and not kept from it by a cap."""
         return self.cause not in (None, "Cap") and (self.gpus_granted is not None or self.step == "Stopped")
+
+    @property
+    def lending_or_returning(self) -> bool:
+        """Like `lending`, but also true during the restart that ends a loan, when the grant is already lifted."""
+        return self.lending or (self.step == "Restarting" and self.cause not in (None, "Cap"))
 
 
 class GpuLoan(CustomResource):

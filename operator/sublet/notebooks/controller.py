@@ -21,8 +21,8 @@ from sublet.notebooks.eligibility import restart_checks
 from sublet.notebooks.eligibility.assess import assess
 from sublet.notebooks.eligibility.assessment import Assessment
 from sublet.notebooks.eligibility.user_requests import user_requests_of
+from sublet.notebooks.loan.next_action import next_action
 from sublet.notebooks.loan.preflight import Preflight
-from sublet.notebooks.loan.steps import next_step
 from sublet.notebooks.model import Notebook
 from sublet.notebooks.snapshot import NotebookSnapshot, cap_of, guaranteed
 from sublet.notebooks.status.notifications import notification_for, status_for
@@ -58,9 +58,9 @@ class _NotebookMemo:
     refused: tuple[str, datetime] | None = None
     """The uid of a pod that kube-scheduler refuses, and when the operator first saw that."""
     check_result: restart_checks.CheckResult | None = None
-    stepped_at: datetime = EPOCH
+    acted_at: datetime = EPOCH
     """When the last action of a loan ended."""
-    stepped_on: object = None
+    acted_on: object = None
     """The loan's status and the pods when that action began."""
     notified: dict[str, tuple[object, datetime]] = field(default_factory=dict)
     """For each kind of notification, the occasion of the last one and when it was sent."""
@@ -136,8 +136,8 @@ class NotebookController:
         assessment = assess(notebook, activity, user_requests, now)
         check_result = self._check_result(notebook, assessment, now)
         assessment = restart_checks.restricted(notebook, assessment, user_requests, check_result)
-        just_stepped = not memo.current and now < memo.stepped_at + _PROBE_FOLLOWS_WITHIN
-        if memo.shown and just_stepped and notebook.record.move is None:
+        just_acted = not memo.current and now < memo.acted_at + _PROBE_FOLLOWS_WITHIN
+        if memo.shown and just_acted and notebook.record.move is None:
             # The last assessment stands until the next probe, so that the status does not flicker through Unknown.
             assessment = replace(memo.shown, lends=None, may_take_back=False)
         memo.shown = assessment
@@ -181,12 +181,12 @@ class NotebookController:
         notebook for the user's.
         """
         notebook, memo = view.notebook, self._memos[view.notebook.key]
-        if step := next_step(self._deps, self._preflight, view, self._debounced(view, memo, resize, now), now):
+        if action := next_action(self._deps, self._preflight, view, self._debounced(view, memo, resize, now), now):
             # If these are unchanged since the last action, this is a retry, and it waits a moment.
             state = notebook.record, notebook.pods
-            due = state != memo.stepped_on or now > memo.stepped_at + _BETWEEN_RETRIES
-            if due and self._tasks.start(notebook.key, partial(self._take, step, memo)):
-                memo.stepped_on = state
+            due = state != memo.acted_on or now > memo.acted_at + _BETWEEN_RETRIES
+            if due and self._tasks.start(notebook.key, partial(self._run_action, action, memo)):
+                memo.acted_on = state
             return
         due = view.evidence is None or now > view.evidence.time + interval(notebook)
         if due and notebook.record.step in ("Kept", "Saved", "Lent", "Stopped") and not notebook.twins:
@@ -212,11 +212,11 @@ class NotebookController:
         waited = now >= memo.offered_since + min(notebook.idle_after, _MAX_SETTLING)
         return resize if waited or view.user_requests.claim else None
 
-    async def _take(self, step: Work, memo: _NotebookMemo) -> None:
+    async def _run_action(self, action: Work, memo: _NotebookMemo) -> None:
         try:
-            await step()
+            await action()
         finally:
-            memo.current, memo.stepped_at = False, clock.now()
+            memo.current, memo.acted_at = False, clock.now()
 
     async def _probe(self, view: NotebookView, memo: _NotebookMemo) -> None:
         async with self._unproven_probes if memo.activity is None or memo.activity.error else self._probes:

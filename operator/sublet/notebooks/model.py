@@ -141,7 +141,7 @@ class Notebook:
         record = self.record
         if record.step != "Restarting":
             return record.gpus_granted
-        return self.gpus(pod) if self.short(pod) and record.cause not in (None, "Cap") else None
+        return self.gpus(pod) if self.short(pod) and record.lending_or_returning else None
 
     def owner(self, deps: Dependencies) -> Owner:
         assert self.identity

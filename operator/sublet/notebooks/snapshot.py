@@ -125,8 +125,7 @@ class NotebookSnapshot:
     def _may_preempt(self, gpus: int) -> bool:
         """A claim may preempt only for the GPUs that were lent, so editing the pod template gains nothing."""
         record = self._notebook.record
-        displaced = record.step == "Restarting" and record.cause not in (None, "Cap")
-        return self._view.guaranteed or ((record.lending or displaced) and gpus <= record.gpus_requested)
+        return self._view.guaranteed or (record.lending_or_returning and gpus <= record.gpus_requested)
 
     def _request_resize(self, pod: Pod, node: str, assessment: Assessment) -> None:
         """Lists a running notebook as one that wants its GPUs back, as one that can lend, or as both."""

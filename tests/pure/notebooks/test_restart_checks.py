@@ -12,7 +12,6 @@ from sublet.notebooks.discovery import find_notebooks
 from sublet.notebooks.eligibility.assessment import Assessment
 from sublet.notebooks.eligibility.restart_checks import CheckResult, Refusal, restricted
 from sublet.notebooks.eligibility.user_requests import UserRequests
-from sublet.notebooks.loan import retries
 from sublet.planner.model import Stay
 from sublet.snapshot.builder import RequirementsCache, SnapshotBuilder
 from tests.objects import GPU
@@ -51,13 +50,6 @@ def test_after_three_failed_restarts_only_a_request_brings_another():
     assert not waiting.may_take_back
     assert "3 failed restarts (its pod did not start); once that is put right, run `%sublet claim`" in waiting.message
     assert restricted(give_back_request, OWED, UserRequests(claim=True), PASSED).may_take_back
-
-
-def test_a_move_counts_as_one_failure_however_much_goes_wrong():
-    record = loan(step="Restarting", move=LEND, failedRestarts=1).status
-    for _ in range(3):
-        record = record.but(**retries.failure(record, "why", record.move))
-    assert record.failed_restarts == 2
 
 
 def test_the_restarts_of_a_deployments_replicas_are_counted_together():

@@ -3,6 +3,7 @@
 import pytest
 
 from sublet import jupyter
+from sublet.api import GpuLoan
 from sublet.cluster.kinds import StatefulSet
 from sublet.cluster.pod import Pod
 
@@ -121,6 +122,23 @@ async def test_a_saved_notebook_whose_gpus_are_taken_while_it_has_no_pod_comes_b
     await cluster.reach("Lent")
     assert (cluster.held(), cluster.variables(), cluster.job_runs()) == (0, VARIABLES, True)
     assert cluster.events() == ["FallingBack", "Lent"]
+
+
+@pytest.mark.parametrize(
+    ("action", "step"),
+    [*(("Shrink", step) for step in ("Saving", "Saved", "Restarting", "Restoring")), ("Stop", "Stopped")],
+)
+async def test_a_move_that_an_earlier_version_began_is_finished_after_an_upgrade(cluster, action, step):
+    await begin_loan(cluster, step, action=action)
+    status = dict(cluster.loan())
+    save = {"statePath" if field == "path" else field: value for field, value in status.pop("save").items()}
+    stored = cluster.objects[GpuLoan, "team", "statefulset-lab-0"]
+    cluster.put(GpuLoan, "team", stored | {"status": status | {"move": status["move"] | save}})
+    await cluster.restart_operator()
+    await cluster.wait(cluster.job_runs)
+    cluster.remove_job()
+    await cluster.reach("Kept")
+    assert (cluster.held(), cluster.variables()) == (2, VARIABLES)
 
 
 async def test_a_notebook_whose_owner_makes_no_new_pod_gets_its_variables_when_one_comes(cluster):

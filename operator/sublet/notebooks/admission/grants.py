@@ -32,7 +32,7 @@ class Grant:
     admission_uid: str | None = None
     """The admission request's uid. It is written on the pod, so that its reservation ends once the pod is in the cache.
     """
-    state_path: str | None = None
+    save_path: str | None = None
     """The folder of a save that is to be restored in this pod."""
     expected: bool = False
     """Sublet is restarting the notebook, and this is the pod that it waits for."""
@@ -110,8 +110,8 @@ class Grants:
             elif not expected:
                 capped_by, gpus = quota.name, self._within_caps(pod, quota, quotas, gpus, with_reservations)
         gate = (expected or (quota is not None and gpus > 0)) and not pod.spec.node_name
-        state_path = move.state_path if move else None
-        return Grant(resource, requested, gpus, gate, capped_by, state_path=state_path, expected=expected)
+        save_path = loan.status.save.path if loan and loan.status.save else None
+        return Grant(resource, requested, gpus, gate, capped_by, save_path=save_path, expected=expected)
 
     def _within_caps(
         self, pod: Pod, quota: NotebookGpuQuota, quotas: list[NotebookGpuQuota], wanted: int, with_reservations: bool

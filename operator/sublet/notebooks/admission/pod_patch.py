@@ -23,8 +23,8 @@ def patch_for(raw: Json, pod: Pod, grant: Grant) -> list[Json]:
     if grant.gpus < grant.requested:
         annotations |= {names.REQUESTED_ANNOTATION: str(grant.requested), names.RESOURCE_ANNOTATION: grant.resource}
         operations += _shrink(raw["spec"], grant.resource, grant.gpus)
-    if grant.state_path:
-        operations += _revive(raw["spec"], pod, grant.state_path, operations)
+    if grant.save_path:
+        operations += _revive(raw["spec"], pod, grant.save_path, operations)
     if grant.admission_uid:
         annotations[names.TICKET_ANNOTATION] = grant.admission_uid
     if annotations != given:
@@ -56,12 +56,12 @@ def _shrink(spec: Json, resource: str, granted: int) -> list[Json]:
     return operations
 
 
-def _revive(spec: Json, pod: Pod, state_path: str, earlier: list[Json]) -> list[Json]:
+def _revive(spec: Json, pod: Pod, save_path: str, earlier: list[Json]) -> list[Json]:
     """Makes the new server reopen the old sessions under their old ids, so that open tabs stay attached."""
     index = pod.spec.containers.index(jupyter_container(pod))
     path, env = f"/spec/containers/{index}/env", spec["containers"][index].get("env") or []
     env = next((operation["value"] for operation in earlier if operation["path"] == path), env)
-    variables = revival_environment(state_path)
+    variables = revival_environment(save_path)
     if any(variable["name"] in variables for variable in env):
         return []
     return [

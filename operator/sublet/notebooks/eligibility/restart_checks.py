@@ -15,8 +15,8 @@ from sublet.notebooks.activity.endpoint import unwatched_gpus
 from sublet.notebooks.activity.model import interval
 from sublet.notebooks.eligibility.assessment import Assessment
 from sublet.notebooks.eligibility.user_requests import UserRequests
-from sublet.notebooks.loan import retries
 from sublet.notebooks.loan.preflight import Preflight
+from sublet.notebooks.loan.state_machine import RESTARTS_FAILED
 from sublet.notebooks.model import Notebook
 from sublet.notebooks.owners import WouldNotReturn
 
@@ -24,6 +24,8 @@ from sublet.notebooks.owners import WouldNotReturn
 _AHEAD = timedelta(seconds=15)
 # An old pass does no harm, because each move checks again before the save, after it, and before deleting the pod.
 _PASS_LASTS = timedelta(minutes=5)
+# After this many failed restarts in a row, Sublet restarts a notebook only when its user asks.
+_MAX_FAILED_RESTARTS = 3
 
 
 @dataclass(frozen=True)
@@ -117,15 +119,26 @@ def restricted(
     return assessment
 
 
+def why_given_up(notebook: Notebook) -> str | None:
+    """Returns why Sublet no longer restarts the notebook unasked. The count is in the GpuLoan, so it persists."""
+    record, allowed = notebook.record, _MAX_FAILED_RESTARTS
+    if notebook.group:
+        # A Deployment's replicas cannot be told apart, so every restart counts, and each replica allows one more.
+        record, allowed = notebook.group.record, allowed + len(notebook.group.twins)
+    if record.failed_restarts < allowed:
+        return None
+    return f"Sublet has given up after {record.failed_restarts} failed restarts ({record.last_failure})"
+
+
 def _unless_asked(notebook: Notebook, asked: bool, request: str) -> Refusal | None:
     """Returns what keeps Sublet from restarting the notebook, unless its user has asked for the restart."""
     if asked and not notebook.twin:
         return None
-    if why := retries.exhausted(notebook):
+    if why := why_given_up(notebook):
         cure = (
             "delete its pod" if notebook.twin else f"run `%sublet {request}`, or annotate it with sublet.dev/{request}"
         )
-        return Refusal(retries.REASON, f"{why}; once that is put right, {cure}")
+        return Refusal(RESTARTS_FAILED, f"{why}; once that is put right, {cure}")
     if notebook.pod and notebook.gpus(notebook.pod) and (why := unwatched_gpus(notebook.pod, notebook.resource)):
         return Refusal("UnwatchedContainer", why)
     return None
