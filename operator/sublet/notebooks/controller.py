@@ -2,6 +2,8 @@
 
 import asyncio
 import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from functools import partial
@@ -9,6 +11,7 @@ from functools import partial
 from sublet import clock
 from sublet.api.base import EPOCH
 from sublet.cluster.cache import Cache
+from sublet.cluster.client import ApiError
 from sublet.cluster.pod import Pod
 from sublet.cluster.workqueue import Work, WorkQueue
 from sublet.cluster.writer import NewEvent
@@ -20,10 +23,11 @@ from sublet.notebooks.discovery import find_notebooks, quotas_by_namespace
 from sublet.notebooks.eligibility import restart_checks
 from sublet.notebooks.eligibility.assess import assess
 from sublet.notebooks.eligibility.assessment import Assessment
-from sublet.notebooks.eligibility.user_requests import user_requests_of
+from sublet.notebooks.eligibility.user_requests import UserRequests, user_requests_of
 from sublet.notebooks.loan.next_action import next_action
 from sublet.notebooks.loan.preflight import Preflight
 from sublet.notebooks.model import Notebook
+from sublet.notebooks.owners import OwnerError
 from sublet.notebooks.snapshot import NotebookSnapshot, cap_of, guaranteed
 from sublet.notebooks.status.notifications import notification_for, status_for
 from sublet.notebooks.status.quota import QuotaStatusWriter
@@ -38,6 +42,10 @@ _MAX_SETTLING = timedelta(seconds=60)
 _PROBE_FOLLOWS_WITHIN = timedelta(seconds=10)
 _BETWEEN_RETRIES = timedelta(seconds=1)
 _BOUND_WITHIN = timedelta(seconds=30)  # kube-scheduler backs off for 10 s at most
+# A notebook whose action has failed is withheld from the planner for this long, so that waiting work turns to others.
+_WITHHELD_AFTER_ERROR = timedelta(minutes=1)
+_ERROR = "Sublet met an unexpected error; see the operator's log"
+_FAILED = Assessment("Unknown", "cannot be assessed", _ERROR)
 
 
 @dataclass
@@ -64,6 +72,18 @@ class _NotebookMemo:
     """The loan's status and the pods when that action began."""
     notified: dict[str, tuple[object, datetime]] = field(default_factory=dict)
     """For each kind of notification, the occasion of the last one and when it was sent."""
+    failed_at: datetime = EPOCH
+    """When choosing or running an action last raised an unexpected exception."""
+
+    @contextmanager
+    def noting_errors(self) -> Iterator[None]:
+        """Sets `failed_at`. Failed requests are expected and are retried, so they do not count."""
+        try:
+            yield
+        except Exception as error:
+            if not isinstance(error, ApiError | OwnerError):
+                self.failed_at = clock.now()
+            raise
 
 
 class NotebookController:
@@ -72,6 +92,8 @@ class NotebookController:
         self._quota_statuses = QuotaStatusWriter(cache, deps.writer, tasks)
         self._preflight = Preflight(deps, cache)
         self._checks: list[tuple[Notebook, object]] = []
+        self._planned: set[str] = set()
+        """The keys of the notebooks that were assessed and added to this cycle's snapshot without an error."""
         self._memos: dict[str, _NotebookMemo] = {}
         self._ungating: dict[str, str | None] = {}
         """The uids of the pods whose gates are being lifted, and the nodes that they are pinned to."""
@@ -84,27 +106,40 @@ class NotebookController:
         builder.caps += filter(None, map(cap_of, self._cache.notebook_quotas))
         notebooks = find_notebooks(self._cache)
         self._memos = {notebook.key: self._memos.get(notebook.key) or _NotebookMemo() for notebook in notebooks}
-        self.cases, self._checks = [], []
+        self.cases, self._checks, self._planned = [], [], set()
         within = guaranteed(notebooks, quotas_by_namespace(self._cache), builder.policy)
         for notebook in notebooks:
-            try:
-                self.cases.append(self._survey(notebook, builder, notebook.key in within))
-            except Exception:
-                log.exception("Cannot handle %s", notebook.key)
+            view = NotebookView(notebook, None, UserRequests(), _FAILED)
+            with self._isolated(notebook):
+                view = self._assess(notebook, builder.now, notebook.key in within)
+            with self._isolated(notebook):  # Even a notebook that could not be assessed has its GPUs counted.
+                NotebookSnapshot(builder, view).add(self._ungating)
+                if view.assessment is not _FAILED:
+                    self._planned.add(notebook.key)
+            self.cases.append(view if notebook.key in self._planned else replace(view, assessment=_FAILED))
 
     def act(self, plan: Plan, now: datetime) -> None:
         for index, view in enumerate(self.cases):
-            self.cases[index] = view = self._with_plan(view, plan, now)
-            try:
-                self._notify(view, now)
+            if view.notebook.key not in self._planned:
+                continue  # The plan's silence about this notebook is not an answer.
+            with self._isolated(view.notebook), self._memos[view.notebook.key].noting_errors():
+                self.cases[index] = view = self._with_plan(view, plan, now)
                 self._act(view, plan.notebooks.get(view.notebook.key), now)
-            except Exception:
-                log.exception("Cannot handle %s", view.notebook.key)
+            with self._isolated(view.notebook):
+                self._notify(view, now)
         for notebook, inputs in self._checks:
             check = partial(self._check, notebook, inputs, self._memos[notebook.key])
             self._tasks.start(f"check of {notebook.key}", check)
         self._lift_gates(plan)
-        self._quota_statuses.report(self.cases, now)
+        self.cases = self._quota_statuses.report(self.cases, now)
+
+    @contextmanager
+    def _isolated(self, notebook: Notebook) -> Iterator[None]:
+        """Keeps an unexpected exception from ending the cycle for everybody else."""
+        try:
+            yield
+        except Exception:
+            log.exception("Cannot handle %s", notebook.key)
 
     def _with_plan(self, view: NotebookView, plan: Plan, now: datetime) -> NotebookView:
         """Adds to the view why the planner makes the notebook wait, and since when kube-scheduler refuses its pod."""
@@ -126,8 +161,8 @@ class NotebookController:
             return view
         return replace(view, assessment=replace(view.assessment, detail=detail), wait=wait)
 
-    def _survey(self, notebook: Notebook, builder: SnapshotBuilder, within_guarantee: bool) -> NotebookView:
-        memo, now = self._memos[notebook.key], builder.now
+    def _assess(self, notebook: Notebook, now: datetime, within_guarantee: bool) -> NotebookView:
+        memo = self._memos[notebook.key]
         latest = usable(memo.activity, notebook, now)
         user_requests = user_requests_of(notebook, latest, now)
         if self._deps.releasing:
@@ -141,11 +176,13 @@ class NotebookController:
             # The last assessment stands until the next probe, so that the status does not flicker through Unknown.
             assessment = replace(memo.shown, lends=None, may_take_back=False)
         memo.shown = assessment
+        if now < memo.failed_at + _WITHHELD_AFTER_ERROR:
+            assessment = replace(assessment, detail=_ERROR, lends=None, lends_later=False, may_take_back=False)
         saved = notebook.record.step == "Saved" and activity is not None and check_result is not None
         scheduler_refused = notebook.pod is not None and notebook.pod.uid == memo.scheduler_refused
         # Each step of a move outdates the check, but the planner must go on seeing the same next pod meanwhile.
         latest_result = memo.check_result if notebook.record.step in ("Saving", "Saved") else check_result
-        view = NotebookView(
+        return NotebookView(
             notebook,
             activity,
             user_requests,
@@ -155,8 +192,6 @@ class NotebookController:
             scheduler_refused=scheduler_refused,
             next_pod=latest_result.next_pod if latest_result else None,
         )
-        NotebookSnapshot(builder, view).add(self._ungating)
-        return view
 
     def _check_result(
         self, notebook: Notebook, assessment: Assessment, now: datetime
@@ -214,7 +249,8 @@ class NotebookController:
 
     async def _run_action(self, action: Work, memo: _NotebookMemo) -> None:
         try:
-            await action()
+            with memo.noting_errors():
+                await action()
         finally:
             memo.current, memo.acted_at = False, clock.now()
 
@@ -241,8 +277,12 @@ class NotebookController:
 
     def _lift_gates(self, plan: Plan) -> None:
         """Lifts Sublet's scheduling gate from every pod that neither the planner nor a restart needs to hold back."""
-        moving = (view.notebook for view in self.cases if view.notebook.record.step in ("Restarting", "Stopped"))
-        held = {notebook.pod.uid for notebook in moving if notebook.pod}
+        held = {
+            notebook.pod.uid
+            for notebook in (view.notebook for view in self.cases)
+            # A notebook that the planner has not been told about might exceed a cap, or take GPUs that are promised.
+            if notebook.pod and (notebook.record.step in ("Restarting", "Stopped") or notebook.key not in self._planned)
+        }
         for pod in self._cache.gated_pods:
             free = pod.uid not in held and not plan.pending_notebooks.get(pod.uid) and not pod.terminating
             node = plan.nominated_nodes.get(pod.uid)

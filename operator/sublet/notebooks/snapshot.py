@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import timedelta
+from typing import Any
 
 from sublet.api import NotebookGpuQuota, names
 from sublet.api.base import EPOCH, Json
@@ -81,7 +82,21 @@ class NotebookSnapshot:
         self._user_cap = builder.policy.of(notebook.namespace).cap_for(notebook.user) if notebook.user else None
 
     def add(self, ungating: Mapping[str, str | None]) -> None:
-        """`ungating` holds the uids of the pods whose gates are being lifted, and the nodes that they are pinned to."""
+        """`ungating` holds the uids of the pods whose gates are being lifted, and the nodes that they are pinned to.
+
+        If this raises, the notebook asks the planner for nothing, so that nobody is disturbed on its behalf.
+        """
+        builder = self._builder
+        requests: tuple[list[Any], ...] = (builder.lenders, builder.give_back_requests, builder.pending_notebooks)
+        lengths = [len(each) for each in requests]
+        try:
+            self._add(ungating)
+        except Exception:
+            for each, length in zip(requests, lengths, strict=True):
+                del each[length:]
+            raise
+
+    def _add(self, ungating: Mapping[str, str | None]) -> None:
         notebook, builder, assessment = self._notebook, self._builder, self._view.assessment
         record, pod = notebook.record, notebook.pod
         if record.borrower:
@@ -94,6 +109,8 @@ class NotebookSnapshot:
                 self._request_room(pod)
             return
         for each in notebook.pods:
+            if not gated(each) or each.uid in ungating:
+                self._charge_cap(each, Stay.LEAVING if each.terminating else Stay.STAYING)
             # A pod that has no node yet is left to be counted like any other Pending pod.
             if each.spec.node_name:
                 later = assessment.lends_later and not assessment.lends
@@ -101,8 +118,6 @@ class NotebookSnapshot:
                 builder.count(
                     each, f"notebook {each.name}", doing=assessment.doing, detail=assessment.detail, may_lend=may_lend
                 )
-            if not gated(each) or each.uid in ungating:
-                self._charge_cap(each, Stay.LEAVING if each.terminating else Stay.STAYING)
             if nominated_node := gated(each) and ungating.get(each.uid):
                 room = replace(builder.shapes.of(each), quota_usage={})
                 builder.pod_usages.append(

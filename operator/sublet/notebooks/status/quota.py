@@ -3,6 +3,7 @@
 To save writes, a status changes only when a phase or a reason does, or a count of hours has grown markedly.
 """
 
+import logging
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
@@ -17,6 +18,10 @@ from sublet.notebooks.status import metrics
 from sublet.notebooks.view import NotebookView
 from sublet.text import printable
 
+log = logging.getLogger(__name__)
+
+_Row = tuple[NotebookView, NotebookStatus]
+
 
 class QuotaStatusWriter:
     def __init__(self, cache: Cache, writer: Writer, tasks: WorkQueue) -> None:
@@ -24,7 +29,8 @@ class QuotaStatusWriter:
         self._hours: dict[str, dict[str, float]] = {}
         self._counted_to: datetime | None = None
 
-    def report(self, views: Iterable[NotebookView], now: datetime) -> None:
+    def report(self, views: Iterable[NotebookView], now: datetime) -> list[NotebookView]:
+        """Returns the views that it could describe. Any other is logged, and left out of its quota's status."""
         quotas = list(self._cache.notebook_quotas)
         self._hours = {
             quota.uid: self._hours.get(quota.uid)
@@ -33,10 +39,15 @@ class QuotaStatusWriter:
         }
         hours = max(0.0, (now - (self._counted_to or now)).total_seconds()) / 3600
         self._counted_to = now
-        by_namespace = defaultdict(list)
+        described, by_namespace = [], defaultdict[str, list[_Row]](list)
         for view in views:
-            by_namespace[view.notebook.namespace].append(view)
-            self._count(view, hours)
+            try:
+                self._count(view, hours)
+                if listed(view):
+                    by_namespace[view.notebook.namespace].append((view, row_of(view)))
+                described.append(view)
+            except Exception:
+                log.exception("Cannot describe %s", view.notebook.key)
         for quota in quotas:
             status = summarize(quota, by_namespace[quota.namespace], self._hours[quota.uid])
             metrics.LENT.inc(hours * status.gpus.lent)
@@ -44,6 +55,7 @@ class QuotaStatusWriter:
                 self._tasks.start(
                     f"quota {quota.namespace}/{quota.name}", partial(self._writer.set_status, quota, status)
                 )
+        return described
 
     def _count(self, view: NotebookView, hours: float) -> None:
         notebook = view.notebook
@@ -55,23 +67,21 @@ class QuotaStatusWriter:
             metrics.BLOCKED.labels(reason, metrics.CURES[reason]).inc(gpu_hours)
 
 
-def summarize(
-    quota: NotebookGpuQuota, views: Sequence[NotebookView], blocked_hours: Mapping[str, float]
-) -> QuotaStatus:
-    """Returns the quota's status. `views` are all the notebooks of the quota's namespace."""
-    own = [view for view in views if view.notebook.quota is quota and listed(view)]
-    rows = [row_of(view) for view in own]
+def summarize(quota: NotebookGpuQuota, notebooks: Sequence[_Row], blocked_hours: Mapping[str, float]) -> QuotaStatus:
+    """Returns the quota's status. `notebooks` are all the listed notebooks of the quota's namespace."""
+    own = [(view, row) for view, row in notebooks if view.notebook.quota is quota]
+    rows = [row for _, row in own]
     gpus = QuotaGpus(
         requested=sum(row.gpus_requested for row in rows),
         held=sum(row.gpus_held for row in rows),
         idle=sum(row.gpus_held for row in rows if row.phase == "Idle"),
-        lent=sum(lent_by(view, row) for view, row in zip(own, rows, strict=True)),
+        lent=sum(lent_by(view, row) for view, row in own),
     )
     return QuotaStatus(
         gpus=gpus,
         notebooks=sorted(rows, key=lambda row: row.name)[:MAX_LISTED_NOTEBOOKS],
         blocked=_blocked(quota.status.blocked, blocked_hours),
-        overlaps=_overlaps(quota, views),
+        overlaps=_overlaps(quota, (view for view, _ in notebooks)),
         observed_generation=quota.metadata.generation,
     )
 
