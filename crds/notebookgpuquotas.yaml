@@ -229,6 +229,13 @@ spec:
                     name:
                       description: The notebook's pod.
                       type: string
+                    ownerKind:
+                      type: string
+                      description: 'What recreates that pod: Deployment, StatefulSet, Notebook or JupyterHub. Absent
+                        for a bare pod.'
+                    ownerName:
+                      type: string
+                      description: That owner's name, or for JupyterHub the user's.
                     phase:
                       description: What the notebook is doing, as one word.
                       enum:

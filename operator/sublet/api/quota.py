@@ -100,6 +100,10 @@ class QuotaGpus(Model):
 class NotebookStatus(Model):
     name: str
     """The notebook's pod."""
+    owner_kind: str | None = None
+    """What recreates that pod: Deployment, StatefulSet, Notebook or JupyterHub. Absent for a bare pod."""
+    owner_name: str | None = None
+    """That owner's name, or for JupyterHub the user's."""
     phase: NotebookPhase
     """What the notebook is doing, as one word."""
     gpus_requested: int

@@ -32,6 +32,16 @@ async def test_a_notebook_lends_to_a_job_and_has_its_gpus_back_afterwards(cluste
     assert cluster.events() == ["Lending", "Lent", "GivingBack", "GivenBack"]
 
 
+async def test_the_quota_lists_a_lender_with_its_owner(cluster):
+    await begin_loan(cluster, "Stopped", action="Stop")
+    await cluster.wait(cluster.job_runs)
+    status = cluster.cache.notebook_quotas.get("team", "quota").status
+    assert [(row.owner_kind, row.owner_name, row.phase) for row in status.notebooks] == [
+        ("StatefulSet", "lab", "Stopped")
+    ]
+    assert status.gpus.lent == 2
+
+
 async def test_gpus_that_come_back_on_request_wait_for_a_claim(cluster):
     await begin_loan(cluster, "Lent", giveBack="OnRequest")
     cluster.remove_job()

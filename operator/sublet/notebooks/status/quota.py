@@ -97,8 +97,11 @@ def row_of(view: NotebookView) -> NotebookStatus:
     # A terminating pod holds its GPUs until it is gone.
     bound = [pod for pod in notebook.pods if pod.spec.node_name and not pod.ended]
     since = assessment.idle_since if assessment.phase == "Idle" else None
+    owner = (notebook.group or notebook).identity
     return NotebookStatus(
         name=notebook.name,
+        owner_kind=owner.kind if owner else None,
+        owner_name=printable(owner.name, 253) if owner else None,
         phase=assessment.phase,
         gpus_requested=notebook.requested(notebook.pod or next(reversed(bound), None)),
         gpus_held=sum(map(notebook.gpus, bound)),
