@@ -66,6 +66,11 @@ def test_the_pause_after_a_failed_restart_doubles_up_to_a_limit(earlier, minutes
     assert status.obstacle.retry_time == at(10 + 60 * minutes)
 
 
+def test_each_replaced_replica_counts_as_a_failure_and_causes_no_pause():
+    status = after(loan(), events.ReplacingReplica(), events.ReplacingReplica())
+    assert (status.step, status.since, status.failed_restarts, status.obstacle) == ("Kept", at(10), 2, None)
+
+
 def test_a_failed_request_does_not_hide_why_the_restart_failed():
     record = loan(step="Restarting", move=RETURN)
     assert after(record, events.AttemptFailed("StartFailed", "no hub")).obstacle.message == "no hub"

@@ -151,6 +151,17 @@ async def test_a_move_that_an_earlier_version_began_is_finished_after_an_upgrade
     assert (cluster.held(), cluster.variables()) == (2, VARIABLES)
 
 
+async def test_a_lenders_pod_that_the_webhook_missed_is_replaced(cluster):
+    await begin_loan(cluster, "Lent")
+    await cluster.wait(cluster.job_runs)
+    cluster.webhook_up = False
+    cluster.end_pod()
+    await cluster.wait(lambda: cluster.loan()["failedRestarts"] == 1)
+    cluster.webhook_up = True
+    await cluster.wait(lambda: cluster.loan()["failedRestarts"] == 0)
+    assert (cluster.loan()["step"], cluster.held()) == ("Lent", 0)
+
+
 async def test_a_notebook_whose_owner_makes_no_new_pod_gets_its_variables_when_one_comes(cluster):
     await begin_loan(cluster, "Restarting")
     cluster.makes_pods = False
