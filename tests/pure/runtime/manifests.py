@@ -66,7 +66,7 @@ POD_PARTS = {
 
 
 def custom_resource(dice, kind, *, with_status):
-    """It follows the CRD's schema and its rules for single fields. Most rules that relate fields only narrow it."""
+    """A random object that obeys the CRD's schema and single-field rules. Cross-field rules would only narrow it."""
     fields = _schema(kind)["properties"]
     raw = {"metadata": {"name": dice.choice(["a", "b", "c.d"]), "annotations": _annotations(dice)}}
     raw |= {part: _value(dice, fields[part]) for part in ("spec", "status")[: 1 + with_status]}
@@ -80,14 +80,14 @@ def custom_resource(dice, kind, *, with_status):
 
 
 def notebook_pod(dice, name):
-    """Its types are right, because the API server checks those of a built-in kind."""
+    """A random notebook pod. Its fields have the right types, because the API server checks those of built-in kinds."""
     raw = raw_pod(name, gpus=dice.choice([0, 1, 2]), nodeName=dice.choice(["node1", None]))
     raw["spec"] |= _some(dice, POD_PARTS)
     raw["spec"]["containers"][0]["resources"].setdefault("limits", {})["cpu"] = dice.choice(QUANTITIES)
     raw["spec"]["terminationGracePeriodSeconds"] = dice.choice([30, 2**63 - 1])
     raw["metadata"]["annotations"] = _annotations(dice)
     raw["metadata"]["labels"] |= _some(dice, {"component": "singleuser-server", "notebook-name": "lab"})
-    del raw["status"]["podIP"]  # so that nothing is probed
+    del raw["status"]["podIP"]  # Without an address, the pod is never probed.
     return raw
 
 

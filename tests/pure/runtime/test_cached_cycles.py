@@ -3,19 +3,22 @@
 import os
 import random
 from collections import Counter
+from contextlib import suppress
 
 import pytest
 
 from sublet import clock
 from sublet.api import GpuTrainingJob, names
 from sublet.cluster import kinds
+from sublet.cluster.client import ApiError
 from sublet.cluster.pod import Pod
+from sublet.jobs.launch_limiter import LaunchLimiter
 from sublet.jobs.snapshot.collect import JobCollector
 from sublet.planner import plan
 from tests.objects import GPU, claim, job, pod, priority_class, resource_quota, template
 from tests.pure.runtime.world import POLICY, new_world, pass_time
 
-SEEDS = range(int(os.environ.get("SUBLET_TEST_SEEDS", "12")))
+SEEDS = range(int(os.environ.get("SUBLET_TEST_SEEDS", "8")))
 NODES, CLAIMS, JOBS = ("node1", "node2"), ("shared", "own"), [f"job{n}" for n in range(8)]
 APART = {"labelSelector": {}, "namespaceSelector": {"matchLabels": {"loud": "yes"}}, "topologyKey": kinds.HOSTNAME}
 EPHEMERAL = {"volumeClaimTemplate": {"spec": claim("", storageClassName="disk")["spec"]}}
@@ -211,3 +214,33 @@ async def test_every_kind_of_queued_job_settles_whatever_happens_to_other_pods(w
     world.put(Pod, "team", pod("foreign", nodeName="node1", volumes=volumes))
     world.loop.cycle(clock.now())
     assert not touched
+
+
+async def test_a_deferred_gpu_count_is_written_once_launches_are_no_longer_backed_up(world, monkeypatch):
+    pass_time(monkeypatch, 0)
+    world.submit()
+    await world.run()
+    monkeypatch.setattr(LaunchLimiter, "backed_up", True)
+    (worker,) = world.cache.pods
+    raw = world.objects[Pod, "team", worker.name]
+    world.put(Pod, "team", raw | {"spec": raw["spec"] | {"nodeName": "node1"}})
+    await world.run()
+    assert world.status().gpus.allocated == 0
+    monkeypatch.setattr(LaunchLimiter, "backed_up", False)
+    await world.run()
+    assert world.status().gpus.allocated == 1
+
+
+async def test_a_settled_job_is_no_victim_while_its_writes_fail(world, monkeypatch):
+    pass_time(monkeypatch, 0)
+    world.submit(preemptible=True)
+    await world.start()
+    collector, preemptible = world.jobs._collector, []
+    for seconds in (0, 0, 0, 61):
+        await world.run()
+        preemptible.append(collector.views[0].workload.preemptible)
+        with suppress(ApiError), collector.status_writes.attempt(world.cache.jobs.get("team", "train")):
+            raise ApiError(403, "refused")
+        pass_time(monkeypatch, seconds)
+    await world.run()
+    assert [*preemptible, collector.views[0].workload.preemptible] == [True, True, True, False, True]

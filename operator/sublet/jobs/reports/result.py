@@ -19,7 +19,7 @@ def result_of(job: GpuTrainingJob, pod: Pod) -> tuple[Json | None, str]:
     ending = pod.state_of(TRAINER_CONTAINER).terminated
     text = ending.message if ending else ""
     if has_launcher(job):
-        text = text.partition("\n")[2]  # the first line is the launcher's report
+        text = text.partition("\n")[2]  # The first line is the launcher's report.
     try:
         return _parse(text), ""
     except ValueError as error:

@@ -35,7 +35,7 @@ class Certificate:
         name = x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, f"sublet-{secrets.token_hex(8)}")])
         certificate = (
             x509.CertificateBuilder(name, name, key.public_key(), x509.random_serial_number())
-            .not_valid_before(now - timedelta(days=1))  # the API server's clock may be behind
+            .not_valid_before(now - timedelta(days=1))  # The API server's clock may be behind.
             .not_valid_after(now + _LIFETIME)
             .add_extension(x509.SubjectAlternativeName(map(_general_name, hosts)), critical=False)
             .add_extension(x509.BasicConstraints(ca=True, path_length=0), critical=True)
