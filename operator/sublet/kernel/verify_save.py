@@ -80,13 +80,14 @@ def _watch(child: subprocess.Popen[bytes], pipe: BinaryIO, reserve: int, deadlin
     while not ending:
         time.sleep(_POLL_SECONDS)
         code = child.poll()
-        received += pipe.read() or b""
         if code == -signal.SIGKILL or (code is None and spare_memory() < reserve):
             ending = {"out_of_memory": True}
         elif code is not None:
             ending = {"exit": signal.strsignal(-code) if code < 0 else f"exit code {code}"}
         elif time.monotonic() > deadline:
             ending = {"too_slow": True}
+        # Read after the checks, so that the report names the variable that was loading when one of them fired.
+        received += pipe.read() or b""
     lines = received.split(b"\n")[:-1]  # The last line is empty, or incomplete.
     return {**ending, **{key: value for line in lines for key, value in json.loads(line).items()}}
 

@@ -22,6 +22,11 @@ def open_meminfo(path, *args, real=open, io=io, **options):
 builtins.open = open_meminfo
 del open_meminfo, builtins, io
 """
+# The kernel's clock jumps an hour ahead as soon as the file `hanging` exists.
+TIME_RUNS_OUT = """
+import os, time
+time.monotonic = lambda real=time.monotonic: real() + 3600 * os.path.exists("hanging")
+"""
 ROWS = "rows = [str(n).zfill(200) for n in range(200_000)]"  # 40 MB, none of it in arrays
 
 
@@ -47,9 +52,27 @@ def test_a_trial_that_does_not_finish_refuses_the_save(tmp_path, loading, reason
     assert not list(tmp_path.glob(".sublet/*/0.*"))
 
 
+def test_the_variable_is_named_even_if_it_fills_the_memory_between_two_steps_of_the_watch(tmp_path):
+    """The kernel's first look at the memory during the trial is delayed until `odd` has begun to grow."""
+    descheduled = """
+import builtins, os, time
+def open_late(path, *args, real=builtins.open, **options):
+    if str(path).endswith("oom_score_adj"):
+        real("started", "w").close()
+    while path == "/proc/meminfo" and os.path.exists("started") and not os.path.exists("growing"):
+        time.sleep(0.01)
+    return real(path, *args, **options)
+builtins.open = open_late
+del open_late, builtins
+"""
+    grows = LOADS_BY.format("open('growing', 'w').close(); time.sleep(3600)")
+    assert "too little memory while loading odd" in save(tmp_path, MEMORY_RUNS_SHORT, descheduled, grows)["cause"]
+
+
 def test_a_trial_that_hangs_refuses_the_save_and_its_process_is_ended(tmp_path):
     gone = "import pytest\nwith pytest.raises(ChildProcessError): os.wait()"
-    _, answer = in_ipython(tmp_path, LOADS_BY.format("time.sleep(3600)"), *saving(tmp_path, seconds=4)[:2], gone)
+    hangs = LOADS_BY.format("open('hanging', 'w').close(); time.sleep(3600)")
+    _, answer = in_ipython(tmp_path, TIME_RUNS_OUT, hangs, *saving(tmp_path)[:2], gone)
     assert answer["result"]["reason"] == "UncheckedSave"
     assert "could not be checked, because a trial load ran out of time" in answer["result"]["cause"]
 
