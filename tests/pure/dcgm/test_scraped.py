@@ -51,7 +51,7 @@ def until(server, team):
 
 
 @pytest.fixture
-def impatiently(server, until):
+def until_with_short_gap(server, until):
     return partial(until, client=Prometheus(server.url, max_gap=timedelta(seconds=1)))
 
 
@@ -122,28 +122,30 @@ async def test_a_zero_alone_is_not_quiet(exporter, team, until):
 
 
 @pytest.mark.parametrize("fault", ["frozen", "stale"])
-async def test_a_fault_is_reported_and_the_quiet_starts_anew_after_it(exporter, team, impatiently, fault):
+async def test_a_fault_is_reported_and_the_quiet_starts_anew_after_it(exporter, team, until_with_short_gap, fault):
     exporter.set(team, "lab-0", 0)
-    await impatiently(quiet)
+    await until_with_short_gap(quiet)
     if fault == "frozen":
         exporter.set(team, "lab-0", 0, frozen=True)
     else:
         exporter.remove(team, "lab-0")
-    assert (await impatiently(says(fault))).quiet_since is None
+    assert (await until_with_short_gap(says(fault))).quiet_since is None
     mended = datetime.now(UTC)
     exporter.set(team, "lab-0", 0)
-    assert (await impatiently(quiet)).quiet_since > mended - timedelta(seconds=1)
+    assert (await until_with_short_gap(quiet)).quiet_since > mended - timedelta(seconds=1)
 
 
-async def test_what_was_read_once_is_remembered_for_the_length_of_the_window(exporter, team, impatiently):
+async def test_what_was_read_once_is_remembered_for_the_length_of_the_window(exporter, team, until_with_short_gap):
     exporter.set(team, "lab-0", 50)
-    await impatiently(busy)
+    await until_with_short_gap(busy)
     exporter.set(team, "lab-0", 0)
-    first = await impatiently(quiet)
+    first = await until_with_short_gap(quiet)
     # Later queries reach back three gaps, so they hold neither the work nor the start of the quiet.
-    later = await impatiently(lambda use: quiet(use) and datetime.now(UTC) - use.quiet_since > timedelta(seconds=4))
+    later = await until_with_short_gap(
+        lambda use: quiet(use) and datetime.now(UTC) - use.quiet_since > timedelta(seconds=4)
+    )
     assert later.last_busy == first.last_busy
-    short = await impatiently(quiet, window=timedelta(seconds=2))
+    short = await until_with_short_gap(quiet, window=timedelta(seconds=2))
     assert short.last_busy is None
 
 

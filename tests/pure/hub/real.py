@@ -106,7 +106,7 @@ class RealHub:
         return self.pod(user, server)
 
     def pod(self, user, server=""):
-        """As the operator would see the server's latest pod."""
+        """Return the server's latest pod, as the operator would see it."""
         name = pod_name(user, server)
         return HubPod("hub", name, uuid.uuid4().hex, "127.0.0.1", user, server, self._spec(name)["token"])
 

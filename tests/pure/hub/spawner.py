@@ -71,7 +71,7 @@ class FileSpawner(SimpleLocalProcessSpawner):
 
 
 class NoProxy(Proxy):
-    """Sublet goes straight to the Hub and to pods."""
+    """A proxy that does nothing. Sublet connects directly to the Hub and to pods."""
 
     should_start = False
 

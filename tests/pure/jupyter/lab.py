@@ -22,7 +22,11 @@ WITHOUT_CLOUDPICKLE = """
 import sys
 sys.modules["cloudpickle"] = None
 sys.modules["debugpy"] = None  # a third of the time that a kernel takes to start
+import gc
+gc.disable()  # collecting garbage takes an eighth of the time of the imports
 from ipykernel.kernelapp import launch_new_instance
+gc.freeze()
+gc.enable()
 launch_new_instance()
 """
 OTHER_LANGUAGE = """

@@ -16,7 +16,7 @@ def _compile(source, library):
 def mount(tmp_path_factory):
     directory = tmp_path_factory.mktemp("config-map")
     mount_config_map(directory)
-    # Only to start faster. The tests of delivery use a mount without bytecode.
+    # Compiling in advance only speeds up the tests. Those in test_delivery.py use a mount without bytecode.
     packages = [entry for entry in directory.glob("[a-z]*") if entry.is_dir()]
     subprocess.run([PYTHON, "-m", "compileall", "-q", directory, *packages], check=True)
     return directory

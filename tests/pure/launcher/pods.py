@@ -68,7 +68,7 @@ def free_port():
 
 
 def mount_config_map(directory):
-    """As the kubelet lays it out: links that lead through `..data` to a dated directory."""
+    """Lay the files out as the kubelet does, with links that lead through `..data` to a dated directory."""
     for path, source in delivery.files().items():
         file = directory / "..2026_01_01" / path
         file.parent.mkdir(parents=True, exist_ok=True)
@@ -178,7 +178,7 @@ class Worker:
         return json.loads(self.termination_message)
 
     def served_report(self):
-        """Empty until the launcher listens."""
+        """Fetch the report over HTTP. It is empty until the launcher listens."""
         url = f"http://127.0.0.1:{self.environment['SUBLET_REPORT_PORT']}/report"
         with suppress(OSError), LOOPBACK.open(url) as response:
             return json.load(response)

@@ -9,7 +9,7 @@ from sublet.launcher.rendezvous.membership import CREDENTIAL_HEADER, Members, ne
 from .pods import DUMP_ENVIRONMENT, free_port, gang
 from .test_horovod import RENDEZVOUS, STORE_CLIENT
 
-SHAPE = {"framework": "horovod", "workers": 2, "host_pattern": "127.0.0.1{}"}
+PAIR = {"framework": "horovod", "workers": 2, "host_pattern": "127.0.0.1{}"}
 WORKER_0, WORKER_1, OTHER_POD = "127.0.0.10", "127.0.0.11", "127.0.0.99"
 
 
@@ -26,7 +26,7 @@ def credential_at(monkeypatch):
 
     def credential_at(address):
         monkeypatch.setenv("SUBLET_BIND_ADDRESS", address)
-        return new_credential(gang(worker=1, **SHAPE), store_port=0)
+        return new_credential(gang(worker=1, **PAIR), store_port=0)
 
     return credential_at
 
@@ -38,7 +38,7 @@ def test_the_gang_meets_while_other_pods_are_turned_away(node, credential_at, ho
     workers = []
     for index, address in enumerate([WORKER_0, WORKER_1]):
         env = {"HOROVOD_GLOO_RENDEZVOUS_PORT": port, "SUBLET_BIND_ADDRESS": address, "HOROVOD_GLOO_IFACE": "lo"}
-        workers.append(node.start(command, env, worker=index, host_network=host_network, **SHAPE))
+        workers.append(node.start(command, env, worker=index, host_network=host_network, **PAIR))
     node.wait_for("ready-0", "ready-1")
 
     requests = [("PUT", "/global/0"), ("GET", "/global/0"), ("DELETE", "/global/0"), ("GET", "/sublet-attendance/1")]
@@ -54,7 +54,7 @@ def test_the_gang_meets_while_other_pods_are_turned_away(node, credential_at, ho
 
 
 def test_a_credential_needs_the_secret_whose_digest_that_worker_serves(credential_at):
-    members = Members(gang(**SHAPE), 0, own_credential=new_credential(gang(**SHAPE), 0))
+    members = Members(gang(**PAIR), 0, own_credential=new_credential(gang(**PAIR), 0))
     credential = credential_at(WORKER_1)
     _, port, secret = credential.split(":")
     assert not members.verify(f"1:{port}:{'0' * 32}")

@@ -184,7 +184,7 @@ def test_on_sigterm_all_ranks_can_save_together(node, start, launcher):
     ids=["torchrun", "accelerate", "deepspeed"],
 )
 def test_sublet_knows_every_option_that_takes_no_value(programs, launcher, make_parser):
-    """It would take the script for the value of one that it did not know."""
+    """Sublet would mistake the script for the value of any switch that it did not know."""
     listing = "print(*(name for a in parser._actions if a.nargs == 0 for name in a.option_strings))"
     switches = run(programs / "python", "-c", f"{make_parser}\n{listing}").splitlines()[-1].split()
     names = {launcher.syntax.short.get(name[1:], name.lstrip("-").replace("-", "_")) for name in switches}

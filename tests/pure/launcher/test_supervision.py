@@ -7,7 +7,7 @@ import pytest
 
 from .pods import PYTHON, eventually
 
-# Saves when told to stop, and takes until the test lets it finish.
+# A trainer that starts saving when it is told to stop, and finishes only when the test lets it.
 CHECKPOINTING = """
 received = []
 for number in (signal.SIGTERM, signal.SIGINT):
