@@ -16,6 +16,7 @@ import aiohttp
 from pydantic import BaseModel, Field, PlainValidator, TypeAdapter, ValidationError
 from yarl import URL
 
+from sublet.api.reasons import Reason
 from sublet.bounded_http import read_body
 from sublet.jupyter.model import JupyterError, Server
 
@@ -111,10 +112,12 @@ def says_disk_full(text: str) -> bool:
 
 class HttpError(JupyterError):
     def __init__(self, status: int, body: str = "") -> None:
-        hint = {401: ": its token is wrong or missing", 403: ": its token is wrong or missing"}.get(status, "")
-        if says_disk_full(body):
-            hint = f": {_NO_SPACE}; free some space on its volume"
-        super().__init__(f"Jupyter answered HTTP {status}{', a redirect' if 300 <= status < 400 else hint}")
+        reason, hint = Reason.PROBE_FAILED, ", a redirect" if 300 <= status < 400 else ""
+        if status in (401, 403):
+            reason, hint = Reason.TOKEN_REFUSED, ": its token is wrong or missing"
+        if says_disk_full(body) and not 300 <= status < 400:
+            reason, hint = Reason.NO_SPACE, f": {_NO_SPACE}; free some space on its volume"
+        super().__init__(f"Jupyter answered HTTP {status}{hint}", reason)
         self.status = status
 
 
@@ -135,9 +138,9 @@ def translate_errors() -> Iterator[None]:
     try:
         yield
     except TimeoutError:
-        raise JupyterError("Jupyter did not answer in time") from None
+        raise JupyterError("Jupyter did not answer in time", Reason.PROBE_TIMEOUT) from None
     except aiohttp.ClientConnectorError:
-        raise JupyterError("Jupyter does not accept connections") from None
+        raise JupyterError("Jupyter does not accept connections", Reason.CONNECTION_REFUSED) from None
     except (aiohttp.ClientConnectionError, OSError):
         raise JupyterError("Jupyter closed the connection") from None
     except (aiohttp.ClientError, ValueError, RecursionError):

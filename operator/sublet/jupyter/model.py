@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import Literal
 
+from sublet.api.reasons import Reason
+
 Marks = Mapping[str, str]
 """A record of the activity that Sublet itself caused in a server, so that it is not taken for the user's.
 
@@ -28,6 +30,10 @@ class Server:
 
 class JupyterError(Exception):
     """The server gave no usable response. The message is one clause, is the same on every attempt, and has no token."""
+
+    def __init__(self, message: str, reason: Reason = Reason.PROBE_FAILED) -> None:
+        super().__init__(message)
+        self.reason = reason
 
 
 @dataclass(frozen=True)
@@ -62,9 +68,9 @@ class Saved:
 
 
 class NotSaved(Exception):
-    """The save failed, so the notebook must not be restarted. `reason` is CamelCase; `message` gives cause and cure."""
+    """The save failed, so the notebook must not be restarted. `message` gives the cause and the cure."""
 
-    def __init__(self, reason: str, message: str, marks: Marks | None = None) -> None:
+    def __init__(self, reason: Reason, message: str, marks: Marks | None = None) -> None:
         super().__init__(message)
         self.reason = reason
         self.message = message

@@ -10,6 +10,7 @@ from typing import Any
 
 from pydantic import BaseModel, Field
 
+from sublet.api.reasons import Reason
 from sublet.jupyter.activity import ServerState, terminal_digest
 from sublet.jupyter.api import (
     CHANGE_SECONDS,
@@ -37,22 +38,10 @@ from sublet.jupyter.own_activity import (
 )
 from sublet.jupyter.process_probe import Edit, Work
 
-_OR_LEND_ANYWAY = ", or set state: BestEffort on the quota"
-_CURES = {
-    "InUse": "it can lend once that has finished",
-    "NoVolume": "mount a PersistentVolumeClaim that its user can write to" + _OR_LEND_ANYWAY,
-    "NoSpace": "free some space or enlarge the volume" + _OR_LEND_ANYWAY,
-    "NoMemory": "delete large variables or raise the memory limit" + _OR_LEND_ANYWAY,
-    "UnsavableVariable": "delete what cannot be saved" + _OR_LEND_ANYWAY,
-    "UncheckedSave": "delete variables that are slow to load or crash Python" + _OR_LEND_ANYWAY,
-    "UnsupportedKernel": "shut that kernel down" + _OR_LEND_ANYWAY,
-    "FilesOutsideVolume": "move them to the volume or delete them, and put packages in the image or on the volume"
-    + _OR_LEND_ANYWAY,
-    "NoPythonKernel": "install ipykernel in its image, so that Sublet can check for running commands",
-    "TooManyKernels": "shut some down",
-    "Timeout": "delete large variables, or shut down kernels that are not needed",
-    "SaveFailed": "check the notebook's volume and its log",
-    "Unreachable": "check the notebook's log",
+# Code in a kernel is not trusted, so any other reason that it gives counts as SaveFailed.
+_SAVE_REASONS = {
+    *(Reason.IN_USE, Reason.NO_VOLUME, Reason.NO_SPACE, Reason.NO_MEMORY, Reason.TIMEOUT),
+    *(Reason.UNSAVABLE_VARIABLE, Reason.UNCHECKED_SAVE, Reason.UNSUPPORTED_KERNEL),
 }
 
 
@@ -100,15 +89,15 @@ async def save(
             async with asyncio.timeout_at(deadline):
                 return await attempt.run(_folder_name(save_id), list(volumes), None if roots is None else list(roots))
         except TimeoutError:
-            raise attempt.not_saved("Timeout", "saving took too long") from None
+            raise attempt.not_saved(Reason.TIMEOUT, "saving took too long") from None
         except NoPython as error:
-            raise attempt.not_saved("NoPythonKernel", str(error)) from None
+            raise attempt.not_saved(Reason.NO_PYTHON_KERNEL, str(error)) from None
         except JupyterError as error:
             if says_disk_full(str(error)):
-                raise attempt.not_saved("NoSpace", "its volume is full") from None
+                raise attempt.not_saved(Reason.NO_SPACE, "its volume is full") from None
             if isinstance(error, KernelFailure):
-                raise attempt.not_saved("SaveFailed", f"saving failed ({error})") from None
-            raise attempt.not_saved("Unreachable", str(error)) from None
+                raise attempt.not_saved(Reason.SAVE_FAILED, f"saving failed ({error})") from None
+            raise attempt.not_saved(Reason.UNREACHABLE, str(error)) from None
 
 
 async def find_save(server: Server, *, save_id: str, volumes: Sequence[str]) -> str:
@@ -154,15 +143,14 @@ class _Save:
         self._lost: list[str] = []  # Whole kernels, files and running work that the save leaves out.
         self._skipped: list[str] = []  # Single variables that the save leaves out.
 
-    def not_saved(self, reason: str, cause: str) -> NotSaved:
-        reason = reason if reason in _CURES else "SaveFailed"
-        return NotSaved(reason, f"{one_line(cause, 500)}; {_CURES[reason]}", dict(self._marks))
+    def not_saved(self, reason: Reason, cause: str) -> NotSaved:
+        return NotSaved(reason, f"{one_line(cause, 500)}; {reason.cure}", dict(self._marks))
 
     async def run(self, name: str, volumes: list[str], roots: list[str] | None) -> Saved:
         if self._before.busy and (not self._force or self._policy == "Preserve"):
-            raise self.not_saved("InUse", f"it {self._before.busy}")
+            raise self.not_saved(Reason.IN_USE, f"it {self._before.busy}")
         if len(self._before.kernels) > MAX_KERNELS:
-            raise self.not_saved("TooManyKernels", f"it has more than {MAX_KERNELS} kernels")
+            raise self.not_saved(Reason.TOO_MANY_KERNELS, f"it has more than {MAX_KERNELS} kernels")
         edits = await self._before.edits(self._api)
         async with helper_kernel(self._api) as helper:
             work = await helper.call(Work, "processes.find_work")
@@ -176,11 +164,11 @@ class _Save:
 
     async def _check_unused(self, helper: Channel, work: Work) -> dict[str, str]:
         if work.kind:
-            raise self.not_saved("InUse", f"it {work.detail}")
+            raise self.not_saved(Reason.IN_USE, f"it {work.detail}")
         if known := self._marks.get(EDITED):
             self._marks[EDITED] = (await helper.call(Edit, "documents.last_edit")).mark
             if self._marks[EDITED] != known:
-                raise self.not_saved("InUse", "its user is editing a document")
+                raise self.not_saved(Reason.IN_USE, "its user is editing a document")
         return {}
 
     def _skip_running_work(self, work: Work) -> dict[str, str]:
@@ -238,10 +226,10 @@ class _Save:
             if strict:
                 raise
             files = _Packed(lost=f"all ({error})")
-        if files.lost and strict and folder.reason == "NoSpace":
-            raise self.not_saved(folder.reason, folder.cause)
+        if files.lost and strict and folder.reason == Reason.NO_SPACE:
+            raise self.not_saved(Reason.NO_SPACE, folder.cause)
         if files.lost and strict:
-            raise self.not_saved("FilesOutsideVolume", f"it would lose files outside its volume: {files.lost}")
+            raise self.not_saved(Reason.FILES_OUTSIDE_VOLUME, f"it would lose files outside its volume: {files.lost}")
         if files.lost:
             self._lost.append(f"files outside the volume: {one_line(files.lost, 500)}")
         return files.packed
@@ -250,8 +238,9 @@ class _Save:
         sessions, label = self._sessions(kernel), self._label(kernel)
         stem = str(len(self._saved))
         outcome = await self._run_saver(kernel, folder, stem)
-        if outcome.reason == "InUse" or (outcome.reason and self._policy == "Preserve"):
-            raise self.not_saved(outcome.reason, outcome.cause if folder.reason else f"{label}: {outcome.cause}")
+        if outcome.reason == Reason.IN_USE or (outcome.reason and self._policy == "Preserve"):
+            reason = Reason(outcome.reason) if outcome.reason in _SAVE_REASONS else Reason.SAVE_FAILED
+            raise self.not_saved(reason, outcome.cause if folder.reason else f"{label}: {outcome.cause}")
         if outcome.reason:
             self._lost.append(f"{label}: all variables ({one_line(outcome.cause)})")
         elif folder.path:
@@ -261,14 +250,16 @@ class _Save:
 
     async def _run_saver(self, kernel: Kernel, folder: _Outcome, stem: str) -> _Outcome:
         if (await self._api.kernel(kernel.id)).execution_state == "busy":
-            raise self.not_saved("InUse", "it is running a cell")
+            raise self.not_saved(Reason.IN_USE, "it is running a cell")
         async with open_channel(self._api, kernel.id) as channel:
             await channel.detect_use_since(kernel)
             if channel.used_by_others:
-                raise self.not_saved("InUse", "its user is running something")
+                raise self.not_saved(Reason.IN_USE, "its user is running something")
             try:
                 if await channel.language() != "python":
-                    outcome = _Outcome(reason="UnsupportedKernel", cause=f"its kernel, {kernel.name}, is not Python")
+                    outcome = _Outcome(
+                        reason=Reason.UNSUPPORTED_KERNEL, cause=f"its kernel, {kernel.name}, is not Python"
+                    )
                 elif folder.path:
                     seconds = self._kernel_deadline - asyncio.get_running_loop().time()
                     strict = self._policy == "Preserve"
@@ -278,8 +269,8 @@ class _Save:
                 else:  # There is nowhere to save to, which matters only if the kernel has variables.
                     outcome = folder if await channel.call(int, "user_state.count_variables") else _Outcome()
             except KernelFailure as error:
-                outcome = _Outcome(reason="SaveFailed", cause=f"saving failed ({error})")
-            if outcome.reason != "InUse" and (moved := await channel.own_activity()):
+                outcome = _Outcome(reason=Reason.SAVE_FAILED, cause=f"saving failed ({error})")
+            if outcome.reason != Reason.IN_USE and (moved := await channel.own_activity()):
                 self._marks[kernel.id] = mark(moved, last_use(kernel, self._marks))
         return outcome
 
