@@ -254,10 +254,18 @@ spec:
                     gpusHeld:
                       description: What it has now.
                       type: integer
+                    gpusAllowed:
+                      type: integer
+                      description: The most that it may hold of what it asks for, under the caps of its quota and
+                        of the admin's policy.
                     idleSince:
                       format: date-time
                       type: string
                       description: When an idle notebook was last used.
+                    reason:
+                      description: What keeps it from lending or from being probed, as a CamelCase code. If nothing
+                        does, this is its phase.
+                      type: string
                     message:
                       description: What it is doing, or what keeps it from lending.
                       type: string

@@ -17,7 +17,9 @@ from sublet.api.base import (
     column,
     rule,
 )
+from sublet.api.loan import LoanStatus
 from sublet.api.names import DEFAULT_GPU_RESOURCE, NOTEBOOK_LABEL
+from sublet.api.reasons import Reason
 from sublet.api.selector import LabelSelector
 
 MAX_LISTED_NOTEBOOKS = 200
@@ -110,10 +112,27 @@ class NotebookStatus(Model):
     """What its pod template asks for."""
     gpus_held: int
     """What it has now."""
+    gpus_allowed: int | None = None
+    """The most that it may hold of what it asks for, under the caps of its quota and of the admin's policy."""
     idle_since: datetime | None = None
     """When an idle notebook was last used."""
+    reason: str = ""
+    """What keeps it from lending or from being probed, as a CamelCase code. If nothing does, this is its phase."""
     message: str = ""
     """What it is doing, or what keeps it from lending."""
+
+    @property
+    def idle_but_blocked(self) -> bool:
+        """Whether the notebook is idle, and something keeps it from lending."""
+        return self.phase == "Idle" and self.reason not in ("", Reason.IDLE)
+
+    def gpus_missing(self, spec: QuotaSpec) -> int:
+        """Returns how many more GPUs the notebook may hold. An older operator does not write `gpusAllowed`."""
+        allowed = spec.allows(self.gpus_requested) if self.gpus_allowed is None else self.gpus_allowed
+        return max(0, allowed - self.gpus_held)
+
+    def gpus_lent(self, spec: QuotaSpec, loan: LoanStatus) -> int:
+        return self.gpus_missing(spec) if loan.lending else 0
 
 
 class Blocked(Model):

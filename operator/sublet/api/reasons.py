@@ -291,3 +291,8 @@ BLOCKED_CURES = {
 An admin reads these cures without any notebook's message, so those of a failed save are worded to stand alone. They
 are the values of a metric's label, so changing one starts a new series.
 """
+
+
+def counted_reason(value: str) -> Reason:
+    """Returns the reason under which a stored value is counted, so that metrics have a fixed set of labels."""
+    return Reason(value) if value in BLOCKED_CURES else Reason.OTHER

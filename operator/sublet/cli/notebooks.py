@@ -71,7 +71,7 @@ def lend(
     notebook = connect(namespace, context, kubeconfig).notebook(name_of("notebook", name))
     notebook.lend()
     typer.echo(f"notebook/{notebook.name} is asked to lend its GPUs once no cell is running")
-    if notebook.status.phase == "Unknown" or notebook.status.message.startswith("is idle, but"):
+    if notebook.status.phase == "Unknown" or notebook.status.idle_but_blocked:
         note(f"warning: it {notebook.status.message}")
 
 

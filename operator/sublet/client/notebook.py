@@ -39,8 +39,7 @@ class Notebook:
 
     def claim(self) -> bool:
         """Asks for the notebook's GPUs back, and cancels any `lend`. Returns False if no GPUs are missing."""
-        short = self.status.gpus_held < self.quota.spec.allows(self.status.gpus_requested)
-        wanted = short or self.status.phase in ("Saving", "Restoring")
+        wanted = self.status.gpus_missing(self.quota.spec) > 0 or self.status.phase in ("Saving", "Restoring")
         if self.status.phase != "Stopped":
             self._annotate_pod({names.CLAIM_ANNOTATION: _now() if wanted else None, names.LEND_ANNOTATION: None})
         elif self.loan and self.loan.spec.owner_kind in _OWNER_PATHS:

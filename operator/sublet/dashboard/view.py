@@ -42,7 +42,7 @@ def _notebooks(cluster: ClusterState) -> list[Json]:
     jobs = {job.uid: f"{job.namespace}/{job.name}" for job in cluster.jobs}
     rows = []
     for quota, row, loan in with_loans(cluster.quotas, cluster.loans):
-        lent = gpu_allocation.lent_by(loan, row, quota) if loan else 0
+        lent = row.gpus_lent(quota.spec, loan.status) if loan else 0
         borrower = loan.status.borrower if loan and lent else None
         name = borrower and (jobs.get(borrower.uid) or borrower.name or "another namespace")
         rows.append(row.dump() | {"namespace": quota.namespace, "lent": lent, "borrower": name or ""})

@@ -3,20 +3,17 @@
 from collections import defaultdict
 
 from sublet.api.quota import QuotaSpec
+from sublet.api.reasons import Reason
 from sublet.client.notebook import list_notebooks
 from sublet.doctor.context import Context, Results
 from sublet.planner.constraints import gpus_in
 from sublet.text import count, some
 from sublet.views.summaries import summarize_pod
 
-_CURES = {
-    "does not accept connections": "make Jupyter listen on 0.0.0.0, on the container's first port, or else on 8888",
-    "in time": "let the operator's namespace through the NetworkPolicies in front of the notebook",
-    "token": "put Jupyter's token in the container's JUPYTER_TOKEN, in place of a password",
-    "host's network": "remove hostNetwork from its pod",
-    "is not running": "see `kubectl describe pod`",
-}
-_OTHERWISE = "check that the container's first port is Jupyter's, and that NB_PREFIX is its base URL"
+# These usually pass by themselves, so they are not faults.
+_TEMPORARY = (Reason.NOT_PROBED, Reason.NOT_RUNNING)
+# These keep an idle notebook from lending, and are as they should be.
+_INTENDED = (Reason.KEPT, Reason.NO_GPUS)
 
 
 def each_notebook(context: Context) -> Results:
@@ -24,17 +21,14 @@ def each_notebook(context: Context) -> Results:
     probed = 0
     for notebook in notebooks:
         row, name = notebook.status, f"{notebook.namespace}/{notebook.name}"
-        problem, _, cure = row.message.partition("; ")
+        reason = Reason.find(row.reason)
+        cure = reason.cure if reason else f"see `sublet why {notebook.name} -n {notebook.namespace}`"
         if row.phase == "Unknown":
-            cure = cure or next((cure for sign, cure in _CURES.items() if sign in problem), _OTHERWISE)
-            if "not been probed yet" in problem:
-                yield "warning", f"{name} {problem}", "ask again in a minute"
-            else:
-                yield "warning" if problem == "is not running" else "fault", f"{name} {problem}", cure
+            yield "warning" if reason in _TEMPORARY else "fault", f"{name} {row.message}", cure
             continue
         probed += row.phase not in ("Waiting", "Stopped")
-        if problem.startswith("is idle, but") and not ("pinned" in problem or "it has no GPUs" in problem):
-            yield "warning", f"{name} {problem}", cure or f"see `sublet why {notebook.name} -n {notebook.namespace}`"
+        if row.idle_but_blocked and reason not in _INTENDED:
+            yield "warning", f"{name} {row.message}", cure
     if probed or not notebooks:
         yield "ok", f"{count(probed, 'notebook')} can be probed" if probed else "no quota lists any", ""
 

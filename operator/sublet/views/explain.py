@@ -90,14 +90,20 @@ def explain_notebook(notebook: Notebook, now: datetime) -> Explanation:
         "Saving": ["It restarts once its variables are saved. Running a cell calls that off."],
         "Restoring": ["Nothing is needed: it is back once its variables are restored."],
         "Waiting": ["It starts when what is in its way ends, or when an admin raises its cap."],
-        "Unknown": ["It never lends while Sublet cannot tell whether it is in use. `sublet doctor` gives the cure."],
+        "Unknown": ["It never lends while Sublet cannot tell whether it is in use."],
     }[row.phase]
+    reason = Reason.find(row.reason)
+    specific = (
+        [f"To cure it, {reason.cure}."] if reason and reason.cure and reason not in (row.phase, Reason.IN_USE) else []
+    )
     if record and record.pins and record.pins[-1].end > now and row.gpus_held:
         cures = [f"`sublet keep {name} --for 0` lets it lend again."]
-    elif row.message.startswith("is idle, but"):
-        cures = ["It lends once what the message names is cured."]
-    if row.phase in ("Active", "Idle") and row.gpus_held < policy.allows(row.gpus_requested):
+    elif row.idle_but_blocked:
+        cures = ["It lends once what the message names is cured.", *specific]
+    else:
+        cures += specific
+    if row.phase in ("Active", "Idle") and row.gpus_missing(policy):
         cures.insert(0, claim)
     return Explanation(
-        "notebook", notebook.namespace, name, row.phase, "", f"it {row.message}", tuple(details), tuple(cures)
+        "notebook", notebook.namespace, name, row.phase, row.reason, f"it {row.message}", tuple(details), tuple(cures)
     )

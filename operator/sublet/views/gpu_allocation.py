@@ -119,17 +119,11 @@ def _allocation_of(pod: PodSummary, job: JobSummary | None, notebook: NotebookSt
     return Allocation("other", 0, pod.namespace, f"pod/{pod.name}")
 
 
-def lent_by(loan: GpuLoan, row: NotebookStatus, quota: NotebookGpuQuota) -> int:
-    if not loan.status.lending:
-        return 0
-    return max(0, quota.spec.allows(row.gpus_requested) - row.gpus_held)
-
-
 def _lent_gpus(cluster: ClusterState) -> dict[tuple[str, str], list[_LentGpus]]:
     jobs = {job.uid: f"job/{job.name} {job.namespace}" for job in cluster.jobs}
     found = defaultdict(list)
     for quota, row, loan in with_loans(cluster.quotas, cluster.loans):
-        if loan and loan.status.lent_on and (gpus := lent_by(loan, row, quota)):
+        if loan and loan.status.lent_on and (gpus := row.gpus_lent(quota.spec, loan.status)):
             borrower = jobs.get(loan.status.borrower.uid, "") if loan.status.borrower else ""
             found[loan.status.lent_on, loan.spec.gpu_resource].append(
                 _LentGpus(gpus, f"{loan.namespace}/{row.name}", borrower)

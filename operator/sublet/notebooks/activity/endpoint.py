@@ -5,6 +5,7 @@ from dataclasses import replace
 from datetime import datetime
 
 from sublet.api import names
+from sublet.api.reasons import Reason
 from sublet.cluster.client import ApiError, Client
 from sublet.cluster.kinds import Secret
 from sublet.cluster.pod import BASE_URL_VARIABLE, TOKEN_VARIABLE, Container, Pod
@@ -86,9 +87,9 @@ def crashing(pod: Pod) -> bool:
 async def address_of(deps: Dependencies, pod: Pod) -> Server:
     """Returns Jupyter's host and port. Sublet only ever connects to the pod's own address. Raises JupyterError."""
     if pod.spec.host_network:
-        raise JupyterError("it is on the host's network, where Sublet sends no requests")
+        raise JupyterError("it is on the host's network, where Sublet sends no requests", Reason.HOST_NETWORK)
     if not pod.status.pod_ip:
-        raise JupyterError("it has no address yet")
+        raise JupyterError("it has no address yet", Reason.NOT_RUNNING)
     ports = jupyter_container(pod).ports
     return Server(*await deps.route(pod, ports[0].container_port if ports else _DEFAULT_PORT))
 
@@ -126,5 +127,6 @@ async def _secret_value(client: Client, namespace: str, name: str, key: str) -> 
         secret = await client.get(Secret, namespace, name)
     except ApiError as error:
         cure = "give Sublet's service account `get` on it with a Role" if error.status == 403 else str(error)
-        raise JupyterError(f"its token is in the Secret {name}, which Sublet cannot read; {cure}") from error
+        message = f"its token is in the Secret {name}, which Sublet cannot read; {cure}"
+        raise JupyterError(message, Reason.TOKEN_UNREADABLE) from error
     return base64.b64decode(secret.get("data", {}).get(key, "")).decode(errors="replace").strip()

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
+from sublet.api.reasons import Reason
 from sublet.cluster.pod import Pod
 from sublet.jupyter import Marks, Requests
 from sublet.notebooks.activity.endpoint import running_since
@@ -34,6 +35,8 @@ class Activity:
     in_cell: bool = False
     error: str | None = None
     """Why the probe failed."""
+    error_reason: Reason = Reason.PROBE_FAILED
+    """The kind of failure that `error` describes, if it is set."""
     kernels: int = 0
 
     inspected_at: datetime | None = None
@@ -77,5 +80,11 @@ def usable(activity: Activity | None, notebook: Notebook, now: datetime) -> Acti
     if abs(now - activity.time) < interval(notebook) + _GRACE:
         return activity
     # Hundreds of hung notebooks take minutes to probe. A stale error is kept meanwhile, or their statuses would flap.
-    failure = Activity(activity.pod_uid, activity.time, started=activity.started, error=activity.error)
+    failure = Activity(
+        activity.pod_uid,
+        activity.time,
+        started=activity.started,
+        error=activity.error,
+        error_reason=activity.error_reason,
+    )
     return failure if failure.error else None

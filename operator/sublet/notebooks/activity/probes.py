@@ -34,7 +34,7 @@ async def gather(deps: Dependencies, notebook: Notebook, earlier: Activity | Non
         for sign in SIGNS_OF_USE:
             activity = await sign(probe, activity)
     except jupyter.JupyterError as error:
-        activity = replace(activity, error=str(error))
+        activity = replace(activity, error=str(error), error_reason=error.reason)
     if not activity.error or now > (activity.running_since or now) + _RECOVERED_AFTER:
         activity = replace(activity, crashing_since=None)
     return _as_of(activity, clock.now())

@@ -37,7 +37,7 @@ def assess(notebook: Notebook, activity: Activity | None, user_requests: UserReq
         return replace(saving, lends=cause if allowed else None, forced=move.forced)
     assessment = _at_rest(notebook, pod, activity, user_requests, now)
     if move and (assessment.lends or assessment.may_take_back):
-        return replace(assessment, phase=saving.phase, doing=saving.doing, detail="")
+        return replace(assessment, phase=saving.phase, doing=saving.doing, detail="", reason="")
     return assessment
 
 
@@ -57,7 +57,7 @@ def _at_rest(
         detail = f"not restored: {some(notebook.record.problems, 3)}; {detail}"
     if notebook.record.gpus_granted is not None:
         doing = f"has lent {count(notebook.entitled(pod) - notebook.gpus(pod), 'GPU')}"
-        return replace(use, phase="Lent", doing=doing, detail=detail, may_take_back=not why_not)
+        return replace(use, phase="Lent", doing=doing, detail=detail, reason="", may_take_back=not why_not)
     has = (
         f"it started with {notebook.gpus(pod)} of {count(notebook.requested(pod), 'GPU')}, because of its quota's caps"
     )

@@ -30,7 +30,9 @@ class Assessment:
     may_take_back: bool = False
     """The notebook may be restarted with more GPUs."""
     blocked: str | None = None
-    """What keeps the notebook from lending although it is idle, as one word."""
+    """What keeps the notebook from lending although it is idle, if its idle GPU-hours count as blocked."""
+    reason: str = ""
+    """The Reason that goes with `detail`, if one says more than the phase. It may come from a stored obstacle."""
     lends_at: datetime | None = None
     """When the notebook could first lend, if it stays quiet."""
 

@@ -5,6 +5,7 @@ from datetime import datetime
 
 from sublet.api.base import parse_duration
 from sublet.api.loan import Cause
+from sublet.api.reasons import BLOCKED_CURES, Reason
 from sublet.cluster.pod import Pod
 from sublet.notebooks.activity.endpoint import crashing, persistent_paths, running_since, unwatched_gpus
 from sublet.notebooks.activity.model import Activity
@@ -39,7 +40,7 @@ def assess_use(
     inspected = crashed or not notebook.gpus(pod) or (activity.inspected_at and activity.inspected_at >= since)
     if activity.busy or now < lends_at or not inspected:
         waiting = f"has been quiet for less than idleAfter ({notebook.policy.idle_after})"
-        kept = refusal[1] if refusal and refusal[0] == "Kept" else ""
+        kept = refusal[1] if refusal and refusal[0] == Reason.KEPT else ""
         detail = "; ".join(filter(None, (over_cap, kept, obstacle.message if obstacle and user_requests.lend else "")))
         active = Assessment(
             "Active", activity.busy or ("keeps crashing" if crashed else waiting), detail, lends_later=not refusal
@@ -48,13 +49,19 @@ def assess_use(
             active = replace(active, lends_at=lends_at)
         return _with_gpu_quiet_limit(notebook, activity, active, bool(refusal or obstacle), now)
     if activity.gpu_error:
-        return Assessment("Unknown", "has no GPU metrics, so it may be in use", activity.gpu_error)
+        return Assessment(
+            "Unknown", "has no GPU metrics, so it may be in use", activity.gpu_error, reason=Reason.NO_GPU_METRICS
+        )
     if refusal:
-        return Assessment("Idle", "is idle, but does not lend", refusal[1], since, blocked=refusal[0])
-    if obstacle and obstacle.reason == "InUse":
-        return Assessment("Active", "has work running", obstacle.message)
+        reason, detail = refusal
+        blocked = reason if reason in BLOCKED_CURES else None  # The other reasons leave it nothing to lend.
+        return Assessment("Idle", "is idle, but does not lend", detail, since, blocked=blocked, reason=reason)
+    if obstacle and obstacle.reason == Reason.IN_USE:
+        return Assessment("Active", "has work running", obstacle.message, reason=Reason.IN_USE)
     if obstacle:
-        return Assessment("Idle", "is idle, but cannot lend", obstacle.message, since, blocked=obstacle.reason)
+        return Assessment(
+            "Idle", "is idle, but cannot lend", obstacle.message, since, blocked=obstacle.reason, reason=obstacle.reason
+        )
     cause: Cause = "Idle" if notebook.policy.reclaim == "WhenIdle" else "Job"
     return Assessment("Idle", "keeps crashing" if crashed else "is idle", over_cap, since, cause, lends_at=lends_at)
 
@@ -74,7 +81,8 @@ def _with_gpu_quiet_limit(
         return replace(active, detail=note) if activity.busy else active
     note = f"its GPUs have been quiet for longer than gpuQuietLimit ({limit})"
     if activity.in_cell and notebook.policy.state == "Preserve":
-        return replace(active, detail=f"{note}, but a busy kernel cannot be saved", blocked="BusyKernel")
+        note += ", but a busy kernel cannot be saved"
+        return replace(active, detail=note, blocked=Reason.BUSY_KERNEL, reason=Reason.BUSY_KERNEL)
     if barred:
         return replace(active, detail="; ".join(filter(None, (note, active.detail))))
     cause: Cause = "Idle" if notebook.policy.reclaim == "WhenIdle" else "Job"
@@ -90,36 +98,40 @@ def _unknown(pod: Pod, activity: Activity | None) -> Assessment | None:
     if crashing(pod) and activity and activity.crashing_since:
         return None
     if not running_since(pod):
-        return Assessment("Unknown", "is not running")
+        return Assessment("Unknown", "is not running", reason=Reason.NOT_RUNNING)
     if activity is None or (activity.crashing_since and not activity.error):
-        return Assessment("Unknown", "has not been probed yet")
-    return Assessment("Unknown", "cannot be probed, so it may be in use", activity.error) if activity.error else None
+        return Assessment("Unknown", "has not been probed yet", reason=Reason.NOT_PROBED)
+    if activity.error:
+        return Assessment(
+            "Unknown", "cannot be probed, so it may be in use", activity.error, reason=activity.error_reason
+        )
+    return None
 
 
 def refusal_to_lend(
     notebook: Notebook, pod: Pod, user_requests: UserRequests, now: datetime, *, asked: bool, crashed: bool
-) -> tuple[str | None, str] | None:
-    """Returns why the notebook would not lend however idle it were: a reason if there is a cure, and a clause."""
+) -> tuple[Reason, str] | None:
+    """Returns why the notebook would not lend however idle it were: a reason, and a clause."""
     policy = notebook.policy
     if notebook.quota is None:
-        return None, "no NotebookGpuQuota selects it"
+        return Reason.NO_QUOTA, "no NotebookGpuQuota selects it"
     if policy.reclaim == "Never" and not asked:
-        return "ReclaimNever", "its quota has reclaim: Never"
+        return Reason.RECLAIM_NEVER, "its quota has reclaim: Never"
     if notebook.gpus(pod) <= policy.min_gpus_per_notebook:
         at_minimum = f"its quota has minGpusPerNotebook: {policy.min_gpus_per_notebook}"
-        return None, at_minimum if notebook.gpus(pod) else "it has no GPUs"
+        return (Reason.AT_MINIMUM, at_minimum) if notebook.gpus(pod) else (Reason.NO_GPUS, "it has no GPUs")
     if (until := user_requests.kept_until(now)) and not asked:
         capped = f" (maxKeep is {policy.max_keep} a day)" if until < user_requests.pins[-1].asked else ""
-        return "Kept", f"its user has pinned its GPUs until {until:%Y-%m-%dT%H:%M:%SZ}{capped}"
+        return Reason.KEPT, f"its user has pinned its GPUs until {until:%Y-%m-%dT%H:%M:%SZ}{capped}"
     if notebook.twin:
-        return "SeveralReplicas", SEVERAL_REPLICAS
+        return Reason.SEVERAL_REPLICAS, SEVERAL_REPLICAS
     if notebook.identity is None:
-        return "NoOwner", "nothing would recreate its pod; run it under a Deployment or a StatefulSet"
+        return Reason.NO_OWNER, "nothing would recreate its pod; run it under a Deployment or a StatefulSet"
     if unwatched := unwatched_gpus(pod, notebook.resource):
-        return "UnwatchedContainer", unwatched
+        return Reason.UNWATCHED_CONTAINER, unwatched
     if policy.state == "Preserve" and not crashed and not persistent_paths(pod):
         return (
-            "NoVolume",
+            Reason.NO_VOLUME,
             "it has no persistent volume to keep its work on; mount one, or set the quota's state to BestEffort",
         )
     return None

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
 from sublet import clock
+from sublet.api.reasons import Reason
 from sublet.cluster.cache import Cache
 from sublet.cluster.client import ApiError
 from sublet.cluster.pod import Pod
@@ -16,7 +17,6 @@ from sublet.notebooks.activity.model import interval
 from sublet.notebooks.eligibility.assessment import Assessment
 from sublet.notebooks.eligibility.user_requests import UserRequests
 from sublet.notebooks.loan.preflight import Preflight
-from sublet.notebooks.loan.state_machine import RESTARTS_FAILED
 from sublet.notebooks.model import Notebook
 from sublet.notebooks.owners import WouldNotReturn
 
@@ -30,7 +30,7 @@ _MAX_FAILED_RESTARTS = 3
 
 @dataclass(frozen=True)
 class Refusal:
-    reason: str
+    reason: Reason
     message: str
 
 
@@ -90,7 +90,7 @@ async def check(preflight: Preflight, notebook: Notebook, inputs: object) -> Che
 def refusal_for(error: WouldNotReturn | ApiError) -> Refusal:
     if isinstance(error, WouldNotReturn):
         return Refusal(error.reason, str(error))
-    return Refusal("WouldNotReturn", f"its next pod could not be checked ({error}); Sublet will try again")
+    return Refusal(Reason.WOULD_NOT_RETURN, f"its next pod could not be checked ({error}); Sublet will try again")
 
 
 def restricted(
@@ -108,7 +108,9 @@ def restricted(
         cannot_take_back = cannot_take_back or _unless_asked(notebook, user_requests.claim, "claim")
     if assessment.lends and cannot_lend:
         doing = "is idle, but cannot lend" if assessment.phase == "Idle" else assessment.doing
-        assessment = replace(assessment, doing=doing, detail=cannot_lend.message, blocked=cannot_lend.reason)
+        assessment = replace(
+            assessment, doing=doing, detail=cannot_lend.message, blocked=cannot_lend.reason, reason=cannot_lend.reason
+        )
         assessment = replace(assessment, lends=None, lends_later=False, lends_at=None)
     if assessment.may_take_back and cannot_take_back:
         assessment = replace(
@@ -138,7 +140,7 @@ def _unless_asked(notebook: Notebook, asked: bool, request: str) -> Refusal | No
         cure = (
             "delete its pod" if notebook.twin else f"run `%sublet {request}`, or annotate it with sublet.dev/{request}"
         )
-        return Refusal(RESTARTS_FAILED, f"{why}; once that is put right, {cure}")
+        return Refusal(Reason.RESTARTS_FAILED, f"{why}; once that is put right, {cure}")
     if notebook.pod and notebook.gpus(notebook.pod) and (why := unwatched_gpus(notebook.pod, notebook.resource)):
-        return Refusal("UnwatchedContainer", why)
+        return Refusal(Reason.UNWATCHED_CONTAINER, why)
     return None

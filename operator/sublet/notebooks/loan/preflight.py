@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 from sublet.api import names
 from sublet.api.base import Json
+from sublet.api.reasons import Reason
 from sublet.cluster import references
 from sublet.cluster.cache import Cache
 from sublet.cluster.client import ApiError
@@ -96,7 +97,7 @@ class Preflight:
         admitted = _as_pod(outcome.admitted, template) if outcome.admitted else None
         if not (self._deps.releasing or (admitted and gated(admitted)) or await webhook.reaches(client, namespace)):
             message = "the API server does not call Sublet's webhook for this namespace; check its Service and firewall"
-            raise WouldNotReturn(message, "WebhookUnreachable")
+            raise WouldNotReturn(message, Reason.WEBHOOK_UNREACHABLE)
         if admitted:
             self._check_as_intended(notebook, admitted, gpus)
             self._check_claims(admitted, notebook.pod)

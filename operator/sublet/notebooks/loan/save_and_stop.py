@@ -6,6 +6,7 @@ from datetime import timedelta
 
 from sublet import clock, jupyter
 from sublet.api.loan import Move, Obstacle
+from sublet.api.reasons import Reason, counted_reason
 from sublet.cluster.client import ApiError
 from sublet.cluster.pod import Pod
 from sublet.notebooks.activity.endpoint import crashing, persistent_paths
@@ -89,10 +90,10 @@ class SaveAndStop:
         except jupyter.NotSaved as refusal:
             # Running work can end at any time, so it is tried again sooner. Any other cause needs the user to cure it,
             # and using the notebook ends the pause.
-            pause = self._notebook.idle_after * (1 if refusal.reason == "InUse" else 4)
+            pause = self._notebook.idle_after * (1 if refusal.reason == Reason.IN_USE else 4)
             await self._save_failed(_obstacle(refusal.reason, refusal.message, pause), refusal.marks)
         except jupyter.JupyterError as error:
-            await self._save_failed(_obstacle("Unreachable", str(error)), {})
+            await self._save_failed(_obstacle(Reason.UNREACHABLE, str(error)), {})
         else:
             await self._loan.report(events.SaveFinished(saved.path, saved.skipped, saved.marks))
 
@@ -121,7 +122,7 @@ class SaveAndStop:
         unused = await self._unused_since_save(move)
         if not move.taken_down and not unused:
             why = "it was used during the save" if unused is False else "it stopped answering after the save"
-            await self.call_off(why, _obstacle("InUse" if unused is False else "Unreachable", why))
+            await self.call_off(why, _obstacle(Reason.IN_USE if unused is False else Reason.UNREACHABLE, why))
         elif unused is not False:
             if not move.taken_down:
                 await self._loan.report(events.EndingPod(self._pod, move.stop or self._owner.REPLACES_BY_STOPPING))
@@ -129,7 +130,7 @@ class SaveAndStop:
             try:
                 await (self._owner.stop if move.stop else self._owner.replace)(self._pod)
             except (OwnerError, ApiError) as error:
-                await self._loan.report(events.AttemptFailed("StopFailed", f"its pod has not stopped: {error}"))
+                await self._loan.report(events.AttemptFailed(Reason.STOP_FAILED, f"its pod has not stopped: {error}"))
             if not move.taken_down:
                 await self._announce_restart(move)
 
@@ -145,7 +146,7 @@ class SaveAndStop:
             await self._loan.report(events.CallOffPostponed(pod, obstacle, failure))
             return
         await self._loan.report(events.CalledOff(pod, obstacle, failure))
-        await self._loan.announce("CalledOff", f"{pod.name} is not restarted: {why}")
+        await self._loan.announce(Reason.CALLED_OFF, f"{pod.name} is not restarted: {why}")
         if save.path and not move.taken_down:
             with suppress(jupyter.JupyterError):  # A save that is left behind wastes only disk space.
                 marks = await jupyter.discard(await self._owner.server(pod), save.path, self._loan.record.marks)
@@ -189,7 +190,7 @@ class SaveAndStop:
             return None
 
     async def _save_failed(self, obstacle: Obstacle, marks: jupyter.Marks) -> None:
-        metrics.FAILED_SAVES.labels(metrics.known_cause(obstacle.reason)).inc()
+        metrics.FAILED_SAVES.labels(counted_reason(obstacle.reason)).inc()
         await self._loan.report(events.SaveFailed(obstacle, marks))
         await self._announce_if_new(obstacle)
 
@@ -197,20 +198,20 @@ class SaveAndStop:
         cause, borrower, name = self._loan.record.cause, self._loan.record.borrower, self._pod.name
         change = f"{name} stops" if move.stop else f"{name} restarts with {count(move.to_gpus, 'GPU')}"
         if move.to_gpus > move.from_gpus:
-            await self._loan.announce("GivingBack", f"{change}, which are free again")
+            await self._loan.announce(Reason.GIVING_BACK, f"{change}, which are free again")
             return
         kind = "notebook" if borrower and not borrower.uid else "job"
         who = f"{kind} {borrower.name}" if borrower and borrower.name else f"another namespace's {kind}"
         why = _WHY.get(cause or "", f"{'its GPUs are' if move.forced else 'it is'} idle, and {who} is waiting")
         metrics.LOANS.labels(cause).inc()
-        await self._loan.announce("Lending", f"{change}: {why}")
+        await self._loan.announce(Reason.LENDING, f"{change}: {why}")
 
     async def _announce_if_new(self, obstacle: Obstacle) -> None:
         before = self._notebook.record.obstacle
         if before is None or before.reason != obstacle.reason:
             message = f"{self._pod.name} is not restarted: {obstacle.message}"
-            await self._loan.announce(obstacle.reason, message, warning=obstacle.reason != "InUse")
+            await self._loan.announce(obstacle.reason, message, warning=obstacle.reason != Reason.IN_USE)
 
 
-def _obstacle(reason: str, message: str, pause: timedelta = _RETRY_SOON) -> Obstacle:
+def _obstacle(reason: Reason, message: str, pause: timedelta = _RETRY_SOON) -> Obstacle:
     return Obstacle.until(clock.now() + max(pause, _RETRY_SOON), reason, message)

@@ -2,6 +2,7 @@
 
 from sublet import jupyter
 from sublet.api.loan import Move, Save
+from sublet.api.reasons import Reason
 from sublet.cluster.pod import Pod
 from sublet.notebooks.activity.endpoint import persistent_paths, running_since
 from sublet.notebooks.dependencies import Dependencies
@@ -39,13 +40,15 @@ class StartAndRestore:
     async def give_back(self, resize: Resize) -> None:
         """Reserves a stopped notebook's GPUs. The next action starts its owner."""
         await self._loan.report(events.StartingOwner(resize, self._view.user_requests.on_owner))
-        await self._loan.announce("GivingBack", f"{self._notebook.name} starts with {self._aim}, which are free again")
+        await self._loan.announce(
+            Reason.GIVING_BACK, f"{self._notebook.name} starts with {self._aim}, which are free again"
+        )
 
     async def start_owner(self) -> None:
         try:
             await self._owner.start()
         except OwnerError as error:
-            await self._loan.report(events.AttemptFailed("StartFailed", str(error)))
+            await self._loan.report(events.AttemptFailed(Reason.START_FAILED, str(error)))
 
     async def replace(self, pod: Pod) -> None:
         """Deletes a new pod that was made with the wrong grant."""
@@ -54,20 +57,20 @@ class StartAndRestore:
 
     async def retry_with_minimum(self, pod: Pod) -> None:
         await self._loan.report(events.GpusTaken(self._owner.REPLACES_BY_STOPPING))
-        await self._loan.announce("FallingBack", f"trying again with {self._aim}: the rest have been taken")
+        await self._loan.announce(Reason.FALLING_BACK, f"trying again with {self._aim}: the rest have been taken")
         await self.replace(pod)
 
     async def fall_back(self, pod: Pod | None, why: str) -> None:
         """Starts over with fewer GPUs and on any node, because that is better than a notebook with no pod."""
         await self._loan.report(events.FellBack(why))
-        await self._loan.announce("FallingBack", f"trying again with {self._aim}: {why}", warning=True)
+        await self._loan.announce(Reason.FALLING_BACK, f"trying again with {self._aim}: {why}", warning=True)
         if pod:
             await self.replace(pod)
 
     async def abandon_shrink(self, pod: Pod) -> None:
         await self._loan.report(events.ShrinkAbandoned(pod))
         message = f"{pod.name} keeps its GPUs: {self._loan.record.last_failure}"
-        await self._loan.announce(events.RESTARTS_FAILED, message, warning=True)
+        await self._loan.announce(Reason.RESTARTS_FAILED, message, warning=True)
 
     async def restore(self, pod: Pod) -> None:
         save, started = self._save, running_since(pod)
@@ -87,10 +90,10 @@ class StartAndRestore:
                 return
             restored = await jupyter.restore(server, save.path or "", notice=self._notice(pod), timeout=RESTORE_SECONDS)
         except jupyter.JupyterError as error:
-            await self._loan.report(events.AttemptFailed("Unreachable", str(error)))
+            await self._loan.report(events.AttemptFailed(Reason.UNREACHABLE, str(error)))
             return
         if restored.problems and not await self._notebook.still_serves(self._deps, pod, started):
-            await self._loan.report(events.AttemptFailed("Unreachable", "its server ended during the restore"))
+            await self._loan.report(events.AttemptFailed(Reason.UNREACHABLE, "its server ended during the restore"))
             return
         await self._finish(pod, [printable(problem, 300) for problem in restored.problems], restored.marks)
 
@@ -105,17 +108,17 @@ class StartAndRestore:
         save, message = self._save, f"{pod.name} has {count(self._notebook.gpus(pod), 'GPU')}"
         if problems:
             message += f"; the save is kept in {save.path}, because some of it was not restored: {some(problems, 5)}"
-            await self._loan.announce("NotRestored", message, warning=True)
+            await self._loan.announce(Reason.NOT_RESTORED, message, warning=True)
             return
         if save.path:
             message += " and its variables" + (f", except {some(save.skipped, 5)}" if save.skipped else "")
         await self._loan.announce(self._outcome(pod), message)
 
-    def _outcome(self, pod: Pod) -> str:
+    def _outcome(self, pod: Pod) -> Reason:
         gpus, before = self._notebook.gpus(pod), self._move.from_gpus
         if gpus < before or self._notebook.record.gpus_granted is not None:
-            return "Lent"
-        return "GivenBack" if gpus > before else "Restored"
+            return Reason.LENT
+        return Reason.GIVEN_BACK if gpus > before else Reason.RESTORED
 
     def _notice(self, pod: Pod) -> str:
         """Returns what the user's first cell after the restart prints."""

@@ -16,6 +16,7 @@ from datetime import datetime, timedelta
 from typing import Any, Self
 
 from sublet.api.loan import Borrower, Cause, LoanStatus, Move, Obstacle, Pin, Save, Step
+from sublet.api.reasons import Reason
 from sublet.cluster.pod import Pod
 from sublet.notebooks.activity.endpoint import crashing, running_since
 from sublet.notebooks.activity.model import Activity
@@ -23,9 +24,6 @@ from sublet.notebooks.model import Notebook
 from sublet.notebooks.snapshot import scheduling_fields
 from sublet.planner.model import Resize
 from sublet.text import count, printable
-
-RESTARTS_FAILED = "RestartsFailed"
-"""The reason of the obstacle that follows a failed restart. No other obstacle outlasts the move in which it arose."""
 
 # An owner that has made no new pod this long after the old one's end has been scaled down, or is being refused.
 _OWNER_TIMEOUT = timedelta(seconds=45)
@@ -107,7 +105,7 @@ class _Loan:
         """Counts a failure, and delays the next restart by a time that doubles with each failure in a row."""
         loan = self.count_failure(why)
         pause = _FIRST_BACKOFF * 2 ** min(max(loan.status.failed_restarts - 1, 0), _MAX_DOUBLINGS)
-        return loan.set(obstacle=Obstacle.until(self.now + pause, RESTARTS_FAILED, why))
+        return loan.set(obstacle=Obstacle.until(self.now + pause, Reason.RESTARTS_FAILED, why))
 
     def clear_failures(self) -> Self:
         return self.set(failed_restarts=0, last_failure=None)
@@ -115,7 +113,8 @@ class _Loan:
     @property
     def backoff(self) -> Obstacle | None:
         obstacle = self.status.obstacle
-        return obstacle if obstacle and obstacle.reason == RESTARTS_FAILED else None
+        # No obstacle but a failed restart outlasts the move in which it arose.
+        return obstacle if obstacle and obstacle.reason == Reason.RESTARTS_FAILED else None
 
     def await_pod(self, grace_seconds: float = 0) -> Self:
         """Sets the time by which the owner must have made the next pod."""
@@ -317,7 +316,7 @@ class ServerLost(Event):
 class AttemptFailed(Event):
     """A request to the owner or to Jupyter failed, and will be repeated."""
 
-    reason: str
+    reason: Reason
     message: str
 
     def apply(self, loan: _Loan) -> _Loan:

@@ -10,6 +10,7 @@ from typing import ClassVar
 
 from sublet.api.base import Json, Resource
 from sublet.api.loan import LoanSpec
+from sublet.api.reasons import Reason
 from sublet.cluster.client import ApiError
 from sublet.cluster.pod import Pod
 from sublet.jupyter import Server
@@ -49,7 +50,7 @@ class Identity:
 class WouldNotReturn(Exception):
     """The notebook would not come back if its pod were ended. The message says why, with the cure."""
 
-    def __init__(self, message: str, reason: str = "WouldNotReturn") -> None:
+    def __init__(self, message: str, reason: Reason = Reason.WOULD_NOT_RETURN) -> None:
         super().__init__(message)
         self.reason = reason
 

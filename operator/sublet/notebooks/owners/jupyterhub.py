@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from sublet.api import names
 from sublet.api.base import Json
+from sublet.api.reasons import Reason
 from sublet.cluster.pod import HUB_TOKEN_VARIABLE, Pod
 from sublet.hub import Hub, HubError, HubPod, HubServer
 from sublet.jupyter import JupyterError, Server
@@ -37,7 +38,7 @@ class JupyterHubOwner(Owner):
         try:
             verified = await self._verify(pod)
         except HubError as error:
-            raise JupyterError(str(error)) from error
+            raise JupyterError(str(error), Reason.HUB_CHECK_FAILED) from error
         return replace(await address_of(self.deps, pod), base_url=verified.base_url, token=verified.token)
 
     async def confirm(self, pod: Pod, *, stop: bool, restarting: Container[str]) -> None:

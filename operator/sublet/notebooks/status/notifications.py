@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from sublet.api import names
+from sublet.api.reasons import Reason
 from sublet.cluster.writer import NewEvent
 from sublet.notebooks.activity.model import interval
 from sublet.notebooks.model import gated
@@ -30,7 +31,7 @@ def notification_for(view: NotebookView, now: datetime) -> Notification | None:
     who, gpus = _who(view), notebook.gpus(pod)
     if view.wait and now > pod.metadata.created + timedelta(seconds=2):
         message = f"{who} waits {'for its GPUs' if pod.spec.node_name else 'to start'}: {view.wait.message}"
-        return Notification((pod.uid, "waits"), NewEvent("Waiting", message, warning=True))
+        return Notification((pod.uid, "waits"), NewEvent(Reason.WAITING, message, warning=True))
     if assessment.lends_at and notebook.warn_before:
         window = assessment.lends_at - notebook.warn_before, assessment.lends_at + interval(notebook) + _STILL_RECENT
         if window[0] <= now < window[1]:
@@ -40,7 +41,9 @@ def notification_for(view: NotebookView, now: datetime) -> Notification | None:
                 " To keep them, run a cell, or `%sublet keep 2h`."
             )
             return Notification(
-                (pod.uid, assessment.lends_at), NewEvent("IdleWarning", message, warning=True), notebook.warn_before
+                (pod.uid, assessment.lends_at),
+                NewEvent(Reason.IDLE_WARNING, message, warning=True),
+                notebook.warn_before,
             )
     started_short = gpus < notebook.requested(pod) and notebook.record.gpus_granted is None and not gated(pod)
     if started_short and now < pod.metadata.created + _STILL_RECENT:
@@ -50,7 +53,7 @@ def notification_for(view: NotebookView, now: datetime) -> Notification | None:
         if gpus == policy.max_gpus_per_notebook:
             caps = [f"its quota has maxGpusPerNotebook: {gpus}"]
         message = f"{who} starts with {gpus} of its {count(notebook.requested(pod), 'GPU')}: {', and '.join(caps)}."
-        return Notification((pod.uid, "short"), NewEvent("FewerGpus", message, warning=True))
+        return Notification((pod.uid, "short"), NewEvent(Reason.FEWER_GPUS, message, warning=True))
     return None
 
 

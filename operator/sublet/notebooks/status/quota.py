@@ -11,6 +11,7 @@ from functools import partial
 
 from sublet.api import NotebookGpuQuota
 from sublet.api.quota import MAX_LISTED_NOTEBOOKS, Blocked, NotebookStatus, Overlap, QuotaGpus, QuotaStatus
+from sublet.api.reasons import BLOCKED_CURES, Reason, counted_reason
 from sublet.cluster.cache import Cache
 from sublet.cluster.workqueue import WorkQueue
 from sublet.cluster.writer import Writer
@@ -26,7 +27,7 @@ _Row = tuple[NotebookView, NotebookStatus]
 class QuotaStatusWriter:
     def __init__(self, cache: Cache, writer: Writer, tasks: WorkQueue) -> None:
         self._cache, self._writer, self._tasks = cache, writer, tasks
-        self._hours: dict[str, dict[str, float]] = {}
+        self._hours: dict[str, dict[Reason, float]] = {}
         self._counted_to: datetime | None = None
 
     def report(self, views: Iterable[NotebookView], now: datetime) -> list[NotebookView]:
@@ -34,7 +35,7 @@ class QuotaStatusWriter:
         quotas = list(self._cache.notebook_quotas)
         self._hours = {
             quota.uid: self._hours.get(quota.uid)
-            or {metrics.known_cause(b.reason): b.gpu_hours for b in quota.status.blocked}
+            or {counted_reason(b.reason): b.gpu_hours for b in quota.status.blocked}
             for quota in quotas
         }
         hours = max(0.0, (now - (self._counted_to or now)).total_seconds()) / 3600
@@ -60,14 +61,14 @@ class QuotaStatusWriter:
     def _count(self, view: NotebookView, hours: float) -> None:
         notebook = view.notebook
         if view.assessment.blocked and notebook.quota and notebook.pod:
-            reason = metrics.known_cause(view.assessment.blocked)
+            reason = counted_reason(view.assessment.blocked)
             gpu_hours = hours * max(0, notebook.gpus(notebook.pod) - notebook.policy.min_gpus_per_notebook)
             totals = self._hours[notebook.quota.uid]
             totals[reason] = totals.get(reason, 0) + gpu_hours
-            metrics.BLOCKED.labels(reason, metrics.CURES[reason]).inc(gpu_hours)
+            metrics.BLOCKED.labels(reason, BLOCKED_CURES[reason]).inc(gpu_hours)
 
 
-def summarize(quota: NotebookGpuQuota, notebooks: Sequence[_Row], blocked_hours: Mapping[str, float]) -> QuotaStatus:
+def summarize(quota: NotebookGpuQuota, notebooks: Sequence[_Row], blocked_hours: Mapping[Reason, float]) -> QuotaStatus:
     """Returns the quota's status. `notebooks` are all the listed notebooks of the quota's namespace."""
     own = [(view, row) for view, row in notebooks if view.notebook.quota is quota]
     rows = [row for _, row in own]
@@ -98,32 +99,33 @@ def row_of(view: NotebookView) -> NotebookStatus:
     bound = [pod for pod in notebook.pods if pod.spec.node_name and not pod.ended]
     since = assessment.idle_since if assessment.phase == "Idle" else None
     owner = (notebook.group or notebook).identity
+    requested = notebook.requested(notebook.pod or next(reversed(bound), None))
     return NotebookStatus(
         name=notebook.name,
         owner_kind=owner.kind if owner else None,
         owner_name=printable(owner.name, 253) if owner else None,
         phase=assessment.phase,
-        gpus_requested=notebook.requested(notebook.pod or next(reversed(bound), None)),
+        gpus_requested=requested,
         gpus_held=sum(map(notebook.gpus, bound)),
+        gpus_allowed=notebook.allows(requested),
         idle_since=since and since.replace(microsecond=0),
+        reason=assessment.reason or Reason(assessment.phase),
         message=printable(assessment.message),
     )
 
 
 def lent_by(view: NotebookView, row: NotebookStatus) -> int:
-    if not view.notebook.record.lending:
-        return 0
-    return max(0, view.notebook.allows(row.gpus_requested) - row.gpus_held)
+    return row.gpus_lent(view.notebook.policy, view.notebook.record)
 
 
-def _blocked(written: Iterable[Blocked], hours: Mapping[str, float]) -> list[Blocked]:
+def _blocked(written: Iterable[Blocked], hours: Mapping[Reason, float]) -> list[Blocked]:
     before = {entry.reason: entry for entry in written}
     entries = []
     for reason, total in sorted(hours.items()):
         old = before.get(reason)
         stale = old is None or total - old.gpu_hours > min(1, max(0.01, old.gpu_hours / 10))
         entries.append(
-            old if old and not stale else Blocked(reason=reason, gpu_hours=round(total, 4), cure=metrics.CURES[reason])
+            old if old and not stale else Blocked(reason=reason, gpu_hours=round(total, 4), cure=BLOCKED_CURES[reason])
         )
     return entries
 
