@@ -119,10 +119,12 @@ class Client:
     def notebook(self, name: str) -> Notebook:
         """Finds a notebook by the name of its pod, or by its owner or JupyterHub user if that has only one notebook."""
         every = self.notebooks()
-        made_by = re.compile(rf"{re.escape(name)}-(\d+|[b-z2-9]{{5,10}}-[b-z2-9]{{5}})|jupyter-{re.escape(name)}")
-        found = [each for each in every if each.name == name] or [
-            each for each in every if made_by.fullmatch(each.name) or (each.loan and each.loan.spec.owner_name == name)
-        ]
+        found = (
+            [each for each in every if each.name == name]
+            # A JupyterHub user's name means their default server, even if they also have named servers.
+            or [each for each in every if each.name == f"jupyter-{name}"]
+            or [each for each in every if each.status.owner_name == name]
+        )
         if len(found) > 1:
             raise BadInput(f"{name} has several notebooks; choose from {some([each.name for each in found], 8, ', ')}")
         if not found:

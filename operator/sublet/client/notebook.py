@@ -66,11 +66,11 @@ class Notebook:
             raise BadInput(f"the quota {self.quota.name} lets a notebook keep its GPUs for at most {limit} a day")
         until = (clock.now() + max(duration, timedelta(0))).replace(microsecond=0)
         request = {names.KEEP_ANNOTATION: f"{until:%Y-%m-%dT%H:%M:%SZ}" if duration > timedelta(0) else None}
+        self._annotate_pod(request | {names.LEND_ANNOTATION: None})
         with suppress(Forbidden, NotFound):
             # An annotation on the owner outlives the pod, which is replaced when its GPUs are claimed.
             if owner := self._sole_owner():
                 self._api.merge(owner, {"metadata": {"annotations": request}})
-        self._annotate_pod(request | {names.LEND_ANNOTATION: None})
         return until
 
     def _annotate_pod(self, annotations: Mapping[str, str | None]) -> None:
@@ -81,18 +81,11 @@ class Notebook:
 
     def _sole_owner(self) -> str | None:
         """Returns the API path of the object that recreates the notebook's pod, if it has only one replica."""
-        metadata = self._api.get(path("v1", "pods", self.namespace, self.name))["metadata"]
-        labels = metadata.get("labels", {})
-        for owner in (each for each in metadata.get("ownerReferences", ()) if each.get("controller")):
-            kind, name = owner["kind"], owner["name"]
-            if kind == "ReplicaSet":
-                kind, name = "Deployment", name.removesuffix(f"-{labels.get('pod-template-hash')}")
-            elif "notebook-name" in labels and labels.get("statefulset") == labels["notebook-name"]:
-                kind, name = "Notebook", labels["notebook-name"]
-            if kind in _OWNER_PATHS:
-                found = path(*_OWNER_PATHS[kind], self.namespace, name)
-                return found if self._api.get(found)["spec"].get("replicas", 1) == 1 else None
-        return None
+        kind, name = self.status.owner_kind, self.status.owner_name
+        if kind not in _OWNER_PATHS or not name:
+            return None
+        found = path(*_OWNER_PATHS[kind], self.namespace, name)
+        return found if self._api.get(found)["spec"].get("replicas", 1) == 1 else None
 
 
 def list_notebooks(api: Api, namespace: str | None) -> Iterator[Notebook]:
