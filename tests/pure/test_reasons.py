@@ -43,7 +43,7 @@ def test_the_metrics_count_the_same_reasons_as_ever():
 
 @pytest.mark.parametrize("value", ["", "FromALaterRelease"])
 def test_an_unknown_value_is_not_found(value):
-    assert Reason.find(value) is None
+    assert Reason.lookup(value) is None
 
 
 def test_the_module_needs_only_the_standard_library():

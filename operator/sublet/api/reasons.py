@@ -36,7 +36,7 @@ class Reason(StrEnum):
         return member
 
     @classmethod
-    def find(cls, value: str) -> Self | None:
+    def lookup(cls, value: str) -> Self | None:
         """Returns the member for a stored value, or None if this release does not know it."""
         try:
             return cls(value)

@@ -21,7 +21,7 @@ def each_notebook(context: Context) -> Results:
     probed = 0
     for notebook in notebooks:
         row, name = notebook.status, f"{notebook.namespace}/{notebook.name}"
-        reason = Reason.find(row.reason)
+        reason = Reason.lookup(row.reason)
         cure = reason.cure if reason else f"see `sublet why {notebook.name} -n {notebook.namespace}`"
         if row.phase == "Unknown":
             yield "warning" if reason in _TEMPORARY else "fault", f"{name} {row.message}", cure

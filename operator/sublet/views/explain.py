@@ -63,7 +63,7 @@ def explain_job(job: GpuTrainingJob) -> Explanation:
 
 
 def _job_cures(status: JobStatus) -> tuple[str, ...]:
-    if reason := Reason.find(status.reason) or FROM_KUBELET.get(status.reason):
+    if reason := Reason.lookup(status.reason) or FROM_KUBELET.get(status.reason):
         return reason.cures
     # While a job is starting, its reason can be any of the kubelet's.
     return Reason.ADMITTED.cures if status.phase == "Starting" else (_UNKNOWN_REASON,)
@@ -92,7 +92,7 @@ def explain_notebook(notebook: Notebook, now: datetime) -> Explanation:
         "Waiting": ["It starts when what is in its way ends, or when an admin raises its cap."],
         "Unknown": ["It never lends while Sublet cannot tell whether it is in use."],
     }[row.phase]
-    reason = Reason.find(row.reason)
+    reason = Reason.lookup(row.reason)
     specific = (
         [f"To cure it, {reason.cure}."] if reason and reason.cure and reason not in (row.phase, Reason.IN_USE) else []
     )
