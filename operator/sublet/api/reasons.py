@@ -104,6 +104,10 @@ class Reason(StrEnum):
         "PolicyUnreadable",
         "An admin must correct the Helm value `policy`. The operator's log says what is wrong.",
     )
+    PLANNING_FAILED = (
+        "PlanningFailed",
+        "An admin can find the error in the operator's log. Sublet tries again each minute.",
+    )
     UNKNOWN_PRIORITY_CLASS = (
         "UnknownPriorityClass",
         "Set spec.priorityClassName to one that `kubectl get priorityclasses` lists.",
@@ -254,6 +258,7 @@ class Reason(StrEnum):
     FALLING_BACK = "FallingBack"
     GIVEN_BACK = "GivenBack"
     RESTORED = "Restored"
+    RELEASED = "Released"
 
 
 FROM_KUBELET = {

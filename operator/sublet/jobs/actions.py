@@ -7,6 +7,7 @@ from sublet import clock
 from sublet.api import GpuTrainingJob
 from sublet.api.base import Json
 from sublet.api.job import JobStatus
+from sublet.api.reasons import Reason
 from sublet.cluster.client import ApiError
 from sublet.cluster.kinds import PriorityClass
 from sublet.cluster.pod import Pod
@@ -64,7 +65,7 @@ async def launch(
                 await create_owned_resources(writer, job)
     except ApiError as error:
         message = f"the gang was rolled back, because part of it was refused: {error}"
-        await write_status(writer, started, change.not_started(status, "CreationRefused", message, clock.now()))
+        await write_status(writer, started, change.not_started(status, Reason.CREATION_REFUSED, message, clock.now()))
         return error
     await _emit_events(writer, job, status)
     return None
@@ -97,8 +98,8 @@ async def _all(writes: Iterable[Awaitable[object]]) -> None:
 async def _emit_events(writer: Writer, job: GpuTrainingJob, new: JobStatus) -> None:
     old, events = job.status, []
     if (old.phase, old.reason) != (new.phase, new.reason) and not _is_node_flap(old, new):
-        setback = new.phase == "Queued" and (job.admitted or new.reason == "CreationRefused")
-        warning = setback or new.phase == "Failed" or (new.phase == "Starting" and new.reason != "Admitted")
+        setback = new.phase == "Queued" and (job.admitted or new.reason == Reason.CREATION_REFUSED)
+        warning = setback or new.phase == "Failed" or (new.phase == "Starting" and new.reason != Reason.ADMITTED)
         events.append(NewEvent(new.reason, new.message, warning))
     if (unusable := _unusable(new)) and not _unusable(old):
         events.append(unusable)
@@ -109,7 +110,11 @@ async def _emit_events(writer: Writer, job: GpuTrainingJob, new: JobStatus) -> N
 def _is_node_flap(old: JobStatus, new: JobStatus) -> bool:
     """Whether a queued job's reason changed only because a node left or came back. That is not worth an Event."""
     reasons = {old.reason, new.reason}
-    return old.phase == new.phase and "DoesNotFit" in reasons and any(each.startswith("Waiting") for each in reasons)
+    return (
+        old.phase == new.phase
+        and Reason.DOES_NOT_FIT in reasons
+        and any(each.startswith("Waiting") for each in reasons)
+    )
 
 
 def _unusable(status: JobStatus) -> NewEvent | None:

@@ -5,6 +5,7 @@ from datetime import datetime, timedelta
 
 from sublet import clock
 from sublet.api import GpuTrainingJob, names
+from sublet.api.reasons import Reason
 from sublet.cluster import references
 from sublet.cluster.client import ApiError, Client
 from sublet.cluster.kinds import ConfigMap
@@ -36,7 +37,10 @@ def due(job: GpuTrainingJob, last: Lookup | None, *, urgent: bool, now: datetime
     if not needs_any(job):
         return False
     if last is None:  # After a restart, the operator avoids fetching the code of every queued job again.
-        found_before = job.status.phase and job.status.reason not in ("CodeUnavailable", "ConfigUnavailable")
+        found_before = job.status.phase and job.status.reason not in (
+            Reason.CODE_UNAVAILABLE,
+            Reason.CONFIG_UNAVAILABLE,
+        )
         return urgent or not found_before or bool(job.spec.checkpoint and not job.status.checkpoint)
     if last.missing:  # `sublet run` creates the code just after the job, so look again soon at first
         return now >= last.time + min(max((now - job.metadata.created) / 4, _SOONEST), _LATEST)
@@ -51,10 +55,12 @@ async def look_up(client: Client, job: GpuTrainingJob) -> Lookup:
         if not found or names.CODE_KEY not in found:
             cause = "does not exist" if found is None else f'has no binaryData["{names.CODE_KEY}"]'
             message = f"spec.code.configMapName: the ConfigMap {name} {cause}; create it, or submit the job again"
-            return Lookup(clock.now(), missing=Wait("CodeUnavailable", message))
+            return Lookup(clock.now(), missing=Wait(Reason.CODE_UNAVAILABLE, message))
         code = object_names.digest(found[names.CODE_KEY], length=32)
     if problem := await references.missing(client, job.namespace, _named_in_spec(job)):
-        return Lookup(clock.now(), code, Wait("ConfigUnavailable", f"its workers cannot start, because {problem}"))
+        return Lookup(
+            clock.now(), code, Wait(Reason.CONFIG_UNAVAILABLE, f"its workers cannot start, because {problem}")
+        )
     return Lookup(clock.now(), code)
 
 

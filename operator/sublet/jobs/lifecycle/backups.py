@@ -11,6 +11,7 @@ from sublet.api import GpuTrainingJob, names
 from sublet.api.base import EPOCH, INT32_MAX, Model
 from sublet.api.job import JobStatus
 from sublet.api.job_rules import FIXED_FIELDS
+from sublet.api.reasons import Reason
 from sublet.cluster.cache import Cache
 from sublet.cluster.pod import Pod
 from sublet.jobs.builder import object_names
@@ -32,7 +33,7 @@ def record_to_write(job: GpuTrainingJob) -> str | None:
     """Returns a new value for the record annotation, if it lacks status that could not be worked out again."""
     status, wanted = job.status, job.spec.checkpoint
     at_root = wanted and not wanted.sub_path and status.checkpoint and status.checkpoint.sub_path == ROOT
-    if not (job.finished or at_root) or status.reason == "InvalidSpec":
+    if not (job.finished or at_root) or status.reason == Reason.INVALID_SPEC:
         return None
     if (known := _read(job)) and known.status.phase == (status.phase if job.finished else None):
         return None

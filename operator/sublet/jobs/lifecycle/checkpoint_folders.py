@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from sublet.api import GpuTrainingJob, names
 from sublet.api.base import Json
 from sublet.api.job import Checkpoint
+from sublet.api.reasons import Reason
 from sublet.cluster.cache import Cache
 from sublet.cluster.pod import Pod
 from sublet.jobs.builder import object_names
@@ -80,11 +81,15 @@ class FolderLocks:
             if pod.job_uid != job.uid:
                 name = pod.metadata.labels[names.JOB_LABEL]
                 who = "an earlier job of this name" if name == job.name else f"job {name}"
-                return Wait("WaitingForCheckpoint", f"the workers of {who} have yet to stop writing {_title(folder)}")
+                return Wait(
+                    Reason.WAITING_FOR_CHECKPOINT, f"the workers of {who} have yet to stop writing {_title(folder)}"
+                )
         first = self._launching.get(folder) or self._queued.get(folder)
         if first and first.uid != job.uid:
-            return Wait("WaitingForCheckpoint", f"job {first.name} comes first, and also writes {_title(folder)}")
-        if job.status.reason not in ("DoesNotFit", "UnknownPriorityClass", "PriorityNotAllowed"):
+            return Wait(
+                Reason.WAITING_FOR_CHECKPOINT, f"job {first.name} comes first, and also writes {_title(folder)}"
+            )
+        if job.status.reason not in (Reason.DOES_NOT_FIT, Reason.UNKNOWN_PRIORITY_CLASS, Reason.PRIORITY_NOT_ALLOWED):
             self._queued[folder] = job
         return None
 

@@ -7,12 +7,13 @@ from datetime import datetime, timedelta
 from sublet import clock
 from sublet.api import GpuTrainingJob
 from sublet.api.base import EPOCH
+from sublet.api.reasons import Reason
 from sublet.cluster import fair_limiter
 from sublet.cluster.client import ApiError
 from sublet.planner.model import Wait
 
 STALLED = Wait(
-    "WaitingForApiServer",
+    Reason.WAITING_FOR_API_SERVER,
     "the API server is slow to answer Sublet's requests for it, or refuses them; an admin should look for an admission"
     " webhook that hangs, and at the operator's log",
 )

@@ -7,6 +7,7 @@ from functools import cached_property
 
 from sublet.api import GpuTrainingJob
 from sublet.api.job import Failure
+from sublet.api.reasons import Reason
 from sublet.cluster.kinds import Node
 from sublet.cluster.pod import Pod, Waiting
 from sublet.jobs.builder.object_names import pod_name
@@ -133,13 +134,15 @@ class Gang:
             if pod and (found := worker_state.disruption_of(index, pod, had_started=status.phase == "Running")):
                 return found
             if not (pod and pod.ended) and (self.node_down(node) if stopping else pod and self.cut_off(pod, now)):
-                return Disruption("NodeLost", f"{node}, the node of worker {index}, stopped answering", node)
+                return Disruption(Reason.NODE_LOST, f"{node}, the node of worker {index}, stopped answering", node)
             if stopping:
                 continue
             if pod is None or pod.terminating:
-                return Disruption("WorkerDeleted", f"the pod of worker {index} was deleted")
+                return Disruption(Reason.WORKER_DELETED, f"the pod of worker {index} was deleted")
             if (refusal := pod.unschedulable) and self._lasted(pod, "unschedulable", SCHEDULER_TIMEOUT, now):
-                return Disruption("Unschedulable", f"kube-scheduler refused worker {index}: {refusal.message}", node)
+                return Disruption(
+                    Reason.UNSCHEDULABLE, f"kube-scheduler refused worker {index}: {refusal.message}", node
+                )
         return None
 
     def first_failure(self) -> Failure | None:

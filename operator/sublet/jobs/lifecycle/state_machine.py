@@ -5,6 +5,7 @@ from datetime import datetime, timedelta
 
 from sublet.api import GpuTrainingJob
 from sublet.api.job import Failure, FinishedWorkers, JobStatus
+from sublet.api.reasons import Reason
 from sublet.jobs.builder.security_context import FALLBACK_USER, lacks_user
 from sublet.jobs.lifecycle import transitions as change
 from sublet.jobs.lifecycle import worker_state
@@ -43,14 +44,14 @@ def advance(
         status = _with_finished_workers(job, gang, status)
         if (finished := status.finished_workers) and not gang.unfinished:
             message = "; ".join(filter(None, (f"{count(job.spec.workers, 'worker')} finished", finished.problem)))
-            return change.ended(status.but(result=finished.result), True, "Completed", message, now)
+            return change.ended(status.but(result=finished.result), True, Reason.COMPLETED, message, now)
     if job.spec.suspend:
         status = change.released(status, now).but(active_seconds=0, retry_time=None, start_problem=None)
-        return change.waiting(status, "Suspended", "Suspended", "set spec.suspend to false to resume", now)
+        return change.waiting(status, "Suspended", Reason.SUSPENDED, "set spec.suspend to false to resume", now)
     deadline = job.spec.active_deadline_seconds
     if deadline is not None and change.active_seconds(status, now) >= deadline:
         message = f"it was active for longer than spec.activeDeadlineSeconds ({deadline} s)"
-        return change.ended(status, False, "DeadlineExceeded", message, now)
+        return change.ended(status, False, Reason.DEADLINE_EXCEEDED, message, now)
     if not job.admitted:
         return status
     if disruption := gang.disruption(now):
@@ -62,10 +63,12 @@ def advance(
         if status.stopping_since:
             return status
         status = status.but(failure=failure, stopping_since=since)
-        return change.moved(status, status.phase or "Running", "Stopping", f"{_headline(failure)}; stopping the others")
+        return change.moved(
+            status, status.phase or "Running", Reason.STOPPING, f"{_headline(failure)}; stopping the others"
+        )
     if gang.running:
         message = f"{count(job.spec.workers, 'worker')} running"
-        return change.moved(status.but(setbacks=0, start_problem=None), "Running", "Running", message)
+        return change.moved(status.but(setbacks=0, start_problem=None), "Running", Reason.RUNNING, message)
     return _while_starting(job, gang, status, missing, now) if status.phase == "Starting" else status
 
 
@@ -90,7 +93,7 @@ def _while_starting(
         index, waiting = start_blocker
         if lacks_user(waiting.message) and status.run_as_user is None:
             message = f"the pod may not run as root and the image names no other numeric user; using {FALLBACK_USER}"
-            return change.not_started(status.but(run_as_user=FALLBACK_USER), "ImageRunsAsRoot", message, now)
+            return change.not_started(status.but(run_as_user=FALLBACK_USER), Reason.IMAGE_RUNS_AS_ROOT, message, now)
         cause, lacking = (
             f"worker {index} cannot start: {waiting.reason}: {waiting.message}",
             worker_state.missing(waiting),
@@ -102,7 +105,7 @@ def _while_starting(
         reason, message = lacking, cause
     elif status.admission_time and now >= status.admission_time + timedelta(seconds=limit):
         cause = cause or f"not every worker started; see `kubectl describe pods -l sublet.dev/job={job.name}`"
-        reason = "StartupDeadlineExceeded"
+        reason = Reason.STARTUP_DEADLINE_EXCEEDED
         message = f"the gang was not running within spec.startupDeadlineSeconds ({limit} s): {cause}"
     else:
         return status
@@ -116,7 +119,7 @@ def _disrupted(gang: Gang, status: JobStatus, disruption: Disruption, now: datet
     # The phase alone cannot show that the gang never ran, because it may have run while the operator was down.
     pending = any(pod.status.phase == "Pending" for pod in gang.workers.values())
     never_ran = status.phase == "Starting" and not gang.running and (pending or _just_admitted(status, now))
-    if never_ran and disruption.reason in ("Unschedulable", "NodeRefused"):
+    if never_ran and disruption.reason in (Reason.UNSCHEDULABLE, Reason.NODE_REFUSED):
         return change.not_started(status, disruption.reason, disruption.message, now)
     return change.set_back(status, disruption.reason, disruption.message, now)
 
@@ -126,18 +129,18 @@ def _failed(job: GpuTrainingJob, gang: Gang, status: JobStatus, failure: Failure
     for index, pod in sorted(gang.workers.items()):
         report = final_report(pod)
         if report and report.invalid and report.failure:
-            return change.ended(status, False, "InvalidSpec", f"spec.command: {report.failure.output}", now)
+            return change.ended(status, False, Reason.INVALID_SPEC, f"spec.command: {report.failure.output}", now)
         if job.spec.gpu_check == "Fail" and report and report.refused and report.problem:
             message = f"spec.gpuCheck is Fail, and worker {index} cannot use its GPUs: {report.problem.message}"
-            return change.ended(status, False, "GpusUnusable", message, now)
+            return change.ended(status, False, Reason.GPUS_UNUSABLE, message, now)
     if status.failures > job.spec.backoff_limit:
         output = f"; its last output:\n{failure.output}" if failure.output else ""
         message = f"{_headline(failure)}, and spec.backoffLimit ({job.spec.backoff_limit}) is used up{output}"
-        return change.ended(status, False, "BackoffLimitExceeded", message, now)
+        return change.ended(status, False, Reason.BACKOFF_LIMIT_EXCEEDED, message, now)
     if status.failures > 1 and _just_admitted(status, status.stopping_since or now):
         status = status.but(start_problem=_headline(failure))
     status = _avoiding(status, status.nodes[failure.worker : failure.worker + 1]).but(restarts=status.restarts + 1)
-    return change.requeued(status, "WorkerFailed", _headline(failure), now, doublings=status.failures)
+    return change.requeued(status, Reason.WORKER_FAILED, _headline(failure), now, doublings=status.failures)
 
 
 def _just_admitted(status: JobStatus, now: datetime) -> bool:

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
 from sublet.api import GpuTrainingJob
+from sublet.api.reasons import Reason
 from sublet.cluster.pod import Pod
 from sublet.jobs.lifecycle.gang_state import Gang
 from sublet.jobs.lifecycle.worker_state import halted
@@ -33,7 +34,7 @@ def teardown(job: GpuTrainingJob, gang: Gang, now: datetime) -> Teardown:
     result = Teardown()
     latest = {pod.uid for pod in gang.workers.values()} if status.nodes else set()
     # The failed pod is kept for its logs, unless it fills a quota on the number of pods and so blocks the next gang.
-    keeps_failure = status.failure and not (status.reason == "QuotaExceeded" and "count/pods" in status.message)
+    keeps_failure = status.failure and not (status.reason == Reason.QUOTA_EXCEEDED and "count/pods" in status.message)
     for pod in gang.pods:
         if pod.uid in latest and job.admitted and not status.stopping_since:
             continue

@@ -7,6 +7,7 @@ from datetime import datetime, timedelta
 from sublet.api import GpuTrainingJob
 from sublet.api.base import Condition
 from sublet.api.job import EXACT_POSITIONS, JobGpus, JobPhase, JobStatus, Preemption
+from sublet.api.reasons import Reason
 from sublet.planner.model import Start
 from sublet.text import count, printable, some
 
@@ -52,7 +53,7 @@ def with_position(status: JobStatus, position: int | None, reserved: bool) -> Jo
 def preempted(status: JobStatus, by: str, preemption: Preemption, now: datetime) -> JobStatus:
     """Requeues a preempted job without a back-off. It keeps the place that its creation time gives it."""
     status = released(status, now).but(restarts=status.restarts + 1, preemption=preemption)
-    return waiting(status, "Queued", "Preempted", f"stopping to make room for {by}; it resumes in its turn", now)
+    return waiting(status, "Queued", Reason.PREEMPTED, f"stopping to make room for {by}; it resumes in its turn", now)
 
 
 def unable_to_return(status: JobStatus, obstacle: str) -> JobStatus:
@@ -73,7 +74,9 @@ def admitted(status: JobStatus, start: Start, now: datetime) -> JobStatus:
         never_started=None,
         conditions=[condition for condition in status.conditions if condition.type != "GpusUsable"],
     )
-    return with_condition(moved(status, "Starting", "Admitted", message), "Admitted", True, "Admitted", message, now)
+    return with_condition(
+        moved(status, "Starting", Reason.ADMITTED, message), "Admitted", True, Reason.ADMITTED, message, now
+    )
 
 
 def released(status: JobStatus, now: datetime) -> JobStatus:
@@ -95,7 +98,7 @@ def requeued(status: JobStatus, reason: str, message: str, now: datetime, *, dou
     return waiting(status, "Queued", reason, f"{message}; trying again after {delay} s", now)
 
 
-def set_back(status: JobStatus, reason: str, message: str, now: datetime) -> JobStatus:
+def set_back(status: JobStatus, reason: Reason, message: str, now: datetime) -> JobStatus:
     """Requeues a job that the cluster disrupted. This does not count against `backoffLimit`."""
     return requeued(status.but(setbacks=status.setbacks + 1), reason, message, now, doublings=status.setbacks)
 
@@ -113,7 +116,7 @@ def not_started(
     return requeued(after, reason, message, now, doublings=status.setbacks + least_doublings)
 
 
-def ended(status: JobStatus, succeeded: bool, reason: str, message: str, now: datetime) -> JobStatus:
+def ended(status: JobStatus, succeeded: bool, reason: Reason, message: str, now: datetime) -> JobStatus:
     status = moved(status, "Succeeded" if succeeded else "Failed", reason, message).but(
         completion_time=now, stopping_since=None, retry_time=None, finished_workers=None
     )

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from sublet.api.job import Failure
 from sublet.api.names import TRAINER_CONTAINER
+from sublet.api.reasons import FROM_KUBELET, Reason
 from sublet.cluster.pod import Pod, Terminated, Waiting
 from sublet.jobs.reports.fetch import final_report
 from sublet.text import last_lines, printable
@@ -11,24 +12,12 @@ from sublet.text import last_lines, printable
 # Sublet stops a pod by giving it this deadline. Unlike a deletion, that frees its GPUs and keeps its logs.
 HALT_DEADLINE = 1
 
-# Maps the kubelet's reasons for a container that lacks an image or configuration to the job's reason.
-_MISSING = {
-    "ErrImagePull": "ImageUnavailable",
-    "ImagePullBackOff": "ImageUnavailable",
-    "InvalidImageName": "ImageUnavailable",
-    "ErrImageNeverPull": "ImageUnavailable",
-    "ImageInspectError": "ImageUnavailable",
-    "RegistryUnavailable": "ImageUnavailable",
-    "SignatureValidationFailed": "ImageUnavailable",
-    "CreateContainerConfigError": "ConfigUnavailable",
-}
-
 
 @dataclass(frozen=True)
 class Disruption:
     """Something that ended the gang and is not the job's fault."""
 
-    reason: str
+    reason: Reason
     message: str
     node: str | None = None
     """A node to avoid next time."""
@@ -64,7 +53,7 @@ def start_blocker(pod: Pod) -> Waiting | None:
 
 def missing(waiting: Waiting) -> str | None:
     """The job's reason, if the container waits for an image or configuration that is unavailable."""
-    return _MISSING.get(waiting.reason)
+    return FROM_KUBELET.get(waiting.reason)
 
 
 def disruption_of(index: int, pod: Pod, *, had_started: bool) -> Disruption | None:
@@ -73,18 +62,20 @@ def disruption_of(index: int, pod: Pod, *, had_started: bool) -> Disruption | No
     if _overused_storage(pod):
         return None
     if target := pod.condition("DisruptionTarget", "True"):
-        reason = "Preempted" if target.reason == "PreemptionByScheduler" else "Evicted"
+        reason = Reason.PREEMPTED if target.reason == "PreemptionByScheduler" else Reason.EVICTED
         return Disruption(reason, f"worker {index} was {reason.lower()}: {target.message or target.reason}")
     if status.phase == "Failed" and status.reason in ("Evicted", "Terminated", "Shutdown", "NodeLost", "Preempting"):
-        return Disruption("Evicted", f"worker {index} was evicted: {status.message or status.reason}")
+        return Disruption(Reason.EVICTED, f"worker {index} was evicted: {status.message or status.reason}")
     if status.phase == "Failed" and status.reason not in ("", "DeadlineExceeded"):
-        return Disruption("NodeRefused", f"{node} refused worker {index}: {status.reason}: {status.message}", node)
+        return Disruption(
+            Reason.NODE_REFUSED, f"{node} refused worker {index}: {status.reason}: {status.message}", node
+        )
     # After a reboot, the runtime has no exit status (Unknown) or the kubelet finds no container
     # (ContainerStatusUnknown). The kubelet also reports the latter when Sublet halts a pod whose container never
     # started.
     lost = ("Unknown", "ContainerStatusUnknown") if had_started or not halted(pod) else ("Unknown",)
     if (ending := _ending(pod)[1]) and ending.reason in lost:
-        return Disruption("NodeRestarted", f"{node} lost the container of worker {index}, as in a reboot", node)
+        return Disruption(Reason.NODE_RESTARTED, f"{node} lost the container of worker {index}, as in a reboot", node)
     return None
 
 

@@ -5,6 +5,7 @@ from datetime import datetime
 
 from sublet.api import GpuTrainingJob
 from sublet.api.job import JobGpus, JobStatus
+from sublet.api.reasons import Reason
 from sublet.jobs.builder.pods import has_launcher
 from sublet.jobs.lifecycle.gang_state import Gang
 from sublet.jobs.lifecycle.transitions import with_condition
@@ -26,7 +27,7 @@ def with_gpu_report(job: GpuTrainingJob, gang: Gang, live: Mapping[str, Report],
     )
     status = job.status.but(gpus=gpus)
     if not spec.gpus_per_worker:
-        return with_condition(status, "GpusUsable", True, "NoGpusRequested", "the job runs on CPUs", now)
+        return with_condition(status, "GpusUsable", True, Reason.NO_GPUS_REQUESTED, "the job runs on CPUs", now)
     for worker, report in sorted(reports.items()):
         if problem := report.problem:
             message = f"worker {worker}: {printable(problem.message)}"
@@ -34,7 +35,9 @@ def with_gpu_report(job: GpuTrainingJob, gang: Gang, live: Mapping[str, Report],
     if len(reports) == spec.workers and gpus.visible is not None:
         message = f"{job.framework} sees {count(gpus.visible, 'GPU')} of {gpus.requested}"
         usable = gpus.visible >= gpus.requested
-        return with_condition(status, "GpusUsable", usable, "AllVisible" if usable else "SomeMissing", message, now)
+        return with_condition(
+            status, "GpusUsable", usable, Reason.ALL_VISIBLE if usable else Reason.SOME_MISSING, message, now
+        )
     if any(condition.type == "GpusUsable" for condition in status.conditions):
         return status
     return with_condition(status, "GpusUsable", None, *_why_unknown(job), now)
@@ -47,9 +50,9 @@ def _total(values: list[int | None], workers: int, previous: int | None) -> int 
 
 def _why_unknown(job: GpuTrainingJob) -> tuple[str, str]:
     if job.spec.gpu_check == "Skip":
-        return "NotChecked", "spec.gpuCheck is Skip"
+        return Reason.NOT_CHECKED, "spec.gpuCheck is Skip"
     if job.framework == "plain":
-        return "NotChecked", "a plain job has no framework to ask"
+        return Reason.NOT_CHECKED, "a plain job has no framework to ask"
     if not has_launcher(job):
-        return "NotChecked", "the image's entrypoint runs as it is; set spec.command to have its GPUs checked"
-    return "NotReported", "not every worker has reported yet"
+        return Reason.NOT_CHECKED, "the image's entrypoint runs as it is; set spec.command to have its GPUs checked"
+    return Reason.NOT_REPORTED, "not every worker has reported yet"

@@ -9,6 +9,7 @@ from typing import Any
 
 from sublet.api import GpuTrainingJob
 from sublet.api.base import EPOCH
+from sublet.api.reasons import Reason
 from sublet.cluster.cache import Cache
 from sublet.cluster.isolation import ErrorLog
 from sublet.cluster.store import ChangeTracker
@@ -173,7 +174,7 @@ class JobCollector:
             return JobView(job, gang, memo, status, queued=False)
         lookup = memo.lookup
         status = advance(job, gang, memo.reports, now, lookup.missing if lookup else None)
-        if no_return and status.reason == "Running":
+        if no_return and status.reason == Reason.RUNNING:
             status = change.unable_to_return(status, no_return)
         if not job.finished:
             folder = checkpoint_folders.folder_of(job, lookup.code if lookup else None, restored)
@@ -185,7 +186,7 @@ class JobCollector:
             return JobView(job, gang, memo, status, queued=False, workload=workload)
         request, obstacle = self._enqueue(job.but(status=status), gang, rights, memo, builder)
         if memo.invalid:
-            status = change.ended(status, False, "InvalidSpec", memo.invalid, now)
+            status = change.ended(status, False, Reason.INVALID_SPEC, memo.invalid, now)
             return JobView(job, gang, memo, status, queued=False)
         return JobView(job, gang, memo, status, queued=True, obstacle=obstacle, request=request)
 

@@ -5,6 +5,7 @@ from datetime import datetime, timedelta
 
 from sublet.api import GpuTrainingJob
 from sublet.api.base import INT32_MAX
+from sublet.api.reasons import Reason
 from sublet.cluster.interning import shared
 from sublet.cluster.pod import Pod
 from sublet.jobs.builder import priority
@@ -31,9 +32,9 @@ def own_obstacle(job: GpuTrainingJob, gang: Gang, now: datetime) -> Wait | None:
     if stuck := next((pod for pod in live if gang.stuck(pod, now)), None):
         return _awaiting_stuck(stuck, cut_off=gang.cut_off(stuck, now))
     if live:  # Two gangs must never write to one checkpoint.
-        if job.status.reason == "Preempted" and job.status.preemption:
+        if job.status.reason == Reason.PREEMPTED and job.status.preemption:
             return Wait(job.status.reason, job.status.message)
-        return Wait("WaitingForPodsToStop", "the workers of its previous attempt are still stopping")
+        return Wait(Reason.WAITING_FOR_PODS_TO_STOP, "the workers of its previous attempt are still stopping")
     return None
 
 
@@ -41,12 +42,12 @@ def _awaiting_stuck(pod: Pod, *, cut_off: bool) -> Wait:
     node = pod.spec.node_name
     if not cut_off:
         message = f"{node} cannot stop {pod.name}, a worker of its previous attempt; an admin must repair that node"
-        return Wait("WaitingForPodsToStop", message)
+        return Wait(Reason.WAITING_FOR_PODS_TO_STOP, message)
     message = (
         f"{node} does not answer, and its worker {pod.name} may be writing still; it starts again once that node is"
         " back, is deleted, or has the taint node.kubernetes.io/out-of-service"
     )
-    return Wait("WaitingForLostNode", message)
+    return Wait(Reason.WAITING_FOR_LOST_NODE, message)
 
 
 def may_disturb(job: GpuTrainingJob, now: datetime) -> bool:
@@ -67,10 +68,10 @@ def request(
     if rights.refusal:
         return rights.refusal
     if dry_run.refusal:
-        return Wait("CreationRefused", f"the API server refuses its pods: {dry_run.refusal}")
+        return Wait(Reason.CREATION_REFUSED, f"the API server refuses its pods: {dry_run.refusal}")
     limits = builder.volumes.limits(job.namespace, dry_run.pod.spec, job.spec.workers)
     if limits.problem:
-        return Wait("WaitingForVolume", limits.problem)
+        return Wait(Reason.WAITING_FOR_VOLUME, limits.problem)
     preemptible = job.preemptible and not builder.budgets.covering(job.namespace, dry_run.pod)
     return PendingWorkload(
         key=job.ticket,

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from sublet.api import GpuTrainingJob
 from sublet.api.job import Priority
+from sublet.api.reasons import Reason
 from sublet.cluster.cache import Cache
 from sublet.planner.model import Wait
 from sublet.text import some
@@ -26,12 +27,14 @@ def rights_of(job: GpuTrainingJob, cache: Cache) -> Rights:
         allowed = sorted(share.allowed_priorities or ())
         cure = f"use {some(allowed, 8, ', ')}" if allowed else "remove it"
         message = f"spec.priorityClassName: the admin's policy does not allow {name} in this namespace; {cure}"
-        return Rights(refusal=Wait("PriorityNotAllowed", message), record=recorded)
+        return Rights(refusal=Wait(Reason.PRIORITY_NOT_ALLOWED, message), record=recorded)
     current = _current(name, cache)
     if recorded and (current is None or (job.admitted and recorded.value > current.value)):
         current = recorded
     if current is None:
-        return Rights(refusal=Wait("UnknownPriorityClass", f"spec.priorityClassName: there is no PriorityClass {name}"))
+        return Rights(
+            refusal=Wait(Reason.UNKNOWN_PRIORITY_CLASS, f"spec.priorityClassName: there is no PriorityClass {name}")
+        )
     if job.admitted and not (name or recorded) and current.value < 0 and job.status.phase == "Running":
         return Rights()  # The default class was created after the job started.
     # A queued job does not record the default class, so that changing the default rewrites no statuses.
