@@ -152,6 +152,10 @@ class Worker:
 
     def destroy(self):
         if self.process.poll() is None:
+            # Stop the launcher first, or it could start a trainer after the list is made, and leave it running.
+            self.process.send_signal(signal.SIGSTOP)
+            if self.process.returncode is None:
+                os.waitid(os.P_PID, self.process.pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
             for pid in _family(self.process.pid):
                 with suppress(ProcessLookupError):
                     os.kill(pid, signal.SIGKILL)
