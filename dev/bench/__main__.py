@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from dev.bench import commands, loan, scale, scheduler, soak, speed, state
+from dev.bench import commands, loan, planner, scale, scheduler, soak, speed, state
 from dev.console import DevError
 
 _BENCHMARKS: dict[str, Callable[[argparse.Namespace], None]] = {
@@ -16,6 +16,7 @@ _BENCHMARKS: dict[str, Callable[[argparse.Namespace], None]] = {
     "scale": lambda options: asyncio.run(scale.report()),
     "soak": lambda options: soak.report(options.seeds, options.seconds),
     "scheduler": lambda options: scheduler.report(options.trace),
+    "planner": lambda options: planner.report(),
     "state": lambda options: asyncio.run(state.report()),
     "commands": lambda options: commands.report(),
     "loan": lambda options: loan.report(),

@@ -20,6 +20,7 @@ from sublet.planner.model import (
 from sublet.planner.placement import Reservation, place
 from sublet.planner.preemption.candidates import Candidates
 from sublet.planner.preemption.search import PreemptionTargets, find_targets
+from sublet.planner.quotas import Shortfall
 from sublet.planner.reservation import Reservations
 
 _Choice = tuple[list[Reservation], tuple[str, ...]]
@@ -34,6 +35,8 @@ class Assignment:
     free_now: bool
     respected: Sequence[Reservation]
     backfills: tuple[str, ...] = ()
+    stale_quota: Shortfall | None = None
+    """A ResourceQuota that has room, but whose recorded usage is too high until Kubernetes counts again."""
 
     @property
     def disturbs(self) -> bool:
@@ -41,11 +44,15 @@ class Assignment:
 
 
 class Admission:
-    """Admits workloads one after another during one cycle, and writes the answers into the plan."""
+    """Admits workloads one after another during one cycle, and writes the answers into the plan.
+
+    Inside a trial of `capacity.log`, all of that can be undone, including the answers.
+    """
 
     def __init__(self, snapshot: Snapshot, plan: Plan) -> None:
         self._snapshot, self._plan = snapshot, plan
         self.capacity = ClusterCapacity(snapshot)
+        self._log = self.capacity.log
         self.candidates = Candidates(snapshot, self.capacity)
         self.reservations = Reservations(snapshot, self.capacity, self.candidates)
 
@@ -61,14 +68,27 @@ class Admission:
         ends_by = now + job.time_limit if job.time_limit else None
         workload = AdmittedWorkload(job.key, job.namespace, job.name, pods, now, job.priority, job.preemptible, ends_by)
         self.capacity.admit(workload, Stay.STAYING if assignment.free_now else Stay.ARRIVING)
-        self._plan.jobs[job.key] = wait or Start(nodes, assignment.backfills)
+        self._log.put(self._plan.jobs, job.key, wait or Start(nodes, assignment.backfills))
         return True
+
+    def gains_nothing(self, job: PendingWorkload) -> bool:
+        """Whether a job would get neither room nor a reservation. This changes nothing."""
+        with self._log.trial():
+            return self.find_assignment(job) is None and not any(self.reservations.propose(job))
 
     def find_assignment(self, job: PendingWorkload) -> Assignment | None:
         """Tries free GPUs, then those about to be free, then those of idle notebooks, then those of preemptible jobs.
 
         Nodes on which the job has failed come after all others, and the node of the latest failure comes last.
         """
+        assignment = self._cheapest_assignment(job)
+        if assignment is None or assignment.free_now:
+            return assignment
+        targets = assignment.targets
+        short = self.capacity.quotas.recorded_shortfall(job, [*targets.lenders, *targets.victims])
+        return replace(assignment, stale_quota=short) if short else assignment
+
+    def _cheapest_assignment(self, job: PendingWorkload) -> Assignment | None:
         every = [each for each in self.reservations.against(job.namespace) if each.job.key != job.key]
         binding = [each for each in self.reservations.binding(job) if not self.reservations.can_backfill(job, each)]
         choices: list[_Choice] = [(every, ())]
@@ -120,24 +140,20 @@ class Admission:
 
         Returns what the job waits for, or None if its room is free now.
         """
-        targets = assignment.targets
-        short = (
-            None
-            if assignment.free_now
-            else self.capacity.quotas.recorded_shortfall(job, [*targets.lenders, *targets.victims])
-        )
+        targets, short = assignment.targets, assignment.stale_quota
         # Nothing is restarted or preempted until every lender has saved, because any of the saves may still fail, and
         # until a dry run has shown that every victim can start again.
         uncleared = {victim.key for victim in targets.victims if not victim.cleared}
-        self._plan.victims_to_clear |= uncleared
+        if uncleared:
+            self._log.assign(self._plan, "victims_to_clear", self._plan.victims_to_clear | uncleared)
         go = job.cleared and not (short or uncleared) and all(lender.saved for lender in targets.lenders)
         for lender in targets.lenders:
             self.candidates.take(lender)
-            self._plan.notebooks[lender.key] = Resize(lender.shrunk, lender.node, go, borrower=job)
+            self._log.put(self._plan.notebooks, lender.key, Resize(lender.shrunk, lender.node, go, borrower=job))
         for victim in targets.victims:
             self.candidates.take(victim)
             if go:
-                self._plan.victims[victim.key] = job
+                self._log.put(self._plan.victims, victim.key, job)
         self.reservations.count(job, targets.nodes, assignment.respected)
         if short:
             return replace(reasons.awaiting_recount(short), borrowing=assignment.disturbs)

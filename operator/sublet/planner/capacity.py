@@ -1,8 +1,7 @@
 """Tracks the room on each node, both now and once terminating pods have gone and promised pods have arrived."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 
@@ -11,18 +10,23 @@ from sublet.planner.model import AdmittedWorkload, ForeignPendingPod, Horizon, L
 from sublet.planner.neighbors import Neighbors
 from sublet.planner.pod_rules import TopologySpread
 from sublet.planner.quotas import Quotas
+from sublet.planner.steps import Steps
+from sublet.planner.undo import UndoLog
 
 
 class ClusterCapacity:
-    """The planner's working copy of the cluster. Each booking updates the nodes, the quotas and the neighbors."""
+    """The planner's working copy of the cluster. Each booking updates the nodes, the quotas and the neighbors.
+
+    Every booking can be undone through `log`. All the work of a cycle is counted in `steps`.
+    """
 
     def __init__(self, snapshot: Snapshot) -> None:
-        self.policy = snapshot.policy
+        self.policy, self.log, self.steps = snapshot.policy, UndoLog(), Steps()
         self.nodes = {node.name: node for node in sorted(snapshot.nodes, key=lambda node: node.name)}
         self.pod_usages: dict[str | None, list[PodUsage]] = defaultdict(list)
         self.admitted_workloads = {workload.key: workload for workload in snapshot.admitted_workloads}
-        self.quotas = Quotas(snapshot)
-        self.neighbors = Neighbors(snapshot)
+        self.quotas = Quotas(snapshot, self.log)
+        self.neighbors = Neighbors(snapshot, self.log)
         self._soon = {node.name: dict(node.allocatable) for node in snapshot.nodes}
         # The resources that `_soon` counts as free, but that terminating pods still hold. Few nodes have any.
         self._terminating: dict[str, Counter[str]] = defaultdict(Counter)
@@ -31,21 +35,18 @@ class ClusterCapacity:
         self._with_room: dict[tuple[str, int], dict[str, Node]] = {}
         self._free: dict[str, dict[str, int]] = {}
         self._eligible: dict[str, dict[str, Node]] = {}
+        self.foreign_pods: list[ForeignPendingPod] = []
+        self.equivalent_foreign_pods: list[list[ForeignPendingPod]] = []
         self._count(snapshot)
-        self.set_foreign_pods(
-            [
-                foreign_pod
-                for foreign_pod in snapshot.foreign_pods
-                if foreign_pod.refused or not self._assume_scheduled(foreign_pod)
-            ]
-        )
+        self.set_foreign_pods([pod for pod in snapshot.foreign_pods if pod.refused or not self._assume_scheduled(pod)])
 
     def set_foreign_pods(self, foreign_pods: list[ForeignPendingPod]) -> None:
         """Sets the Pending pods that compete for room. They are grouped, because most are copies of a few templates."""
         alike: dict[str, list[ForeignPendingPod]] = defaultdict(list)
         for foreign_pod in foreign_pods:
             alike[foreign_pod.requirements.equivalence_key].append(foreign_pod)
-        self.foreign_pods, self.equivalent_foreign_pods = foreign_pods, list(alike.values())
+        self.log.assign(self, "foreign_pods", foreign_pods)
+        self.log.assign(self, "equivalent_foreign_pods", list(alike.values()))
 
     def _count(self, snapshot: Snapshot) -> None:
         """Books the snapshot's pods.
@@ -63,6 +64,8 @@ class ClusterCapacity:
             elif pod_usage.node:
                 moving.append(pod_usage)
                 self._book_on_node(pod_usage.node, pod_usage.requirements, pod_usage.stay, 1)
+                if pod_usage.stay is Stay.ARRIVING:
+                    self._promise(pod_usage.node, pod_usage.requirements.requests)
         self._protect_arrivals(moving)
         for node, amounts in taken:
             if node and (soon := self._soon.get(node)) is not None:
@@ -79,54 +82,59 @@ class ClusterCapacity:
         """Books the room that kube-scheduler is about to give to a new pod. Returns False if the pod fits nowhere."""
         for node in self.eligible_nodes(foreign_pod.requirements).values():
             if self.slots(node, foreign_pod.requirements, Horizon.NOW):
-                self.add(
-                    PodUsage(
-                        foreign_pod.namespace,
-                        f"pod {foreign_pod.name}",
-                        replace(foreign_pod.requirements, quota_usage={}),
-                        node.name,
-                    )
-                )
+                requirements = replace(foreign_pod.requirements, quota_usage={})
+                self.add(PodUsage(foreign_pod.namespace, f"pod {foreign_pod.name}", requirements, node.name))
                 return True
         return False
 
     def add(self, pod_usage: PodUsage) -> None:
-        self.pod_usages[pod_usage.node].append(pod_usage)
+        self.log.append(self.pod_usages[pod_usage.node], pod_usage)
         self._book(pod_usage.namespace, pod_usage.node, pod_usage.requirements, pod_usage.stay, 1)
+        if pod_usage.node and pod_usage.stay is Stay.ARRIVING:
+            self._promise(pod_usage.node, pod_usage.requirements.requests)
 
     def protect_arrival(self, node: str, arriving: PodRequirements, replaced: PodRequirements | None = None) -> None:
         """Keeps other work out of the free room that an arriving pod needs.
 
         The arriving pod then has to wait only for the pod that it replaces, and not for other terminating pods.
         """
-        for name, amount in plus(arriving.requests, replaced.requests if replaced else {}, -1).items():
-            self._terminating[node][name] += max(0, amount)
+        extra = plus(arriving.requests, replaced.requests if replaced else {}, -1)
+        self._take(node, {name: max(0, amount) for name, amount in extra.items()}, Stay.LEAVING, 1)
 
     def admit(self, workload: AdmittedWorkload, stay: Stay) -> None:
-        self.admitted_workloads[workload.key] = workload
+        self.log.put(self.admitted_workloads, workload.key, workload)
         self._book_workload(workload, stay, 1)
+        for node, amounts in workload.frees.items() if stay is Stay.ARRIVING else ():
+            self._promise(node, amounts)
+
+    def vacate(self, target: Lender | AdmittedWorkload, sign: int = 1) -> None:
+        """Counts the room that a loan or a preemption would free as free after terminations. A sign of -1 fills it."""
+        if isinstance(target, Lender):
+            self._book(target.namespace, target.node, target.requirements, Stay.ARRIVING, -sign)
+            self._book(target.namespace, target.node, target.shrunk, Stay.ARRIVING, sign)
+        else:
+            self._book_workload(target, Stay.ARRIVING, -sign)
 
     def preempt(self, workload: AdmittedWorkload) -> None:
-        del self.admitted_workloads[workload.key]
-        self._book_workload(workload, Stay.ARRIVING, -1)
+        self.log.delete(self.admitted_workloads, workload.key)
+        self.vacate(workload)
 
     def shrink(self, lender: Lender) -> None:
         """Counts a lender's pod as terminating, and promises room to its smaller replacement."""
-        self._book(lender.namespace, lender.node, lender.requirements, Stay.ARRIVING, -1)
-        self._book(lender.namespace, lender.node, lender.shrunk, Stay.ARRIVING, 1)
+        self.vacate(lender)
+        self._promise(lender.node, lender.shrunk.requests)
 
-    @contextmanager
-    def without(self, namespace: str, node: str | None, requirements: PodRequirements) -> Iterator[None]:
+    def remove(self, namespace: str, node: str | None, requirements: PodRequirements) -> None:
+        """Counts a pod as gone already. A trial uses this to find out where the pod's replacement would fit."""
         self._book(namespace, node, requirements, Stay.STAYING, -1)
-        try:
-            yield
-        finally:
-            self._book(namespace, node, requirements, Stay.STAYING, 1)
 
     def replace(self, namespace: str, node: str | None, requirements: PodRequirements, replacement: PodUsage) -> None:
         """Counts a pod as leaving, and another as taking its place."""
         self._book(namespace, node, requirements, Stay.ARRIVING, -1)
         self.add(replacement)
+
+    def _promise(self, node: str, amounts: Resources) -> None:
+        self.log.put(self._promised, node, plus(self.promised(node), amounts))
 
     def _book(self, namespace: str, node: str | None, requirements: PodRequirements, stay: Stay, sign: int) -> None:
         if node:
@@ -146,8 +154,13 @@ class ClusterCapacity:
         self.quotas.book(workload.namespace, self.quotas.refunds_of(workload), stay, sign)
 
     def _take(self, node: str, amounts: Resources, stay: Stay, sign: int) -> None:
-        if (soon := self._soon.get(node)) is None:
-            return
+        if node in self._soon:
+            self._change_room(node, amounts, stay, sign)
+            # Undoing by the opposite change also corrects the indexes that were first built during the trial.
+            self.log.record(self._change_room, node, amounts, stay, -sign)
+
+    def _change_room(self, node: str, amounts: Resources, stay: Stay, sign: int) -> None:
+        soon = self._soon[node]
         if stay is not Stay.LEAVING:
             for name, amount in amounts.items():
                 soon[name] = soon.get(name, 0) - sign * amount
@@ -159,11 +172,19 @@ class ClusterCapacity:
                 else:
                     nodes.pop(node, None)
         if stay is not Stay.STAYING:
+            terminating, change = self._terminating[node], sign if stay is Stay.LEAVING else -sign
             for name, amount in amounts.items():
                 soon.setdefault(name, 0)
-                self._terminating[node][name] += sign * amount if stay is Stay.LEAVING else -sign * amount
-        if stay is Stay.ARRIVING and sign > 0:
-            self._promised[node] = plus(self.promised(node), amounts)
+                terminating[name] += change * amount
+
+    @cached_property
+    def node_sizes(self) -> tuple[list[Resources], dict[str, int]]:
+        """The distinct values of `allocatable`, which are usually few, and each node's index into that list."""
+        sizes: dict[tuple[tuple[str, int], ...], int] = {}
+        index = {
+            name: sizes.setdefault(tuple(node.allocatable.items()), len(sizes)) for name, node in self.nodes.items()
+        }
+        return [dict(size) for size in sizes], index
 
     @cached_property
     def one_domain(self) -> bool:

@@ -1,6 +1,6 @@
 """Nodes, pods' requirements, and kube-scheduler's rules for which nodes a pod may run on."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -125,8 +125,28 @@ class PodRequirements:
 
         A pod's labels matter only where its own pod rules select them.
         """
+        return f"{self.similarity_key}{self.amounts}"
+
+    @cached_property
+    def similarity_key(self) -> str:
+        """Equal for pods that differ only in their `amounts`."""
         identity, rules = self.identity, (rule for rule in self.pod_rules if not rule.claim)
-        return repr(self) + "".join("+" if identity and identity.matches(rule.selector) else "-" for rule in rules)
+        selected = "".join("+" if identity and identity.matches(rule.selector) else "-" for rule in rules)
+        names = tuple(self.requests), tuple(self.quota_usage)
+        return repr((names, self.rules, self.tolerations, self.scopes, self.pod_rules)) + selected
+
+    @cached_property
+    def amounts(self) -> tuple[int, ...]:
+        """The numbers in `requests`, followed by those in `quota_usage`."""
+        return *self.requests.values(), *self.quota_usage.values()
+
+    def with_amounts(self, amounts: Sequence[int]) -> "PodRequirements":
+        split = len(self.requests)
+        return replace(
+            self,
+            requests=dict(zip(self.requests, amounts[:split], strict=True)),
+            quota_usage=dict(zip(self.quota_usage, amounts[split:], strict=True)),
+        )
 
     @cached_property
     def node_filter(self) -> str:
@@ -141,9 +161,8 @@ class PodRequirements:
         if self._depends_on_labels:
             return replace(self, identity=identity)
         twin = object.__new__(PodRequirements)
-        vars(twin).update(
-            vars(self), identity=identity, equivalence_key=self.equivalence_key, node_filter=self.node_filter
-        )
+        keys = {"equivalence_key": self.equivalence_key, "node_filter": self.node_filter}
+        vars(twin).update(vars(self), identity=identity, **keys)
         return twin
 
     @cached_property

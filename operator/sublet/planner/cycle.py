@@ -1,7 +1,5 @@
 """One planning cycle: the order in which jobs and notebooks get their turn."""
 
-from collections.abc import Hashable
-
 from sublet.planner.admission import Admission
 from sublet.planner.capacity import ClusterCapacity
 from sublet.planner.explainer import Explainer
@@ -51,7 +49,7 @@ def plan(snapshot: Snapshot, *, explain: bool = True, explain_queue: bool = True
     queue = [job for job in snapshot.jobs if job.key not in result.jobs]
     for job in order.passed_by_guarantees(queue):
         admission.reservations.offer(job, nodes=False)
-    order.serve(queue, admit_or_reserve)
+    order.serve(queue, admit_or_reserve, admission.gains_nothing)
     # Idle notebooks give up the GPUs that exceed a cap, or that they were asked to give up.
     for lender in sorted(snapshot.lenders, key=lambda lender: (not lender.begun, lender.idle_since, lender.key)):
         notebooks.reclaim_excess(lender)
@@ -68,6 +66,7 @@ def plan(snapshot: Snapshot, *, explain: bool = True, explain_queue: bool = True
     if explain and explain_queue:
         result.explained = True
         _explain(snapshot, admission, order, result)
+    result.steps = admission.capacity.steps.spent
     return result
 
 
@@ -81,11 +80,8 @@ def _usual(snapshot: Snapshot) -> Feasibility | None:
 def _explain(snapshot: Snapshot, admission: Admission, order: QueueOrder, result: Plan) -> None:
     explainer = Explainer(admission.capacity, admission.candidates, admission.reservations, _usual(snapshot))
     blocked = [job for job in snapshot.jobs if job.key not in result.jobs]
-    examples = {job.equivalence_key: job for job in blocked}
     # A job that lacks only a node that has just gone out of service keeps its place, because that node may be flapping.
-    never_fits: dict[Hashable, Wait] = {
-        like: wait for like, job in examples.items() if (wait := explainer.why_never_fits(job))
-    }
+    brief, never_fits = explainer.brief_reasons(blocked)
     # Jobs that have been given room, and only wait for it to be vacated, are at the front of the queue.
     clearing = [key for key, decision in result.jobs.items() if not isinstance(decision, Start)]
     result.positions = {key: position for position, key in enumerate(clearing, 1)}
@@ -98,4 +94,4 @@ def _explain(snapshot: Snapshot, admission: Admission, order: QueueOrder, result
             namespaces.add(job.namespace)
             detailed += 1
         else:
-            result.jobs[job.key] = never_fits.get(job.equivalence_key) or explainer.why_behind(job)
+            result.jobs[job.key] = brief[job.key]

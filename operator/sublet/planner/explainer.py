@@ -1,10 +1,11 @@
 """Works out why a blocked job or notebook waits. Names from other namespaces never appear."""
 
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
-from itertools import chain, islice
+from itertools import chain, groupby, islice
+from operator import attrgetter
 
 from sublet.planner import reasons
 from sublet.planner.capacity import ClusterCapacity
@@ -12,8 +13,9 @@ from sublet.planner.constraints import Node, plus
 from sublet.planner.feasibility import Feasibility
 from sublet.planner.foreign_pods import foreign_pods_for
 from sublet.planner.model import AdmittedWorkload, Horizon, PendingWorkload, PodUsage, Stay, Wait
-from sublet.planner.placement import capped, free_slots, place, usable
-from sublet.planner.preemption.candidates import Candidates
+from sublet.planner.ordering import similar_groups
+from sublet.planner.placement import free_slots, place, slots_in, usable
+from sublet.planner.preemption.candidates import Candidate, Candidates
 from sublet.planner.quotas import Shortfall
 from sublet.planner.reasons import SHOWN, amount, needs, title
 from sublet.planner.reservation import Reservations
@@ -39,12 +41,33 @@ class Explainer:
         self._feasibility = Feasibility(capacity)
         self._usual = usual or self._feasibility
         self._detailed: dict[Hashable, Wait] = {}
-        self._behind: dict[Hashable, Wait] = {}
+        self._offered: dict[str, list[Candidate]] = {}
+        self._described: dict[tuple[str, str], str] = {}
         self._busy: dict[str, dict[str, str]] = {}
 
-    def why_never_fits(self, job: PendingWorkload) -> Wait | None:
-        """Why a job would not fit an empty cluster, even if the nodes that have just gone out of service came back."""
-        return self._feasibility.why_never(job) and self._usual.why_never(job)
+    def brief_reasons(self, jobs: Iterable[PendingWorkload]) -> tuple[dict[str, Wait], set[str]]:
+        """A reason for each job, and the keys of the jobs that would not fit even an empty cluster.
+
+        These reasons stay the same when jobs end and nodes flap, and so cause few status writes.
+        """
+        waits, never_fits = dict[str, Wait](), set[str]()
+        groups = similar_groups(jobs)
+        while groups:
+            group = groups.pop()
+            wait, never = self._brief_reason(group[0].bound(group, max))
+            # What does not hold back the largest of each request holds back no job of the group.
+            if not (never or wait.needs) or len({job.requirements.amounts for job in group}) == 1:
+                keys = [job.key for job in group]
+                waits |= dict.fromkeys(keys, wait)
+                never_fits.update(keys if never else ())
+            else:
+                groups += _split(group)
+        return waits, never_fits
+
+    def _brief_reason(self, job: PendingWorkload) -> tuple[Wait, bool]:
+        if never := self._feasibility.why_never(job) and self._usual.why_never(job):
+            return never, True
+        return replace(reasons.behind_others(job), needs=self._needed(job, self._usual)), False
 
     def why_blocked(self, job: PendingWorkload) -> Wait:
         """A detailed reason, which names the nodes and who holds their GPUs."""
@@ -59,14 +82,6 @@ class Explainer:
         remarks += [] if job.may_disturb else ["it takes only free GPUs, because its last attempt could not start"]
         remarks += ["the admin has paused loans and preemption"] if self._capacity.policy.paused else []
         return replace(wait, message="; ".join([wait.message, *remarks]))
-
-    def why_behind(self, job: PendingWorkload) -> Wait:
-        """A general reason. It stays the same when jobs end and nodes come and go, and so causes few status writes."""
-        if job.equivalence_key not in self._behind:
-            self._behind[job.equivalence_key] = replace(
-                reasons.behind_others(job), needs=self._needed(job, self._usual)
-            )
-        return self._behind[job.equivalence_key]
 
     def _needed(self, job: PendingWorkload, feasibility: Feasibility) -> tuple[str, ...]:
         notebooks = self._notebooks.get(job.namespace)
@@ -84,16 +99,7 @@ class Explainer:
         ):
             return reasons.ruled_out(job, rule_in_the_way(capacity, job, Horizon.AFTER_TERMINATIONS, slots))
         if job.placement_key not in self._busy:
-            self._busy[job.placement_key] = {
-                name: reasons.lacking(job, capacity.room(capacity.nodes[name], Horizon.AFTER_TERMINATIONS), free + 1)
-                for name, most in self._feasibility.slots(job).items()
-                if (
-                    free := capped(
-                        job, capacity.slots(capacity.nodes[name], job.requirements, Horizon.AFTER_TERMINATIONS)
-                    )
-                )
-                < most
-            }
+            self._busy[job.placement_key] = self._busy_nodes(job)
         busy = self._busy[job.placement_key]
         # Show nodes with notebooks first, and those of the job's namespace before others, because the user can act on
         # them.
@@ -104,6 +110,21 @@ class Explainer:
         details += [""] * (len(busy) - len(details))
         reason = "WaitingForGpus" if job.gpu_resource in busy.values() else "WaitingForResources"
         return Wait(reason, f"{needs(job)}; {some(details, SHOWN)}")
+
+    def _busy_nodes(self, job: PendingWorkload) -> dict[str, str]:
+        """The nodes that would take more of the job's workers if they were empty, each with the resource it lacks."""
+        capacity, slots = self._capacity, self._feasibility.slots(job)
+        busy = dict.fromkeys(slots, job.gpu_resource)
+        # Only the nodes that have GPUs for a worker need a closer look.
+        gpus = job.requirements.requests.get(job.gpu_resource, 0)
+        for name in slots.keys() & capacity.with_room(job.gpu_resource, gpus).keys() if gpus > 0 else slots:
+            capacity.steps.spend(1)
+            room = capacity.room(capacity.nodes[name], Horizon.AFTER_TERMINATIONS)
+            if (free := slots_in(job, name, room)) < slots[name]:
+                busy[name] = reasons.lacking(job, room, free + 1)
+            else:
+                del busy[name]
+        return busy
 
     @cached_property
     def _notebook_nodes(self) -> list[str]:
@@ -163,6 +184,11 @@ class Explainer:
         if lacking != job.gpu_resource:
             each = amount(lacking, job.requirements.requests[lacking])
             return f"{node.name} has {amount(lacking, free)} of {lacking} free where a worker needs {each}"
+        if (key := (job.similarity_key, node.name)) not in self._described:
+            self._described[key] = self._describe_gpus(job, node, free)
+        return self._described[key]
+
+    def _describe_gpus(self, job: PendingWorkload, node: Node, free: int) -> str:
         held: Counter[tuple[str, str]] = Counter()
         for namespace, name, doing, gpus in self._holders(job, node):
             held[title(job.namespace, namespace, name), doing] += gpus
@@ -171,17 +197,21 @@ class Explainer:
             for (name, doing), gpus in sorted(held.items(), key=lambda item: (not item[0][1], item[0]))
             if gpus
         ]
-        for candidate in (*self._candidates.lenders_for(job), *self._candidates.victims_for(job)):
-            room = plus(room, candidate.frees[node.name]) if node.name in candidate.frees else room
-        if room.get(lacking, 0) > free:
-            foreign_pods = (
-                title(job.namespace, r.namespace, f"pod {r.name}") for r in foreign_pods_for(self._capacity, node, room)
-            )
-            holders += [
-                f"{foreign_pod} is Pending and would take any that come free"
-                for foreign_pod in sorted(foreign_pods)[:1]
-            ]
+        holders += [f"{pod} is Pending and would take any that come free" for pod in self._competitors(job, node)[:1]]
         return f"{node.name} has {free} free" + (f": {some(holders, SHOWN, ', ')}" if holders else "")
+
+    def _competitors(self, job: PendingWorkload, node: Node) -> list[str]:
+        """The titles of the Pending pods that would take the GPUs that loans and preemptions could free on a node."""
+        if not self._capacity.foreign_pods:
+            return []
+        room = self._capacity.room(node, Horizon.AFTER_TERMINATIONS)
+        free = max(0, room.get(job.gpu_resource, 0))
+        if job.similarity_key not in self._offered:
+            self._offered[job.similarity_key] = self._candidates.lenders_for(job) + self._candidates.victims_for(job)
+        for candidate in self._offered[job.similarity_key]:
+            room = plus(room, candidate.frees[node.name]) if node.name in candidate.frees else room
+        pods = foreign_pods_for(self._capacity, node, room) if room.get(job.gpu_resource, 0) > free else ()
+        return sorted(title(job.namespace, pod.namespace, f"pod {pod.name}") for pod in pods)
 
     def _holders(self, job: PendingWorkload, node: Node) -> Iterator[tuple[str, str, str, int]]:
         obstacles = {
@@ -203,6 +233,13 @@ class Explainer:
             for name in workload.frees:
                 by_node[name].append(workload)
         return by_node
+
+
+def _split(jobs: Sequence[PendingWorkload]) -> list[list[PendingWorkload]]:
+    """Splits jobs in two, so that the first part has the smaller half of their distinct amounts."""
+    amounts = attrgetter("requirements.amounts")
+    equal = [list(each) for _, each in groupby(sorted(jobs, key=amounts), key=amounts)]
+    return [list(chain.from_iterable(half)) for half in (equal[: len(equal) // 2], equal[len(equal) // 2 :])]
 
 
 def _doing(job: PendingWorkload, pod_usage: PodUsage) -> str:

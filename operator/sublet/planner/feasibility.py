@@ -2,10 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
+from functools import cache
 
 from sublet.planner import reasons
 from sublet.planner.capacity import ClusterCapacity
-from sublet.planner.constraints import Node, plus
+from sublet.planner.constraints import Resources, copies, plus
 from sublet.planner.model import Horizon, Layout, PendingWorkload, PodUsage, Wait
 from sublet.planner.placement import allowed_slots, capped, free_slots, slots_in, usable
 from sublet.planner.topology import rule_in_the_way
@@ -72,21 +73,24 @@ class Feasibility:
 
     def _causes(self, job: PendingWorkload) -> list[str]:
         by_cause: dict[str, list[str]] = defaultdict(list)
-        for node in self._capacity.nodes.values():
-            by_cause[job.requirements.barred_from(node) or self._describe_size(job, node)].append(node.name)
+        eligible, (sizes, size_of) = self._capacity.eligible_nodes(job.requirements), self._capacity.node_sizes
+        describe = cache(lambda size: self._describe_size(job, sizes[size]))
+        for name, node in self._capacity.nodes.items():
+            barred = None if name in eligible else job.requirements.barred_from(node)
+            by_cause[barred or describe(size_of[name])].append(name)
         return [
             f"{names[0]} {cause}" if len(names) == 1 else f"each of {some(names, 2, ', ')} {cause}"
             for cause, names in by_cause.items()
         ]
 
-    def _describe_size(self, job: PendingWorkload, node: Node) -> str:
-        slots = capped(job, self._capacity.slots(node, job.requirements, Horizon.EMPTY_CLUSTER))
+    def _describe_size(self, job: PendingWorkload, allocatable: Resources) -> str:
+        slots = capped(job, copies(job.requirements.requests, allocatable))
         if slots and job.layout is Layout.ONE_PER_NODE:
             return "takes 1 worker"
-        name = reasons.lacking(job, node.allocatable, slots + 1)
+        name = reasons.lacking(job, allocatable, slots + 1)
         if words := reasons.none_left(name):
             return f"{words} after {count(slots, 'worker')}" if slots else words
-        has = f"has {reasons.amount(name, node.allocatable.get(name, 0))} of {name}"
+        has = f"has {reasons.amount(name, allocatable.get(name, 0))} of {name}"
         if slots:
             return f"{has}, enough for {count(slots, 'worker')}"
         return f"{has} where a worker needs {reasons.amount(name, job.requirements.requests[name])}"

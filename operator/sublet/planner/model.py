@@ -1,6 +1,6 @@
 """The planner's input, a `Snapshot`, and its output, a `Plan`."""
 
-from collections.abc import Collection, Hashable, Mapping
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from enum import Enum, auto
@@ -165,9 +165,26 @@ class PendingWorkload:
     @cached_property
     def equivalence_key(self) -> Hashable:
         """Equal for jobs that get the same answer, as long as nothing starts in between."""
+        return self.similarity_key, self.requirements.amounts
+
+    @cached_property
+    def similarity_key(self) -> str:
+        """Equal for jobs that differ only in how much they request of resources other than GPUs.
+
+        If one such job does not fit, neither does one that requests at least as much of everything.
+        """
+        gpus = self.gpus, self.gpu_resource, self.requirements.requests.get(self.gpu_resource)
+        gang = self.workers, self.layout.name, self.confined_by, self.requirements.similarity_key
         rights = self.priority, self.preempts, self.preemptible, self.time_limit, self.reserved, self.ready
         avoidance = tuple(self.avoid), self.disturbs_to_avoid, self.may_disturb
-        return intern(repr((self.namespace, self.placement_key, *avoidance, *rights)))
+        return intern(repr((self.namespace, *gpus, *gang, *rights, *avoidance)))
+
+    def bound(self, similar: "Iterable[PendingWorkload]", pick: Callable[[Iterable[int]], int]) -> "PendingWorkload":
+        """A copy that requests the `min` or the `max` of each resource among jobs with the same similarity key."""
+        amounts = tuple(map(pick, zip(*{job.requirements.amounts for job in similar}, strict=True)))
+        if amounts == self.requirements.amounts:
+            return self
+        return replace(self, requirements=self.requirements.with_amounts(amounts))
 
     @cached_property
     def placement_key(self) -> str:
@@ -416,3 +433,5 @@ class Plan:
     """The key of the workload that holds the reservation."""
     positions: dict[str, int] = field(default_factory=dict)
     """Each waiting job's place in the queue, from 1."""
+    steps: int = field(default=0, compare=False)
+    """How much work the cycle took. See `steps.py`."""

@@ -9,13 +9,14 @@ from itertools import chain
 from sublet.planner.constraints import PodRequirements
 from sublet.planner.model import Neighbor, Snapshot, Stay
 from sublet.planner.pod_rules import AntiAffinity, PodIdentity, Selector, lookup_of, namespaces_of
+from sublet.planner.undo import UndoLog
 
 
 class Neighbors:
     """All the pods on nodes during one cycle, including those that the plan adds and removes."""
 
-    def __init__(self, snapshot: Snapshot) -> None:
-        self._snapshot = snapshot
+    def __init__(self, snapshot: Snapshot, log: UndoLog) -> None:
+        self._snapshot, self._log = snapshot, log
         self._booked: dict[str, list[Neighbor]] = defaultdict(list)
         self._indexes: dict[str, dict[str, dict[str, list[Neighbor]]]] = defaultdict(dict)
         """The pods by namespace, label key and label value."""
@@ -26,6 +27,14 @@ class Neighbors:
         self._booked[identity.namespace].append(neighbor)
         for key, index in self._indexes[identity.namespace].items():
             _file(index, key, [neighbor])
+        self._log.record(self._drop_last, identity)
+
+    def _drop_last(self, identity: PodIdentity) -> None:
+        """Undoes the last booking. It is at the end of every list, even in an index that was built after it."""
+        self._booked[identity.namespace].pop()
+        for key, index in self._indexes[identity.namespace].items():
+            for value in identity.values(key):
+                index[value].pop()
 
     def selected_by(self, selector: Selector) -> Iterator[Neighbor]:
         namespaces: Iterable[str] | None = namespaces_of(selector)
@@ -44,7 +53,7 @@ class Neighbors:
 
     def _in(self, namespace: str) -> Iterable[Neighbor]:
         unmanaged_pods = self._snapshot.unmanaged_pods.get(namespace, ())
-        return chain(self._staying.get(namespace, ()), self._booked.get(namespace, ()), unmanaged_pods)
+        return chain(self._staying.get(namespace, ()), unmanaged_pods, self._booked.get(namespace, ()))
 
     def _index(self, namespace: str, key: str) -> dict[str, list[Neighbor]]:
         indexes = self._indexes[namespace]

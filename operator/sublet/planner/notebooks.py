@@ -1,6 +1,5 @@
 """The planner's decisions about notebooks: claims, new pods, caps and give-backs."""
 
-from bisect import bisect_left
 from collections.abc import Hashable, Iterable
 from dataclasses import replace
 
@@ -23,6 +22,7 @@ from sublet.planner.model import (
     Wait,
 )
 from sublet.planner.placement import allowed_slots, free_slots, reserved_quota_allows
+from sublet.planner.reservation import Proposal
 
 
 class NotebookPlanner:
@@ -30,6 +30,7 @@ class NotebookPlanner:
 
     def __init__(self, admission: Admission, plan: Plan, explain: bool) -> None:
         self._admission, self._capacity, self._plan, self._explain = admission, admission.capacity, plan, explain
+        self._log = admission.capacity.log
 
     def claim(self, request: GiveBackRequest) -> None:
         """Finds or makes room for a notebook whose user has claimed its GPUs back.
@@ -40,22 +41,27 @@ class NotebookPlanner:
             return
         admission, foreign_pod = self._admission, self._displacing_pod(request)
         workload = self._as_workload(request, foreign_pod)
-        with self._capacity.without(request.namespace, request.node, request.requirements):
+        with self._log.trial():
+            self._capacity.remove(request.namespace, request.node, request.requirements)
             assignment = admission.find_assignment(workload)
             if assignment is None:
-                if request.preempts:
-                    admission.reservations.offer(workload)
+                proposal = admission.reservations.propose(workload) if request.preempts else Proposal()
+                admission.reservations.keep(proposal)  # the explanation mentions the reservation
                 wait = (
                     reasons.would_lose_its_place(workload, foreign_pod) if foreign_pod else self._why_blocked(workload)
                 )
-                self._plan.waiting[request.key] = wait
-                return
-            wait = admission.make_room(workload, assignment) or reasons.awaiting_exits()
+        if assignment is None:
+            admission.reservations.keep(proposal)
+            self._log.put(self._plan.waiting, request.key, wait)
+            return
+        wait = admission.make_room(workload, assignment) or reasons.awaiting_exits()
         self._book_restart(request, assignment.targets.nodes[0])
-        self._plan.waiting[request.key] = wait
+        self._log.put(self._plan.waiting, request.key, wait)
         # A stopped notebook has nothing to save.
         if request.node:
-            self._plan.notebooks[request.key] = Resize(request.whole, assignment.targets.nodes[0], restart=False)
+            self._log.put(
+                self._plan.notebooks, request.key, Resize(request.whole, assignment.targets.nodes[0], restart=False)
+            )
 
     def give_back_what_is_left(self, requests: Iterable[GiveBackRequest]) -> None:
         """Returns free GPUs to notebooks that have not claimed them.
@@ -65,12 +71,7 @@ class NotebookPlanner:
         refused: set[Hashable] = set()
         for request in requests:
             quotas = self._capacity.quotas.is_limited(request.namespace) and request.namespace
-            like = (
-                quotas,
-                request.gpu_resource,
-                request.requirements.equivalence_key,
-                request.whole.equivalence_key,
-            )
+            like = (quotas, request.gpu_resource, request.requirements.equivalence_key, request.whole.equivalence_key)
             at_home = self._could_grow_in_place(request)
             if (at_home or like not in refused) and not self.give_back(request):
                 refused.add(like)
@@ -97,7 +98,8 @@ class NotebookPlanner:
             return True
         capacity, workload = self._capacity, self._as_workload(request, self._displacing_pod(request))
         respected = self._admission.reservations.against(request.namespace)
-        with capacity.without(request.namespace, request.node, request.requirements):
+        with self._log.trial():
+            capacity.remove(request.namespace, request.node, request.requirements)
             if capacity.quotas.shortfall_of(workload, Horizon.NOW) or not reserved_quota_allows(
                 capacity, workload, respected
             ):
@@ -111,23 +113,13 @@ class NotebookPlanner:
         home = min(homes, key=lambda name: (name != request.node, free[name], name))
         if not request.passive:
             self._book_restart(request, home)
-            capacity.protect_arrival(
-                home,
-                request.whole,
-                request.requirements if home == request.node else None,
-            )
+            capacity.protect_arrival(home, request.whole, request.requirements if home == request.node else None)
             self._admission.reservations.count(workload, (home,), respected)
-        self._plan.notebooks[request.key] = Resize(request.whole, home, restart=request.saved)
+        self._log.put(self._plan.notebooks, request.key, Resize(request.whole, home, restart=request.saved))
         return True
 
     def _book_restart(self, request: GiveBackRequest, node: str) -> None:
-        arrival = PodUsage(
-            request.namespace,
-            f"notebook {request.name}",
-            request.whole,
-            node,
-            Stay.ARRIVING,
-        )
+        arrival = PodUsage(request.namespace, f"notebook {request.name}", request.whole, node, Stay.ARRIVING)
         self._capacity.replace(request.namespace, request.node, request.requirements, arrival)
         self._admission.candidates.withdraw(request.key)
 
@@ -139,13 +131,9 @@ class NotebookPlanner:
         gpus = max([lender.surrenders, *(-room for key, room in headroom.items() if is_cap(key))])
         candidates = self._admission.candidates
         if gpus > 0 and candidates.can_lend(lender):
-            # The notebook gives up more than that if a pod that kept the remaining GPUs could not be placed.
-            gpus += bisect_left(
-                range(gpus, lender.gpus), True, key=lambda n: not candidates.restart_obstacle(lender.lending(n))
-            )
-            trimmed = lender.lending(gpus)
+            trimmed = lender.lending(candidates.least_loan(lender, gpus))
             candidates.take(trimmed)
-            self._plan.notebooks[lender.key] = Resize(trimmed.shrunk, lender.node, restart=lender.saved)
+            self._log.put(self._plan.notebooks, lender.key, Resize(trimmed.shrunk, lender.node, restart=lender.saved))
 
     def admit_pending(self, pending: PendingNotebook) -> None:
         """Decides whether a new notebook pod may pass its scheduling gate, and makes room for it if it needs that.
@@ -154,55 +142,51 @@ class NotebookPlanner:
         """
         caps = PodRequirements({}, {key: gpus for key, gpus in pending.requirements.quota_usage.items() if is_cap(key)})
         if not pending.gated:
-            self._nominate(pending, PodRequirements({}, {}))
+            if wait := self._nominate(pending, PodRequirements({}, {})):
+                self._log.put(self._plan.waiting, pending.key, wait)
         elif short := self._capacity.quotas.shortfall(pending.namespace, caps.quota_usage, Horizon.NOW):
-            self._plan.pending_notebooks[pending.key] = reasons.at_cap(short)
+            self._log.put(self._plan.pending_notebooks, pending.key, reasons.at_cap(short))
         elif pending.patient and self._could_take_promised_gpus(pending):
-            self._nominate(pending, caps)
-            self._plan.pending_notebooks[pending.key] = self._plan.waiting.pop(pending.key, None)
+            self._log.put(self._plan.pending_notebooks, pending.key, self._nominate(pending, caps))
         else:
             self._capacity.add(PodUsage(pending.namespace, "notebook", caps, None))
-            self._plan.pending_notebooks[pending.key] = None
+            self._log.put(self._plan.pending_notebooks, pending.key, None)
 
-    def _nominate(self, pending: PendingNotebook, caps: PodRequirements) -> None:
-        """Finds or makes room for a pending pod. The pod exists, so its ResourceQuotas already count it."""
+    def _nominate(self, pending: PendingNotebook, caps: PodRequirements) -> Wait | None:
+        """Finds or makes room for a pending pod. Returns what it waits for, or None if its room is free now.
+
+        The pod exists, so its ResourceQuotas already count it, and only `caps` are charged.
+        """
         admission, capacity = self._admission, self._capacity
         requirements = replace(pending.requirements, quota_usage=caps.quota_usage)
         where = pending.key, pending.namespace, pending.name, pending.created
         workload = PendingWorkload(
             *where, 1, requirements, pending.gpu_resource, preempts=pending.guaranteed, notebook=True
         )
-        foreign_pods = capacity.foreign_pods
-        self._set_foreign_pods(
-            [
-                foreign_pod
-                for foreign_pod in foreign_pods
-                if (foreign_pod.namespace, foreign_pod.name) != (workload.namespace, workload.name)
-            ]
-        )
-        if (assignment := admission.find_assignment(workload)) is None:
-            self._plan.waiting[pending.key] = self._why_blocked(workload)
-            self._set_foreign_pods(foreign_pods)
-            return
+        with self._log.trial() as trial:
+            self._stop_competing(pending)
+            if (assignment := admission.find_assignment(workload)) is None:
+                return self._why_blocked(workload)
+            trial.commit()
         wait = admission.make_room(workload, assignment)
         capacity.add(
             PodUsage(pending.namespace, workload.title, requirements, assignment.targets.nodes[0], Stay.ARRIVING)
         )
-        if wait:
-            self._plan.waiting[pending.key] = wait
-        else:
+        if wait is None:
             capacity.protect_arrival(assignment.targets.nodes[0], requirements)
-            self._plan.nominated_nodes[pending.key] = assignment.targets.nodes[0]
+            self._log.put(self._plan.nominated_nodes, pending.key, assignment.targets.nodes[0])
+        return wait
 
-    def _set_foreign_pods(self, foreign_pods: list[ForeignPendingPod]) -> None:
-        if len(foreign_pods) != len(self._capacity.foreign_pods):
-            self._capacity.set_foreign_pods(foreign_pods)
+    def _stop_competing(self, pending: PendingNotebook) -> None:
+        """Takes a notebook's pod out of the Pending pods that could take the room that is being made for it."""
+        foreign_pods = self._capacity.foreign_pods
+        others = [pod for pod in foreign_pods if (pod.namespace, pod.name) != (pending.namespace, pending.name)]
+        if len(others) < len(foreign_pods):
+            self._capacity.set_foreign_pods(others)
             self._admission.candidates.reconsider()
 
     def _could_take_promised_gpus(self, pending: PendingNotebook) -> bool:
-        """Whether kube-scheduler, which does not know of Sublet's promises, could give the pod GPUs meant for other
-        work.
-        """
+        """Whether kube-scheduler, which knows nothing of Sublet's promises, could give the pod promised GPUs."""
         resource, capacity = pending.gpu_resource, self._capacity
         promised = {
             node

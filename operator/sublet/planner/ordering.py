@@ -4,13 +4,50 @@ import heapq
 from collections import defaultdict, deque
 from collections.abc import Callable, Container, Hashable, Iterable
 from datetime import datetime
-from operator import attrgetter
+from operator import attrgetter, ge
 
 from sublet.planner.capacity import ClusterCapacity
 from sublet.planner.model import PendingWorkload, Snapshot
 
 _Rank = tuple[bool, int, bool, float, datetime, str, str]
+_Question = Callable[[PendingWorkload], bool]
+_REMEMBERED_REFUSALS = 8
 by_age = attrgetter("created", "namespace", "name")
+
+
+def similar_groups(jobs: Iterable[PendingWorkload]) -> list[list[PendingWorkload]]:
+    """Groups jobs by their similarity keys, in their given order."""
+    groups: dict[str, list[PendingWorkload]] = defaultdict(list)
+    for job in jobs:
+        groups[job.similarity_key].append(job)
+    return list(groups.values())
+
+
+class _Line:
+    """Similar jobs that wait for their turn, oldest first."""
+
+    def __init__(self, jobs: Iterable[PendingWorkload]) -> None:
+        self.jobs = deque(sorted(jobs, key=by_age))
+        self._refusals = 0
+        self._refused = deque[PendingWorkload](maxlen=_REMEMBERED_REFUSALS)
+
+    def serve_first(self, admit: _Question, gains_nothing: _Question) -> None:
+        job = self.jobs.popleft()
+        if not admit(job):
+            self._refused.append(job)
+            self._refusals += 1
+            # If the smallest of each request is still too much, the whole line is refused. Finding those takes a look
+            # at every job, so it is done only after the 1st, 2nd, 4th, 8th... refusal.
+            if self.jobs and self._refusals.bit_count() == 1:
+                smallest = self.jobs[0].bound(self.jobs, min)
+                if self._is_refused(smallest) or (len(self.jobs) > 1 and gains_nothing(smallest)):
+                    self.jobs.clear()
+        while self._refused and self.jobs and self._is_refused(self.jobs[0]):
+            self.jobs.popleft()
+
+    def _is_refused(self, job: PendingWorkload) -> bool:
+        """Whether a job requests at least as much of everything as one that has been refused."""
+        return any(all(map(ge, job.requirements.amounts, each.requirements.amounts)) for each in self._refused)
 
 
 class QueueOrder:
@@ -18,25 +55,19 @@ class QueueOrder:
         self._capacity, self._usage = capacity, snapshot.usage
         self._holder = next((job for job in snapshot.jobs if job.reserved), None)
 
-    def serve(self, jobs: Iterable[PendingWorkload], admit: Callable[[PendingWorkload], bool]) -> None:
-        """Calls `admit` for each job in order. If a job is refused, equivalent jobs are skipped in this cycle."""
-        lines: dict[Hashable, list[PendingWorkload]] = defaultdict(list)
-        for job in jobs:
-            lines[job.equivalence_key].append(job)
-        heap: list[tuple[_Rank, int, deque[PendingWorkload]]] = []
-        for line in lines.values():
-            line.sort(key=by_age)
-            heap.append((self._rank(line[0]), len(heap), deque(line)))
+    def serve(self, jobs: Iterable[PendingWorkload], admit: _Question, gains_nothing: _Question) -> None:
+        """Calls `admit` for each job in order. After a refusal, it skips the similar jobs that would be refused too."""
+        heap = [
+            (self._rank(line.jobs[0]), number, line) for number, line in enumerate(map(_Line, similar_groups(jobs)))
+        ]
         heapq.heapify(heap)
         while heap:
-            rank, number, waiting = heapq.heappop(heap)
+            rank, number, line = heapq.heappop(heap)
             # The rank is out of date if the job's namespace has been given GPUs since it was computed.
-            if rank == self._rank(waiting[0]):
-                if not admit(waiting[0]):
-                    continue
-                waiting.popleft()
-            if waiting:
-                heapq.heappush(heap, (self._rank(waiting[0]), number, waiting))
+            if rank == self._rank(line.jobs[0]):
+                line.serve_first(admit, gains_nothing)
+            if line.jobs:
+                heapq.heappush(heap, (self._rank(line.jobs[0]), number, line))
 
     def passed_by_guarantees(self, jobs: Iterable[PendingWorkload]) -> list[PendingWorkload]:
         """Finds the jobs that are too large for their namespace's guarantee, and that its smaller jobs would overtake.
@@ -56,13 +87,13 @@ class QueueOrder:
                 passed.setdefault(job.equivalence_key, job)
         return [job for job in passed.values() if job.namespace in reached]
 
-    def positions(self, jobs: Iterable[PendingWorkload], never_fits: Container[Hashable]) -> dict[str, int]:
+    def positions(self, jobs: Iterable[PendingWorkload], never_fits: Container[str]) -> dict[str, int]:
         """The order in which the jobs would start if there were room for one after another."""
         ahead: dict[str, int] = defaultdict(int)
         ranks = []
         for job in sorted(jobs, key=lambda job: (-job.priority, not job.reserved, by_age(job))):
-            ranks.append((job.equivalence_key in never_fits, self._rank(job, ahead[job.namespace]), job.key))
-            ahead[job.namespace] += 0 if job.equivalence_key in never_fits else job.gpus
+            ranks.append((job.key in never_fits, self._rank(job, ahead[job.namespace]), job.key))
+            ahead[job.namespace] += 0 if job.key in never_fits else job.gpus
         return {key: position for position, (*_, key) in enumerate(sorted(ranks), 1)}
 
     def _rank(self, job: PendingWorkload, ahead: int = 0) -> _Rank:

@@ -39,10 +39,17 @@ def free_slots(
     capacity: ClusterCapacity, job: PendingWorkload, when: Horizon, respected: Sequence[Reservation] = ()
 ) -> dict[str, int]:
     allowed = capacity.eligible_nodes(job.requirements)
+    if when is Horizon.EMPTY_CLUSTER and not respected:
+        sizes, size_of = capacity.node_sizes
+        by_size = [slots_in(job, "", size) for size in sizes]
+        capacity.steps.spend(len(sizes) + len(allowed) // 16)
+        return {name: slots for name in allowed if (slots := by_size[size_of[name]])}
     gpus = 0 if when is Horizon.EMPTY_CLUSTER else job.requirements.requests.get(job.gpu_resource, 0)
+    nodes = capacity.with_room(job.gpu_resource, gpus) if gpus > 0 else allowed
+    capacity.steps.spend(1 + len(nodes))
     return {
         name: slots
-        for name, node in (capacity.with_room(job.gpu_resource, gpus) if gpus > 0 else allowed).items()
+        for name, node in nodes.items()
         if name in allowed and (slots := slots_in(job, name, capacity.room(node, when), respected))
     }
 

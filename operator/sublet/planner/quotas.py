@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from sublet.planner.constraints import NON_PREEMPTIBLE_GPUS, TOTAL_GPUS, PodRequirements, Resources, plus
 from sublet.planner.model import AdmittedWorkload, Horizon, Lender, PendingWorkload, Quota, Snapshot, Stay
+from sublet.planner.undo import UndoLog
 
 SCOPED = "@"
 """Joins a key to the name of a scoped quota. A pod in that quota's scope counts under the plain and the joined key."""
@@ -42,8 +43,8 @@ class Shortfall:
 class Quotas:
     """The usage of every namespace's quotas during one cycle."""
 
-    def __init__(self, snapshot: Snapshot) -> None:
-        self._policy = snapshot.policy
+    def __init__(self, snapshot: Snapshot, log: UndoLog) -> None:
+        self._policy, self._log = snapshot.policy, log
         self.held: dict[str, int] = defaultdict(int)
         """The GPUs that each namespace holds after terminations."""
         self._limits: dict[str, dict[str, list[_Limit]]] = {}
@@ -127,6 +128,10 @@ class Quotas:
         return total
 
     def book(self, namespace: str, quota_usage: Resources, stay: Stay, sign: int) -> None:
+        self._change(namespace, quota_usage, stay, sign)
+        self._log.record(self._change, namespace, quota_usage, stay, -sign)
+
+    def _change(self, namespace: str, quota_usage: Resources, stay: Stay, sign: int) -> None:
         if stay is not Stay.LEAVING:
             self.held[namespace] += sign * quota_usage.get(TOTAL_GPUS, 0)
         if limits := self._limits_of(namespace):

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from math import inf
 from operator import itemgetter
+from typing import NamedTuple
 
 from sublet.planner.capacity import ClusterCapacity
 from sublet.planner.constraints import Resources, plus
@@ -24,14 +25,19 @@ from sublet.planner.preemption.candidates import Candidates
 from sublet.planner.topology import Slots, Topology
 
 _Release = tuple[float, float, str, Resources]
-"""Room that will come free: the latest time for that, a tie-breaker among unknown times, its holder's key, and the
-resources.
-"""
+"""Room that will come free: its latest time, a tie-breaker for unknown times, its holder's key, and its resources."""
 _Wait = tuple[float, int]
 """How long a slot takes to come free: the latest time, and the number of GPUs that must be released first.
 
 If the time is not known, the number counts only the GPUs whose release time is not known.
 """
+
+
+class Proposal(NamedTuple):
+    """The reservations that one blocked job can have."""
+
+    on_nodes: Reservation | None = None
+    in_quotas: Reservation | None = None
 
 
 class Reservations:
@@ -42,11 +48,12 @@ class Reservations:
 
     def __init__(self, snapshot: Snapshot, capacity: ClusterCapacity, candidates: Candidates) -> None:
         self._capacity, self._candidates, self._policy = capacity, candidates, snapshot.policy
+        self._log = capacity.log
         self._now = snapshot.now.timestamp()
         self._min_run = snapshot.policy.min_run_time.total_seconds()
         self.on_nodes: Reservation | None = None
         self._in_quotas: dict[str, Reservation] = {}
-        self._never_fits: set[str] = set()
+        self._never_fits: dict[str, None] = {}
         """The placement keys of the jobs that would not fit even after every possible release."""
 
     def against(self, namespace: str) -> list[Reservation]:
@@ -70,41 +77,52 @@ class Reservations:
         for reservation in respected:
             for name in nodes:
                 if name in reservation.nodes:
-                    reservation.nodes[name] = plus(reservation.nodes[name], job.requirements.requests, -1)
-            for key in reservation.quota:
-                reservation.quota[key] -= self._capacity.quotas.quota_usage_of(job).get(key, 0)
+                    self._log.put(reservation.nodes, name, plus(reservation.nodes[name], job.requirements.requests, -1))
+            for key, spare in reservation.quota.items():
+                self._log.put(reservation.quota, key, spare - self._capacity.quotas.quota_usage_of(job).get(key, 0))
 
     def offer(self, job: PendingWorkload, *, nodes: bool = True) -> None:
         """Reserves room for a blocked job, unless it would still be blocked after every possible end and loan."""
+        self.keep(self.propose(job, nodes=nodes))
+
+    def keep(self, proposal: Proposal) -> None:
+        if proposal.on_nodes:
+            self._log.assign(self, "on_nodes", proposal.on_nodes)
+        if proposal.in_quotas:
+            self._log.put(self._in_quotas, proposal.in_quotas.job.namespace, proposal.in_quotas)
+
+    def propose(self, job: PendingWorkload, *, nodes: bool = True) -> Proposal:
+        """The reservations that a blocked job would get. They take effect only when they are passed to `keep`."""
         if not job.may_disturb:
-            return
+            return Proposal()
         spare = self._capacity.quotas.spare(job, Horizon.AFTER_TERMINATIONS)
         if (self.on_nodes and not spare) or job.placement_key in self._never_fits:
-            return
+            return Proposal()
         wants_nodes = nodes and self.on_nodes is None and reserved_quota_allows(self._capacity, job, self.binding(job))
         wants_quota = bool(spare) and job.namespace not in self._in_quotas
         if not (wants_nodes or wants_quota) or not (quota := self._in_quota(job, spare, self._now)):
-            return
+            return Proposal()
         # Nodes are not kept empty for a job that will be waiting for its quota for long.
         wants_nodes &= quota.until <= self._now + self._min_run
-        reservation = self._on_nodes(job, with_disruption=True) if wants_nodes or wants_quota else None
-        if reservation is None and (wants_nodes or wants_quota) and not job.notebook:
-            self._never_fits.add(job.placement_key)
+        if not (wants_nodes or wants_quota):
+            return Proposal()
+        reservation = self._on_nodes(job, with_disruption=True)
+        if reservation is None and not job.notebook:
+            self._log.put(self._never_fits, job.placement_key, None)
         if reservation and wants_nodes and max(reservation.until, quota.until) <= self._now:
-            reservation = self._on_nodes(
-                job,
-                with_disruption=False,
-                # The job could start now by this estimate, yet it is blocked. Some rule that is not modelled here must
-                # protect a lender or a victim, so reserve without counting on them.
-            )
-        if reservation and wants_nodes:
-            self.on_nodes = reservation = replace(reservation, until=max(reservation.until, quota.until))
-        if reservation and wants_quota:
-            self._in_quotas[job.namespace] = self._in_quota(job, spare, reservation.until) or quota
+            # The job could start now by this estimate, yet it is blocked. Some rule that is not modelled here must
+            # protect a lender or a victim, so reserve without counting on them.
+            reservation = self._on_nodes(job, with_disruption=False)
+        if reservation is None:
+            return Proposal()
+        if wants_nodes:
+            reservation = replace(reservation, until=max(reservation.until, quota.until))
+        in_quotas = (self._in_quota(job, spare, reservation.until) or quota) if wants_quota else None
+        return Proposal(reservation if wants_nodes else None, in_quotas)
 
     def release(self, job: PendingWorkload) -> None:
         if (reservation := self._in_quotas.get(job.namespace)) and reservation.job is job:
-            del self._in_quotas[job.namespace]
+            self._log.delete(self._in_quotas, job.namespace)
 
     def _in_quota(self, job: PendingWorkload, spare: dict[str, int], until: float) -> Reservation | None:
         own = (
@@ -112,6 +130,7 @@ class Reservations:
             if spare
             else []
         )
+        self._capacity.steps.spend(len(own))
         for workload in sorted(
             own, key=lambda workload: (self._end(job, workload, True), workload.started, workload.key)
         ):
@@ -122,6 +141,8 @@ class Reservations:
         return Reservation(job, until, {}, spare) if all(amount >= 0 for amount in spare.values()) else None
 
     def _on_nodes(self, job: PendingWorkload, with_disruption: bool) -> Reservation | None:
+        if usable(job, free_slots(self._capacity, job, Horizon.EMPTY_CLUSTER)) < job.workers:
+            return None
         find = self._soonest if all(rule.claim for rule in job.requirements.pod_rules) else self._by_pod_rules
         reservation = find(job.on_other_nodes, with_disruption) if job.avoid else None
         return replace(reservation, job=job) if reservation else find(job, with_disruption)
@@ -138,6 +159,7 @@ class Reservations:
         lasting = [rule.selector for rule in job.requirements.pod_rules if rule.claim or isinstance(rule, Affinity)]
 
         def after(number: int) -> tuple[dict[str, Resources], Slots]:
+            capacity.steps.spend(len(nodes) + number)
             keys = {key for _, _, key in order[:number]}
             rooms = {name: capacity.room(node, Horizon.AFTER_TERMINATIONS) for name, node in nodes.items()}
             for name in by_node.keys() & rooms.keys():
@@ -241,6 +263,7 @@ class Reservations:
         Pods that Sublet does not manage may never end, and are left out.
         """
         releases: dict[str, list[_Release]] = defaultdict(list)
+        self._capacity.steps.spend(len(self._capacity.admitted_workloads) + len(self._capacity.nodes))
         for workload in self._capacity.admitted_workloads.values():
             end = self._end(job, workload, with_disruption) if workload.ends_by or workload.preemptible else inf
             for name, amounts in workload.frees.items():

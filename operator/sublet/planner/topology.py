@@ -23,10 +23,25 @@ class Topology:
     ) -> None:
         self._capacity, self._job, self._when = capacity, job, when
         self._rules = [rule for rule in (job.requirements.pod_rules if rules is None else rules) if self._binds(rule)]
-        self._selected = [
-            [] if when is Horizon.EMPTY_CLUSTER else list(capacity.neighbors.selected_by(rule.selector))
-            for rule in self._rules
-        ]
+        self._soon: list[_Counts] = []
+        """For each rule, the pods that it selects after terminations."""
+        self._now: list[_Counts] = []
+        self._domains: dict[tuple[str, ...], dict[str, tuple[str | None, ...]]] = defaultdict(dict)
+        """Each node's domains, by the list of topology keys."""
+        for rule in self._rules:
+            selected = [] if when is Horizon.EMPTY_CLUSTER else list(capacity.neighbors.selected_by(rule.selector))
+            capacity.steps.spend(len(selected))
+            self._soon.append(self._count(rule, ((pod.node, pod.soon) for pod in selected)))
+            self._now.append(self._count(rule, ((pod.node, pod.now) for pod in selected if when is Horizon.NOW)))
+
+    def count(self, pods: Sequence[Neighbor], sign: int) -> bool:
+        """Adds pods, or removes them if `sign` is negative. Returns whether any rule selects one of them."""
+        changed = False
+        for rule, soon in zip(self._rules, self._soon, strict=True):
+            if selected := [(pod.node, sign) for pod in pods if pod.identity.matches(rule.selector)]:
+                soon.update(self._count(rule, selected))
+                changed = True
+        return changed
 
     def selects_any(self, pods: Iterable[Neighbor]) -> bool:
         return any(pod.identity.matches(rule.selector) for pod in pods for rule in self._rules)
@@ -39,13 +54,11 @@ class Topology:
     def narrow(self, slots: Slots, gone: Collection[Neighbor] = ()) -> Slots:
         """Narrows the slots so that any choice among them obeys the rules, once the pods in `gone` have left."""
         gang, shared_keys, limits = self._job.workers > 1, [], list[_Limit]()
-        for rule, selected in zip(self._rules, self._selected, strict=True):
-            soon = self._count(rule, ((pod.node, pod.soon) for pod in selected))
-            soon -= self._count(rule, ((pod.node, 1) for pod in gone if pod.identity.matches(rule.selector)))
-            views = [soon]
+        for rule, counted, now in zip(self._rules, self._soon, self._now, strict=True):
+            self._capacity.steps.spend(1 + len(slots) + len(gone) + len(counted) // 8)
+            soon = counted - self._count(rule, ((pod.node, 1) for pod in gone if pod.identity.matches(rule.selector)))
             # Right now, a terminating pod is still there and a promised pod is not there yet.
-            if self._when is Horizon.NOW:
-                views.append(self._count(rule, ((pod.node, pod.now) for pod in selected)))
+            views = [soon, +now] if self._when is Horizon.NOW else [soon]
             selects_itself = self._selects_itself(rule)
             # For a spread constraint, kube-scheduler does not count terminating pods.
             if isinstance(rule, TopologySpread):
@@ -93,23 +106,31 @@ class Topology:
         return domain_of(self._capacity, key, name)
 
     def _count(self, rule: PodRule, pods: Iterable[tuple[str, int]]) -> _Counts:
-        counts, nodes = Counter[str](), self._capacity.nodes
+        by_node: dict[str, int] = {}
         for name, number in pods:
+            by_node[name] = by_node.get(name, 0) + number
+        counts, nodes = Counter[str](), self._capacity.nodes
+        for name, number in by_node.items():
             included = not isinstance(rule, TopologySpread) or (name in nodes and rule.includes(nodes[name]))
             if included and (domain := self._domain(rule.key, name)) is not None:
                 counts[domain] += number
-        return +counts
+        return counts
 
     def _best_group(self, slots: Slots, shared_keys: Sequence[str], limits: Sequence["_Limit"]) -> Slots:
         """Chooses slots within one domain of each shared key, and with one type of GPU if that is possible."""
         workers, free = self._job.workers, self._capacity.free(self._job.gpu_resource)
         best: Slots = {}
+        tried = 0
         for keys in ([*shared_keys, self._capacity.policy.gpu_type_label], shared_keys):
+            domains = sorted(self._by_domains(slots, keys).values(), key=min)
+            if len(domains) == tried:  # the type of GPU did not split any group
+                break
+            tried = len(domains)
             groups = (
                 self._one_by_one(slots, names, [limit.copy() for limit in limits])
                 if limits
                 else {name: slots[name] for name in names}
-                for _, names in sorted(self._by_domains(slots, keys).items(), key=lambda item: min(item[1]))
+                for names in domains
             )
             best = min(groups, key=lambda g: (-min(workers, sum(g.values())), sum(free[n] for n in g)), default={})
             if sum(best.values()) >= workers:
@@ -118,8 +139,11 @@ class Topology:
 
     def _by_domains(self, names: Iterable[str], keys: Sequence[str]) -> dict[tuple[str | None, ...], deque[str]]:
         groups: dict[tuple[str | None, ...], deque[str]] = defaultdict(deque)
+        known = self._domains[tuple(keys)]
         for name in names:
-            groups[tuple(self._domain(key, name) for key in keys)].append(name)
+            if (domains := known.get(name)) is None:
+                domains = known[name] = tuple([self._domain(key, name) for key in keys])
+            groups[domains].append(name)
         return groups
 
     def _one_by_one(self, slots: Slots, names: Iterable[str], limits: Sequence["_Limit"]) -> Slots:
@@ -129,14 +153,18 @@ class Topology:
         cells = list(self._by_domains(fullest_first, [limit.key for limit in limits]).items())
 
         def load(number: int) -> int:
-            return sum(limit.counts[domain] for limit, domain in zip(limits, cells[number][0], strict=True) if domain)
+            total = 0
+            for limit, domain in zip(limits, cells[number][0], strict=True):
+                total += limit.counts.get(domain, 0) if domain else 0
+            return total
 
         heap, full = sorted((load(number), number) for number in range(len(cells))), list[int]()
         chosen, missing = Counter[str](), job.workers
+        self._capacity.steps.spend(min(missing, sum(slots[name] for name in fullest_first)))
         while heap and missing:
             old_load, number = heapq.heappop(heap)
             domains, nodes = cells[number]
-            if not all(limit.has_room(domain, 1) for limit, domain in zip(limits, domains, strict=True)):
+            if not all(map(_Limit.has_room, limits, domains)):
                 full.append(number)
                 continue
             if old_load == load(number):
@@ -146,7 +174,7 @@ class Topology:
                     nodes.popleft()
                 elif job.layout is Layout.SPREAD:
                     nodes.rotate(-1)
-                if sum(limit.add(domain) for limit, domain in zip(limits, domains, strict=True)):
+                if sum(map(_Limit.add, limits, domains)):
                     while full:
                         heapq.heappush(heap, (load(full[-1]), full.pop()))
             if nodes:
@@ -193,7 +221,7 @@ class _Limit:
     def copy(self) -> "_Limit":
         return _Limit(self.key, self.counts.copy(), self._skew, self._domains)
 
-    def has_room(self, domain: str | None, pods: int) -> bool:
+    def has_room(self, domain: str | None, pods: int = 1) -> bool:
         return domain is None or self.counts[domain] + pods - self._fewest <= self._skew
 
     def add(self, domain: str | None) -> bool:

@@ -1,7 +1,8 @@
 """Decides which notebooks may lend and which jobs may be preempted for a workload, and what each would cost."""
 
+from bisect import bisect_left
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -48,23 +49,27 @@ class Candidates:
 
     def __init__(self, snapshot: Snapshot, capacity: ClusterCapacity) -> None:
         self._snapshot, self._capacity, self._policy = snapshot, capacity, snapshot.policy
-        self._budgets = Counter(snapshot.budgets)
+        self._log, self._budgets = capacity.log, Counter(snapshot.budgets)
         lenders = () if self._policy.paused else snapshot.lenders
         self._lenders = {lender.key: Candidate.of(lender) for lender in lenders}
         self._obstacles: dict[str, RestartObstacle | None] = {}
         self._returns: dict[str, bool] = {}
         self._lenders_of: dict[str, list[Candidate]] = {}
         self._victims: dict[tuple[str, float], Candidate] = {}
+        self._shares: dict[str, float] | None = None
 
-    def restart_obstacle(self, lender: Lender) -> RestartObstacle | None:
-        """Why the lender's next pod might not be placed, or None if it would be."""
-        return restart_obstacle(self._capacity, lender)
+    def least_loan(self, lender: Lender, at_least: int) -> int:
+        """The fewest GPUs that a notebook can lend: `at_least`, or more if a pod with the rest would not be placed."""
+        sizes = range(max(1, at_least), lender.gpus)
+        return sizes.start + bisect_left(
+            sizes, True, key=lambda gpus: not restart_obstacle(self._capacity, lender.lending(gpus))
+        )
 
     def can_lend(self, lender: Lender) -> bool:
-        if lender.key not in self._lenders or not self._affordable(lender.budgets):
+        if lender.key not in self._lenders or not self.affordable(lender.budgets):
             return False
         if lender.key not in self._obstacles:
-            self._obstacles[lender.key] = self.restart_obstacle(lender)
+            self._log.put(self._obstacles, lender.key, restart_obstacle(self._capacity, lender))
         return not self._obstacles[lender.key]
 
     def can_return(self, target: Lender | AdmittedWorkload) -> bool:
@@ -79,21 +84,22 @@ class Candidates:
     def obstacles_on(self, node: str) -> list[tuple[Lender, RestartObstacle]]:
         """The idle notebooks on a node that cannot be restarted, each with the reason."""
         lenders = (each for each in self._snapshot.lenders if each.node == node and each.key in self._lenders)
-        return [(lender, why) for lender in lenders if (why := self.restart_obstacle(lender))]
+        return [(lender, why) for lender in lenders if (why := restart_obstacle(self._capacity, lender))]
 
     def reconsider(self) -> None:
         """Forgets which lenders can be restarted. Call it when the set of competing Pending pods has changed."""
-        self._lenders_of.clear()
-        self._obstacles.clear()
+        self._log.assign(self, "_lenders_of", {})
+        self._log.assign(self, "_obstacles", {})
 
     def lenders_for(self, job: PendingWorkload) -> list[Candidate]:
         if job.gpu_resource not in self._lenders_of:
-            self._lenders_of[job.gpu_resource] = [
+            able = [
                 candidate
                 for candidate in self._lenders.values()
                 if isinstance(lender := candidate.target, Lender)
                 if lender.gpu_resource == job.gpu_resource and self.can_lend(lender)
             ]
+            self._log.put(self._lenders_of, job.gpu_resource, able)
         found, own = self._lenders_of[job.gpu_resource], self._lenders.get(job.key)
         return [candidate for candidate in found if candidate is not own] if own else list(found)
 
@@ -113,13 +119,11 @@ class Candidates:
             self._victims.get((workload.key, floor)) or self._victim(workload, floor)
             for workload, floor in found
             if workload.key in self._capacity.admitted_workloads
-            and (not workload.budgets or self._affordable(workload.budgets))
+            and (not workload.budgets or self.affordable(workload.budgets))
         ]
 
     def _victim(self, workload: AdmittedWorkload, floor: float) -> Candidate:
-        """Prices a victim. Lower priorities are cheaper, because a victim that outranks another job would preempt it in
-        turn.
-        """
+        """Prices a victim. Lower priorities are cheaper, or a victim might preempt another job in its turn."""
         cost = self._work_lost(workload) * _STEP_IN_PRIORITY ** self._priorities.index(workload.priority)
         candidate = self._victims[workload.key, floor] = Candidate(workload, cost, workload.frees, floor)
         return candidate
@@ -134,7 +138,7 @@ class Candidates:
         if job.notebook or job.priority > self._priorities[0]:
             return True
         wants = self._capacity.quotas.held[job.namespace] + job.gpus
-        return wants <= self._policy.of(job.namespace).guarantee or wants <= self._shares.get(job.namespace, 0)
+        return wants <= self._policy.of(job.namespace).guarantee or wants <= self._share_of(job.namespace)
 
     def protection(self, job: PendingWorkload, workload: AdmittedWorkload) -> str:
         """A clause that says why a job cannot preempt an admitted job that it outranks.
@@ -143,7 +147,7 @@ class Candidates:
         """
         if job.key not in workload.backfills and self._floor(job, workload.namespace, workload.priority) is None:
             return ""
-        if not self._affordable(workload.budgets):
+        if not self.affordable(workload.budgets):
             return "is protected by a PodDisruptionBudget"
         if not workload.preemptible:
             return "is not preemptible"
@@ -151,29 +155,30 @@ class Candidates:
             return "could not start again if it were preempted"
         return "is within its minimum run time" if self._is_new(workload) else ""
 
-    def allowed(self, chosen: Sequence[Candidate]) -> bool:
-        """Whether these can all be taken together."""
-        if not self._affordable([budget for candidate in chosen for budget in candidate.target.budgets]):
-            return False
-        for namespace, floor in {(s.target.namespace, s.floor) for s in chosen if s.floor > 0}:
-            taken = [s.target.gpus for s in chosen if s.target.namespace == namespace and s.floor >= floor]
-            if self._capacity.quotas.held[namespace] - (sum(taken) - max(taken)) <= floor:
-                return False
-        return True
+    def vacate(self, target: Lender | AdmittedWorkload, sign: int) -> None:
+        """Frees a target's room and charges its budgets, for a search to see the effect. A sign of -1 reverses that."""
+        self._charge_budgets(target, sign)
+        self._capacity.vacate(target, sign)
 
     def take(self, target: Lender | AdmittedWorkload) -> None:
-        self._budgets.subtract(target.budgets)
-        self._lenders_of.clear()
+        """Books a loan or a preemption. The target is not offered again."""
+        self._charge_budgets(target, 1)
+        self._log.assign(self, "_lenders_of", {})
         if isinstance(target, Lender):
-            del self._lenders[target.key]
+            self._log.delete(self._lenders, target.key)
             self._capacity.shrink(target)
         else:
             self._capacity.preempt(target)
 
+    def _charge_budgets(self, target: Lender | AdmittedWorkload, sign: int) -> None:
+        for name in target.budgets:
+            self._log.put(self._budgets, name, self._budgets[name] - sign)
+
     def withdraw(self, key: str) -> None:
         """Stops offering a notebook as a lender, because it is about to get GPUs."""
-        if self._lenders.pop(key, None):
-            self._lenders_of.clear()
+        if key in self._lenders:
+            self._log.delete(self._lenders, key)
+            self._log.assign(self, "_lenders_of", {})
 
     def _floor(self, job: PendingWorkload, namespace: str, priority: int) -> float | None:
         """The number of GPUs down to which a job may preempt a namespace's jobs of one priority. None if it may not."""
@@ -187,13 +192,14 @@ class Candidates:
         floor: float
         if outranks or (job.gpus and wants <= self._policy.of(job.namespace).guarantee):
             floor = guarantee or _NO_FLOOR
-        elif job.gpus and job.priority == priority and wants <= self._shares.get(job.namespace, 0):
-            floor = max(guarantee, self._shares.get(namespace, 0))
+        elif job.gpus and job.priority == priority and wants <= self._share_of(job.namespace):
+            floor = max(guarantee, self._share_of(namespace))
         else:
             return None
         return floor if held[namespace] > floor else None
 
-    def _affordable(self, budgets: Iterable[str]) -> bool:
+    def affordable(self, budgets: Iterable[str]) -> bool:
+        """Whether these PodDisruptionBudgets can each spare one pod for every time that they are listed."""
         return not budgets or all(self._budgets[name] >= pods for name, pods in Counter(budgets).items())
 
     def _is_new(self, workload: AdmittedWorkload) -> bool:
@@ -232,8 +238,13 @@ class Candidates:
                 groups[key].append(workload)
         return groups
 
-    @cached_property
-    def _shares(self) -> dict[str, float]:
+    def _share_of(self, namespace: str) -> float:
+        """A namespace's fair share. The shares are computed when they are first needed, and kept for the cycle."""
+        if (shares := self._shares) is None:
+            self._log.assign(self, "_shares", shares := self._fair_shares())
+        return shares.get(namespace, 0)
+
+    def _fair_shares(self) -> dict[str, float]:
         demand = defaultdict(int, self._capacity.quotas.held)
         for job in self._snapshot.jobs:
             if job.key not in self._capacity.admitted_workloads:

@@ -1,25 +1,38 @@
-"""Finds the cheapest notebooks and jobs whose room would let a job start, disturbing none in vain."""
+"""Finds the cheapest notebooks and jobs whose room would let a workload start, and disturbs none of them in vain.
 
+Like Kueue, the search removes candidates until the workload fits, and then fills back those that it does not need.
+A gang needs its room in the right places, so candidates are removed a node at a time, cheapest slots first.
+Each stage runs in a trial and has a budget of steps. The search leaves the cluster as it found it.
+"""
+
+import heapq
 from bisect import bisect_left
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
 
 from sublet.planner.capacity import ClusterCapacity
-from sublet.planner.constraints import Resources, available, plus
-from sublet.planner.foreign_pods import displacing_pod, foreign_pods_for
+from sublet.planner.constraints import available, copies
 from sublet.planner.model import AdmittedWorkload, Horizon, Lender, PendingWorkload
-from sublet.planner.placement import Reservation, arrange, free_slots, reserved_quota_allows, slots_in, usable
+from sublet.planner.placement import Reservation, arrange, capped, reserved_quota_allows
 from sublet.planner.preemption.candidates import Candidate, Candidates
-from sublet.planner.topology import Slots, Topology
+from sublet.planner.preemption.selection import Selection
+from sublet.planner.steps import Budget
 
-# Up to this many candidates, every combination that could be cheaper is tried.
+# With up to this many candidates, every combination that could be cheaper is tried.
 EXACT_UP_TO = 10
+# After this many steps, the search stops comparing prices, and takes nodes in the order of their estimates.
+COMPARING_STEPS = 30_000
+# Each stage gives up after this many steps, and more for each GPU of the gang, because a larger gang has more victims.
+STAGE_STEPS, STAGE_STEPS_PER_GPU = 100_000, 200
 
 
 @dataclass(frozen=True)
 class PreemptionTargets:
     nodes: tuple[str, ...]
+    """The node of each worker."""
     lenders: tuple[Lender, ...] = ()
     victims: tuple[AdmittedWorkload, ...] = ()
 
@@ -31,35 +44,18 @@ def find_targets(
     offered: Sequence[Candidate],
     respected: Sequence[Reservation],
 ) -> PreemptionTargets | None:
-    if (
-        not offered
-        or not reserved_quota_allows(capacity, job, respected)
-        or not _enough_gpus(capacity, job, offered, respected)
-    ):
+    """Chooses among the offered candidates. Returns None if it finds no set that makes enough room."""
+    if not offered or not reserved_quota_allows(capacity, job, respected):
         return None
-    search = _Search(capacity, candidates, job, respected)
-    offered = [
-        candidate for candidate in offered if search.could_help(candidate) and candidates.can_return(candidate.target)
-    ]
-    if not search.conceivable(offered):
+    capacity.steps.spend(len(offered))
+    if not _enough_gpus(capacity, job, offered, respected):
         return None
-    offered.sort(key=lambda candidate: (candidate.cost, candidate.target.key))
-    chosen = search.greedy(offered)
-    if not chosen and job.requirements.pod_rules:  # it may gain nothing until several pods on different nodes have gone
-        chosen = search.all_that_are_needed(offered)
-    if len(offered) <= EXACT_UP_TO:
-        chosen = search.exact(offered, chosen)
-    if not chosen:
+    capacity.steps.spend(3 * len(offered))
+    selection = Selection(capacity, candidates, job, respected)
+    offered = [each for each in offered if selection.could_help(each) and candidates.can_return(each.target)]
+    if not selection.could_be_enough(offered):
         return None
-    chosen = search.lend_no_more_than_needed(chosen)
-    nodes = arrange(capacity, job, search.slots(chosen))
-    assert nodes
-    targets = [candidate.target for candidate in chosen]
-    return PreemptionTargets(
-        nodes,
-        tuple(g for g in targets if isinstance(g, Lender)),
-        tuple(g for g in targets if isinstance(g, AdmittedWorkload)),
-    )
+    return _Search(capacity, candidates, job, selection, offered).run()
 
 
 def _enough_gpus(
@@ -82,164 +78,277 @@ def _enough_gpus(
 
 
 def _cost(chosen: Iterable[Candidate]) -> int:
-    return sum(candidate.cost for candidate in chosen)
+    return sum([candidate.cost for candidate in chosen])
+
+
+class _Offer(NamedTuple):
+    """Candidates on one node whose removal would place more workers."""
+
+    price: int
+    """Their cost, divided by the number of workers that it would place."""
+    candidates: list[Candidate]
 
 
 class _Search:
     def __init__(
-        self, capacity: ClusterCapacity, candidates: Candidates, job: PendingWorkload, respected: Sequence[Reservation]
+        self,
+        capacity: ClusterCapacity,
+        candidates: Candidates,
+        job: PendingWorkload,
+        selection: Selection,
+        offered: Iterable[Candidate],
     ) -> None:
-        self._capacity, self._candidates, self._job, self._respected = capacity, candidates, job, respected
-        self._eligible = capacity.eligible_nodes(job.requirements)
-        self._free = free_slots(capacity, job, Horizon.AFTER_TERMINATIONS, respected)
-        self._topology = Topology(capacity, job, Horizon.AFTER_TERMINATIONS) if job.requirements.pod_rules else None
-        self._owed = {
-            key: -spare for key, spare in capacity.quotas.spare(job, Horizon.AFTER_TERMINATIONS).items() if spare < 0
-        }
-
-    def could_help(self, candidate: Candidate) -> bool:
-        if self._topology and self._topology.depends_on(candidate.target.neighbors):
-            return False
-        if not self._eligible.keys().isdisjoint(candidate.frees) or self._refunds_us(candidate):
-            return True
-        return self._topology is not None and self._topology.selects_any(candidate.target.neighbors)
-
-    def conceivable(self, offered: Sequence[Candidate]) -> bool:
-        return self._unpaid(offered) == 0 and usable(self._job, self.slots(offered, False)) >= self._job.workers
-
-    def slots(self, chosen: Sequence[Candidate], mind_foreign_pods: bool = True) -> Slots:
-        capacity, job = self._capacity, self._job
-        rooms: dict[str, Resources] = {}
-        for candidate in chosen:
-            for name, amounts in candidate.frees.items():
-                if name in self._eligible:
-                    rooms[name] = plus(
-                        rooms.get(name) or capacity.room(self._eligible[name], Horizon.AFTER_TERMINATIONS), amounts
-                    )
-        slots, growing = dict(self._free), [candidate for candidate in chosen if candidate.takes]
-        for name, room in rooms.items():
-            # A lender's next pod can need more of something than its last, and those of several must fit together.
-            if growing and any(available(room, r) < 0 for each in growing if name in each.frees for r in each.takes):
-                room = {}
-            elif mind_foreign_pods and capacity.foreign_pods:
-                room = self._left_by_foreign_pods(name, room, chosen)
-            slots[name] = slots_in(job, name, room, self._respected)
-        if self._topology:
-            return self._topology.narrow(slots, [pod for candidate in chosen for pod in candidate.target.neighbors])
-        return slots
-
-    def _left_by_foreign_pods(self, name: str, room: Resources, chosen: Sequence[Candidate]) -> Resources:
-        """A lender's own room is free too while it restarts, which can let in a pod that needs more."""
-        capacity, node, widest = self._capacity, self._capacity.nodes[name], room
-        lenders = [each.target for each in chosen if isinstance(each.target, Lender) and each.target.node == name]
-        restarting = [lender for lender in lenders if not lender.stops]
-        for lender in restarting:
-            widest = plus(widest, lender.shrunk.requests)
-        if restarting and displacing_pod(capacity, node, widest, [], [lender.shrunk for lender in restarting]):
-            return {}
-        for foreign_pod in foreign_pods_for(capacity, node, widest):
-            room = plus(room, foreign_pod.requirements.requests, -1)
-        return room
-
-    def greedy(self, offered: Sequence[Candidate]) -> list[Candidate] | None:
-        """Buys workers' places at the best price, then room in the quotas, then spares whoever is not needed."""
-        chosen: list[Candidate] = []
-        while (placed := self._placed(chosen)) < self._job.workers:
-            step = self._best_step(chosen, placed, offered)
-            if not step:
-                return None
-            chosen += step
-        for candidate in offered if self._owed else ():
-            more = [*chosen, candidate]
-            helps = candidate not in chosen and self._unpaid(more) < self._unpaid(chosen)
-            if helps and self._candidates.allowed(more) and self._placed(more) == self._job.workers:
-                chosen = more
-        return None if self._unpaid(chosen) else self._without_the_needless(chosen)
-
-    def all_that_are_needed(self, offered: Sequence[Candidate]) -> list[Candidate] | None:
-        chosen: list[Candidate] = []
-        for candidate in offered:
-            chosen += [candidate] if self._candidates.allowed([*chosen, candidate]) else []
-            if self._enough(chosen):
-                return self._without_the_needless(chosen)
-        return None
-
-    def _without_the_needless(self, chosen: list[Candidate]) -> list[Candidate]:
-        for candidate in sorted(chosen, key=lambda candidate: -candidate.cost):
-            if self._enough(others := [other for other in chosen if other is not candidate]):
-                chosen = others
-        return chosen
-
-    def _best_step(self, chosen: list[Candidate], placed: int, offered: Sequence[Candidate]) -> list[Candidate] | None:
-        """Tries each candidate together with the cheaper ones on its nodes."""
-        cheaper: dict[str, list[Candidate]] = defaultdict(list)
-        best, best_price, missing = None, 0, self._job.workers - placed
-        for candidate in offered:
-            if best and candidate.cost // missing >= best_price:
-                break
-            if candidate in chosen:
-                continue
+        self._capacity, self._candidates, self._job, self._selection = capacity, candidates, job, selection
+        self._trial = capacity.log.trial
+        self._offered = sorted(offered, key=lambda candidate: (candidate.cost, candidate.target.key))
+        self._on_node: dict[str, list[Candidate]] = defaultdict(list)
+        """The candidates on each node, cheapest first. The nodes are in the order of their cheapest candidates."""
+        for candidate in self._offered:
             for name in candidate.frees:
-                step = [candidate]
-                for other in cheaper[name]:
-                    step += [other] if self._candidates.allowed([*chosen, *step, other]) else []
-                cheaper[name].append(candidate)
-                reached = self._placed(chosen + step)
-                if reached <= placed or not self._candidates.allowed(chosen + step):
-                    continue
-                for other in reversed(step[1:]):
-                    if self._placed(chosen + (fewer := [each for each in step if each is not other])) >= reached:
-                        step = fewer
-                price = _cost(step) // (reached - placed)
-                if best is None or price < best_price:
-                    best, best_price = step, price
+                self._on_node[name].append(candidate)
+
+    def run(self) -> PreemptionTargets | None:
+        budget = self._stage_budget()
+        chosen = self._fill_back(self._remove_by_node(budget))
+        # Under pod rules, a gang may gain nothing until pods on several nodes have gone.
+        if not chosen and (self._job.requirements.pod_rules or budget.exhausted):
+            chosen = next(filter(None, map(self._fill_back, self._remove_in_order())), [])
+        if len(self._offered) <= EXACT_UP_TO:
+            chosen = self._cheapest_combination(chosen)
+        return self._targets(chosen) if chosen else None
+
+    def _stage_budget(self) -> Budget:
+        return self._capacity.steps.budget(STAGE_STEPS + STAGE_STEPS_PER_GPU * max(self._job.gpus, self._job.workers))
+
+    def _remove_by_node(self, budget: Budget) -> list[Candidate]:
+        """Removes candidates until the gang fits on nodes, and then until it fits in its quotas. Empty if it fails."""
+        selection, workers = self._selection, self._job.workers
+        with self._trial():
+            if not self._place_workers(budget):
+                return []
+            deficit = selection.quota_deficit()
+            for candidate in filter(selection.frees_quota, self._offered):
+                if not deficit or budget.exhausted:
+                    break
+                with self._trial() as trial:
+                    removed = candidate not in selection.removed and selection.remove(candidate)
+                    if removed and selection.quota_deficit() < deficit and selection.placed() == workers:
+                        deficit = selection.quota_deficit()
+                        trial.commit()
+            return [] if deficit else list(selection.removed)
+
+    def _place_workers(self, budget: Budget) -> bool:
+        """Keeps taking the offer with the lowest price for a slot.
+
+        Finding a node's best offer is slow, so nodes wait in a heap under a quick estimate that errs on the low side.
+        Only the node at the top is examined. If its true price is not the lowest, it goes back under that price.
+        """
+        selection, comparing = self._selection, self._capacity.steps.budget(COMPARING_STEPS)
+        ties = {name: number for number, name in enumerate(self._on_node)}
+        heap: list[tuple[int, int, str, int]] = []
+        versions, placed = Counter[str](), selection.placed()
+        offers: dict[str, _Offer | None] = {}
+        # These nodes have had no offer. Pod rules may allow them again once other nodes have workers.
+        set_aside: list[str] = []
+
+        def estimate(names: Iterable[str]) -> None:
+            for name in names if placed < self._job.workers else ():
+                versions[name] += 1
+                if (price := self._estimate(name, placed)) is not None:
+                    heapq.heappush(heap, (price, ties[name], name, versions[name]))
+
+        estimate(self._on_node)
+        retried_at = placed
+        while placed < self._job.workers and not budget.exhausted:
+            if placed > retried_at and not (heap and comparing.exhausted):
+                estimate(set_aside)
+                set_aside, retried_at = [], placed
+            if not heap:
+                break
+            least, tie, name, version = heapq.heappop(heap)
+            if version != versions[name]:
+                continue
+            if name not in offers:
+                offers[name] = self._best_offer(name, placed, least, budget)
+            if (offer := offers[name]) is None:
+                set_aside += [name] if self._job.requirements.pod_rules else []
+            elif heap and (offer.price, tie) > heap[0][:2] and not comparing.exhausted:
+                heapq.heappush(heap, (offer.price, tie, name, version))
+            else:
+                for candidate in offer.candidates:
+                    selection.remove(candidate)
+                placed, offers = selection.placed(), {}
+                estimate(dict.fromkeys(node for candidate in offer.candidates for node in candidate.frees))
+        return placed == self._job.workers
+
+    def _remaining_on(self, name: str) -> list[Candidate]:
+        return [candidate for candidate in self._on_node[name] if candidate not in self._selection.removed]
+
+    def _estimate(self, name: str, placed: int) -> int | None:
+        """The price of one more slot on a node if fractions of candidates could be removed. None if there is none."""
+        job, remaining = self._job, self._remaining_on(name)
+        if not remaining:
+            return None
+        self._capacity.steps.spend(1 + len(remaining) // 4)
+        requests, missing = job.requirements.requests, job.workers - placed
+        price = remaining[0].cost // missing
+        # A candidate that a pod rule selects can open slots on other nodes, whatever it frees on its own.
+        useless = price if any(map(self._selection.affects_pod_rules, remaining)) else None
+        if (node := self._capacity.eligible_nodes(job.requirements).get(name)) is None:
+            return useless
+        room = self._capacity.room(node, Horizon.AFTER_TERMINATIONS)
+        slots = copies(requests, room)
+        wanted = job.workers if job.confined_by else slots + 1
+        if capped(job, wanted) < wanted or (slots and useless is not None):
+            return useless
+        for resource, each in requests.items():
+            if each <= 0 or (lacks := each * wanted - available(room, resource)) <= 0:
+                continue
+            # A gang's cost is spread over all its nodes, but over no more of the resource than the workload can use.
+            rates = [
+                (candidate.cost // min(amount * len(candidate.frees), each * missing), amount)
+                for candidate in remaining
+                if (amount := candidate.frees[name].get(resource, 0)) > 0
+            ]
+            cost = 0
+            for rate, amount in sorted(rates):
+                cost += rate * min(amount, lacks)
+                if (lacks := lacks - amount) <= 0:
+                    break
+            if lacks > 0:
+                return useless
+            price = max(price, cost // job.workers if job.confined_by else cost)
+        return price
+
+    def _best_offer(self, name: str, placed: int, good_enough: int, budget: Budget) -> _Offer | None:
+        """Tries each candidate on a node together with the cheaper ones there. It stops at a price of `good_enough`."""
+        selection, remaining, missing = self._selection, self._remaining_on(name), self._job.workers - placed
+        # Pod rules are slow to evaluate, so rule a node out with one evaluation before trying each candidate on it.
+        if len(remaining) > 2 and not selection.rules_could_allow_more(name, remaining, placed):
+            return None
+        best: _Offer | None = None
+        cheaper: list[Candidate] = []
+        with self._trial():
+            for candidate in remaining:
+                if budget.exhausted or (best and best.price <= max(good_enough, candidate.cost // missing)):
+                    break
+                if selection.remove(candidate):
+                    offer = self._offer(candidate, cheaper, placed)
+                    cheaper.append(candidate)
+                else:
+                    offer = self._offer_with_fewer(candidate, cheaper, placed) if cheaper else None
+                if offer and (best is None or offer.price < best.price):
+                    best = offer
         return best
 
-    def exact(self, offered: Sequence[Candidate], best: list[Candidate] | None) -> list[Candidate] | None:
-        def extend(chosen: list[Candidate], start: int) -> None:
+    def _offer(self, candidate: Candidate, cheaper: Sequence[Candidate], placed: int) -> _Offer | None:
+        """The offer of a removed candidate, with those of the cheaper removed ones that add to its slots."""
+        selection = self._selection
+        if (reached := selection.placed()) <= placed:
+            return None
+        with self._trial():
+            needed = [
+                other
+                for other in reversed(cheaper)
+                if not selection.put_back_if(other, lambda: selection.placed() >= reached)
+            ]
+        return _Offer((candidate.cost + _cost(needed)) // (reached - placed), [candidate, *reversed(needed)])
+
+    def _offer_with_fewer(self, candidate: Candidate, cheaper: Sequence[Candidate], placed: int) -> _Offer | None:
+        """The offer of a candidate that a budget or a floor does not allow together with all the cheaper ones."""
+        selection = self._selection
+        with self._trial():
+            for other in cheaper:
+                selection.put_back(other)
+            if not selection.remove(candidate):
+                return None
+            return self._offer(candidate, list(filter(selection.remove, cheaper)), placed)
+
+    def _remove_in_order(self) -> list[list[Candidate]]:
+        """Removes candidates, cheapest first and wherever they are, until the gang fits.
+
+        Most of them are then far from the gang's nodes, and filling those back one by one would be slow. So it returns
+        several sets to try in turn: those on the gang's nodes, then with those that pod rules select, and then all.
+        """
+        selection, budget, next_check = self._selection, self._stage_budget(), 1
+        with self._trial():
+            for number, candidate in enumerate(self._offered, 1):
+                selection.remove(candidate)
+                if number < min(next_check, len(self._offered)):
+                    continue
+                if selection.is_enough():
+                    nodes = set(arrange(self._capacity, self._job, selection.slots()) or ())
+                    removed = list(selection.removed)
+                    near = {each for each in removed if selection.frees_quota(each) or not nodes.isdisjoint(each.frees)}
+                    selected = [each for each in removed if each in near or selection.affects_pod_rules(each)]
+                    return [[each for each in removed if each in near], selected, removed]
+                if budget.exhausted:
+                    break
+                next_check = number + 1 + number // 8  # pod rules are too slow to check after each of thousands
+        return []
+
+    def _fill_back(self, chosen: list[Candidate]) -> list[Candidate]:
+        """Spares every candidate that is not needed, most costly first.
+
+        The result is empty if the chosen candidates are not enough. It is also empty if the budget runs out, because
+        some of them might then be disturbed in vain.
+        """
+        selection, budget = self._selection, self._stage_budget()
+        with self._trial():
+            if not (chosen and all(map(selection.remove, chosen)) and selection.is_enough()):
+                return []
+            for candidate in sorted(chosen, key=lambda candidate: -candidate.cost):
+                if budget.exhausted:
+                    return []
+                selection.put_back_if(candidate, selection.is_enough)
+            return [candidate for candidate in chosen if candidate in selection.removed]
+
+    def _cheapest_combination(self, best: list[Candidate]) -> list[Candidate]:
+        """Improves on `best` by branch and bound."""
+        selection, offered, budget = self._selection, self._offered, self._stage_budget()
+
+        def extend(cost: int, start: int) -> None:
             nonlocal best
             for index in range(start, len(offered)):
-                more = [*chosen, offered[index]]
-                if best and _cost(more) >= _cost(best):
-                    return  # the rest cost more still
-                if self._candidates.allowed(more):
-                    if self._enough(more):
-                        best = more
+                if budget.exhausted or (best and cost + offered[index].cost >= _cost(best)):
+                    return  # the later candidates cost more still
+                with self._trial():
+                    if not selection.remove(offered[index]):
+                        continue
+                    if selection.is_enough():
+                        best = list(selection.removed)
                     else:
-                        extend(more, index + 1)
+                        extend(cost + offered[index].cost, index + 1)
 
-        extend([], 0)
+        extend(0, 0)
         return best
 
-    def lend_no_more_than_needed(self, chosen: list[Candidate]) -> list[Candidate]:
-        for index, candidate in enumerate(tuple(chosen)):
-            if isinstance(lender := candidate.target, Lender):
-                chosen[index] = self._least_loan(lender, chosen[:index] + chosen[index + 1 :])
-        return chosen
+    def _targets(self, chosen: Sequence[Candidate]) -> PreemptionTargets:
+        """Cuts each loan down to the GPUs that the gang needs, and chooses the gang's nodes."""
+        selection = self._selection
+        loans = {each: self._partial_loans(each.target) for each in chosen if isinstance(each.target, Lender)}
+        with self._trial():
+            for candidate in chosen:
+                selection.remove(candidate)
+            for candidate in chosen:
+                if isinstance(lender := candidate.target, Lender) and (sizes := loans[candidate]):
+                    selection.put_back(candidate)
+                    gpus = sizes.start + bisect_left(sizes, True, key=partial(self._loan_is_enough, lender))
+                    selection.remove(Candidate.of(lender.lending(gpus)))
+            nodes = arrange(self._capacity, self._job, selection.slots())
+            targets = {candidate.target.key: candidate.target for candidate in selection.removed}
+        assert nodes
+        ordered = [targets[candidate.target.key] for candidate in chosen]
+        return PreemptionTargets(
+            nodes,
+            tuple(target for target in ordered if isinstance(target, Lender)),
+            tuple(target for target in ordered if isinstance(target, AdmittedWorkload)),
+        )
 
-    def _least_loan(self, lender: Lender, others: list[Candidate]) -> Candidate:
-        def will_do(gpus: int) -> bool:
-            less = lender.lending(gpus)
-            return self._enough([*others, Candidate.of(less)]) and not self._candidates.restart_obstacle(less)
+    def _partial_loans(self, lender: Lender) -> range:
+        """The numbers of GPUs, short of all, that a notebook could lend and still have its next pod placed."""
+        return range(0) if lender.stops else range(self._candidates.least_loan(lender, lender.surrenders), lender.gpus)
 
-        least = max(1, lender.surrenders)
-        return Candidate.of(lender.lending(least + bisect_left(range(least, lender.gpus), True, key=will_do)))
-
-    def _enough(self, chosen: Sequence[Candidate]) -> bool:
-        return not self._unpaid(chosen) and self._placed(chosen) == self._job.workers
-
-    def _placed(self, chosen: Sequence[Candidate]) -> int:
-        placed = min(usable(self._job, self.slots(chosen)), self._job.workers)
-        return 0 if self._job.confined_by and placed < self._job.workers else placed
-
-    def _refunds_us(self, candidate: Candidate) -> bool:
-        return bool(self._owed) and candidate.target.namespace == self._job.namespace
-
-    def _unpaid(self, chosen: Sequence[Candidate]) -> int:
-        """By how much the job would still exceed its quotas."""
-        if not self._owed:
-            return 0
-        refunds = [
-            self._capacity.quotas.refunds_of(candidate.target) for candidate in chosen if self._refunds_us(candidate)
-        ]
-        return sum(max(0, owed - sum(each.get(key, 0) for each in refunds)) for key, owed in self._owed.items())
+    def _loan_is_enough(self, lender: Lender, gpus: int) -> bool:
+        with self._trial():
+            return self._selection.remove(Candidate.of(lender.lending(gpus))) and self._selection.is_enough()
