@@ -1,5 +1,7 @@
 """Installing Sublet in the local cluster."""
 
+from pathlib import Path
+
 from dev.console import DevError, step
 from dev.images.store import Image
 from dev.paths import BIN, KUBECONFIG, ROOT
@@ -9,7 +11,9 @@ CHART = ROOT / "charts/sublet"
 _RELEASE, _NAMESPACE = "sublet", "sublet-system"
 
 
-def install(operator: Image) -> None:
+def install(operator: Image, source: Path) -> None:
+    """Installs the chart of the checkout at `source`."""
+    chart = source / CHART.relative_to(ROOT)
     with step(f"Installing the chart as {_RELEASE} in {_NAMESPACE}"):
         # An interrupted Helm leaves a pending revision, which would block every later one.
         pending = "status in (pending-install,pending-upgrade,pending-rollback)"
@@ -17,7 +21,7 @@ def install(operator: Image) -> None:
         try:
             _run(
                 "helm",
-                *("upgrade", "--install", _RELEASE, CHART, "--create-namespace", "--wait"),
+                *("upgrade", "--install", _RELEASE, chart, "--create-namespace", "--wait"),
                 "--force-conflicts",  # take back the fields that were changed with kubectl
                 "--set-string=image.registry=sublet,image.tag=dev,image.pullPolicy=IfNotPresent",
                 "--set=replicas=1",  # two cores are better spent on the tests

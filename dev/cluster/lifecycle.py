@@ -5,6 +5,7 @@ import signal
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
 
 import yaml
 
@@ -18,18 +19,19 @@ from dev.credentials import Credentials
 from dev.images import build, recipes
 from dev.images.store import Image
 from dev.locking import locked
-from dev.paths import KUBECONFIG
+from dev.paths import KUBECONFIG, ROOT
 from dev.waiting import wait_until
 
 _DEFAULT_IMAGES = ("operator", "notebook", "pytorch")
 
 
-def up(images: Sequence[str] = (), *, chart: bool = True) -> None:
+def up(images: Sequence[str] = (), *, chart: bool = True, source: Path = ROOT) -> None:
     """Start the cluster unless it is running, and bring its images and Sublet's chart up to date.
 
     `images` names workload images to load besides the default ones; `all` stands for every one.
+    `source` is the checkout from which the images and the chart come.
     """
-    wanted = recipes.select([*_DEFAULT_IMAGES, *images])
+    wanted = recipes.select([*_DEFAULT_IMAGES, *images], source)
     prerequisites.require_root()
     with _exclusively():
         prerequisites.ensure()
@@ -39,8 +41,8 @@ def up(images: Sequence[str] = (), *, chart: bool = True) -> None:
                 machine.start()
         for image in (busybox.image(), *built.values()):
             _load(image)
-        if chart and (helm_chart.CHART / "Chart.yaml").exists():
-            helm_chart.install(built["operator"])
+        if chart:
+            helm_chart.install(built["operator"], source)
 
 
 def down() -> None:
