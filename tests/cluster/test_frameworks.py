@@ -115,6 +115,7 @@ def test_a_failed_gpu_check_stops_the_job_before_its_command(kubectl):
     assert "training" not in logs(kubectl, "train").splitlines()
 
 
+@pytest.mark.slow
 def test_workers_wait_for_a_rank_zero_that_comes_late(kubectl):
     script, training = example("pytorch")
     hold = {"name": "hold", "image": "sublet/busybox:dev", "env": [{"name": "WORKER", "valueFrom": _WORKER}]}

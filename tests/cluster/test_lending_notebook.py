@@ -3,6 +3,7 @@
 import re
 
 import nbformat
+import pytest
 
 from dev.demo.notebook import Notebook
 from dev.paths import ROOT
@@ -13,6 +14,7 @@ from tests.objects import quota
 WAITS = {"wait-until-lent": ("Lent", 0), "wait-until-back": ("Active", 2)}
 
 
+@pytest.mark.slow
 def test_it_lends_and_claims_and_keeps_the_work_of_both_halves(kubectl):
     kubectl.apply(quota(idleAfter="1h"), *lab())
     pods, printed = [until_notebook(kubectl, "Active")], {}

@@ -93,6 +93,7 @@ def test_a_notebook_that_cannot_be_probed_never_lends_until_its_secret_is_grante
     assert "change-me" not in json.dumps(kubectl.items("sublet,events"))
 
 
+@pytest.mark.slow
 def test_a_loan_outlives_the_operator_and_its_quota(kubectl, system):
     kubectl.apply(quota(idleAfter="3s"), *lab())
     Notebook(kubectl).run("answer = 42")

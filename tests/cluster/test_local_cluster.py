@@ -182,6 +182,7 @@ def test_the_host_sees_none_of_the_clusters_mounts_or_devices():
     assert not Path("/sys/class/net/pods").exists()
 
 
+@pytest.mark.slow
 def test_a_node_that_was_down_takes_pods_again(cluster, space):
     def readiness():
         nodes = space.get("nodes")["items"]

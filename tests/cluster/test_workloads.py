@@ -68,6 +68,7 @@ def test_gpu_check_reduces_correctly_and_says_why_no_gpu_is_visible(cluster, kub
     assert len(re.findall(r"rank \d of 4 on node\d uses cpu", logs(kubectl, "gpu-check"))) == 4
 
 
+@pytest.mark.slow
 def test_pytorch_images_ends_the_same_when_split_or_interrupted(cluster, kubectl):
     split = run_example(cluster, kubectl, "pytorch-images-model-parallel", gpuCheck="Skip")
     assert (split["mode"], split["worldSize"], split["weightsIdentical"]) == ("model-parallel", 2, True)
