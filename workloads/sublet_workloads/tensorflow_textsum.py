@@ -16,10 +16,10 @@ from sublet_workloads.common.cli import new_parser, positive_number, whole_numbe
 from sublet_workloads.common.distributed import Gang
 from sublet_workloads.data import summary_pairs
 from sublet_workloads.data.summary_pairs import PAD, Pair, Vocabulary
+from sublet_workloads.textsum_model import Summariser
 from sublet_workloads.tf import devices, distributed
 from sublet_workloads.tf.checkpoint import KerasState
 from sublet_workloads.tf.distributed import TensorFlowGang
-from sublet_workloads.tf.summariser import Summariser
 
 ROUGE = ("rouge1", "rouge2", "rougeL")
 SAMPLES = 2
