@@ -15,7 +15,7 @@ from sublet.notebooks.model import Notebook, gated
 from sublet.notebooks.owners import OWNERS
 from sublet.notebooks.view import NotebookView
 from sublet.planner.constraints import CAP_PREFIX, TOTAL_GPUS, USER_PREFIX, PodRequirements, gpus_in
-from sublet.planner.model import GiveBackRequest, Lender, PendingNotebook, PodUsage, Quota, Stay
+from sublet.planner.model import GiveBackRequest, Lender, LentGpus, PendingNotebook, PodUsage, Quota, Stay
 from sublet.planner.policy import Policy
 from sublet.snapshot.builder import SnapshotBuilder
 
@@ -103,6 +103,7 @@ class NotebookSnapshot:
             builder.borrowers.add(record.borrower.attempt_key)
         if self._user_cap is not None:
             builder.caps.append(Quota(notebook.namespace, "", {f"{USER_PREFIX}{notebook.user}": self._user_cap}, {}))
+        self._count_lent_gpus()
         if record.step == "Restarting":
             self._reserve_room()
             if pod and record.move and record.move.node is None and self._lacks_room(pod):
@@ -129,6 +130,13 @@ class NotebookSnapshot:
             self._request_start(assessment)
         elif pod and pod.spec.node_name:
             self._request_resize(pod, pod.spec.node_name, assessment)
+
+    def _count_lent_gpus(self) -> None:
+        notebook, record = self._notebook, self._notebook.record
+        gpus = notebook.allows(record.gpus_requested) - (record.gpus_granted or 0)
+        if record.lending and record.lent_on and gpus > 0:
+            where = notebook.key, notebook.namespace, notebook.name, record.lent_on, notebook.resource
+            self._builder.lent_gpus.append(LentGpus(*where, gpus))
 
     def _lacks_room(self, pod: Pod) -> bool:
         """Whether the pod is unschedulable for lack of GPUs, and the planner should try to make room for it."""

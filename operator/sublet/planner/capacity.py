@@ -6,7 +6,16 @@ from dataclasses import replace
 from functools import cached_property
 
 from sublet.planner.constraints import NODE_NAME, Node, PodRequirements, Resources, copies, plus
-from sublet.planner.model import AdmittedWorkload, ForeignPendingPod, Horizon, Lender, PodUsage, Snapshot, Stay
+from sublet.planner.model import (
+    AdmittedWorkload,
+    ForeignPendingPod,
+    Horizon,
+    Lender,
+    LentGpus,
+    PodUsage,
+    Snapshot,
+    Stay,
+)
 from sublet.planner.neighbors import Neighbors
 from sublet.planner.pod_rules import TopologySpread
 from sublet.planner.quotas import Quotas
@@ -37,6 +46,9 @@ class ClusterCapacity:
         self._eligible: dict[str, dict[str, Node]] = {}
         self.foreign_pods: list[ForeignPendingPod] = []
         self.equivalent_foreign_pods: list[list[ForeignPendingPod]] = []
+        self._loans: dict[str, tuple[LentGpus, ...]] = {}
+        for loan in snapshot.lent_gpus:
+            self._add_loan(loan)
         self._count(snapshot)
         self.set_foreign_pods([pod for pod in snapshot.foreign_pods if pod.refused or not self._assume_scheduled(pod)])
 
@@ -123,6 +135,33 @@ class ClusterCapacity:
         """Counts a lender's pod as terminating, and promises room to its smaller replacement."""
         self.vacate(lender)
         self._promise(lender.node, lender.shrunk.requests)
+        self._add_loan(
+            LentGpus(lender.key, lender.namespace, lender.name, lender.node, lender.gpu_resource, lender.gpus)
+        )
+
+    def _add_loan(self, loan: LentGpus) -> None:
+        self.log.put(self._loans, loan.node, (*self._loans.get(loan.node, ()), loan))
+
+    def end_loans_of(self, key: str) -> None:
+        """Notes that a notebook is getting its GPUs back, on whichever node."""
+        for node, loans in self._loans.items():
+            if any(loan.key == key for loan in loans):
+                self.log.put(self._loans, node, tuple(loan for loan in loans if loan.key != key))
+
+    def free_on_loan(self, node: str, resource: str, when: Horizon) -> list[LentGpus]:
+        """Which of a node's free GPUs are on loan, and from whom.
+
+        A node's GPUs are interchangeable, so the free ones count as lent first: they are what a claim could have back
+        without a preemption. If fewer are free than were lent, the notebooks are served in the order of their keys.
+        """
+        if node not in self._loans or node not in self.nodes:
+            return []
+        free, found = self.room(self.nodes[node], when).get(resource, 0), []
+        for loan in sorted(self._loans[node], key=lambda loan: loan.key):
+            if loan.gpu_resource == resource and (gpus := min(free, loan.gpus)) > 0:
+                found.append(replace(loan, gpus=gpus))
+                free -= gpus
+        return found
 
     def remove(self, namespace: str, node: str | None, requirements: PodRequirements) -> None:
         """Counts a pod as gone already. A trial uses this to find out where the pod's replacement would fit."""

@@ -198,7 +198,10 @@ class Explainer:
             if gpus
         ]
         holders += [f"{pod} is Pending and would take any that come free" for pod in self._competitors(job, node)[:1]]
-        return f"{node.name} has {free} free" + (f": {some(holders, SHOWN, ', ')}" if holders else "")
+        loans = self._capacity.free_on_loan(node.name, job.gpu_resource, Horizon.AFTER_TERMINATIONS)
+        lenders = list(dict.fromkeys(title(job.namespace, loan.namespace, f"notebook {loan.name}") for loan in loans))
+        on_loan = f" ({sum(loan.gpus for loan in loans)} on loan from {some(lenders, SHOWN, ', ')})" if loans else ""
+        return f"{node.name} has {free} free{on_loan}" + (f": {some(holders, SHOWN, ', ')}" if holders else "")
 
     def _competitors(self, job: PendingWorkload, node: Node) -> list[str]:
         """The titles of the Pending pods that would take the GPUs that loans and preemptions could free on a node."""

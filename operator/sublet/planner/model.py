@@ -309,6 +309,19 @@ class Lender:
 
 
 @dataclass(frozen=True, slots=True)
+class LentGpus:
+    """The GPUs that one notebook has lent on a node, and may claim back. They may be free or in use."""
+
+    key: str
+    """The notebook's key."""
+    namespace: str
+    name: str
+    node: str
+    gpu_resource: str
+    gpus: int
+
+
+@dataclass(frozen=True, slots=True)
 class GiveBackRequest:
     """A notebook that has fewer GPUs than it is entitled to, and is quiet enough to be restarted with them."""
 
@@ -374,6 +387,7 @@ class Snapshot:
     """The required anti-affinity of `unmanaged_pods`."""
     usual_nodes: tuple[Node, ...] | None = None
     """Every node in its best recent state, or None if no node is in a worse state now."""
+    lent_gpus: tuple[LentGpus, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)

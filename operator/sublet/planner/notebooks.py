@@ -121,6 +121,7 @@ class NotebookPlanner:
     def _book_restart(self, request: GiveBackRequest, node: str) -> None:
         arrival = PodUsage(request.namespace, f"notebook {request.name}", request.whole, node, Stay.ARRIVING)
         self._capacity.replace(request.namespace, request.node, request.requirements, arrival)
+        self._capacity.end_loans_of(request.key)
         self._admission.candidates.withdraw(request.key)
 
     def reclaim_excess(self, lender: Lender) -> None:

@@ -18,6 +18,7 @@ from sublet.planner.model import (
     ForeignPendingPod,
     GiveBackRequest,
     Lender,
+    LentGpus,
     PendingNotebook,
     PendingWorkload,
     PodUsage,
@@ -113,6 +114,7 @@ class SnapshotBuilder:
     jobs: list[PendingWorkload] = field(default_factory=list)
     admitted_workloads: list[AdmittedWorkload] = field(default_factory=list)
     lenders: list[Lender] = field(default_factory=list)
+    lent_gpus: list[LentGpus] = field(default_factory=list)
     give_back_requests: list[GiveBackRequest] = field(default_factory=list)
     pending_notebooks: list[PendingNotebook] = field(default_factory=list)
     caps: list[Quota] = field(default_factory=list)
@@ -199,4 +201,5 @@ class SnapshotBuilder:
             unmanaged_pods=unmanaged_pods.neighbors,
             unmanaged_pod_rules=unmanaged_pods.anti_affinity,
             usual_nodes=self.shapes.nodes.usual,
+            lent_gpus=tuple(self.lent_gpus),
         )

@@ -42,6 +42,18 @@ async def test_the_quota_lists_a_lender_with_its_owner(cluster):
     assert status.gpus.lent == 2
 
 
+@pytest.mark.parametrize(("action", "step"), [("Shrink", "Lent"), ("Stop", "Stopped")])
+async def test_the_planner_knows_which_free_gpus_are_on_loan(cluster, action, step):
+    cluster.node("node2", gpus=2)
+    await cluster.add_notebook(action=action, giveBack="OnRequest")
+    cluster.submit("large", workers=2, gpusPerWorker=2)
+    await cluster.reach(step)
+    cluster.remove_job("large")
+    cluster.submit("small", workers=1, gpusPerWorker=1)
+    await cluster.wait(lambda: cluster.status("small").nodes)
+    assert cluster.status("small").nodes == ["node2"]
+
+
 async def test_gpus_that_come_back_on_request_wait_for_a_claim(cluster):
     await begin_loan(cluster, "Lent", giveBack="OnRequest")
     cluster.remove_job()

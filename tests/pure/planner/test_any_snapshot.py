@@ -15,7 +15,7 @@ from sublet.planner.constraints import (
     PodRequirements,
     Requirement,
 )
-from sublet.planner.model import ForeignPendingPod, Layout, PendingNotebook, Quota, Start, Stay, Wait
+from sublet.planner.model import ForeignPendingPod, Layout, LentGpus, PendingNotebook, Quota, Start, Stay, Wait
 from sublet.planner.pod_rules import CLAIM, CLUSTER, Affinity, AntiAffinity, PodIdentity, TopologySpread
 from sublet.planner.policy import Policy, Share
 from tests.pure.planner.build import GPU, at, idle, job, lent, node, pod, requirements, running, snapshot
@@ -75,6 +75,7 @@ def odd_snapshot(seed):
         borrowers=[each.key for each in jobs if rng.random() < 0.1],
         policy=Policy(share(), {"red": share()}, rng.random() < 0.1, topology_label=pick(["", "rack"])),
         budgets={"pdb": pick([0, 1])},
+        lent_gpus=some(lambda n, ns: LentGpus(n, ns, n, where(), GPU, pick([1, 2, 9])), 2),
     )
 
 

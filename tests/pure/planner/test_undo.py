@@ -76,6 +76,7 @@ class Cycle:
         found += [dict(capacity.free(GPU)), set(capacity.with_room(GPU, 1)), list(capacity.foreign_pods)]
         found += [{name: gpus for name, gpus in capacity.quotas.held.items() if gpus}]
         for name, node in capacity.nodes.items():
+            found += [capacity.free_on_loan(name, GPU, when) for when in Horizon]
             rooms = capacity.promised(name), *(capacity.room(node, when) for when in Horizon)
             found += [{key: amount for key, amount in room.items() if amount} for room in rooms]
         for job in self.world.jobs:
