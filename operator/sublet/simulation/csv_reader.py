@@ -1,8 +1,8 @@
 """Reads a table from CSV, in the forms in which spreadsheets save it."""
 
-import codecs
 import csv
 import io
+import json
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -13,13 +13,6 @@ MAX_LINES = 1_000_000
 MAX_LINE_LENGTH = 100_000
 _DELIMITERS = ",;\t|"
 _HEADER_WITHIN_ROWS = 50
-_BYTE_ORDER_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
-)
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _SPACES_BETWEEN_THOUSANDS = re.compile(r"(?<=[0-9])[\s'\u2019](?=[0-9]{3}(?![0-9]))")
 _EITHER_WAY = re.compile(r"[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}")
@@ -79,13 +72,11 @@ def read_sheet(data: bytes, required: Collection[str], optional: Collection[str]
 def _decode(data: bytes) -> str:
     if data.startswith(_WORKBOOKS):
         raise BadTrace("it is a workbook or an archive; save the sheet as CSV")
-    encoding = next((name for mark, name in _BYTE_ORDER_MARKS if data.startswith(mark)), None)
-    if encoding is None and b"\0" in data[:2]:
-        encoding = "utf-16-be" if data[0] == 0 else "utf-16-le"
+    encoding = json.detect_encoding(data)  # It tells UTF-8, UTF-16 and UTF-32 apart, and is not particular to JSON.
     try:
-        text = data.decode(encoding or "utf-8")
+        text = data.decode(encoding)
     except UnicodeDecodeError as error:
-        if encoding:
+        if encoding != "utf-8":
             raise BadTrace(f"byte {error.start + 1} is not {error.encoding}; save it again as CSV UTF-8") from None
         # Excel saves this code page in Western locales. If the file is in another, only team names look wrong.
         text = data.decode("cp1252", errors="backslashreplace")
