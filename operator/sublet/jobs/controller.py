@@ -31,7 +31,7 @@ from sublet.jobs.memo import NEVER, JobMemo, JobView
 from sublet.jobs.reports.fetch import fetch_report
 from sublet.jobs.snapshot.admitted import Launch
 from sublet.jobs.snapshot.collect import JobCollector
-from sublet.planner.model import PendingWorkload, Plan, PodUsage, Start, Wait
+from sublet.planner.model import Deferred, PendingWorkload, Plan, PodUsage, Start, Wait
 from sublet.planner.reasons import title
 from sublet.snapshot.builder import SnapshotBuilder
 
@@ -81,11 +81,11 @@ class JobController:
             return not view.workload or (
                 now < memo.poll_due and not (uid in plan.victims or uid in plan.victims_to_clear)
             )
-        if not plan.explained:  # Such a plan mentions a job only if it has found room for it.
-            return request is None or request.key not in plan.jobs
         if request is None:  # The job waits for its obstacle, which is part of the cached view.
-            return memo.reported_wait is not None
-        if memo.reported_wait is None or memo.reported_wait != plan.jobs.get(key := request.key):
+            return memo.reported_wait is not None or not plan.explained
+        if isinstance(decision := plan.for_job(key := request.key), Deferred):
+            return True
+        if memo.reported_wait != decision or not plan.explained:
             return False
         same_place = change.shown_position(status.position, plan.positions.get(key)) == status.position
         return same_place and bool(status.reserved) == (plan.reserved == key)
@@ -130,7 +130,7 @@ class JobController:
         wait = view.obstacle or (decision if isinstance(decision, Wait) else None)
         self._dry_runs.offer(memo, bool(wait and wait.borrowing), rank, now)
         self._look_up_if_due(memo, bool(wait and wait.borrowing), rank, now)
-        if not plan.explained:
+        if not plan.explained or (isinstance(decision, Deferred) and not view.obstacle):
             return True
         if wait and (memo.checked(now) or wait is STALLED):
             message = wait.message

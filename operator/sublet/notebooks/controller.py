@@ -24,7 +24,7 @@ from sublet.notebooks.eligibility import restart_checks
 from sublet.notebooks.eligibility.assess import assess
 from sublet.notebooks.eligibility.assessment import Assessment
 from sublet.notebooks.eligibility.user_requests import UserRequests, user_requests_of
-from sublet.notebooks.loan.next_action import next_action
+from sublet.notebooks.loan.next_action import Answer, next_action
 from sublet.notebooks.loan.preflight import Preflight
 from sublet.notebooks.model import Notebook
 from sublet.notebooks.owners import OwnerError
@@ -32,7 +32,7 @@ from sublet.notebooks.snapshot import NotebookSnapshot, cap_of, guaranteed
 from sublet.notebooks.status.notifications import notification_for, status_for
 from sublet.notebooks.status.quota import QuotaStatusWriter
 from sublet.notebooks.view import NotebookView
-from sublet.planner.model import Plan, Resize
+from sublet.planner.model import Deferred, Plan, Wait
 from sublet.snapshot.builder import SnapshotBuilder
 
 log = logging.getLogger(__name__)
@@ -61,6 +61,8 @@ class _NotebookMemo:
     """Since when the planner has been offering to give the notebook its GPUs back."""
     nominated_since: datetime | None = None
     """Since when the planner has had free room for the notebook's unbound pod."""
+    waits_for: tuple[str, Wait] | None = None
+    """The status detail and the wait from the last cycle in which the planner did not defer the notebook."""
     scheduler_refused: str = ""
     """The uid of a pod that kube-scheduler did not bind although there was room for it."""
     refused: tuple[str, datetime] | None = None
@@ -94,6 +96,8 @@ class NotebookController:
         self._checks: list[tuple[Notebook, object]] = []
         self._planned: set[str] = set()
         """The keys of the notebooks that were assessed and added to this cycle's snapshot without an error."""
+        self._asked: set[str] = set()
+        """The keys of the notebooks and the uids of the pods that this cycle's snapshot asks the planner about."""
         self._memos: dict[str, _NotebookMemo] = {}
         self._ungating: dict[str, str | None] = {}
         """The uids of the pods whose gates are being lifted, and the nodes that they are pinned to."""
@@ -117,14 +121,16 @@ class NotebookController:
                 if view.assessment is not _FAILED:
                     self._planned.add(notebook.key)
             self.cases.append(view if notebook.key in self._planned else replace(view, assessment=_FAILED))
+        self._asked = {each.key for each in builder.lenders} | {each.key for each in builder.give_back_requests}
+        self._asked |= {each.key for each in builder.pending_notebooks}
 
     def act(self, plan: Plan, now: datetime) -> None:
         for index, view in enumerate(self.cases):
             if view.notebook.key not in self._planned:
-                continue  # The plan's silence about this notebook is not an answer.
+                continue  # Nothing is known about this notebook, so nothing is safe to do.
             with self._isolated(view.notebook), self._memos[view.notebook.key].noting_errors():
                 self.cases[index] = view = self._with_plan(view, plan, now)
-                self._act(view, plan.notebooks.get(view.notebook.key), now)
+                self._act(view, self._answer(view.notebook, plan), now)
             with self._isolated(view.notebook):
                 self._notify(view, now)
         for notebook, inputs in self._checks:
@@ -141,24 +147,34 @@ class NotebookController:
         except Exception:
             log.exception("Cannot handle %s", notebook.key)
 
+    def _answer(self, notebook: Notebook, plan: Plan) -> Answer:
+        """A notebook that neither offers GPUs nor asks for any is not to be resized, whatever the planner got to."""
+        return plan.for_notebook(notebook.key) if notebook.key in self._asked else None
+
     def _with_plan(self, view: NotebookView, plan: Plan, now: datetime) -> NotebookView:
         """Adds to the view why the planner makes the notebook wait, and since when kube-scheduler refuses its pod."""
         notebook, memo = view.notebook, self._memos[view.notebook.key]
         uid = notebook.pod.uid if notebook.pod else ""
-        memo.nominated_since = (memo.nominated_since or now) if uid in plan.nominated_nodes else None
-        if memo.nominated_since and now > memo.nominated_since + _BOUND_WITHIN:
-            memo.scheduler_refused = uid
+        gate = plan.pending_notebooks.get(uid)
+        if not (isinstance(gate, Deferred) or isinstance(self._answer(notebook, plan), Deferred)):
+            memo.nominated_since = (memo.nominated_since or now) if uid in plan.nominated_nodes else None
+            if memo.nominated_since and now > memo.nominated_since + _BOUND_WITHIN:
+                memo.scheduler_refused = uid
+            if wait := gate or plan.waiting.get(uid):
+                memo.waits_for = wait.message, wait
+            elif wait := plan.waiting.get(notebook.key):
+                detail = "; ".join(filter(None, (view.assessment.detail, f"its claim waits: {wait.message}")))
+                memo.waits_for = detail, wait
+            else:
+                memo.waits_for = None
         if not (notebook.pod and notebook.pod.unschedulable):
             memo.refused = None
         else:
             memo.refused = memo.refused if memo.refused and memo.refused[0] == uid else (uid, now)
             view = replace(view, refused_since=memo.refused[1])
-        if wait := plan.pending_notebooks.get(uid) or plan.waiting.get(uid):
-            detail = wait.message
-        elif wait := plan.waiting.get(notebook.key):
-            detail = "; ".join(filter(None, (view.assessment.detail, f"its claim waits: {wait.message}")))
-        else:
+        if memo.waits_for is None:
             return view
+        detail, wait = memo.waits_for
         return replace(view, assessment=replace(view.assessment, detail=detail), wait=wait)
 
     def _assess(self, notebook: Notebook, now: datetime, within_guarantee: bool) -> NotebookView:
@@ -209,7 +225,7 @@ class NotebookController:
     async def _check(self, notebook: Notebook, inputs: object, memo: _NotebookMemo) -> None:
         memo.check_result = await restart_checks.check(self._preflight, notebook, inputs)
 
-    def _act(self, view: NotebookView, resize: Resize | None, now: datetime) -> None:
+    def _act(self, view: NotebookView, resize: Answer, now: datetime) -> None:
         """Starts the loan's next action, or else a probe if one is due.
 
         Both run under the same task key and so never overlap. A probe could otherwise mistake Sublet's own work in the
@@ -228,13 +244,13 @@ class NotebookController:
             routine = view.evidence is not None and notebook.record.move is None
             self._tasks.start(notebook.key, partial(self._probe, view, memo), wake=not routine)
 
-    def _debounced(
-        self, view: NotebookView, memo: _NotebookMemo, resize: Resize | None, now: datetime
-    ) -> Resize | None:
+    def _debounced(self, view: NotebookView, memo: _NotebookMemo, resize: Answer, now: datetime) -> Answer:
         """Holds back an offer of lent GPUs until they have stayed free for a while, or the user claims them.
 
         Jobs that run back to back then cost the notebook no restarts.
         """
+        if isinstance(resize, Deferred):
+            return resize
         notebook = view.notebook
         held = notebook.gpus(notebook.pod) if notebook.pod else 0
         returning = (
@@ -284,7 +300,8 @@ class NotebookController:
             if notebook.pod and (notebook.record.step in ("Restarting", "Stopped") or notebook.key not in self._planned)
         }
         for pod in self._cache.gated_pods:
-            free = pod.uid not in held and not plan.pending_notebooks.get(pod.uid) and not pod.terminating
+            allowed = pod.uid not in self._asked or plan.for_gate(pod.uid) is None
+            free = allowed and pod.uid not in held and not pod.terminating
             node = plan.nominated_nodes.get(pod.uid)
             if free and self._tasks.start(f"gate of pod {pod.namespace}/{pod.name}", partial(self._ungate, pod, node)):
                 self._ungating[pod.uid] = node

@@ -1,6 +1,6 @@
 """Finds the least disruptive room for one job or waiting notebook, and books it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass, replace
 
 from sublet.planner import reasons
@@ -49,8 +49,9 @@ class Admission:
     Inside a trial of `capacity.log`, all of that can be undone, including the answers.
     """
 
-    def __init__(self, snapshot: Snapshot, plan: Plan) -> None:
-        self._snapshot, self._plan = snapshot, plan
+    def __init__(self, snapshot: Snapshot, plan: Plan, searched_in_vain: Container[str] = ()) -> None:
+        """No lenders or victims are sought for the keys in `searched_in_vain`, except for the reservation's holder."""
+        self._snapshot, self._plan, self._searched_in_vain = snapshot, plan, searched_in_vain
         self.capacity = ClusterCapacity(snapshot)
         self._log = self.capacity.log
         self.candidates = Candidates(snapshot, self.capacity)
@@ -71,10 +72,10 @@ class Admission:
         self._log.put(self._plan.jobs, job.key, wait or Start(nodes, assignment.backfills))
         return True
 
-    def gains_nothing(self, job: PendingWorkload) -> bool:
-        """Whether a job would get neither room nor a reservation. This changes nothing."""
+    def would_gain(self, job: PendingWorkload) -> bool:
+        """Whether a job would get room or a reservation. This changes nothing."""
         with self._log.trial():
-            return self.find_assignment(job) is None and not any(self.reservations.propose(job))
+            return self.find_assignment(job) is not None or any(self.reservations.propose(job))
 
     def find_assignment(self, job: PendingWorkload) -> Assignment | None:
         """Tries free GPUs, then those about to be free, then those of idle notebooks, then those of preemptible jobs.
@@ -132,6 +133,8 @@ class Admission:
     def _by_disturbing(self, job: PendingWorkload, choices: Sequence[_Choice]) -> Assignment | None:
         capacity, candidates, every = self.capacity, self.candidates, choices[0][0]
         if not job.may_disturb or not (job.ready or job.key in self._snapshot.borrowers):
+            return None
+        if job.key in self._searched_in_vain and not job.reserved:
             return None
         lenders = candidates.lenders_for(job)
         for respected, backfills in choices:

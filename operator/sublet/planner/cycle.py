@@ -1,10 +1,13 @@
 """One planning cycle: the order in which jobs and notebooks get their turn."""
 
+from functools import partial
+
 from sublet.planner.admission import Admission
 from sublet.planner.capacity import ClusterCapacity
+from sublet.planner.deferral import Turns
 from sublet.planner.explainer import Explainer
 from sublet.planner.feasibility import Feasibility
-from sublet.planner.model import PendingWorkload, Plan, Snapshot, Start, Wait
+from sublet.planner.model import DEFERRED, Deferred, PendingWorkload, Plan, Round, Snapshot, Wait
 from sublet.planner.neighbors import with_reverse_anti_affinity
 from sublet.planner.notebooks import NotebookPlanner
 from sublet.planner.ordering import QueueOrder, by_age
@@ -12,62 +15,151 @@ from sublet.planner.ordering import QueueOrder, by_age
 # A message that names the holders of GPUs changes whenever a job ends, and each change is a status write. So only the
 # jobs at the head of the queue get such a message, and then the first job of each namespace, up to a limit.
 DETAILED_HEAD, DETAILED_AT_MOST = 20, 50
+_NO_ROUND = Round()
 
 
-def plan(snapshot: Snapshot, *, explain: bool = True, explain_queue: bool = True) -> Plan:
+def plan(
+    snapshot: Snapshot,
+    *,
+    explain: bool = True,
+    explain_queue: bool = True,
+    budget: int | None = None,
+    so_far: Round = _NO_ROUND,
+) -> Plan:
     """Hands out GPUs, starting with the workloads that have the best right to them.
 
     Without `explain_queue`, blocked jobs are left out of the plan. Without `explain`, waiting notebooks also get only a
-    general reason.
+    general reason. After `budget` steps the remaining workloads are deferred, and `so_far` of the next cycle must be
+    this plan's `round`.
     """
-    snapshot, result = with_reverse_anti_affinity(snapshot), Plan()
-    admission = Admission(snapshot, result)
-    notebooks, order = NotebookPlanner(admission, result, explain), QueueOrder(snapshot, admission.capacity)
-    give_back_requests = sorted(snapshot.give_back_requests, key=lambda request: (request.lent_since, request.key))
+    cycle = _Cycle(with_reverse_anti_affinity(snapshot), explain, budget, so_far)
+    cycle.serve_borrowers()
+    cycle.serve_claims()
+    cycle.serve_pending_notebooks()
+    cycle.serve_queue()
+    cycle.reclaim_excess()
+    cycle.give_back()
+    cycle.choose_holder()
+    if explain and explain_queue:
+        cycle.explain_queue()
+    return cycle.finish()
 
-    def admit_or_reserve(job: PendingWorkload) -> bool:
-        if not (admitted := admission.admit(job)):
-            admission.reservations.offer(job)
-        elif job.may_disturb and isinstance(result.jobs[job.key], Wait) and not admission.reservations.on_nodes:
+
+class _Cycle:
+    def __init__(self, snapshot: Snapshot, explain: bool, budget: int | None, so_far: Round) -> None:
+        self._snapshot, self._plan = snapshot, Plan()
+        self._admission = Admission(snapshot, self._plan, {key for key, found in so_far.served.items() if not found})
+        self._capacity, self._reservations = self._admission.capacity, self._admission.reservations
+        self._notebooks = NotebookPlanner(self._admission, self._plan, explain)
+        self._order = QueueOrder(snapshot, self._capacity)
+        self._turns = Turns(self._capacity.steps, budget, so_far)
+        self._requests = sorted(snapshot.give_back_requests, key=lambda request: (request.lent_since, request.key))
+        self._deferred: list[str] = []
+        """The keys of the jobs, claims and pending notebooks that got no turn."""
+
+    def serve_borrowers(self) -> None:
+        """GPUs that were lent or freed by a preemption go to the job that they were taken for. It is never deferred."""
+        for job in sorted((job for job in self._snapshot.jobs if job.key in self._snapshot.borrowers), key=by_age):
+            self._admission.admit(job)
+
+    def serve_claims(self) -> None:
+        """Notebooks whose users have claimed their GPUs back come before all new work."""
+        for request in self._requests:
+            if request.claimed and self._turns.take(request.key, partial(self._notebooks.claim, request)) is None:
+                self._plan.notebooks.setdefault(request.key, DEFERRED)
+                self._deferred.append(request.key)
+
+    def serve_pending_notebooks(self) -> None:
+        """New notebooks are admitted while their quota has room."""
+        for pod in sorted(self._snapshot.pending_notebooks, key=lambda pod: (not pod.guaranteed, pod.created, pod.key)):
+            # A gated pod that cannot wait, or that asks for no GPUs, needs no search and is never deferred.
+            if pod.gated and not (pod.patient and pod.requirements.requests.get(pod.gpu_resource)):
+                self._notebooks.admit_pending(pod)
+            elif self._turns.take(pod.key, partial(self._notebooks.admit_pending, pod)) is None:
+                self._plan.pending_notebooks[pod.key] = DEFERRED
+                self._deferred.append(pod.key)
+
+    def serve_queue(self) -> None:
+        """The first blocked job gets a reservation, and the jobs behind it may backfill."""
+        queue = [job for job in self._snapshot.jobs if job.key not in self._plan.jobs]
+        for job in self._order.passed_by_guarantees(queue):
+            self._reservations.offer(job, nodes=False)
+        # These jobs may use room that similar jobs may not: their own reservation, or that of their backfillers.
+        singled_out = self._reservations.holders()
+        singled_out.update(key for workload in self._snapshot.admitted_workloads for key in workload.backfills)
+        for job in self._order.serve(
+            queue,
+            lambda job: self._turns.take(job.key, partial(self._admit_or_reserve, job)),
+            lambda job: self._turns.take(job.key, partial(self._admission.would_gain, job)),
+            singled_out,
+        ):
+            self._plan.jobs[job.key] = DEFERRED
+            self._deferred.append(job.key)
+
+    def _admit_or_reserve(self, job: PendingWorkload) -> bool:
+        if not (admitted := self._admission.admit(job)):
+            self._reservations.offer(job)
+        elif job.may_disturb and isinstance(self._plan.jobs[job.key], Wait) and not self._reservations.on_nodes:
             # Mark it as the holder, or a job behind it could reserve its room and rank first in the next cycle.
-            result.reserved = result.reserved or job.key
+            self._plan.reserved = self._plan.reserved or job.key
         return admitted
 
-    # GPUs that were lent or freed by a preemption go to the job that they were taken for.
-    for job in sorted((job for job in snapshot.jobs if job.key in snapshot.borrowers), key=by_age):
-        admission.admit(job)
-    # Next come the notebooks whose users have claimed their GPUs back.
-    for request in (request for request in give_back_requests if request.claimed):
-        notebooks.claim(request)
-    # New notebooks are admitted while their quota has room.
-    for pending in sorted(
-        snapshot.pending_notebooks,
-        key=lambda pending: (not pending.guaranteed, pending.created, pending.key),
-    ):
-        notebooks.admit_pending(pending)
-    # Next comes the queue. The first blocked job gets a reservation, and the jobs behind it may backfill.
-    queue = [job for job in snapshot.jobs if job.key not in result.jobs]
-    for job in order.passed_by_guarantees(queue):
-        admission.reservations.offer(job, nodes=False)
-    order.serve(queue, admit_or_reserve, admission.gains_nothing)
-    # Idle notebooks give up the GPUs that exceed a cap, or that they were asked to give up.
-    for lender in sorted(snapshot.lenders, key=lambda lender: (not lender.begun, lender.idle_since, lender.key)):
-        notebooks.reclaim_excess(lender)
-    # GPUs that are still free return to the notebooks that lent them.
-    notebooks.give_back_what_is_left(request for request in give_back_requests if not request.claimed)
+    def reclaim_excess(self) -> None:
+        """Idle notebooks give up the GPUs that exceed a cap, or that they were asked to give up."""
+        for lender in sorted(self._snapshot.lenders, key=lambda each: (not each.begun, each.idle_since, each.key)):
+            if self._turns.stopped and lender.begun:
+                # Its save may be for a workload that has been deferred.
+                self._plan.notebooks.setdefault(lender.key, DEFERRED)
+            elif not isinstance(self._plan.notebooks.get(lender.key), Deferred):
+                self._notebooks.reclaim_excess(lender)
 
-    # A job keeps the reservation while it waits for loans, preemptions or terminations.
-    holders = (job for job in snapshot.jobs if job.reserved and job.may_disturb)
-    clearing = (job.key for job in holders if isinstance(result.jobs.get(job.key), Wait))
-    reservation = admission.reservations.on_nodes
-    if reservation and (reservation.job.reserved or not result.reserved):
-        result.reserved = reservation.job.key
-    result.reserved = next(clearing, result.reserved)
-    if explain and explain_queue:
+    def give_back(self) -> None:
+        """GPUs that are still free return to the notebooks that lent them, unless deferred work may need them."""
+        unclaimed = [request for request in self._requests if not request.claimed]
+        if self._turns.stopped:
+            for request in unclaimed:
+                self._plan.notebooks.setdefault(request.key, DEFERRED)
+        else:
+            self._notebooks.give_back_what_is_left(unclaimed)
+
+    def choose_holder(self) -> None:
+        """A job keeps the reservation while it waits for loans, preemptions or terminations, or is deferred."""
+        result, reservation = self._plan, self._reservations.on_nodes
+        holders = (job for job in self._snapshot.jobs if job.reserved and job.may_disturb)
+        keeping = (job.key for job in holders if isinstance(result.jobs.get(job.key), Wait | Deferred))
+        if reservation and (reservation.job.reserved or not result.reserved):
+            result.reserved = reservation.job.key
+        result.reserved = next(keeping, result.reserved)
+
+    def explain_queue(self) -> None:
+        """Gives each blocked job its reason, and each job that does not start its position."""
+        result, jobs = self._plan, self._snapshot.jobs
+        explainer = Explainer(self._capacity, self._admission.candidates, self._reservations, _usual(self._snapshot))
+        queued = [job for job in jobs if isinstance(result.for_job(job.key), Deferred)]
+        # A job that lacks only a node that has just gone out of service keeps its place, as the node may be flapping.
+        brief, never_fits = explainer.brief_reasons(queued)
+        # Jobs that have been given room, and only wait for it to be vacated, are at the front of the queue.
+        clearing = [key for key, decision in result.jobs.items() if isinstance(decision, Wait)]
+        result.positions = {key: position for position, key in enumerate(clearing, 1)}
+        result.positions |= {key: len(clearing) + n for key, n in self._order.positions(queued, never_fits).items()}
+        blocked = [job for job in queued if job.key not in result.jobs]
+        namespaces: set[str] = set()
+        detailed = 0
+        for job in sorted(blocked, key=lambda job: result.positions[job.key]):
+            if detailed < DETAILED_HEAD or (job.namespace not in namespaces and detailed < DETAILED_AT_MOST):
+                result.jobs[job.key] = explainer.why_blocked(job)
+                namespaces.add(job.namespace)
+                detailed += 1
+            else:
+                result.jobs[job.key] = brief[job.key]
         result.explained = True
-        _explain(snapshot, admission, order, result)
-    result.steps = admission.capacity.steps.spent
-    return result
+
+    def finish(self) -> Plan:
+        result = self._plan
+        asked = {each.key for each in self._snapshot.lenders} | {each.key for each in self._requests}
+        result.not_resized = asked - result.notebooks.keys()
+        result.steps, result.round = self._capacity.steps.spent, self._turns.next_round(self._deferred)
+        return result
 
 
 def _usual(snapshot: Snapshot) -> Feasibility | None:
@@ -75,23 +167,3 @@ def _usual(snapshot: Snapshot) -> Feasibility | None:
         return None
     empty = Snapshot(snapshot.now, snapshot.usual_nodes, quotas=snapshot.quotas, policy=snapshot.policy)
     return Feasibility(ClusterCapacity(empty))
-
-
-def _explain(snapshot: Snapshot, admission: Admission, order: QueueOrder, result: Plan) -> None:
-    explainer = Explainer(admission.capacity, admission.candidates, admission.reservations, _usual(snapshot))
-    blocked = [job for job in snapshot.jobs if job.key not in result.jobs]
-    # A job that lacks only a node that has just gone out of service keeps its place, because that node may be flapping.
-    brief, never_fits = explainer.brief_reasons(blocked)
-    # Jobs that have been given room, and only wait for it to be vacated, are at the front of the queue.
-    clearing = [key for key, decision in result.jobs.items() if not isinstance(decision, Start)]
-    result.positions = {key: position for position, key in enumerate(clearing, 1)}
-    result.positions |= {key: len(clearing) + n for key, n in order.positions(blocked, never_fits).items()}
-    namespaces: set[str] = set()
-    detailed = 0
-    for job in sorted(blocked, key=lambda job: result.positions[job.key]):
-        if detailed < DETAILED_HEAD or (job.namespace not in namespaces and detailed < DETAILED_AT_MOST):
-            result.jobs[job.key] = explainer.why_blocked(job)
-            namespaces.add(job.namespace)
-            detailed += 1
-        else:
-            result.jobs[job.key] = brief[job.key]

@@ -424,17 +424,39 @@ class Resize:
     """The job or notebook that this restart makes room for."""
 
 
+@dataclass(frozen=True, slots=True)
+class Deferred:
+    """The answer that the planner has not decided, because the cycle's budget ran out. Leave everything as it is."""
+
+
+DEFERRED = Deferred()
+
+
+@dataclass(frozen=True, slots=True)
+class Round:
+    """How far a run of cycles has come with more work than one cycle's budget allows. See `deferral.py`."""
+
+    deferred: frozenset[str] = frozenset()
+    """The keys of the workloads that are still waiting for their turn."""
+    served: Mapping[str, bool] = field(default_factory=dict)
+    """For each workload that has had its turn, whether it found room."""
+
+
 @dataclass(slots=True)
 class Plan:
-    """The decisions of one planning cycle, by the keys of the snapshot's jobs and notebooks."""
+    """The decisions of one planning cycle, by the keys of the snapshot's jobs and notebooks.
 
-    jobs: dict[str, Start | Wait] = field(default_factory=dict)
+    A missing key is never an order. Read answers with the `for_` methods, which treat a missing one as deferred.
+    """
+
+    jobs: dict[str, Start | Wait | Deferred] = field(default_factory=dict)
     explained: bool = False
     """True if blocked jobs have been given reasons and positions. Otherwise they are missing from `jobs`."""
-    notebooks: dict[str, Resize] = field(default_factory=dict)
-    """The notebooks to resize. The save of a notebook that is missing here is cancelled."""
-    pending_notebooks: dict[str, Wait | None] = field(default_factory=dict)
-    """For each gated pod, why it stays gated, or None if its gate is to be lifted."""
+    notebooks: dict[str, Resize | Deferred] = field(default_factory=dict)
+    not_resized: set[str] = field(default_factory=set)
+    """The notebooks that are to stay as they are. If one of them is being saved, that is called off."""
+    pending_notebooks: dict[str, Wait | Deferred | None] = field(default_factory=dict)
+    """Why each gated pod stays gated, or None if its gate is to be lifted. Other pods appear only if deferred."""
     nominated_nodes: dict[str, str] = field(default_factory=dict)
     """For a pending notebook, the node on which its room is free. A gated pod is pinned to that node."""
     waiting: dict[str, Wait] = field(default_factory=dict)
@@ -449,3 +471,16 @@ class Plan:
     """Each waiting job's place in the queue, from 1."""
     steps: int = field(default=0, compare=False)
     """How much work the cycle took. See `steps.py`."""
+    round: Round = Round()
+    """What the next cycle needs to go on where this one stopped."""
+
+    def for_job(self, key: str) -> Start | Wait | Deferred:
+        return self.jobs.get(key, DEFERRED)
+
+    def for_notebook(self, key: str) -> Resize | Deferred | None:
+        """The answer to a `Lender` or a `GiveBackRequest`. None means that the notebook is not to be resized."""
+        return None if key in self.not_resized else self.notebooks.get(key, DEFERRED)
+
+    def for_gate(self, key: str) -> Wait | Deferred | None:
+        """The answer to a gated `PendingNotebook`. None means that its gate is to be lifted."""
+        return self.pending_notebooks.get(key, DEFERRED)

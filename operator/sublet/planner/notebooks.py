@@ -32,13 +32,13 @@ class NotebookPlanner:
         self._admission, self._capacity, self._plan, self._explain = admission, admission.capacity, plan, explain
         self._log = admission.capacity.log
 
-    def claim(self, request: GiveBackRequest) -> None:
-        """Finds or makes room for a notebook whose user has claimed its GPUs back.
+    def claim(self, request: GiveBackRequest) -> bool:
+        """Finds or makes room for a notebook whose user has claimed its GPUs back. Returns whether it did.
 
         The notebook saves its variables before anyone is disturbed for it, and restarts only once its room is free.
         """
-        if self.give_back(request) or request.passive:
-            return
+        if (given := self.give_back(request)) or request.passive:
+            return given
         admission, foreign_pod = self._admission, self._displacing_pod(request)
         workload = self._as_workload(request, foreign_pod)
         with self._log.trial():
@@ -53,7 +53,7 @@ class NotebookPlanner:
         if assignment is None:
             admission.reservations.keep(proposal)
             self._log.put(self._plan.waiting, request.key, wait)
-            return
+            return False
         wait = admission.make_room(workload, assignment) or reasons.awaiting_exits()
         self._book_restart(request, assignment.targets.nodes[0])
         self._log.put(self._plan.waiting, request.key, wait)
@@ -62,6 +62,7 @@ class NotebookPlanner:
             self._log.put(
                 self._plan.notebooks, request.key, Resize(request.whole, assignment.targets.nodes[0], restart=False)
             )
+        return True
 
     def give_back_what_is_left(self, requests: Iterable[GiveBackRequest]) -> None:
         """Returns free GPUs to notebooks that have not claimed them.
@@ -136,25 +137,30 @@ class NotebookPlanner:
             candidates.take(trimmed)
             self._log.put(self._plan.notebooks, lender.key, Resize(trimmed.shrunk, lender.node, restart=lender.saved))
 
-    def admit_pending(self, pending: PendingNotebook) -> None:
+    def admit_pending(self, pending: PendingNotebook) -> bool:
         """Decides whether a new notebook pod may pass its scheduling gate, and makes room for it if it needs that.
 
         A pod for which there is no room is still handed to kube-scheduler, so that an autoscaler can see it.
+        Returns False if room was sought for the pod and none was found.
         """
         caps = PodRequirements({}, {key: gpus for key, gpus in pending.requirements.quota_usage.items() if is_cap(key)})
+        found, wait = True, None
         if not pending.gated:
-            if wait := self._nominate(pending, PodRequirements({}, {})):
+            found, wait = self._nominate(pending, PodRequirements({}, {}))
+            if wait:
                 self._log.put(self._plan.waiting, pending.key, wait)
-        elif short := self._capacity.quotas.shortfall(pending.namespace, caps.quota_usage, Horizon.NOW):
-            self._log.put(self._plan.pending_notebooks, pending.key, reasons.at_cap(short))
+            return found
+        if short := self._capacity.quotas.shortfall(pending.namespace, caps.quota_usage, Horizon.NOW):
+            wait = reasons.at_cap(short)
         elif pending.patient and self._could_take_promised_gpus(pending):
-            self._log.put(self._plan.pending_notebooks, pending.key, self._nominate(pending, caps))
+            found, wait = self._nominate(pending, caps)
         else:
             self._capacity.add(PodUsage(pending.namespace, "notebook", caps, None))
-            self._log.put(self._plan.pending_notebooks, pending.key, None)
+        self._log.put(self._plan.pending_notebooks, pending.key, wait)
+        return found
 
-    def _nominate(self, pending: PendingNotebook, caps: PodRequirements) -> Wait | None:
-        """Finds or makes room for a pending pod. Returns what it waits for, or None if its room is free now.
+    def _nominate(self, pending: PendingNotebook, caps: PodRequirements) -> tuple[bool, Wait | None]:
+        """Finds or makes room for a pending pod. Returns whether it did, and what the pod waits for, if anything.
 
         The pod exists, so its ResourceQuotas already count it, and only `caps` are charged.
         """
@@ -167,7 +173,7 @@ class NotebookPlanner:
         with self._log.trial() as trial:
             self._stop_competing(pending)
             if (assignment := admission.find_assignment(workload)) is None:
-                return self._why_blocked(workload)
+                return False, self._why_blocked(workload)
             trial.commit()
         wait = admission.make_room(workload, assignment)
         capacity.add(
@@ -176,7 +182,7 @@ class NotebookPlanner:
         if wait is None:
             capacity.protect_arrival(assignment.targets.nodes[0], requirements)
             self._log.put(self._plan.nominated_nodes, pending.key, assignment.targets.nodes[0])
-        return wait
+        return True, wait
 
     def _stop_competing(self, pending: PendingNotebook) -> None:
         """Takes a notebook's pod out of the Pending pods that could take the room that is being made for it."""

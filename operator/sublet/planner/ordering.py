@@ -2,7 +2,8 @@
 
 import heapq
 from collections import defaultdict, deque
-from collections.abc import Callable, Container, Hashable, Iterable
+from collections.abc import Callable, Container, Hashable, Iterable, Sequence
+from dataclasses import replace
 from datetime import datetime
 from operator import attrgetter, ge
 
@@ -10,7 +11,8 @@ from sublet.planner.capacity import ClusterCapacity
 from sublet.planner.model import PendingWorkload, Snapshot
 
 _Rank = tuple[bool, int, bool, float, datetime, str, str]
-_Question = Callable[[PendingWorkload], bool]
+_Turn = Callable[[PendingWorkload], bool | None]
+"""Returns whether a job has found room, or None if it is deferred."""
 _REMEMBERED_REFUSALS = 8
 by_age = attrgetter("created", "namespace", "name")
 
@@ -31,19 +33,27 @@ class _Line:
         self._refusals = 0
         self._refused = deque[PendingWorkload](maxlen=_REMEMBERED_REFUSALS)
 
-    def serve_first(self, admit: _Question, gains_nothing: _Question) -> None:
+    def serve_first(self, admit: _Turn, would_gain: _Turn) -> bool:
+        """Returns False if the first job is deferred. It then stays in the line."""
+        if (admitted := admit(self.jobs[0])) is None:
+            return False
         job = self.jobs.popleft()
-        if not admit(job):
+        if not admitted:
             self._refused.append(job)
             self._refusals += 1
             # If the smallest of each request is still too much, the whole line is refused. Finding those takes a look
             # at every job, so it is done only after the 1st, 2nd, 4th, 8th... refusal.
-            if self.jobs and self._refusals.bit_count() == 1:
-                smallest = self.jobs[0].bound(self.jobs, min)
-                if self._is_refused(smallest) or (len(self.jobs) > 1 and gains_nothing(smallest)):
-                    self.jobs.clear()
+            if self.jobs and self._refusals.bit_count() == 1 and self._all_would_be_refused(job, would_gain):
+                self.jobs.clear()
         while self._refused and self.jobs and self._is_refused(self.jobs[0]):
             self.jobs.popleft()
+        return True
+
+    def _all_would_be_refused(self, refused: PendingWorkload, would_gain: _Turn) -> bool:
+        smallest = refused.bound(self.jobs, min)
+        if self._is_refused(smallest):
+            return True
+        return len(self.jobs) > 1 and would_gain(replace(smallest, key=f"the jobs behind {refused.key}")) is False
 
     def _is_refused(self, job: PendingWorkload) -> bool:
         """Whether a job requests at least as much of everything as one that has been refused."""
@@ -55,19 +65,27 @@ class QueueOrder:
         self._capacity, self._usage = capacity, snapshot.usage
         self._holder = next((job for job in snapshot.jobs if job.reserved), None)
 
-    def serve(self, jobs: Iterable[PendingWorkload], admit: _Question, gains_nothing: _Question) -> None:
-        """Calls `admit` for each job in order. After a refusal, it skips the similar jobs that would be refused too."""
-        heap = [
-            (self._rank(line.jobs[0]), number, line) for number, line in enumerate(map(_Line, similar_groups(jobs)))
-        ]
+    def serve(
+        self, jobs: Sequence[PendingWorkload], admit: _Turn, would_gain: _Turn, singled_out: Container[str]
+    ) -> list[PendingWorkload]:
+        """Calls `admit` for each job in order, until one is deferred. Returns that job and those behind it.
+
+        After a refusal, it skips the similar jobs that would be refused too. It never skips a job in `singled_out`.
+        """
+        groups = similar_groups(job for job in jobs if job.key not in singled_out)
+        groups += [[job] for job in jobs if job.key in singled_out] if singled_out else []
+        heap = [(self._rank(line.jobs[0]), number, line) for number, line in enumerate(map(_Line, groups))]
         heapq.heapify(heap)
         while heap:
-            rank, number, line = heapq.heappop(heap)
+            rank, number, line = heap[0]
             # The rank is out of date if the job's namespace has been given GPUs since it was computed.
-            if rank == self._rank(line.jobs[0]):
-                line.serve_first(admit, gains_nothing)
+            if rank == self._rank(line.jobs[0]) and not line.serve_first(admit, would_gain):
+                break
             if line.jobs:
-                heapq.heappush(heap, (self._rank(line.jobs[0]), number, line))
+                heapq.heapreplace(heap, (self._rank(line.jobs[0]), number, line))
+            else:
+                heapq.heappop(heap)
+        return [job for _, _, line in heap for job in line.jobs]
 
     def passed_by_guarantees(self, jobs: Iterable[PendingWorkload]) -> list[PendingWorkload]:
         """Finds the jobs that are too large for their namespace's guarantee, and that its smaller jobs would overtake.

@@ -56,6 +56,9 @@ class Reservations:
         self._never_fits: dict[str, None] = {}
         """The placement keys of the jobs that would not fit even after every possible release."""
 
+    def holders(self) -> set[str]:
+        return {each.job.key for each in (self.on_nodes, *self._in_quotas.values()) if each}
+
     def against(self, namespace: str) -> list[Reservation]:
         """The reservations that apply to workloads in a namespace."""
         return [reservation for reservation in (self.on_nodes, self._in_quotas.get(namespace)) if reservation]

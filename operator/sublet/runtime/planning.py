@@ -5,11 +5,13 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
 from datetime import datetime, timedelta
+from functools import partial
 
 from sublet.cluster.isolation import ErrorLog
 from sublet.planner import plan
 from sublet.planner.constraints import gpus_in
-from sublet.planner.model import GiveBackRequest, Lender, PendingNotebook, PendingWorkload, Plan, Snapshot, Wait
+from sublet.planner.deferral import CYCLE_STEPS
+from sublet.planner.model import GiveBackRequest, Lender, PendingNotebook, PendingWorkload, Plan, Round, Snapshot, Wait
 
 # These messages leave the cause to the log, because it can name other namespaces and their users.
 POLICY_UNREADABLE = Wait(
@@ -35,6 +37,7 @@ def standstill(snapshot: Snapshot, wait: Wait) -> Plan:
         jobs={job.key: wait for job in queue},
         positions={job.key: position for position, job in enumerate(queue, 1)},
         explained=True,
+        not_resized={each.key for each in snapshot.lenders} | {each.key for each in snapshot.give_back_requests},
         pending_notebooks={
             each.key: wait if gpus_in(each.requirements.requests) else None
             for each in snapshot.pending_notebooks
@@ -56,23 +59,27 @@ class GuardedPlanner:
         self._errors = errors
         self._quarantine: dict[tuple[str, str], datetime] = {}
         """When each request, by its namespace and key, is tried again."""
+        self._round = Round()
 
     def plan(self, snapshot: Snapshot, *, explain_queue: bool) -> Plan:
         self._quarantine = {key: until for key, until in self._quarantine.items() if snapshot.now < until}
         healthy, quarantined = self._split(snapshot)
+        run = partial(plan, explain_queue=explain_queue, budget=CYCLE_STEPS, so_far=self._round)
         try:
-            result = plan(healthy, explain_queue=explain_queue)
+            result = run(healthy)
         except Exception:
             self._errors.record("the plan")
-            if culprit := _culprit(healthy, explain_queue):
+            if culprit := _culprit(healthy, run):
                 self._quarantine[culprit.namespace, culprit.key] = snapshot.now + _QUARANTINED_FOR
-                # The next cycle should succeed, so no queued job's status is rewritten for this one.
-                return replace(standstill(snapshot, PLANNING_FAILED), jobs={}, explained=False)
+                # The next cycle should succeed, so this one rewrites no job's status and calls off no save.
+                return replace(standstill(snapshot, PLANNING_FAILED), jobs={}, not_resized=set(), explained=False)
             return standstill(snapshot, PLANNING_FAILED)
+        self._round = result.round
         if quarantined:
             held = standstill(quarantined, PLANNING_FAILED)
             result.jobs.update(held.jobs)
             result.pending_notebooks.update(held.pending_notebooks)
+            result.not_resized.update(held.not_resized)
             result.waiting.update(held.waiting)
         return result
 
@@ -88,7 +95,7 @@ class GuardedPlanner:
         return _only(snapshot, lambda each: not is_quarantined(each)), _only(snapshot, is_quarantined)
 
 
-def _culprit(snapshot: Snapshot, explain_queue: bool) -> _Request | None:
+def _culprit(snapshot: Snapshot, run: Callable[[Snapshot], Plan]) -> _Request | None:
     """The first request whose addition makes the planner fail, or None if it fails with no requests at all."""
     # Jobs come last, so that a failure which takes both a job and a notebook is blamed on the job.
     requests: list[_Request] = [
@@ -101,7 +108,7 @@ def _culprit(snapshot: Snapshot, explain_queue: bool) -> _Request | None:
     def fails(count: int) -> bool:
         kept = set(map(id, requests[:count]))
         try:
-            plan(_only(snapshot, lambda each: id(each) in kept), explain_queue=explain_queue)
+            run(_only(snapshot, lambda each: id(each) in kept))
         except Exception:
             return True
         return False

@@ -14,6 +14,7 @@ from sublet.planner.model import (
     PendingWorkload,
     Plan,
     PodUsage,
+    Resize,
     Snapshot,
     Start,
 )
@@ -137,11 +138,13 @@ class SubletScheduler(Scheduler):
             self._leaving[key] = snapshot.leaving(self._admitted_workloads.pop(key))
             self._jobs[key].preempt()
             self._borrowed_for(borrower)
-        for loan in (loan for key, loan in self._moving.items() if key not in result.notebooks):
+        # A simulated minute stands for many cycles, so the planner has no budget here, and defers nothing.
+        resizes = {key: resize for key, resize in result.notebooks.items() if isinstance(resize, Resize)}
+        for loan in (loan for key, loan in self._moving.items() if key not in resizes):
             loan.cancel()
             loan.changed()
-        self._moving = {key: self._loans[key] for key in result.notebooks}
-        for key, resize in result.notebooks.items():
+        self._moving = {key: self._loans[key] for key in resizes}
+        for key, resize in resizes.items():
             if self._loans[key].follow(resize) and resize.borrower:
                 self._borrowed_for(resize.borrower)
         for key, node in result.nominated_nodes.items():

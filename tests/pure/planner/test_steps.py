@@ -9,7 +9,7 @@ from dev.bench.planner import PREEMPTIONS, blocked_queue, queues
 from sublet.planner import plan
 from sublet.planner.model import Quota, Start
 from sublet.planner.preemption import search
-from tests.pure.planner.build import idle, job, node, pod, running, snapshot
+from tests.pure.planner.build import at, idle, job, node, pod, running, snapshot
 
 
 def starts_after(world, victims):
@@ -80,3 +80,10 @@ def test_skipping_similar_jobs_changes_no_answer():
         assert (skipping.jobs, skipping.reserved) == (thorough.jobs, thorough.reserved), seed
         started += any(isinstance(each, Start) for each in skipping.jobs.values())
     assert started > 50
+
+
+def test_a_job_is_not_skipped_for_a_similar_one_that_may_not_preempt_its_backfiller():
+    jobs = job("older", gpus=2), job("passed", gpus=2, cpu=500, created=1)
+    admitted = [running("gap", "node1", backfills=("passed",)), running("ends", "node2", ends_by=at(2000))]
+    result = plan(snapshot(*jobs, admitted_workloads=admitted))
+    assert result.victims["gap"].key == "passed"

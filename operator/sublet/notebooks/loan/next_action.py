@@ -21,7 +21,10 @@ from sublet.notebooks.loan.status_writer import StatusWriter
 from sublet.notebooks.model import Notebook, gated
 from sublet.notebooks.owners import OWNERS
 from sublet.notebooks.view import NotebookView
-from sublet.planner.model import Resize
+from sublet.planner.model import Deferred, Resize
+
+Answer = Resize | Deferred | None
+"""The planner's answer for a notebook. None orders that it is not resized, and `Deferred` orders nothing."""
 
 _SCHEDULER_TIMEOUT = timedelta(seconds=15)
 _START_TIMEOUT = timedelta(minutes=5)
@@ -31,7 +34,7 @@ _FAILURES_KEPT_FOR = timedelta(minutes=10)
 
 
 def next_action(
-    deps: Dependencies, preflight: Preflight, view: NotebookView, resize: Resize | None, now: datetime
+    deps: Dependencies, preflight: Preflight, view: NotebookView, resize: Answer, now: datetime
 ) -> Work | None:
     """`resize` is the planner's answer for this notebook. Returns None if there is nothing to do but wait."""
     notebook, record = view.notebook, view.notebook.record
@@ -61,7 +64,7 @@ def _report(deps: Dependencies, notebook: Notebook, event: events.Event) -> Work
     return partial(StatusWriter(deps.writer, notebook).report, event)
 
 
-def _saving_or_saved(view: NotebookView, stopping: SaveAndStop, resize: Resize | None) -> Work | None:
+def _saving_or_saved(view: NotebookView, stopping: SaveAndStop, resize: Answer) -> Work | None:
     record, assessment = view.notebook.record, view.assessment
     if resize is None:
         if record.step == "Saved" and (view.evidence is None or view.evidence.error):
@@ -70,7 +73,7 @@ def _saving_or_saved(view: NotebookView, stopping: SaveAndStop, resize: Resize |
         return partial(stopping.call_off, why or "it was used, or the GPUs are no longer to be moved")
     if record.step == "Saving":
         return stopping.save
-    return partial(stopping.commit, resize) if resize.restart else None
+    return partial(stopping.commit, resize) if isinstance(resize, Resize) and resize.restart else None
 
 
 def _after_old_pod(
@@ -119,12 +122,12 @@ def _without_a_pod(notebook: Notebook, starting: StartAndRestore, move: Move, no
 
 
 def _stopped(
-    deps: Dependencies, view: NotebookView, starting: StartAndRestore, move: Move, resize: Resize | None
+    deps: Dependencies, view: NotebookView, starting: StartAndRestore, move: Move, resize: Answer
 ) -> Work | None:
     notebook = view.notebook
     if notebook.pod:
         return _report(deps, notebook, events.StartedByUser(notebook.pod))
-    if view.assessment.may_take_back and resize:
+    if view.assessment.may_take_back and isinstance(resize, Resize):
         return partial(starting.give_back, resize)
     if view.assessment.may_take_back and deps.releasing:
         return starting.start_owner  # Sublet is being removed, so the new pod waits for its GPUs like any other.
@@ -132,10 +135,10 @@ def _stopped(
 
 
 def _at_rest(
-    deps: Dependencies, preflight: Preflight, view: NotebookView, resize: Resize | None, now: datetime
+    deps: Dependencies, preflight: Preflight, view: NotebookView, resize: Answer, now: datetime
 ) -> Work | None:
     notebook, record, pod = view.notebook, view.notebook.record, view.notebook.pod
-    if resize and pod and view.evidence:
+    if isinstance(resize, Resize) and pod and view.evidence:
         stopping = SaveAndStop(deps, preflight, view, pod)
         return partial(stopping.replace_replica if notebook.twin else stopping.begin, resize)
     if pod and _missed_by_webhook(notebook, pod, now) and not notebook.owner(deps).REPLACES_BY_STOPPING:
@@ -206,8 +209,10 @@ def _worth_keeping(view: NotebookView, now: datetime) -> bool:
     return not used_since and bool(record.obstacle or record.problems or now < record.since + notebook.idle_after)
 
 
-def _grant_if_free(deps: Dependencies, notebook: Notebook, resize: Resize | None, otherwise: int) -> Work | None:
+def _grant_if_free(deps: Dependencies, notebook: Notebook, resize: Answer, otherwise: int) -> Work | None:
     """Keeps the grant of a lender with no pod current: all its GPUs while they are free, and else `otherwise`."""
+    if isinstance(resize, Deferred):
+        return None
     granted = None if resize else otherwise
     return _report(deps, notebook, events.GrantChanged(granted)) if granted != notebook.record.gpus_granted else None
 

@@ -1,0 +1,51 @@
+"""Decides when a cycle has done enough work, and spreads the rest over the following cycles.
+
+Workloads take their turns in order of rank. Once the cycle's budget is spent, the next workload is deferred, and so is
+everything behind it. No work of lower rank can therefore take a deferred workload's room.
+
+The cycles that follow form a `Round`. In them, a workload that has had its turn costs the budget nothing: if it found
+no room, it takes free room but does not search for lenders and victims again. Each cycle thus gets further down the
+queue, and no deferred workload starves. When all have had a turn, the round ends, and every search starts afresh.
+"""
+
+from collections.abc import Callable, Iterable
+
+from sublet.planner.model import Round
+from sublet.planner.steps import Steps
+
+# About a second of CPU. A turn that has begun is finished, so a cycle can exceed this by one workload's searches.
+CYCLE_STEPS = 200_000
+
+
+class Turns:
+    """Gives workloads their turns until the cycle's budget is spent. A budget of None never is."""
+
+    def __init__(self, steps: Steps, budget: int | None, so_far: Round) -> None:
+        self._steps, self._budget, self._so_far = steps, budget, so_far
+        self._served: dict[str, bool] = {}
+        self._charged, self._advanced = 0, False
+        self.stopped = False
+
+    def take(self, key: str, find_room: Callable[[], bool]) -> bool | None:
+        """Calls `find_room` and returns its result, or returns None if the workload is deferred."""
+        first_time, was_deferred = key not in self._so_far.served, key in self._so_far.deferred
+        # Even if newer work of higher rank has spent the budget, the round advances by one workload.
+        if first_time and self._budget is not None and self._charged >= self._budget:
+            self.stopped |= self._advanced or not was_deferred
+        if self.stopped:
+            return None
+        before = self._steps.spent
+        self._served[key] = found = find_room()
+        self._charged += self._steps.spent - before if first_time else 0
+        self._advanced |= was_deferred
+        return found
+
+    def next_round(self, deferred: Iterable[str]) -> Round:
+        """What the next cycle must know, given the keys of the workloads that got no turn in this one."""
+        before, waiting = self._so_far, frozenset(deferred)
+        if not before.deferred:
+            return Round(waiting, self._served) if waiting else Round()
+        # Workloads that were first deferred in mid-round wait for the next round, or this one might never end. It also
+        # ends if newer work has kept it from advancing, so that failed searches are not left out for ever.
+        waiting &= before.deferred
+        return Round(waiting, {**before.served, **self._served}) if waiting and waiting != before.deferred else Round()
