@@ -7,6 +7,7 @@ from functools import cached_property
 from itertools import chain, groupby, islice
 from operator import attrgetter
 
+from sublet.api.reasons import Reason
 from sublet.planner import reasons
 from sublet.planner.capacity import ClusterCapacity
 from sublet.planner.constraints import Node, plus
@@ -90,7 +91,7 @@ class Explainer:
     def _why_not_yet(self, job: PendingWorkload) -> Wait:
         capacity = self._capacity
         if short := capacity.quotas.shortfall_of(job, Horizon.AFTER_TERMINATIONS):
-            return Wait("QuotaExceeded", some([reasons.over_quota(short), *self._charged(job, short)], SHOWN))
+            return Wait(Reason.QUOTA_EXCEEDED, some([reasons.over_quota(short), *self._charged(job, short)], SHOWN))
         if place(capacity, job, Horizon.AFTER_TERMINATIONS):
             return self._held_back(job)
         if (
@@ -108,7 +109,7 @@ class Explainer:
         shown = list(dict.fromkeys(first))[:SHOWN]
         details = [self._describe_busy(job, capacity.nodes[name], busy[name]) for name in shown]
         details += [""] * (len(busy) - len(details))
-        reason = "WaitingForGpus" if job.gpu_resource in busy.values() else "WaitingForResources"
+        reason = Reason.WAITING_FOR_GPUS if job.gpu_resource in busy.values() else Reason.WAITING_FOR_RESOURCES
         return Wait(reason, f"{needs(job)}; {some(details, SHOWN)}")
 
     def _busy_nodes(self, job: PendingWorkload) -> dict[str, str]:
@@ -156,7 +157,7 @@ class Explainer:
         message = f"{needs(job)}; what is free is reserved for {holder}"
         if not job.notebook and not job.preemptible:
             message += "; to run in the gap, it must be preemptible, or end in time by spec.activeDeadlineSeconds"
-        return Wait("WaitingForTurn", message)
+        return Wait(Reason.WAITING_FOR_TURN, message)
 
     def _charged(self, job: PendingWorkload, short: Shortfall) -> list[str]:
         notebooks = [

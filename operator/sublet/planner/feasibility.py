@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from functools import cache
 
+from sublet.api.reasons import Reason
 from sublet.planner import reasons
 from sublet.planner.capacity import ClusterCapacity
 from sublet.planner.constraints import Resources, copies, plus
@@ -29,7 +30,7 @@ class Feasibility:
 
     def why_never(self, job: PendingWorkload) -> Wait | None:
         if short := self._capacity.quotas.shortfall_of(job, Horizon.EMPTY_CLUSTER):
-            return Wait("QuotaExceeded", reasons.over_quota(short))
+            return Wait(Reason.QUOTA_EXCEEDED, reasons.over_quota(short))
         if job.placement_key not in self._never:
             fits = (
                 usable(job, allowed_slots(self._capacity, job, Horizon.EMPTY_CLUSTER, self.slots(job))) >= job.workers
@@ -69,7 +70,9 @@ class Feasibility:
             )
         else:
             detail = some(self._causes(job), reasons.SHOWN) or "the cluster has no nodes"
-        return Wait("DoesNotFit", f"{reasons.needs(job)}, which does not fit even with nothing else running: {detail}")
+        return Wait(
+            Reason.DOES_NOT_FIT, f"{reasons.needs(job)}, which does not fit even with nothing else running: {detail}"
+        )
 
     def _causes(self, job: PendingWorkload) -> list[str]:
         by_cause: dict[str, list[str]] = defaultdict(list)

@@ -1,5 +1,6 @@
 """The messages that tell a job or a notebook why it waits. Names from other namespaces never appear."""
 
+from sublet.api.reasons import Reason
 from sublet.planner.constraints import (
     CAP_PREFIX,
     NON_PREEMPTIBLE_GPUS,
@@ -21,7 +22,7 @@ SHOWN = 4
 
 
 def awaiting_exits() -> Wait:
-    return Wait("WaitingForPodsToStop", "its room is reserved; the pods that are there now are stopping")
+    return Wait(Reason.WAITING_FOR_PODS_TO_STOP, "its room is reserved; the pods that are there now are stopping")
 
 
 def awaiting_room(job: PendingWorkload, targets: PreemptionTargets) -> Wait:
@@ -30,21 +31,21 @@ def awaiting_room(job: PendingWorkload, targets: PreemptionTargets) -> Wait:
     gpus = count(sum(lender.gpus for lender in targets.lenders), "GPU")
     parts = [f"borrowing {gpus} from {some(list(lenders), SHOWN, ', ')}; saving variables first"] if lenders else []
     parts += [f"preempting {some(list(victims), SHOWN, ', ')}"] if victims else []
-    return Wait("WaitingForLoan" if lenders else "WaitingForPreemption", "; ".join(parts), borrowing=True)
+    return Wait(Reason.WAITING_FOR_LOAN if lenders else Reason.WAITING_FOR_PREEMPTION, "; ".join(parts), borrowing=True)
 
 
 def awaiting_recount(short: Shortfall) -> Wait:
-    return Wait("QuotaExceeded", f"{over_quota(short)}, until Kubernetes has counted the namespace's pods again")
+    return Wait(Reason.QUOTA_EXCEEDED, f"{over_quota(short)}, until Kubernetes has counted the namespace's pods again")
 
 
 def ruled_out(job: PendingWorkload, rule: PodRule) -> Wait:
-    reason = "WaitingForVolume" if rule.claim else "WaitingForPlacement"
+    reason = Reason.WAITING_FOR_VOLUME if rule.claim else Reason.WAITING_FOR_PLACEMENT
     return Wait(reason, f"{needs(job)}; there is room, but not where {rule.source} allows it")
 
 
 def would_lose_its_place(job: PendingWorkload, foreign_pod: ForeignPendingPod) -> Wait:
     return Wait(
-        "WaitingForPlacement",
+        Reason.WAITING_FOR_PLACEMENT,
         f"{needs(job)}, but {cannot_restart(job.namespace, RestartObstacle(foreign_pod=foreign_pod))}",
     )
 
@@ -57,11 +58,13 @@ def cannot_restart(reader: str, why: RestartObstacle) -> str:
 
 
 def at_cap(short: Shortfall) -> Wait:
-    return Wait("WaitingForQuota", f"it needs {count(short.needed, 'GPU')}, and {short.left} of {_cap(short)} are left")
+    return Wait(
+        Reason.WAITING_FOR_QUOTA, f"it needs {count(short.needed, 'GPU')}, and {short.left} of {_cap(short)} are left"
+    )
 
 
 def behind_others(job: PendingWorkload) -> Wait:
-    return Wait("WaitingInQueue", f"{needs(job)}; other jobs are ahead of it in the queue")
+    return Wait(Reason.WAITING_IN_QUEUE, f"{needs(job)}; other jobs are ahead of it in the queue")
 
 
 def title(reader: str, namespace: str, name: str) -> str:

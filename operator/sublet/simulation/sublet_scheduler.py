@@ -177,9 +177,7 @@ class SubletScheduler(Scheduler):
             self._reserved = key
 
     def _bind_pending(self) -> None:
-        """Binds ungated notebook pods as kube-scheduler would, to any free room, even room that was meant for other
-        work.
-        """
+        """Binds ungated notebook pods to any free room, as kube-scheduler would, even if it is meant for others."""
         for notebook in self._without_pods() if self._pending else ():
             if notebook.key in self._pending:
                 self._bind(notebook)
