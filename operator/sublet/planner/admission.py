@@ -17,7 +17,7 @@ from sublet.planner.model import (
     Stay,
     Wait,
 )
-from sublet.planner.placement import Reservation, place, place_sparing_loans
+from sublet.planner.placement import Reservation, place
 from sublet.planner.preemption.candidates import Candidates
 from sublet.planner.preemption.search import PreemptionTargets, find_targets
 from sublet.planner.quotas import Shortfall
@@ -118,17 +118,8 @@ class Admission:
                         if when is Horizon.AFTER_TERMINATIONS and respected is binding
                         else place(capacity, job, when, respected)
                     ):
-                        if self._should_spare_loans(job):
-                            nodes = place_sparing_loans(capacity, job, when, respected, nodes) or nodes
                         return Assignment(PreemptionTargets(nodes), when is Horizon.NOW, respected, backfills)
         return None
-
-    def _should_spare_loans(self, job: PendingWorkload) -> bool:
-        """A claim could not take lent GPUs back from a job that is not preemptible, so such a job takes them last.
-
-        A job for which they were lent does take them, or its lenders would have been restarted in vain.
-        """
-        return not (job.preemptible or job.notebook or job.key in self._snapshot.borrowers)
 
     def _by_disturbing(self, job: PendingWorkload, choices: Sequence[_Choice]) -> Assignment | None:
         capacity, candidates, every = self.capacity, self.candidates, choices[0][0]

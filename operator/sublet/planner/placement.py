@@ -1,9 +1,8 @@
 """Chooses nodes for a gang. A slot is room for one of its workers."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from operator import le
 
 from sublet.planner.capacity import ClusterCapacity
 from sublet.planner.constraints import Resources, copies
@@ -75,42 +74,6 @@ def place(
     if not (slots := free_slots(capacity, job, when, respected)):
         return None
     return arrange(capacity, job, allowed_slots(capacity, job, when, slots))
-
-
-def place_sparing_loans(
-    capacity: ClusterCapacity,
-    job: PendingWorkload,
-    when: Horizon,
-    respected: Sequence[Reservation],
-    nodes: Sequence[str],
-) -> tuple[str, ...] | None:
-    """If `nodes` would take GPUs that are on loan, finds a placement that takes none and packs the gang as well.
-
-    That placement may use no more nodes, no more empty nodes and no more topology domains or types of GPU.
-    """
-    resource = job.gpu_resource
-    if (each := job.requirements.requests.get(resource, 0)) <= 0:
-        return None
-
-    def workers_without_loans(name: str) -> int:
-        on_loan = sum(loan.gpus for loan in capacity.free_on_loan(name, resource, when))
-        return (capacity.room(capacity.nodes[name], when).get(resource, 0) - on_loan) // each
-
-    def footprint(names: Sequence[str]) -> list[int]:
-        used, free = [capacity.nodes[name] for name in set(names)], capacity.free(resource)
-        labels = capacity.policy.gpu_type_label, capacity.policy.topology_label
-        empty = sum(free[node.name] == node.allocatable.get(resource) for node in used)
-        return [len(used), empty, *(len({node.labels.get(label) for node in used}) for label in labels)]
-
-    if all(workers <= workers_without_loans(name) for name, workers in Counter(nodes).items()):
-        return None
-    slots = free_slots(capacity, job, when, respected)
-    slots = {name: fewer for name, number in slots.items() if (fewer := min(number, workers_without_loans(name))) > 0}
-    other = arrange(capacity, job, allowed_slots(capacity, job, when, slots))
-    # A gang that is spread on purpose is placed as well as before only on as many nodes.
-    if other is None or (job.layout is Layout.SPREAD and len(set(other)) < len(set(nodes))):
-        return None
-    return other if all(map(le, footprint(other), footprint(nodes))) else None
 
 
 def allowed_slots(capacity: ClusterCapacity, job: PendingWorkload, when: Horizon, slots: Slots) -> Slots:

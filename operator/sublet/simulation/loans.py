@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from sublet.planner.constraints import PodRequirements
-from sublet.planner.model import GiveBackRequest, Lender, LentGpus, PodUsage, Resize, Stay
+from sublet.planner.model import GiveBackRequest, Lender, PodUsage, Resize, Stay
 from sublet.simulation.clock import Timer
 from sublet.simulation.notebook import Notebook
 from sublet.simulation.snapshot import GPU, node_index, node_name, requirements, time_of
@@ -19,7 +19,6 @@ class Offer:
 
     pod_usages: list[PodUsage] = field(default_factory=list)
     lender: Lender | None = None
-    lent_gpus: LentGpus | None = None
     give_back_request: GiveBackRequest | None = None
 
 
@@ -54,8 +53,6 @@ class Loan:
             offer.pod_usages.append(PodUsage(notebook.team, title, pod, node, stay, may_lend=may_lend))
 
         where = notebook.key, notebook.team, notebook.key, node, GPU
-        if lent := notebook.gpus - (notebook.held if notebook.restarting_with is None else notebook.restarting_with):
-            offer.lent_gpus = LentGpus(*where, lent)
         if notebook.restarting_with is not None and notebook.restarting_with < notebook.held:
             occupy(held, Stay.LEAVING)
             occupy(requirements(notebook.restarting_with), Stay.ARRIVING)

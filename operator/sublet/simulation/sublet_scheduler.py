@@ -105,7 +105,6 @@ class SubletScheduler(Scheduler):
             admitted_workloads=tuple(self._admitted_workloads.values()),
             policy=self._policy,
             usage=self._usage.at(now, self._policy.usage_half_life),
-            lent_gpus=tuple(offer.lent_gpus for offer in offers if offer.lent_gpus),
         )
 
     def _pending_notebooks(self) -> list[PendingNotebook]:

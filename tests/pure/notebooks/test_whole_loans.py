@@ -44,14 +44,14 @@ async def test_the_quota_lists_a_lender_with_its_owner(cluster):
 
 @pytest.mark.parametrize(("action", "step"), [("Shrink", "Lent"), ("Stop", "Stopped")])
 async def test_the_planner_knows_which_free_gpus_are_on_loan(cluster, action, step):
-    cluster.node("node2", gpus=2)
-    await cluster.add_notebook(action=action, giveBack="OnRequest")
-    cluster.submit("large", workers=2, gpusPerWorker=2)
-    await cluster.reach(step)
-    cluster.remove_job("large")
+    await begin_loan(cluster, step, action=action, giveBack="OnRequest")
+    await cluster.wait(cluster.job_runs)
     cluster.submit("small", workers=1, gpusPerWorker=1)
-    await cluster.wait(lambda: cluster.status("small").nodes)
-    assert cluster.status("small").nodes == ["node2"]
+    await cluster.tick()
+    cluster.add_job("large")
+    cluster.remove_job()
+    await cluster.wait(lambda: cluster.job_runs("small"))
+    await cluster.wait(lambda: "node1 has 1 free (1 on loan from notebook lab" in cluster.status("large").message)
 
 
 async def test_gpus_that_come_back_on_request_wait_for_a_claim(cluster):
