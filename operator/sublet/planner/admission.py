@@ -128,7 +128,7 @@ class Admission:
         if job.key in self._searched_in_vain and not job.reserved:
             return None
         lenders = candidates.lenders_for(job)
-        for respected, backfills in choices:
+        for respected, backfills in choices if lenders else ():
             if targets := find_targets(capacity, candidates, job, lenders, respected):
                 return Assignment(targets, False, respected, backfills)
         # No job is preempted for one that would only backfill.

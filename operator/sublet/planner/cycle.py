@@ -65,7 +65,7 @@ class _Cycle:
     def serve_claims(self) -> None:
         """Notebooks whose users have claimed their GPUs back come before all new work."""
         for request in self._requests:
-            if request.claimed and self._turns.take(request.key, partial(self._notebooks.claim, request)) is None:
+            if request.claimed and self._turns.take(self._notebooks.claim, request) is None:
                 self._plan.notebooks.setdefault(request.key, DEFERRED)
                 self._deferred.append(request.key)
 
@@ -75,7 +75,7 @@ class _Cycle:
             # A gated pod that cannot wait, or that asks for no GPUs, needs no search and is never deferred.
             if pod.gated and not (pod.patient and pod.requirements.requests.get(pod.gpu_resource)):
                 self._notebooks.admit_pending(pod)
-            elif self._turns.take(pod.key, partial(self._notebooks.admit_pending, pod)) is None:
+            elif self._turns.take(self._notebooks.admit_pending, pod) is None:
                 self._plan.pending_notebooks[pod.key] = DEFERRED
                 self._deferred.append(pod.key)
 
@@ -86,13 +86,10 @@ class _Cycle:
             self._reservations.offer(job, nodes=False)
         # These jobs may use room that similar jobs may not: their own reservation, or that of their backfillers.
         singled_out = self._reservations.holders()
-        singled_out.update(key for workload in self._snapshot.admitted_workloads for key in workload.backfills)
-        for job in self._order.serve(
-            queue,
-            lambda job: self._turns.take(job.key, partial(self._admit_or_reserve, job)),
-            lambda job: self._turns.take(job.key, partial(self._admission.would_gain, job)),
-            singled_out,
-        ):
+        singled_out.update(*[each.backfills for each in self._snapshot.admitted_workloads if each.backfills])
+        admit = partial(self._turns.take, self._admit_or_reserve)
+        would_gain = partial(self._turns.take, self._admission.would_gain)
+        for job in self._order.serve(queue, admit, would_gain, singled_out):
             self._plan.jobs[job.key] = DEFERRED
             self._deferred.append(job.key)
 

@@ -9,12 +9,15 @@ queue, and no deferred workload starves. When all have had a turn, the round end
 """
 
 from collections.abc import Callable, Iterable
+from typing import TypeVar
 
-from sublet.planner.model import Round
+from sublet.planner.model import GiveBackRequest, PendingNotebook, PendingWorkload, Round
 from sublet.planner.steps import Steps
 
 # About a second of CPU. A turn that has begun is finished, so a cycle can exceed this by one workload's searches.
 CYCLE_STEPS = 200_000
+
+_Workload = TypeVar("_Workload", PendingWorkload, GiveBackRequest, PendingNotebook)
 
 
 class Turns:
@@ -26,16 +29,19 @@ class Turns:
         self._charged, self._advanced = 0, False
         self.stopped = False
 
-    def take(self, key: str, find_room: Callable[[], bool]) -> bool | None:
-        """Calls `find_room` and returns its result, or returns None if the workload is deferred."""
+    def take(self, find_room: Callable[[_Workload], bool], workload: _Workload) -> bool | None:
+        """Calls `find_room` for a workload and returns its result, or returns None if the workload is deferred."""
+        if self._budget is None:
+            return find_room(workload)
+        key = workload.key
         first_time, was_deferred = key not in self._so_far.served, key in self._so_far.deferred
         # Even if newer work of higher rank has spent the budget, the round advances by one workload.
-        if first_time and self._budget is not None and self._charged >= self._budget:
+        if first_time and self._charged >= self._budget:
             self.stopped |= self._advanced or not was_deferred
         if self.stopped:
             return None
         before = self._steps.spent
-        self._served[key] = found = find_room()
+        self._served[key] = found = find_room(workload)
         self._charged += self._steps.spent - before if first_time else 0
         self._advanced |= was_deferred
         return found

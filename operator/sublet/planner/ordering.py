@@ -28,28 +28,31 @@ def similar_groups(jobs: Iterable[PendingWorkload]) -> list[list[PendingWorkload
 class _Line:
     """Similar jobs that wait for their turn, oldest first."""
 
-    def __init__(self, jobs: Iterable[PendingWorkload]) -> None:
-        self.jobs = deque(sorted(jobs, key=by_age))
-        self._refusals = 0
-        self._refused = deque[PendingWorkload](maxlen=_REMEMBERED_REFUSALS)
+    __slots__ = ("_refused", "jobs")
+
+    def __init__(self, jobs: list[PendingWorkload]) -> None:
+        self.jobs = deque(sorted(jobs, key=by_age) if len(jobs) > 1 else jobs)
+        self._refused: list[tuple[int, ...]] = []
+        """The amounts that each refused job requested."""
 
     def serve_first(self, admit: _Turn, would_gain: _Turn) -> bool:
         """Returns False if the first job is deferred. It then stays in the line."""
         if (admitted := admit(self.jobs[0])) is None:
             return False
         job = self.jobs.popleft()
-        if not admitted:
-            self._refused.append(job)
-            self._refusals += 1
+        if self.jobs and not admitted:
+            self._refused.append(job.requirements.amounts)
             # If the smallest of each request is still too much, the whole line is refused. Finding those takes a look
             # at every job, so it is done only after the 1st, 2nd, 4th, 8th... refusal.
-            if self.jobs and self._refusals.bit_count() == 1 and self._all_would_be_refused(job, would_gain):
+            if len(self._refused).bit_count() == 1 and self._all_would_be_refused(job, would_gain):
                 self.jobs.clear()
         while self._refused and self.jobs and self._is_refused(self.jobs[0]):
             self.jobs.popleft()
         return True
 
     def _all_would_be_refused(self, refused: PendingWorkload, would_gain: _Turn) -> bool:
+        if {job.requirements.amounts for job in self.jobs} == {refused.requirements.amounts}:
+            return True
         smallest = refused.bound(self.jobs, min)
         if self._is_refused(smallest):
             return True
@@ -57,7 +60,7 @@ class _Line:
 
     def _is_refused(self, job: PendingWorkload) -> bool:
         """Whether a job requests at least as much of everything as one that has been refused."""
-        return any(all(map(ge, job.requirements.amounts, each.requirements.amounts)) for each in self._refused)
+        return any(all(map(ge, job.requirements.amounts, each)) for each in self._refused[-_REMEMBERED_REFUSALS:])
 
 
 class QueueOrder:

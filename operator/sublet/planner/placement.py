@@ -67,6 +67,10 @@ def place(
     capacity: ClusterCapacity, job: PendingWorkload, when: Horizon, respected: Sequence[Reservation] = ()
 ) -> tuple[str, ...] | None:
     """A node for each worker, or None if the gang does not fit."""
+    gpus = job.requirements.requests.get(job.gpu_resource, 0)
+    if gpus > 0 and when is not Horizon.EMPTY_CLUSTER and not capacity.with_room(job.gpu_resource, gpus):
+        capacity.steps.spend(1)
+        return None
     if capacity.quotas.shortfall_of(job, when) or not reserved_quota_allows(capacity, job, respected):
         return None
     if not respected and when is not Horizon.EMPTY_CLUSTER and (node := _fullest_that_takes_all(capacity, job, when)):

@@ -86,7 +86,8 @@ class Reservations:
 
     def offer(self, job: PendingWorkload, *, nodes: bool = True) -> None:
         """Reserves room for a blocked job, unless it would still be blocked after every possible end and loan."""
-        self.keep(self.propose(job, nodes=nodes))
+        if self.on_nodes is None or self._capacity.quotas.is_limited(job.namespace):
+            self.keep(self.propose(job, nodes=nodes))
 
     def keep(self, proposal: Proposal) -> None:
         if proposal.on_nodes:

@@ -3,6 +3,8 @@
 from collections import Counter
 from dataclasses import replace
 
+import pytest
+
 from tests.pure.planner.history import History
 
 
@@ -11,6 +13,7 @@ def use_notebooks(world, chance=0.2):
         each.busy ^= world.rng.random() < chance
 
 
+@pytest.mark.slow
 def test_every_feasible_job_runs_to_its_end():
     seen = Counter()
     for seed in range(80):

@@ -104,10 +104,10 @@ class Candidates:
         return [candidate for candidate in found if candidate is not own] if own else list(found)
 
     def victims_for(self, job: PendingWorkload) -> list[Candidate]:
+        if not (could_preempt := self._could_preempt(job)) and job.key not in self._backfillers:
+            return []
         found = [(workload, _NO_FLOOR) for workload in self._backfillers.get(job.key, ())]
-        for (namespace, priority), admitted_workloads in (
-            self._preemptible_groups.items() if self._could_preempt(job) else ()
-        ):
+        for (namespace, priority), admitted_workloads in self._preemptible_groups.items() if could_preempt else ():
             if (floor := self._floor(job, namespace, priority)) is not None:
                 for_gpus_only = not job.notebook and priority >= job.priority
                 found += [
