@@ -13,6 +13,7 @@ from prometheus_client.registry import Collector
 from sublet.accounting.allocations import Allocations
 from sublet.api.job import JobPhase
 from sublet.api.quota import NotebookPhase
+from sublet.api.reasons import Reason
 from sublet.api.usage import Uses
 from sublet.cluster.cache import Cache
 from sublet.dcgm import Prometheus
@@ -57,7 +58,7 @@ class State(Collector):
         named = {job.spec.gpu_resource for job in jobs} | {quota.spec.gpu_resource for quota in cache.notebook_quotas}
         phases = Counter(job.status.phase or "Queued" for job in jobs)
         notebooks = Counter(view.assessment.phase for view in views if listed(view))
-        reasons = Counter(job.status.reason or "Unseen" for job in queued)
+        reasons = Counter(job.status.reason or Reason.UNSEEN for job in queued)
         self._gauges = [
             *_gpus(snapshot, named, held),
             _by("sublet_jobs", "Training jobs.", "phase", {each: phases[each] for each in get_args(JobPhase)}),

@@ -7,6 +7,7 @@ from dataclasses import replace
 from datetime import datetime, timedelta
 from functools import partial
 
+from sublet.api.reasons import Reason
 from sublet.cluster.isolation import ErrorLog
 from sublet.planner import plan
 from sublet.planner.constraints import gpus_in
@@ -15,11 +16,11 @@ from sublet.planner.model import GiveBackRequest, Lender, PendingNotebook, Pendi
 
 # These messages leave the cause to the log, because it can name other namespaces and their users.
 POLICY_UNREADABLE = Wait(
-    "PolicyUnreadable",
+    Reason.POLICY_UNREADABLE,
     "nothing new starts, because the admin's policy cannot be read; an admin can find the cause in the operator's log",
 )
 PLANNING_FAILED = Wait(
-    "PlanningFailed",
+    Reason.PLANNING_FAILED,
     "Sublet hit an error while planning it, and will try again; an admin can find the cause in the operator's log",
 )
 

@@ -12,6 +12,7 @@ from pathlib import Path
 import aiohttp
 
 from sublet import clock
+from sublet.api.reasons import Reason
 from sublet.cluster.cache import Cache
 from sublet.cluster.client import Client
 from sublet.cluster.connection import Connection
@@ -143,6 +144,6 @@ async def _close(writer: Writer, view: NotebookView) -> Outcome | None:
         await writer.delete(notebook.loan)
     if outcome and (subject := pod or notebook.loan):
         await writer.record(
-            notebook.namespace, subject.reference(), NewEvent("Released", outcome.message, warning=True)
+            notebook.namespace, subject.reference(), NewEvent(Reason.RELEASED, outcome.message, warning=True)
         )
     return outcome
