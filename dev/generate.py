@@ -1,4 +1,4 @@
-"""Writes the files that follow from others: the CRDs, the plain install and the reference pages."""
+"""`make generate`: writes the CRDs, the manifest for installing without Helm, and the reference pages."""
 
 import subprocess
 from pathlib import Path
@@ -31,14 +31,14 @@ def crd_files() -> dict[Path, str]:
     for kind in KINDS:
         crd = definition(kind)
         files[CRDS / f"{kind.PLURAL}.yaml"] = _HEADER + _yaml(crd)
-        # As templates they are upgraded, which Helm never does for a chart's crds/ folder.
+        # The chart holds the CRDs as templates, because Helm never upgrades what is in a chart's crds/ folder.
         crd["metadata"]["annotations"] = {"helm.sh/resource-policy": "keep"}
         templates.append(_yaml(crd))
     return files | {CHART / "templates" / "crds.yaml": _HEADER + "---\n".join(templates)}
 
 
 def plain_install() -> str:
-    """The chart without its CRDs, so that deleting what this file lists deletes no job and no loan."""
+    """Renders the chart without its CRDs, so that `kubectl delete -f` on the result deletes no job and no loan."""
     command = [
         str(BIN / "helm"),
         "template",

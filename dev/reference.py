@@ -1,4 +1,4 @@
-"""The reference pages, which follow from the CRDs and from the chart's values."""
+"""Builds docs/api.md from the CRDs, and docs/values.md from the chart's values and their schema."""
 
 import json
 from collections.abc import Iterator
@@ -8,12 +8,15 @@ from typing import Any
 import yaml
 
 from dev.paths import ROOT
+from sublet.api import GpuTrainingJob, NotebookGpuQuota
 from sublet.api.base import Json
 from sublet.api.crds import KINDS, definition
 from sublet.api.names import API_VERSION
 
 _CHART = ROOT / "charts" / "sublet"
 _HEADER = "<!-- Written by `make generate`. Do not edit. -->\n\n"
+# The objects whose fields get rows of their own. The others are Kubernetes's own types, or the operator's bookkeeping.
+_EXPANDED = ("spec.code", "spec.checkpoint", "status.gpus", "status.failure", "status.notebooks", "status.blocked")
 
 
 def pages() -> dict[Path, str]:
@@ -23,14 +26,16 @@ def pages() -> dict[Path, str]:
 def _api() -> str:
     text = (
         f"# API reference\n\nAll kinds are in `{API_VERSION}`, and namespaced. `kubectl explain` has the same text.\n"
+        "It also has the nested fields that this page leaves out, and the fields of GpuLoan and GpuUsage.\n"
     )
     for kind in KINDS:
         root = definition(kind)["spec"]["versions"][0]["schema"]["openAPIV3Schema"]
         short = "".join(f" Its short name is `{name}`." for name in kind.SHORT_NAMES)
         text += f"\n## {kind.KIND}\n\n{root['description']}{short}\n"
-        text += _table(("Field", "Type", "Default", "Meaning"), _fields(root["properties"]["spec"], "spec"))
-        status = ((name, kind, meaning) for name, kind, _, meaning in _fields(root["properties"]["status"], "status"))
-        text += _table(("Field", "Type", "Meaning"), status)
+        if kind in (GpuTrainingJob, NotebookGpuQuota):
+            text += _table(("Field", "Type", "Default", "Meaning"), _fields(root["properties"]["spec"], "spec"))
+            status = _fields(root["properties"]["status"], "status")
+            text += _table(("Field", "Type", "Meaning"), ((name, type_, meaning) for name, type_, _, meaning in status))
     return text
 
 
@@ -40,7 +45,8 @@ def _fields(schema: Json, path: str) -> Iterator[tuple[str, str, str, str]]:
     for name, field in schema.get("properties", {}).items():
         default = _code(field["default"]) if "default" in field else "required" * (name in schema.get("required", ()))
         yield f"`{path}.{name}`", _type(field), default, field["description"]
-        yield from _fields(field, f"{path}.{name}")
+        if f"{path}.{name}" in _EXPANDED:
+            yield from _fields(field, f"{path}.{name}")
 
 
 def _values() -> str:
@@ -56,7 +62,8 @@ def _values() -> str:
                 yield from rows(field, default, f"{prefix}{name}.")
 
     found = rows(schema, yaml.safe_load((_CHART / "values.yaml").read_text()), "")
-    return "# Helm values\n\nHelm refuses any other.\n" + _table(("Value", "Type", "Default", "Meaning"), found)
+    heading = "# Helm values\n\nThe chart takes these values, and Helm refuses any other.\n"
+    return heading + _table(("Value", "Type", "Default", "Meaning"), found)
 
 
 def _type(field: Json) -> str:

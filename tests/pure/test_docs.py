@@ -1,4 +1,4 @@
-"""The links between the documentation's pages lead somewhere, and the README's index lists every page."""
+"""The documentation's links resolve, its index is complete, and the architecture page agrees with the code."""
 
 import re
 from pathlib import Path
@@ -6,8 +6,10 @@ from pathlib import Path
 import pytest
 
 from dev.paths import ROOT
+from sublet.notebooks.loan.state_machine import TRANSITIONS
 
 README = ROOT / "README.md"
+ARCHITECTURE = ROOT / "docs" / "architecture.md"
 DOCS = sorted({page.resolve() for page in (ROOT / "docs").rglob("*.md")})
 
 
@@ -41,3 +43,19 @@ def test_every_relative_link_resolves(page):
 
 def test_the_readme_links_to_every_page():
     assert set(DOCS) - {target for target, _ in relative_links(README)} == set()
+
+
+def test_the_architecture_names_only_files_that_exist():
+    paths = set(re.findall(r"`(\w+/[\w/.]*)`", prose(ARCHITECTURE))) - {"operator/sublet/"}
+    assert "runtime/loop.py" in paths
+    assert [path for path in paths if not (ROOT / "operator" / "sublet" / path).exists()] == []
+
+
+def test_the_architecture_lists_the_loans_transitions():
+    table = prose(ARCHITECTURE).partition("| From | To | Events |")[2].partition("\n\n")[0]
+    rows = [[cell.strip() for cell in row.split("|")[1:4]] for row in table.splitlines()[2:]]
+    listed = {event: (sources, targets) for sources, targets, events in rows for event in re.findall(r"\w+", events)}
+    assert listed == {
+        event.__name__: (", ".join(sources), ", ".join(targets) or "unchanged")
+        for event, (sources, targets) in TRANSITIONS.items()
+    }

@@ -1,4 +1,4 @@
-"""The models, crds/, the chart and manifests/ say the same."""
+"""The generated files are current, and the chart agrees with the models, the images and the examples."""
 
 import subprocess
 import tomllib
