@@ -62,7 +62,7 @@ def test_the_metrics_tell_the_story_and_every_query_has_an_answer(kubectl, lab, 
         assert set(re.findall(r"sublet_\w+", rule["expr"])) <= served
     labels = json.dumps([each["metric"] for each in series])
     assert [name for name in (kubectl.namespace, "chosen-by-a-user", "lab-0", "urgent") if name in labels] == []
-    documented = (ROOT / "docs/monitoring.md").read_text()
+    documented = (ROOT / "docs/admins/monitoring.md").read_text()
     assert {
         name
         for name in served

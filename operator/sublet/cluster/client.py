@@ -34,7 +34,7 @@ for _code in (*_COUNTED_APART, "4xx", "5xx"):
 class ApiError(Exception):
     """An error response from the API server. Status 0 means that the server could not be reached."""
 
-    def __init__(self, status: int, message: str, reason: str = "", causes: Iterable[str] = ()) -> None:
+    def __init__(self, message: str, status: int, reason: str = "", causes: Iterable[str] = ()) -> None:
         super().__init__(message)
         self.status, self.reason = status, reason
         self.causes = frozenset(causes)
@@ -44,7 +44,7 @@ class ApiError(Exception):
     def from_status(cls, code: int, status: Json) -> "ApiError":
         """Reads a Kubernetes Status object."""
         causes = (cause.get("reason", "") for cause in (status.get("details") or {}).get("causes") or ())
-        return cls(code, status.get("message", f"HTTP {code}"), status.get("reason", ""), causes)
+        return cls(status.get("message", f"HTTP {code}"), code, status.get("reason", ""), causes)
 
     @classmethod
     def from_response(cls, code: int, body: bytes) -> "ApiError":
@@ -52,7 +52,7 @@ class ApiError(Exception):
         with suppress(ValueError, TypeError, AttributeError):
             if "message" in (status := loads(body)):
                 return cls.from_status(code, status)
-        return cls(code, f"HTTP {code}: {body[:200].decode(errors='replace')}")
+        return cls(f"HTTP {code}: {body[:200].decode(errors='replace')}", code)
 
     @property
     def transient(self) -> bool:
@@ -98,7 +98,7 @@ class Client:
         Every write checks this, because a process can be frozen at any instant and wake up after it has lost its Lease.
         """
         if not self._may_write():
-            raise ApiError(409, "this replica is no longer the leader")
+            raise ApiError("this replica is no longer the leader", 409)
 
     async def get(self, kind: Kind, namespace: str, name: str) -> Json:
         return await self._request("GET", kind, namespace, name)
@@ -161,7 +161,7 @@ class Client:
 
     def _url(self, kind: Kind, namespace: str = "", name: str = "", part: str = "") -> str:
         if name in (".", "..") or len(name) > _MAX_NAME:  # A name that comes from a user's manifest can be any text.
-            raise ApiError(400, f"no {kind.KIND} can have that name")
+            raise ApiError(f"no {kind.KIND} can have that name", 400)
         root = "api" if kind.API_VERSION == "v1" else "apis"
         steps = [*(("namespaces", namespace) if namespace else ()), kind.PLURAL, name, part]
         return "/".join([self._server, root, kind.API_VERSION, *(quote(step, safe="") for step in steps if step)])
@@ -229,7 +229,7 @@ def _parsed(answer: bytes) -> Json:
     try:
         result: Json = loads(answer)
     except ValueError:
-        raise _counted(ApiError(0, "the API server's answer is not JSON")) from None
+        raise _counted(ApiError("the API server's answer is not JSON", 0)) from None
     return result
 
 
@@ -238,7 +238,7 @@ def _text(params: Mapping[str, object]) -> dict[str, str]:
 
 
 def _unreachable(error: Exception) -> ApiError:
-    return _counted(ApiError(0, f"the API server did not answer: {error or type(error).__name__}"))
+    return _counted(ApiError(f"the API server did not answer: {error or type(error).__name__}", 0))
 
 
 def _counted(error: ApiError) -> ApiError:

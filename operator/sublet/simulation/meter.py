@@ -1,4 +1,4 @@
-"""Adds up, minute by minute, where the GPUs are. docs/simulation.md defines each measure."""
+"""Adds up, minute by minute, where the GPUs are. docs/reference/simulation.md defines each measure."""
 
 import math
 from collections import Counter

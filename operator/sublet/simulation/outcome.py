@@ -1,4 +1,4 @@
-"""What one replay measured. docs/simulation.md defines each measure."""
+"""What one replay measured. docs/reference/simulation.md defines each measure."""
 
 import math
 from collections import defaultdict

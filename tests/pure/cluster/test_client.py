@@ -102,7 +102,7 @@ async def test_an_answer_that_is_not_json_and_a_name_that_is_no_name_are_api_err
     ],
 )
 def test_a_refusal_is_logged_without_what_it_quotes(status, message, logged):
-    assert ApiError(status, message).loggable == logged
+    assert ApiError(message, status).loggable == logged
 
 
 @pytest.mark.parametrize("body", [b"<html>", b"[]", b'"message"', b"{}", b'{"message": "m", "details": 1}'])

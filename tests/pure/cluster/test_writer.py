@@ -21,7 +21,7 @@ class Refusing:
         self.status, self.pods = status, pods
 
     async def create(self, *_):
-        raise ApiError(self.status, "refused")
+        raise ApiError("refused", self.status)
 
     delete = create
 
@@ -31,7 +31,7 @@ class Refusing:
 
     async def get(self, *_):
         if not self.pods:
-            raise ApiError(404, "not found")
+            raise ApiError("not found", 404)
         return self.pods[0]
 
 

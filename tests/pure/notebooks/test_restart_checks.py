@@ -120,7 +120,7 @@ class Objects:
 
     async def get(self, kind, namespace, name):
         if name in ("gone", "private"):
-            raise ApiError(404 if name == "gone" else 403, "refused")
+            raise ApiError("refused", 404 if name == "gone" else 403)
         return {"metadata": {"deletionTimestamp": "soon"} if name == "going" else {}, "data": {"a": ""}}
 
 

@@ -24,7 +24,7 @@ SEEDS = range(int(os.environ.get("SUBLET_TEST_SEEDS", "60")))
 
 async def demand_hardening(verb, kind, namespace, body):
     if (verb, kind) == ("create", Pod) and "runAsNonRoot" not in body["spec"].get("securityContext", {}):
-        raise ApiError(403, 'it violates PodSecurity "restricted:latest"')
+        raise ApiError('it violates PodSecurity "restricted:latest"', 403)
 
 
 async def survives(world, caplog, seed):

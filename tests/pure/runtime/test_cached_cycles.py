@@ -240,7 +240,7 @@ async def test_a_settled_job_is_no_victim_while_its_writes_fail(world, monkeypat
         await world.run()
         preemptible.append(collector.views[0].workload.preemptible)
         with suppress(ApiError), collector.status_writes.attempt(world.cache.jobs.get("team", "train")):
-            raise ApiError(403, "refused")
+            raise ApiError("refused", 403)
         pass_time(monkeypatch, seconds)
     await world.run()
     assert [*preemptible, collector.views[0].workload.preemptible] == [True, True, True, False, True]

@@ -26,7 +26,7 @@ def hang(world, verb, kind, *, times_out):
         if write[:2] == (verb, kind) and write[2].startswith("hung"):
             held.append(write)
             await (asyncio.sleep(0.05) if times_out else asyncio.Event().wait())
-            raise ApiError(500, 'failed calling webhook "injector": context deadline exceeded')
+            raise ApiError('failed calling webhook "injector": context deadline exceeded', 500)
 
     world.admit = admit
     return held
@@ -106,7 +106,7 @@ async def test_a_stalled_job_soon_goes_on_although_the_answer_to_its_last_write_
     async def fail(kind, namespace, name, operations, part=""):
         if operations[-1]["value"]["reason"] == "WaitingForApiServer":
             await write(kind, namespace, name, operations, part)
-        raise ApiError(504, "no answer")
+        raise ApiError("no answer", 504)
 
     world.patch = fail
     world.submit()

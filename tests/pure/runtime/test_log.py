@@ -18,7 +18,7 @@ async def test_a_workers_output_reaches_its_job_and_not_the_log(world, caplog):
     async def refuse_once(verb, kind, namespace, body):
         if "s3cret" in str(body) and kind not in refused:
             refused.add(kind)
-            raise ApiError(422, f"{kind.KIND} is invalid: message: Invalid value: {body}")
+            raise ApiError(f"{kind.KIND} is invalid: message: Invalid value: {body}", 422)
 
     world.admit = refuse_once
     (pod,) = world.cache.pods

@@ -31,7 +31,7 @@ async def enlarge(verb, kind, namespace, body):
 
 async def refuse(verb, kind, namespace, body):
     if (verb, kind) == ("create", Pod):
-        raise ApiError(403, "forbidden")
+        raise ApiError("forbidden", 403)
 
 
 @pytest.mark.parametrize("rule", RULES)
@@ -108,7 +108,7 @@ async def test_a_default_limit_below_its_request_makes_a_job_wait_and_its_own_fa
     async def invalid(verb, kind, *_):
         if kind is Pod:
             problem = 'Invalid value: "4Gi": must be less than or equal to memory limit of 1Gi'
-            raise ApiError(422, f'Pod "a" is invalid: spec.containers[0].resources.requests: {problem}')
+            raise ApiError(f'Pod "a" is invalid: spec.containers[0].resources.requests: {problem}', 422)
 
     world.admit = invalid
     world.submit(resources={"requests": {"memory": "4Gi"}, "limits": limits})

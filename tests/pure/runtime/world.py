@@ -104,7 +104,7 @@ class World:
 
     async def get(self, kind, namespace, name):
         if (kind, namespace, name) not in self.objects:
-            raise ApiError(404, "not found")
+            raise ApiError("not found", 404)
         return self.objects[kind, namespace, name]
 
     async def select(self, *_, **__):
@@ -123,7 +123,7 @@ class World:
         for operation in operations:
             if operation["path"] == "/metadata/resourceVersion":
                 if operation["value"] != stored["metadata"]["resourceVersion"]:
-                    raise ApiError(409, "it has changed")
+                    raise ApiError("it has changed", 409)
             elif operation["path"] in ("/status", "/spec/schedulingGates"):
                 part, _, field = operation["path"][1:].partition("/")
                 stored = stored | {part: stored[part] | {field: []} if field else operation["value"]}
