@@ -15,7 +15,7 @@ from sublet.api import GpuLoan, GpuTrainingJob
 from sublet.api.base import Resource
 from sublet.client import Client
 from sublet.client._kube.http import path_of
-from sublet.client._kube.informer import Mirror
+from sublet.client._kube.informer import Informer
 
 ROUNDS = 3
 _STEPS = {
@@ -37,8 +37,8 @@ def _once(kubectl: Kubectl) -> dict[str, float]:
             running.set()
 
     kinds: tuple[type[Resource], ...] = (GpuLoan, GpuTrainingJob)
-    mirrors: list[Mirror[None]] = [
-        Mirror(client.api, path_of(kind, kubectl.namespace), see, lambda: None) for kind in kinds
+    mirrors: list[Informer[None]] = [
+        Informer(client.api, path_of(kind, kubectl.namespace), see, lambda: None) for kind in kinds
     ]
     kubectl.wait("the watches", lambda: all(mirror.synced for mirror in mirrors))
     began, command = time.perf_counter(), ["sh", "-c", "trap 'exit 0' TERM; sleep 600 & wait"]

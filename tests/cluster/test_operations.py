@@ -15,7 +15,7 @@ from dev.paths import BIN, KUBECONFIG
 from sublet.api import GpuLoan
 from sublet.client import Client
 from sublet.client._kube.http import path_of
-from sublet.client._kube.informer import Mirror
+from sublet.client._kube.informer import Informer
 from tests.cluster.notebooks import borrower, lab, last_line, until_notebook, until_whole
 from tests.objects import quota, until_job, workers
 
@@ -91,7 +91,7 @@ def test_variables_survive_kill_9_at_each_step_of_a_loan_and_its_return(kubectl,
     Notebook(kubectl).run("import numpy; answer = numpy.arange(5_000_000)")
     until_notebook(kubectl, "Idle")
     armed.append(list(processes_of(system.items("pods", OPERATOR)[0])))
-    mirror = Mirror(Client(kubeconfig=KUBECONFIG).api, path_of(GpuLoan, kubectl.namespace), see, lambda: None)
+    mirror = Informer(Client(kubeconfig=KUBECONFIG).api, path_of(GpuLoan, kubectl.namespace), see, lambda: None)
     (thread := threading.Thread(target=rearm)).start()
     try:
         kubectl.apply(borrower())

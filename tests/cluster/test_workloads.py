@@ -19,7 +19,7 @@ import runpy, signal, sys
 from sublet_workloads.common.checkpointing import Progress
 advance = Progress.advance
 def interrupted(self):
-    if self.gang.leads and self.step + 1 == {STOP_AT}:
+    if self.gang.is_leader and self.step + 1 == {STOP_AT}:
         signal.raise_signal(signal.SIGTERM)
     advance(self)
 Progress.advance = interrupted

@@ -84,13 +84,13 @@ def main() -> None:
         gathered: list[Findings | None] = [None] * gang.size
         dist.all_gather_object(gathered, findings if local_rank == 0 else None)
         workers = [worker for worker in gathered if worker]
-        for index, worker in enumerate(workers if gang.leads else ()):
+        for index, worker in enumerate(workers if gang.is_leader else ()):
             output.say(
                 f"worker {index} on {worker.node}: requested {worker.requested}, allocated {worker.allocated}, "
                 f"visible {worker.visible}{''.join(f'; {problem}' for problem in worker.problems())}"
             )
         result = {**summarise(workers), "device": device.type, "allReduce": all_reduce(gang, device, options.megabytes)}
-    if gang.leads:
+    if gang.is_leader:
         output.result(result)
 
 

@@ -71,7 +71,7 @@ def main() -> None:
         return timer.steps_per_second(step, backend.synchronise) * int(options.batch_size)
 
     # The other ranks wait meanwhile, so that they do not slow the baseline.
-    alone = gang.total(images_per_second(distributed=False) if gang.leads else 0)
+    alone = gang.total(images_per_second(distributed=False) if gang.is_leader else 0)
     together = gang.total(images_per_second(distributed=True)) if gang.size > 1 else alone
     result = {
         "framework": options.framework,
@@ -85,7 +85,7 @@ def main() -> None:
         "scalingEfficiency": round(together / (gang.size * alone), 3),
         **gang.compare(backend.weights()),
     }
-    if gang.leads:
+    if gang.is_leader:
         output.result(result)
 
 

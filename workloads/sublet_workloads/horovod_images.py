@@ -53,7 +53,7 @@ class Steps(tf.keras.callbacks.Callback):  # type: ignore[misc]
             loss = gang.total(logs["loss"]) / gang.size
             self.model.reset_metrics()
             training.require_finite(loss, step)
-            if gang.leads:
+            if gang.is_leader:
                 output.say(f"epoch {step // self.steps_per_epoch} of {self.options.epochs}: loss {loss:.4f}")
         self.progress.advance()
 
@@ -110,7 +110,7 @@ def main() -> None:
     progress = Progress(gang, volume, state, settings, options.checkpoint_seconds)
     with progress.training():
         train(model, data, options, progress)
-    if volume and gang.leads:
+    if volume and gang.is_leader:
         volume.write("model.keras", serialise(model))
     result = {
         "accuracy": accuracy(model, held_out, gang),
@@ -122,7 +122,7 @@ def main() -> None:
         "resumedFromStep": progress.first_step,
         "seconds": round(time.monotonic() - started, 1),
     }
-    if gang.leads:
+    if gang.is_leader:
         output.result(result)
 
 

@@ -92,7 +92,7 @@ def train(
             mean_loss = gang.total(float(torch.stack(losses).mean())) / gang.size
             losses.clear()
             training.require_finite(mean_loss, step + 1)
-            if gang.leads:
+            if gang.is_leader:
                 output.say(f"epoch {epoch} of {options.epochs}: loss {mean_loss:.4f}")
         progress.advance()
 
@@ -125,7 +125,7 @@ def main() -> None:
         progress = Progress(gang, volume, state, options.settings(), options.checkpoint_seconds)
         with progress.training():
             train(parallel, state.optimizer, data, options, progress, own_devices[0])
-        if volume and gang.leads:
+        if volume and gang.is_leader:
             volume.write("model.pt", state.weights())
         result = {
             "accuracy": accuracy(local, held_out, gang, own_devices[0]),
@@ -137,7 +137,7 @@ def main() -> None:
             "resumedFromStep": progress.first_step,
             "seconds": round(time.monotonic() - started, 1),
         }
-    if gang.leads:
+    if gang.is_leader:
         output.result(result)
 
 

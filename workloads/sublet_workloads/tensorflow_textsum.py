@@ -92,7 +92,7 @@ def train(
         epoch, position = divmod(step + 1, steps_per_epoch)
         if position == 0:
             training.require_finite(loss := evaluate(), step + 1)
-            if gang.leads:
+            if gang.is_leader:
                 output.say(f"epoch {epoch} of {options.epochs}: held-out loss {loss:.4f}")
         progress.advance()
 
@@ -139,12 +139,12 @@ def main() -> None:
     progress = Progress(gang, volume, state, options.settings(), options.checkpoint_seconds)
     with progress.training():
         train(model, optimizer, pairs, options, gang, progress, evaluate)
-    if volume and gang.leads:
+    if volume and gang.is_leader:
         volume.write("model.npz", model.serialise())
     result = {
         "heldOutLoss": {"untrained": round(untrained, 4), "trained": round(evaluate(), 4)},
         "heldOutTexts": len(held_out),
-        **(quality(model, held_out) if gang.leads else {}),
+        **(quality(model, held_out) if gang.is_leader else {}),
         "strategy": "MultiWorkerMirroredStrategy" if gang.size > 1 else "MirroredStrategy",
         "worldSize": gang.size,
         "replicas": replicas,
@@ -153,7 +153,7 @@ def main() -> None:
         "resumedFromStep": progress.first_step,
         "seconds": round(time.monotonic() - started, 1),
     }
-    if gang.leads:
+    if gang.is_leader:
         output.result(result)
 
 

@@ -3,7 +3,16 @@
 from datetime import datetime
 
 from sublet.accounting.allocations import Allocations, UserAllocations
-from sublet.api.usage import MAX_ACCOUNTS, VOUCHED_FOR, Account, UsageStatus, Uses, month_end, month_of, month_start
+from sublet.api.usage import (
+    MAX_ACCOUNTS,
+    MAX_EXTRAPOLATION,
+    Account,
+    UsageStatus,
+    Uses,
+    month_end,
+    month_of,
+    month_start,
+)
 
 OTHERS = "(others)"
 _ROOM_FOR_OTHERS = 50  # These accounts are kept for OTHERS, which needs one for each GPU resource.
@@ -45,8 +54,8 @@ class GpuHours:
                 continue
             if _open(status) and status.as_of:
                 self._put(key, _with_allocations(status.at(month_end(key[1])), {}))
-                if (key[0], month) not in self.statuses and month_start(month) <= status.as_of + VOUCHED_FOR:
-                    carried = [each.but(hours=Uses()) for each in status.accounts if each.gpus]
+                if (key[0], month) not in self.statuses and month_start(month) <= status.as_of + MAX_EXTRAPOLATION:
+                    carried = [each.replace(hours=Uses()) for each in status.accounts if each.gpus]
                     self._put((key[0], month), UsageStatus(as_of=month_start(month), accounts=carried))
             elif key not in self.unsaved:
                 del self.statuses[key]
@@ -61,11 +70,11 @@ def _open(status: UsageStatus) -> bool:
 
 
 def _with_allocations(status: UsageStatus, allocations: UserAllocations) -> UsageStatus:
-    accounts = {(each.user, each.gpu_resource): each.but(gpus=Uses()) for each in status.accounts}
+    accounts = {(each.user, each.gpu_resource): each.replace(gpus=Uses()) for each in status.accounts}
     for (user, resource), gpus in allocations.items():
         if (user, resource) not in accounts and len(accounts) >= MAX_ACCOUNTS - _ROOM_FOR_OTHERS:
             user = OTHERS
         if (user, resource) in accounts or len(accounts) < MAX_ACCOUNTS:
             account = accounts.get((user, resource)) or Account(user=user, gpu_resource=resource)
-            accounts[user, resource] = account.but(gpus=account.gpus.plus(gpus))
-    return status.but(accounts=[accounts[key] for key in sorted(accounts)])
+            accounts[user, resource] = account.replace(gpus=account.gpus.plus(gpus))
+    return status.replace(accounts=[accounts[key] for key in sorted(accounts)])

@@ -44,7 +44,7 @@ class Model(BaseModel):
         """
         return self
 
-    def but(self, **changes: Any) -> Self:
+    def replace(self, **changes: Any) -> Self:
         """Returns a copy with some fields changed."""
         unknown = changes.keys() - self.__dict__.keys()
         if unknown:

@@ -241,7 +241,7 @@ class GpuTrainingJob(CustomResource):
         return self.spec.checkpoint is not None if self.spec.preemptible is None else self.spec.preemptible
 
     @property
-    def ticket(self) -> str:
+    def attempt_key(self) -> str:
         """Identifies the job's current wait in the queue. Reservations and loans for it lapse once it is admitted."""
         return f"{self.uid}/{self.status.attempt}"
 

@@ -33,7 +33,7 @@ KEEP_ANNOTATION = f"{GROUP}/keep-until"
 # The operator writes these on notebook pods.
 REQUESTED_ANNOTATION = f"{GROUP}/gpus-requested"
 RESOURCE_ANNOTATION = f"{GROUP}/gpu-resource"
-TICKET_ANNOTATION = f"{GROUP}/admission"
+ADMISSION_UID_ANNOTATION = f"{GROUP}/admission"
 PINNED_ANNOTATION = f"{GROUP}/pinned-to"
 SCHEDULING_GATE = f"{GROUP}/loan"
 

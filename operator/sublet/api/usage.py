@@ -10,7 +10,7 @@ from sublet.api.base import CustomResource, Model, column
 MAX_ACCOUNTS = 1000
 # The operator writes every hour while any GPU is held. After a longer gap it must have been down, and nobody knows what
 # was held, so hours are extrapolated for at most this long.
-VOUCHED_FOR = timedelta(hours=2)
+MAX_EXTRAPOLATION = timedelta(hours=2)
 
 
 def month_of(time: datetime) -> str:
@@ -36,7 +36,7 @@ class Uses(Model):
     """Lent by notebooks, and so not held by them."""
 
     def plus(self, other: "Uses", times: float = 1) -> Self:
-        return self.but(**{name: mine + getattr(other, name) * times for name, mine in self})
+        return self.replace(**{name: mine + getattr(other, name) * times for name, mine in self})
 
     def __bool__(self) -> bool:
         return bool(self.training or self.in_use or self.idle or self.lent)
@@ -68,9 +68,11 @@ class UsageStatus(Model):
         """Returns the status with its hours extrapolated to a later time."""
         if self.as_of is None or time <= self.as_of:
             return self
-        hours = min(time - self.as_of, VOUCHED_FOR) / timedelta(hours=1)
-        accounts = [each.but(hours=each.hours.plus(each.gpus, hours)) if each.gpus else each for each in self.accounts]
-        return self.but(as_of=time, accounts=accounts)
+        hours = min(time - self.as_of, MAX_EXTRAPOLATION) / timedelta(hours=1)
+        accounts = [
+            each.replace(hours=each.hours.plus(each.gpus, hours)) if each.gpus else each for each in self.accounts
+        ]
+        return self.replace(as_of=time, accounts=accounts)
 
 
 class GpuUsage(CustomResource):

@@ -14,7 +14,7 @@ from datetime import UTC, datetime
 from sublet.api import GpuTrainingJob, names
 from sublet.api.base import EPOCH, Json
 from sublet.client._kube.http import Api, Params, Stream, is_transient, path
-from sublet.client._kube.informer import Mirror
+from sublet.client._kube.informer import Informer
 from sublet.client.errors import ApiError, SubletError
 from sublet.text import strip_controls
 
@@ -83,7 +83,7 @@ class Logs:
             with suppress(queue.Full):
                 lines.put_nowait(None)
 
-        mirror = Mirror(self._api, self._pods, self._started_containers, wake, self._selection)
+        mirror = Informer(self._api, self._pods, self._started_containers, wake, self._selection)
         polled_at, ended_at = -_POLL_SECONDS, None
         try:
             while True:

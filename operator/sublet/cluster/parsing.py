@@ -77,7 +77,7 @@ def _within_range(value: V) -> V:
     changed: Any = value
     if isinstance(value, Model) and not isinstance(value, Metadata):
         fields = {name: new for name, old in vars(value).items() if old and (new := _within_range(old)) is not old}
-        changed = value.but(**fields) if fields else value
+        changed = value.replace(**fields) if fields else value
     elif isinstance(value, list) and value and isinstance(value[0], Model):
         changed = [*map(_within_range, value)]
     elif isinstance(value, datetime):

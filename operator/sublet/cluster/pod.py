@@ -290,7 +290,7 @@ class Pod(Resource):
     @classmethod
     def _share_owners(cls, metadata: Metadata) -> Metadata:
         owners = metadata.owner_references
-        return metadata.but(owner_references=shared(owners, lambda: owners)) if owners else metadata
+        return metadata.replace(owner_references=shared(owners, lambda: owners)) if owners else metadata
 
     @property
     def job_uid(self) -> str | None:

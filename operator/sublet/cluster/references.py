@@ -41,7 +41,7 @@ async def missing(client: Client, namespace: str, needs: Needs) -> str | None:
     return None
 
 
-async def lost_by(client: Client, pod: Pod) -> str | None:
+async def deleted_secret(client: Client, pod: Pod) -> str | None:
     """Describes a mounted Secret that was deleted after the pod started.
 
     Sublet may not read Secrets, so it relies on the kubelet's FailedMount Event, which names the Secret only in its

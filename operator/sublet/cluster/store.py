@@ -164,7 +164,7 @@ class ChangeTracker(Generic[T]):
         self._changes = 0
         self._known: dict[int, T] = {}
 
-    def news(self, store: Store[T]) -> tuple[list[T], list[T]]:
+    def diff(self, store: Store[T]) -> tuple[list[T], list[T]]:
         """Returns the objects added and those removed since the last call. An update counts as both."""
         if store.changes == self._changes:
             return [], []

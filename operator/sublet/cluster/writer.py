@@ -127,7 +127,7 @@ class Writer:
         now = clock.now().strftime("%Y-%m-%dT%H:%M:%SZ")
         body = {
             "metadata": {"generateName": f"{subject.name[:50].rstrip('.-')}-"},
-            "involvedObject": subject.but(controller=None).dump() | {"namespace": namespace},
+            "involvedObject": subject.replace(controller=None).dump() | {"namespace": namespace},
             "type": "Warning" if event.warning else "Normal",
             "reason": event.reason,
             "message": printable(event.message),

@@ -79,7 +79,7 @@ class JobController:
         if not view.queued:
             uid = view.job.uid
             return not view.workload or (
-                now < memo.poll_due and not (uid in plan.victims or uid in plan.victims_to_clear)
+                now < memo.poll_due and not (uid in plan.victims or uid in plan.victims_to_check)
             )
         if request is None:  # The job waits for its obstacle, which is part of the cached view.
             return memo.reported_wait is not None or not plan.explained
@@ -98,14 +98,14 @@ class JobController:
 
     def _act(self, view: JobView, plan: Plan, now: datetime) -> None:
         job, memo, status = view.job, view.memo, view.status
-        decision = plan.jobs.get(job.ticket)
+        decision = plan.jobs.get(job.attempt_key)
         if view.request and isinstance(decision, Start):
             self._start_launch(view, view.request, decision, now)
             return
         if (claimant := plan.victims.get(job.uid)) and status.phase in ("Starting", "Running"):
             self._start_preemption(view, claimant, now)
             return
-        if job.uid in plan.victims_to_clear or (memo.victim_check and not memo.victim_check.fresh(now)):
+        if job.uid in plan.victims_to_check or (memo.victim_check and not memo.victim_check.fresh(now)):
             self._dry_runs.offer_victim(memo)
         if view.queued and self._keep_waiting(view, plan, now):
             return
@@ -126,7 +126,7 @@ class JobController:
     def _keep_waiting(self, view: JobView, plan: Plan, now: datetime) -> bool:
         """Queues a waiting job's checks and its status write. Returns True unless its status is up to date."""
         job, memo, status = view.job, view.memo, view.status
-        decision, rank = plan.jobs.get(job.ticket), plan.positions.get(job.ticket, 0)
+        decision, rank = plan.jobs.get(job.attempt_key), plan.positions.get(job.attempt_key, 0)
         wait = view.obstacle or (decision if isinstance(decision, Wait) else None)
         self._dry_runs.offer(memo, bool(wait and wait.borrowing), rank, now)
         self._look_up_if_due(memo, bool(wait and wait.borrowing), rank, now)
@@ -137,8 +137,8 @@ class JobController:
             if not view.obstacle and view.request and not view.request.may_disturb:
                 message += f"; its last gang failed to start: {status.start_problem}"
             status = change.waiting(status, "Queued", wait.reason, message, now)
-            status = change.with_position(status, plan.positions.get(job.ticket), plan.reserved == job.ticket)
-            status = status.but(needs_notebooks=list(wait.needs[:MAX_NEEDED_NOTEBOOKS]))
+            status = change.with_position(status, plan.positions.get(job.attempt_key), plan.reserved == job.attempt_key)
+            status = status.replace(needs_notebooks=list(wait.needs[:MAX_NEEDED_NOTEBOOKS]))
         elif status.phase != "Queued":
             return True  # A new job gets no status before its dry run, after which it may go straight to Starting.
         if (status := change.current(job, status)) != job.status or self._status_writes.worth_trying(job, now):
@@ -156,7 +156,7 @@ class JobController:
         memo.lookup = await config_maps.look_up(self._writer.client, memo.job)
 
     def _start_launch(self, view: JobView, request: PendingWorkload, start: Start, now: datetime) -> None:
-        job = view.job.but(status=view.status)
+        job = view.job.replace(status=view.status)
         if not self._tasks.busy(view.memo.subject) and self._folders.begin_launch(job):
             self._tasks.start(view.memo.subject, partial(self._launch, job, view.memo, start))
             workers = (PodUsage(job.namespace, request.title, request.requirements, node) for node in start.nodes)

@@ -140,7 +140,11 @@ class Settled:
 def only_counts_gpus(view: JobView) -> bool:
     """Whether the job's next status adds nothing but the GPUs of pods that have been bound."""
     old, new = view.job.status, view.status
-    return old.phase == "Starting" and old.gpus != new.gpus and new.but(gpus=old.gpus, conditions=old.conditions) == old
+    return (
+        old.phase == "Starting"
+        and old.gpus != new.gpus
+        and new.replace(gpus=old.gpus, conditions=old.conditions) == old
+    )
 
 
 def settled_until(view: JobView, now: datetime) -> datetime | None:

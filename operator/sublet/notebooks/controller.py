@@ -1,4 +1,4 @@
-"""The notebooks' part of each cycle: `survey` adds them to the planner's snapshot, and `act` carries out the plan."""
+"""The notebooks' part of each cycle: `add_to_snapshot` adds them to the planner's snapshot, and `act` carries out the plan."""
 
 import asyncio
 import logging
@@ -104,13 +104,13 @@ class NotebookController:
         self._probes = asyncio.Semaphore(_PROBES_AT_ONCE)
         # Notebooks that are new or failed their last probe have their own limit, so hung ones delay only each other.
         self._unproven_probes = asyncio.Semaphore(_PROBES_AT_ONCE)
-        self.cases: list[NotebookView] = []
+        self.views: list[NotebookView] = []
 
-    def survey(self, builder: SnapshotBuilder) -> None:
+    def add_to_snapshot(self, builder: SnapshotBuilder) -> None:
         builder.caps += filter(None, map(cap_of, self._cache.notebook_quotas))
         notebooks = find_notebooks(self._cache)
         self._memos = {notebook.key: self._memos.get(notebook.key) or _NotebookMemo() for notebook in notebooks}
-        self.cases, self._checks, self._planned = [], [], set()
+        self.views, self._checks, self._planned = [], [], set()
         within = guaranteed(notebooks, quotas_by_namespace(self._cache), builder.policy)
         for notebook in notebooks:
             view = NotebookView(notebook, None, UserRequests(), _FAILED)
@@ -120,16 +120,16 @@ class NotebookController:
                 NotebookSnapshot(builder, view).add(self._ungating)
                 if view.assessment is not _FAILED:
                     self._planned.add(notebook.key)
-            self.cases.append(view if notebook.key in self._planned else replace(view, assessment=_FAILED))
+            self.views.append(view if notebook.key in self._planned else replace(view, assessment=_FAILED))
         self._asked = {each.key for each in builder.lenders} | {each.key for each in builder.give_back_requests}
         self._asked |= {each.key for each in builder.pending_notebooks}
 
     def act(self, plan: Plan, now: datetime) -> None:
-        for index, view in enumerate(self.cases):
+        for index, view in enumerate(self.views):
             if view.notebook.key not in self._planned:
                 continue  # Nothing is known about this notebook, so nothing is safe to do.
             with self._isolated(view.notebook), self._memos[view.notebook.key].noting_errors():
-                self.cases[index] = view = self._with_plan(view, plan, now)
+                self.views[index] = view = self._with_plan(view, plan, now)
                 self._act(view, self._answer(view.notebook, plan), now)
             with self._isolated(view.notebook):
                 self._notify(view, now)
@@ -137,7 +137,7 @@ class NotebookController:
             check = partial(self._check, notebook, inputs, self._memos[notebook.key])
             self._tasks.start(f"check of {notebook.key}", check)
         self._lift_gates(plan)
-        self.cases = self._quota_statuses.report(self.cases, now)
+        self.views = self._quota_statuses.report(self.views, now)
 
     @contextmanager
     def _isolated(self, notebook: Notebook) -> Iterator[None]:
@@ -239,9 +239,9 @@ class NotebookController:
             if due and self._tasks.start(notebook.key, partial(self._run_action, action, memo)):
                 memo.acted_on = state
             return
-        due = view.evidence is None or now > view.evidence.time + interval(notebook)
-        if due and notebook.record.step in ("Kept", "Saved", "Lent", "Stopped") and not notebook.twins:
-            routine = view.evidence is not None and notebook.record.move is None
+        due = view.activity is None or now > view.activity.time + interval(notebook)
+        if due and notebook.record.step in ("Kept", "Saved", "Lent", "Stopped") and not notebook.replicas:
+            routine = view.activity is not None and notebook.record.move is None
             self._tasks.start(notebook.key, partial(self._probe, view, memo), wake=not routine)
 
     def _debounced(self, view: NotebookView, memo: _NotebookMemo, resize: Answer, now: datetime) -> Answer:
@@ -295,7 +295,7 @@ class NotebookController:
         """Lifts Sublet's scheduling gate from every pod that neither the planner nor a restart needs to hold back."""
         held = {
             notebook.pod.uid
-            for notebook in (view.notebook for view in self.cases)
+            for notebook in (view.notebook for view in self.views)
             # A notebook that the planner has not been told about might exceed a cap, or take GPUs that are promised.
             if notebook.pod and (notebook.record.step in ("Restarting", "Stopped") or notebook.key not in self._planned)
         }

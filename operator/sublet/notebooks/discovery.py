@@ -76,7 +76,7 @@ def _of_one_identity(
     if len(live) < 2 or (loan and loan.status.move):
         yield Notebook(namespace, resource, identity, tuple(pods), quota, loan)
         return
-    group = Notebook(namespace, resource, identity, (), quota, loan, twins=tuple(live))
+    group = Notebook(namespace, resource, identity, (), quota, loan, replicas=tuple(live))
     for pod in pods:
         if not pod.ended:
             yield Notebook(namespace, resource, None, (pod,), quota, group=group)

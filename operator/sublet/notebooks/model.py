@@ -47,13 +47,13 @@ class Notebook:
     loan: GpuLoan | None = None
     group: "Notebook | None" = None
     """Set on each of a Deployment's several replicas: the notebook that holds the GpuLoan that they share."""
-    twins: tuple[Pod, ...] = ()
+    replicas: tuple[Pod, ...] = ()
     """Set on such a group: the replicas' pods. Each of them is also a notebook of its own."""
     ceiling: int | None = None
     """The most GPUs that the admin's policy could ever let the notebook hold."""
 
     @property
-    def twin(self) -> bool:
+    def is_replica(self) -> bool:
         """Whether this is one of a Deployment's several replicas."""
         return self.group is not None
 

@@ -168,10 +168,12 @@ class NotebookSnapshot:
         if assessment.lends:
             policy = notebook.policy
             shrunk = _NO_REQUIREMENTS if notebook.lends_by_stopping else self._sized(free, policy.min_gpus_per_notebook)
-            surrenders = max(0, gpus - entitled) if assessment.lends == "Job" else gpus
+            must_give_up = max(0, gpus - entitled) if assessment.lends == "Job" else gpus
             budgets = () if assessment.lends == "Asked" else builder.budgets.covering(pod.namespace, pod)
-            begun = record.move is not None
-            builder.lenders.append(Lender(*where, requirements, shrunk, since, surrenders, begun, saved, budgets))
+            save_begun = record.move is not None
+            builder.lenders.append(
+                Lender(*where, requirements, shrunk, since, must_give_up, save_begun, saved, budgets)
+            )
 
     def _request_start(self, assessment: Assessment) -> None:
         """Asks for room for a lender that has no pod, using what the GpuLoan recorded about its last one."""
@@ -215,7 +217,7 @@ class NotebookSnapshot:
         arrived = False
         for pod in notebook.pods:
             if not pod.spec.node_name:
-                builder.stands_in_for(pod.uid)
+                builder.mark_counted(pod.uid)
                 continue
             leaving = pod.uid == record.pod_uid and not overdue
             builder.count(pod, title, leaving=leaving)

@@ -14,7 +14,7 @@ from sublet.planner.model import Wait
 @dataclass(frozen=True)
 class NotebookView:
     notebook: Notebook
-    evidence: Activity | None
+    activity: Activity | None
     """What the last probe saw. None if there has been none since the loan's last action, or it is out of date."""
     user_requests: UserRequests
     assessment: Assessment

@@ -146,10 +146,10 @@ class Admission:
         targets, short = assignment.targets, assignment.stale_quota
         # Nothing is restarted or preempted until every lender has saved, because any of the saves may still fail, and
         # until a dry run has shown that every victim can start again.
-        uncleared = {victim.key for victim in targets.victims if not victim.cleared}
+        uncleared = {victim.key for victim in targets.victims if not victim.dry_run_fresh}
         if uncleared:
-            self._log.assign(self._plan, "victims_to_clear", self._plan.victims_to_clear | uncleared)
-        go = job.cleared and not (short or uncleared) and all(lender.saved for lender in targets.lenders)
+            self._log.assign(self._plan, "victims_to_check", self._plan.victims_to_check | uncleared)
+        go = job.dry_run_fresh and not (short or uncleared) and all(lender.saved for lender in targets.lenders)
         for lender in targets.lenders:
             self.candidates.take(lender)
             self._log.put(self._plan.notebooks, lender.key, Resize(lender.shrunk, lender.node, go, borrower=job))

@@ -73,7 +73,7 @@ class _Cycle:
         """New notebooks are admitted while their quota has room."""
         for pod in sorted(self._snapshot.pending_notebooks, key=lambda pod: (not pod.guaranteed, pod.created, pod.key)):
             # A gated pod that cannot wait, or that asks for no GPUs, needs no search and is never deferred.
-            if pod.gated and not (pod.patient and pod.requirements.requests.get(pod.gpu_resource)):
+            if pod.gated and not (pod.can_wait_at_gate and pod.requirements.requests.get(pod.gpu_resource)):
                 self._notebooks.admit_pending(pod)
             elif self._turns.take(self._notebooks.admit_pending, pod) is None:
                 self._plan.pending_notebooks[pod.key] = DEFERRED
@@ -103,8 +103,8 @@ class _Cycle:
 
     def reclaim_excess(self) -> None:
         """Idle notebooks give up the GPUs that exceed a cap, or that they were asked to give up."""
-        for lender in sorted(self._snapshot.lenders, key=lambda each: (not each.begun, each.idle_since, each.key)):
-            if self._turns.stopped and lender.begun:
+        for lender in sorted(self._snapshot.lenders, key=lambda each: (not each.save_begun, each.idle_since, each.key)):
+            if self._turns.stopped and lender.save_begun:
                 # Its save may be for a workload that has been deferred.
                 self._plan.notebooks.setdefault(lender.key, DEFERRED)
             elif not isinstance(self._plan.notebooks.get(lender.key), Deferred):

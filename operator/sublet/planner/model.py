@@ -129,7 +129,7 @@ class PendingWorkload:
     """If False, the job takes free room on an avoided node rather than borrow or preempt on another node."""
     ready: bool = True
     """If False, room is set aside for the job in this cycle, but the job does not start."""
-    cleared: bool = True
+    dry_run_fresh: bool = True
     """True if its pod has just passed a dry run. Until then, no notebook restarts and no job is preempted for it."""
     priority: int = 0
     preempts: bool = True
@@ -217,7 +217,7 @@ class AdmittedWorkload:
     """The keys of the jobs in whose reserved room this gang runs. Those jobs may preempt it."""
     budgets: tuple[str, ...] = ()
     """The PodDisruptionBudgets that cover the gang. Each is listed once for every pod that it covers."""
-    cleared: bool = True
+    dry_run_fresh: bool = True
     """True if the job's next worker has just passed a dry run, so the job could start again after a preemption."""
 
     @cached_property
@@ -272,9 +272,9 @@ class Lender:
     shrunk: PodRequirements
     """The notebook's next pod after the largest possible loan. It has no requests if the notebook lends by stopping."""
     idle_since: datetime
-    surrenders: int = 0
+    must_give_up: int = 0
     """The number of GPUs that the notebook must give up even if no job waits."""
-    begun: bool = False
+    save_begun: bool = False
     """True if the save of its variables is under way or done."""
     saved: bool = False
     budgets: tuple[str, ...] = ()
@@ -351,7 +351,7 @@ class PendingNotebook:
     created: datetime
     gpu_resource: str
     requirements: PodRequirements
-    patient: bool = True
+    can_wait_at_gate: bool = True
     """Whether the pod may be kept behind its scheduling gate while GPUs are changing hands."""
     name: str = ""
     gated: bool = True
@@ -463,7 +463,7 @@ class Plan:
     """Why a claim, or a pending notebook that has no gate, has to wait."""
     victims: dict[str, PendingWorkload] = field(default_factory=dict)
     """The admitted jobs to preempt, each with the job or notebook that needs its room."""
-    victims_to_clear: set[str] = field(default_factory=set)
+    victims_to_check: set[str] = field(default_factory=set)
     """The chosen victims that need a dry run of their next worker before the preemption can go ahead."""
     reserved: str | None = None
     """The key of the workload that holds the reservation."""

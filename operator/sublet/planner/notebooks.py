@@ -130,7 +130,7 @@ class NotebookPlanner:
         headroom = self._capacity.quotas.headroom(
             lender.namespace, lender.requirements.quota_usage, Horizon.AFTER_TERMINATIONS
         )
-        gpus = max([lender.surrenders, *(-room for key, room in headroom.items() if is_cap(key))])
+        gpus = max([lender.must_give_up, *(-room for key, room in headroom.items() if is_cap(key))])
         candidates = self._admission.candidates
         if gpus > 0 and candidates.can_lend(lender):
             trimmed = lender.lending(candidates.least_loan(lender, gpus))
@@ -152,7 +152,7 @@ class NotebookPlanner:
             return found
         if short := self._capacity.quotas.shortfall(pending.namespace, caps.quota_usage, Horizon.NOW):
             wait = reasons.at_cap(short)
-        elif pending.patient and self._could_take_promised_gpus(pending):
+        elif pending.can_wait_at_gate and self._could_take_promised_gpus(pending):
             found, wait = self._nominate(pending, caps)
         else:
             self._capacity.add(PodUsage(pending.namespace, "notebook", caps, None))
@@ -232,7 +232,7 @@ class NotebookPlanner:
             1,
             requirements,
             request.gpu_resource,
-            cleared=request.saved,
+            dry_run_fresh=request.saved,
             preempts=request.preempts,
             notebook=True,
             home=request.node,

@@ -44,14 +44,14 @@ class Leadership:
         self._from, self._until = 0.0, 0.0 if lease else math.inf
         self._seen: tuple[str, float] = ("", 0.0)
         self._holds = False
-        _LEADER.set_function(self.leads)
+        _LEADER.set_function(self.is_leader)
 
-    def leads(self) -> bool:
+    def is_leader(self) -> bool:
         return self._from <= _clock() < self._until
 
     async def run(self) -> None:
         while self._lease:
-            led = self.leads()
+            led = self.is_leader()
             try:
                 async with asyncio.timeout(_REQUEST_TIMEOUT_SECONDS):
                     await self._try(*self._lease)
@@ -79,7 +79,7 @@ class Leadership:
                 raise
             # If the Lease was deleted, its last holder may still be acting. Recreate it as held, so that it must
             # expire.
-            taken = {"holderIdentity": "unknown"} if self._seen[0] and not self.leads() else {}
+            taken = {"holderIdentity": "unknown"} if self._seen[0] and not self.is_leader() else {}
             lease = await self._client.create(Lease, namespace, {"metadata": {"name": name}, "spec": taken})
         if lease["metadata"]["resourceVersion"] != self._seen[0]:
             self._seen = lease["metadata"]["resourceVersion"], _clock()

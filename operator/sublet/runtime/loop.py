@@ -58,9 +58,9 @@ class Loop:
         self._explaining, self._counting = _PeriodicWork(share=0.1), _PeriodicWork(share=0.02, least_seconds=0.9)
         self.cycled_at = time.monotonic()
 
-    async def run(self, leads: Callable[[], bool]) -> NoReturn:
+    async def run(self, is_leader: Callable[[], bool]) -> NoReturn:
         def may_act() -> bool:
-            return self._cache.current and self._history.loaded and leads()
+            return self._cache.current and self._history.loaded and is_leader()
 
         while True:
             if may_act() and self._jobs.start_dry_runs(clock.now()):
@@ -85,7 +85,7 @@ class Loop:
         """
         builder = SnapshotBuilder(self._cache, self._requirements, now)
         self._jobs.add_to_snapshot(builder)
-        self._notebooks.survey(builder)
+        self._notebooks.add_to_snapshot(builder)
         snapshot = builder.snapshot()
         with self._errors.isolating("the fair-share history"):
             snapshot = replace(snapshot, usage=self._history.observe(snapshot))
@@ -109,7 +109,7 @@ class Loop:
             self._counting.took(time.monotonic() - began)
 
     def _count(self, snapshot: Snapshot) -> None:
-        views = self._notebooks.cases
+        views = self._notebooks.views
         allocations = current_allocations(self._cache.jobs, views)
         with self._errors.isolating("the GPU-hours"):
             self._gpu_hours.observe(allocations, snapshot.now)

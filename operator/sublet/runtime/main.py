@@ -47,7 +47,7 @@ async def run(settings: Settings) -> None:
     async with connection.session() as session, connection.session() as for_lease:
         cache, client = Cache(settings.policy, settings.namespaces), Client(connection.server, session)
         leadership = Leadership(Client(connection.server, for_lease), settings.lease)
-        runner = _LeaderRunner(settings, cache, Client(connection.server, session, leadership.leads), leadership)
+        runner = _LeaderRunner(settings, cache, Client(connection.server, session, leadership.is_leader), leadership)
         if settings.metrics_port:
             prometheus_client.start_http_server(settings.metrics_port, settings.address or "0.0.0.0")
 
@@ -96,7 +96,7 @@ class _LeaderRunner:
 
     async def _serve(self) -> NoReturn:
         while True:
-            await _until(self._leadership.leads)
+            await _until(self._leadership.is_leader)
             log.info("This replica now acts")
             try:
                 await self._act()
@@ -107,17 +107,17 @@ class _LeaderRunner:
                 log.warning("This replica could not renew its Lease in time, and has stopped acting")
 
     async def _act(self) -> None:
-        settings, cache, client, leads = self._settings, self._cache, self._client, self._leadership.leads
+        settings, cache, client, is_leader = self._settings, self._cache, self._client, self._leadership.is_leader
         writer, tasks = Writer(client, cache), WorkQueue(cache.changed.set)
         async with aiohttp.ClientSession(cookie_jar=aiohttp.DummyCookieJar()) as http:
             jobs = JobController(cache, writer, tasks, http, Images(settings.workload_registry, settings.workload_tag))
             notebooks = NotebookController(cache, settings.integrations.context(writer, http), tasks)
             usage, gpu_hours = FairShareHistory(client, cache), GpuHoursWriter(client, tasks, settings.namespaces)
             self._loop = Loop(cache, jobs, notebooks, usage, gpu_hours)
-            parts: list[Part] = [self._loop.run(leads), gpu_hours.run()]
+            parts: list[Part] = [self._loop.run(is_leader), gpu_hours.run()]
             parts += [usage.run(*settings.policy)] if settings.policy else []
             try:
-                await _run_alongside(parts, _until(lambda: not leads()))
+                await _run_alongside(parts, _until(lambda: not is_leader()))
             finally:
                 self._loop = None
                 metrics.STATE.clear()

@@ -60,7 +60,7 @@ class Loan:
         occupy(held, may_lend=notebook.held if idle_since is None else 0)
         if idle_since is not None and notebook.held:
             offer.lender = Lender(
-                *where, held, requirements(0), time_of(idle_since), begun=self._begun, saved=self._saved
+                *where, held, requirements(0), time_of(idle_since), save_begun=self._begun, saved=self._saved
             )
         if notebook.restarting_with is None and notebook.held < notebook.gpus:
             since, claimed = time_of(notebook.pod_started), notebook.asked_at is not None

@@ -30,7 +30,7 @@ from sublet.snapshot.affinity import Namespaces, with_pod_rules
 from sublet.snapshot.foreign_pods import ForeignPods
 from sublet.snapshot.nodes import Nodes
 from sublet.snapshot.pdbs import Budgets
-from sublet.snapshot.requirements import one_of_a_kind, requirements_of, with_launcher_ports
+from sublet.snapshot.requirements import interned, requirements_of, with_launcher_ports
 from sublet.snapshot.resource_quotas import quota_of
 from sublet.snapshot.volumes import Volumes
 
@@ -71,7 +71,7 @@ class RequirementsCache:
             requirements = requirements_of(pod.spec)
             if node := pod.spec.node_name:
                 requirements = (unpinned(requirements, node) if pod.job_uid else requirements).charged(TOTAL_GPUS)
-            known = self._by_uid[pod.uid] = pod, self.complete(one_of_a_kind(requirements), pod, pod.namespace)
+            known = self._by_uid[pod.uid] = pod, self.complete(interned(requirements), pod, pod.namespace)
         return known[1]
 
     def of_next(self, pod: Pod) -> PodRequirements:
@@ -81,9 +81,7 @@ class RequirementsCache:
             requirements, node = requirements_of(pod.spec), pod.metadata.annotations.get(names.PINNED_ANNOTATION)
             known = (
                 pod,
-                self.complete(
-                    one_of_a_kind(unpinned(requirements, node) if node else requirements), pod, pod.namespace
-                ),
+                self.complete(interned(unpinned(requirements, node) if node else requirements), pod, pod.namespace),
             )
         self._next[id(pod)] = known
         return known[1]
@@ -91,12 +89,12 @@ class RequirementsCache:
     def complete(self, requirements: PodRequirements, pod: Pod, namespace: str) -> PodRequirements:
         """Adds to the requirements of a pod's spec the parts that depend on its labels and its namespace."""
         if pod.spec.host_network and names.JOB_LABEL in pod.metadata.labels:
-            requirements = one_of_a_kind(with_launcher_ports(requirements))
+            requirements = interned(with_launcher_ports(requirements))
         return with_pod_rules(requirements, pod, namespace, self._namespaces)
 
     def unmanaged(self, pods: Store[Pod], managed: Set[str]) -> list[Pod]:
         """The pods whose uids are not in `managed` and that are not part of a sum. Call it once in each cycle."""
-        added, removed = self._tracker.news(pods)
+        added, removed = self._tracker.diff(pods)
         for pod in removed:
             if (known := self._by_uid.get(pod.uid)) and known[0] is pod:
                 del self._by_uid[pod.uid]
@@ -169,7 +167,7 @@ class SnapshotBuilder:
                 replace(pod_usage, doing=doing, detail=detail, may_lend=may_lend) if doing else pod_usage
             )
 
-    def stands_in_for(self, *uids: str) -> None:
+    def mark_counted(self, *uids: str) -> None:
         """Marks pods as counted, because the caller has added their usage in another form."""
         self._counted.update(uids)
 

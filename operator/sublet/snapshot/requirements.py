@@ -160,7 +160,7 @@ def priority_scopes(name: str) -> Scopes:
     return tuple((PRIORITY_SCOPE, each or None) for each in dict.fromkeys((name, original)) if name)
 
 
-def one_of_a_kind(requirements: PodRequirements) -> PodRequirements:
+def interned(requirements: PodRequirements) -> PodRequirements:
     """Interns requirements, so that equal pods share one object and its cached keys."""
     return shared(requirements.equivalence_key, lambda: requirements)
 

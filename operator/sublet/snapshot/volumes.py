@@ -162,7 +162,7 @@ class Volumes:
         if spec.storage_class_name is None:
             defaults = (each for each in self._cache.storage_classes if each.is_default)
             newest = max(defaults, key=lambda each: each.metadata.created, default=None)
-            spec = spec.but(storage_class_name=newest.name if newest else "")
+            spec = spec.replace(storage_class_name=newest.name if newest else "")
         limits.quota_usage.update(claim_quota_usage(spec))
         limits.scopes.append((CLAIM_SCOPE, spec.volume_attributes_class_name or None))
         storage_class = self._cache.storage_classes.get("", spec.storage_class_name or "")

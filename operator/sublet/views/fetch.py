@@ -8,7 +8,7 @@ from typing import Any
 from sublet.api import GpuLoan, GpuTrainingJob, GpuUsage, NotebookGpuQuota
 from sublet.api.base import Json
 from sublet.client._kube.http import Api, Params, path
-from sublet.client._kube.informer import Mirror
+from sublet.client._kube.informer import Informer
 from sublet.client.errors import Forbidden, SubletError
 from sublet.views.gpu_allocation import ClusterState
 from sublet.views.summaries import summarize_job, summarize_node, summarize_pod
@@ -76,7 +76,7 @@ class LiveClusterState:
         self.namespace, collections = _readable_scope(api, chosen_namespace, own_namespace)
         self.changed = threading.Event()
         self._mirrors = {
-            name: Mirror(
+            name: Informer(
                 api, collection.path(self.namespace), collection.summarize, self.changed.set, collection.params
             )
             for name, collection in collections.items()

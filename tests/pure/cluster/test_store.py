@@ -47,7 +47,7 @@ def test_an_owner_in_another_namespace_owns_nothing():
     cache, job = Cache(), GpuTrainingJob.model_validate(raw(1, "owner", "9") | {"spec": {}})
     cache.pods.observe("ADDED", raw(1, ownerReferences=[job.reference().dump() | {"controller": True}]))
     assert [pod.name for pod in cache.pods_of(job)] == ["a"]
-    assert cache.pods_of(job.but(metadata=job.metadata.but(namespace="other"))) == []
+    assert cache.pods_of(job.replace(metadata=job.metadata.replace(namespace="other"))) == []
 
 
 def test_an_index_follows_each_change_and_keeps_its_order():
@@ -69,17 +69,17 @@ def test_an_index_follows_each_change_and_keeps_its_order():
 def test_a_change_tracker_reports_each_change_once():
     store, tracker = Store(Pod), ChangeTracker()
 
-    def news():
-        return [[pod.metadata.resource_version for pod in pods] for pods in tracker.news(store)]
+    def diff():
+        return [[pod.metadata.resource_version for pod in pods] for pods in tracker.diff(store)]
 
     for version, name in enumerate("abc", 1):
         store.observe("ADDED", raw(version, name, name))
-    assert news() == [[1, 2, 3], []]
+    assert diff() == [[1, 2, 3], []]
     store.observe("MODIFIED", raw(4, "a", "a"))
     store.observe("MODIFIED", raw(5, "a", "a"))
     store.observe("DELETED", raw(6, "b", "b"))
-    assert news() == [[5], [1, 2]]
-    assert news() == [[], []]
+    assert diff() == [[5], [1, 2]]
+    assert diff() == [[], []]
 
 
 def test_an_unreadable_object_harms_only_itself(caplog):

@@ -5,11 +5,11 @@ import itertools
 from sublet.api import GpuTrainingJob
 from sublet.cluster.cache import Cache
 from sublet.jobs.builder.pods import Images, worker_pod
-from sublet.jobs.checks.dry_run import unvetted
+from sublet.jobs.checks.dry_run import without_dry_run
 from sublet.jobs.lifecycle.gang_state import Gang
 from sublet.jobs.snapshot import pending
 from sublet.jobs.snapshot.admitted import count_job
-from sublet.jobs.snapshot.preemption_rights import Rights
+from sublet.jobs.snapshot.preemption_rights import JobPriority
 from sublet.planner import plan
 from sublet.planner.model import PendingWorkload, Start
 from sublet.snapshot.builder import RequirementsCache, SnapshotBuilder
@@ -53,7 +53,7 @@ class World:
     def queue(self, *jobs, priority=0, namespace="team", **status):
         for each in jobs:
             parsed = GpuTrainingJob.model_validate(self._stored(each | {"status": status}, namespace))
-            self._queued.append((parsed, Rights(priority)))
+            self._queued.append((parsed, JobPriority(priority)))
         return self
 
     def run(self, manifest, *nodes, namespace="team"):
@@ -71,15 +71,17 @@ class World:
         builder, waits = SnapshotBuilder(self.cache, self.shapes, at(self.seconds)), {}
         for each in self._running:
             gang = Gang.of(each, self.cache.pods_of(each), lambda name: self.cache.nodes.get("", name))
-            count_job(each, gang, Rights(), builder, None, preempted=False, can_return=True)
+            count_job(each, gang, JobPriority(), builder, None, preempted=False, can_return=True)
         for each, rights in self._queued:
-            request = pending.request(each, unvetted(each, IMAGES, at(0)), rights, builder, ready=True, cleared=True)
+            request = pending.request(
+                each, without_dry_run(each, IMAGES, at(0)), rights, builder, ready=True, dry_run_fresh=True
+            )
             if isinstance(request, PendingWorkload):
                 builder.jobs.append(request)
             else:
                 waits[each.name] = request
         result = plan(builder.snapshot())
-        names = {each.ticket: each.name for each, _ in self._queued}
+        names = {each.attempt_key: each.name for each, _ in self._queued}
         result.jobs = {names[key]: decision for key, decision in result.jobs.items()} | waits
         result.positions = {names[key]: position for key, position in result.positions.items()}
         result.victims = sorted(each.name for each in self._running if each.uid in result.victims)

@@ -39,7 +39,7 @@ def gang_of(*workers, status=None, nodes=None, seen=0, **spec):
     admitted = {"phase": "Running", "attempt": 1, "admissionTime": at(0), "nodes": names}
     raw = job(workers=len(workers), **spec) | {"status": admitted | (status or {})}
     model = GpuTrainingJob.model_validate(raw)
-    owner = model.reference().but(uid="job", controller=True).dump()
+    owner = model.reference().replace(uid="job", controller=True).dump()
     pods = []
     for index, worker in enumerate(workers):
         state, extra = worker if isinstance(worker, tuple) else (worker, {})

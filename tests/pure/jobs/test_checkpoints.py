@@ -27,7 +27,7 @@ def folder(code="digest", **facts):
 
 
 def worker(each):
-    each = each.but(status=each.status.but(checkpoint=folder_of(each, None)))
+    each = each.replace(status=each.status.replace(checkpoint=folder_of(each, None)))
     return worker_pod(each, Images("", "1"), attempt=1, worker=0, node=None, restricted=False)
 
 
@@ -89,7 +89,7 @@ def test_a_finished_job_comes_back_from_a_backup_as_it_ended():
     back = restored(ended)
     status = backups.restored_status(back)
     assert (status.phase, status.result) == ("Succeeded", {"accuracy": 0.9, "note": None})
-    assert backups.record_to_write(back.but(status=status)) is None
+    assert backups.record_to_write(back.replace(status=status)) is None
 
 
 @pytest.mark.parametrize("change", [{"name": "copy"}, {"args": ["--lr=1"]}, {"resources": {"limits": {"cpu": 2}}}])

@@ -31,7 +31,7 @@ def requeued(*workers, now=60, **facts):
     status = after(*workers, now=now, **facts)
     assert status.phase == "Queued"
     gang = gang_of(*workers, **facts)
-    return type(gang).of(gang.job.but(status=status), gang.pods, gang.find_node).seen(gang.first_seen, at(now))
+    return type(gang).of(gang.job.replace(status=status), gang.pods, gang.find_node).seen(gang.first_seen, at(now))
 
 
 def graces(gang, now=60):

@@ -65,7 +65,9 @@ def test_who_waits_and_who_starts_short():
 def test_a_pod_that_claims_to_be_a_hub_users_server_does_not_get_that_users_loan():
     identity = Identity("JupyterHub", "a", server="")
     record = loan(step="Lent", gpusGranted=0, podName="jupyter-a")
-    record = record.but(spec=identity.spec("nvidia.com/gpu"), metadata=record.metadata.but(name=identity.loan_name))
+    record = record.replace(
+        spec=identity.spec("nvidia.com/gpu"), metadata=record.metadata.replace(name=identity.loan_name)
+    )
     cache = cache_of(hub_pod("forged", "a"), hub_pod("jupyter-a", "a"), record=record)
     assert {each.name: each.loan is not None for each in find_notebooks(cache)} == {"forged": False, "jupyter-a": True}
     assert Grants(cache).decide(Pod.model_validate(hub_pod("forged", "a"))).gpus == 2

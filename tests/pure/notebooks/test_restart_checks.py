@@ -6,7 +6,7 @@ import pytest
 
 from sublet.cluster.client import ApiError
 from sublet.cluster.pod import Pod
-from sublet.cluster.references import lost_by, missing, needed
+from sublet.cluster.references import deleted_secret, missing, needed
 from sublet.notebooks.activity.endpoint import jupyter_container, unwatched_gpus
 from sublet.notebooks.discovery import find_notebooks
 from sublet.notebooks.eligibility.assessment import Assessment
@@ -54,10 +54,10 @@ def test_after_three_failed_restarts_only_a_request_brings_another():
 
 def test_the_restarts_of_a_deployments_replicas_are_counted_together():
     record = loan(failedRestarts=5)
-    record = record.but(spec=record.spec.but(owner_kind="Deployment", ordinal=None))
+    record = record.replace(spec=record.spec.replace(owner_kind="Deployment", ordinal=None))
     replicas = [shrunk_pod(name=name, owner=("ReplicaSet", "lab-abc")) for name in ("lab-abc-1", "lab-abc-2")]
-    twin = find_notebooks(cache_of(*replicas, record=record))[0]
-    assert not restricted(twin, OWED, UserRequests(claim=True), PASSED).may_take_back
+    is_replica = find_notebooks(cache_of(*replicas, record=record))[0]
+    assert not restricted(is_replica, OWED, UserRequests(claim=True), PASSED).may_take_back
 
 
 def test_a_request_in_the_template_does_not_follow_a_restart():
@@ -145,4 +145,4 @@ def test_what_a_pod_mounts_must_exist(volume, says):
 
 @pytest.mark.parametrize(("started", "lost"), [(0, True), (90, False)])
 def test_a_secret_that_was_only_late_does_not_count_as_lost(started, lost):
-    assert bool(asyncio.run(lost_by(Objects(), Pod.model_validate(raw_pod(started=started))))) == lost
+    assert bool(asyncio.run(deleted_secret(Objects(), Pod.model_validate(raw_pod(started=started))))) == lost

@@ -20,7 +20,7 @@ POD = Pod.model_validate(raw_pod())
 def after(record, *happenings):
     status = record.status
     for event in happenings:
-        status = transition(status, event, notebook(raw_pod(), record=record.but(status=status)), at(10))
+        status = transition(status, event, notebook(raw_pod(), record=record.replace(status=status)), at(10))
     return status
 
 

@@ -71,7 +71,7 @@ class History:
             title, may_lend = f"notebook {each.name}", each.has * each.busy
             pod_usages.append(PodUsage(each.namespace, title, requirements(each.has), each.node, may_lend=may_lend))
             if each.has and not each.busy:
-                lenders.append(idle(each.name, each.node, each.has, begun=each.saved, **fields))
+                lenders.append(idle(each.name, each.node, each.has, save_begun=each.saved, **fields))
             if each.has < each.wants:
                 owed = lent(each.name, each.node, each.wants, claimed=each.busy, **fields)
                 give_back_requests.append(replace(owed, requirements=requirements(each.has)))

@@ -40,7 +40,7 @@ def odd_snapshot(seed):
     def queued(name, ns):
         fields = {"layout": pick(list(Layout)), "confined_by": pick([None, None, "data"]), "priority": pick([0, 0, 1])}
         fields |= {"avoid": frozenset(pick([(), (), ("n0",)])), "time_limit": pick([None, timedelta(minutes=5)])}
-        fields |= flags("ready", "cleared", "preempts", "preemptible") | {"reserved": rng.random() < 0.2}
+        fields |= flags("ready", "dry_run_fresh", "preempts", "preemptible") | {"reserved": rng.random() < 0.2}
         return job(name, pick([1, 1, 2, 3]), pick([0, 1, 1, 2]), pick([0, 3000]), namespace=ns, **fields)
 
     def workload(name, ns):
@@ -67,7 +67,7 @@ def odd_snapshot(seed):
         nodes=[*nodes, Node("n3", pick([{}, {"cpu": 8000, "pods": 1}]), {})],
         pods=some(lambda n, ns: pod(n, where(), 1, namespace=ns, stay=pick(list(Stay)), may_lend=pick([0, 1])), 3),
         admitted_workloads=some(workload, 5),
-        lenders=some(lambda n, ns: idle(n, where(), namespace=ns, surrenders=pick([0, 2]), **flags("saved")), 2),
+        lenders=some(lambda n, ns: idle(n, where(), namespace=ns, must_give_up=pick([0, 2]), **flags("saved")), 2),
         give_back_requests=some(give_back_request, 2),
         pending_notebooks=some(pending_notebook, 2),
         foreign_pods=some(lambda n, ns: ForeignPendingPod(ns, n, requirements(1), pick([True, False])), 1),

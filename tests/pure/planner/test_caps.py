@@ -36,7 +36,7 @@ def test_gates_open_in_order_until_the_cap_is_reached():
 
 
 def test_a_new_notebook_does_not_take_gpus_that_are_on_their_way_to_a_job():
-    pending_notebooks = [pending_notebook("patient"), pending_notebook("hub", patient=False)]
+    pending_notebooks = [pending_notebook("can_wait_at_gate"), pending_notebook("hub", can_wait_at_gate=False)]
     world = snapshot(
         job(workers=2, gpus=2),
         pods=[pod("a", "node1", 2, stay=Stay.LEAVING)],
@@ -61,6 +61,6 @@ def test_gpus_go_back_only_within_the_cap():
 def test_a_lender_keeps_what_the_job_does_not_need_unless_it_stops():
     fields = {"pods": [pod("a", "node2", 2)]}
     assert kept(plan(snapshot(job(), lenders=[idle("lab", "node1")], **fields))) == {"lab": 1}
-    assert kept(plan(snapshot(job(), lenders=[idle("lab", "node1", surrenders=2)], **fields))) == {"lab": 0}
+    assert kept(plan(snapshot(job(), lenders=[idle("lab", "node1", must_give_up=2)], **fields))) == {"lab": 0}
     stopping = replace(idle("lab", "node1"), shrunk=PodRequirements({}, {}))
     assert kept(plan(snapshot(job(), lenders=[stopping], **fields))) == {"lab": None}

@@ -59,7 +59,7 @@ def test_the_round_advances_although_new_work_spends_every_cycles_budget():
 
 def test_the_holder_and_its_lender_keep_their_places_while_it_is_deferred():
     jobs = *too_large(1, priority=1), job(gpus=2, reserved=True)
-    first, last = cycles(snapshot(*jobs, nodes=[node("n")], lenders=[idle("lab", "n", begun=True)]))
+    first, last = cycles(snapshot(*jobs, nodes=[node("n")], lenders=[idle("lab", "n", save_begun=True)]))
     assert (first.reserved, first.for_notebook("lab")) == ("train", DEFERRED)
     assert isinstance(last.for_notebook("lab"), Resize)
 
@@ -71,7 +71,7 @@ def test_a_borrower_is_never_deferred():
 def test_a_new_notebook_stays_gated_behind_a_deferred_claim_unless_it_cannot_wait_or_needs_no_gpu():
     pending = [
         PendingNotebook("waits", "team", at(0), GPU, requirements(1)),
-        PendingNotebook("hub", "team", at(0), GPU, requirements(1), patient=False),
+        PendingNotebook("hub", "team", at(0), GPU, requirements(1), can_wait_at_gate=False),
         PendingNotebook("cpu", "team", at(0), GPU, requirements(0)),
     ]
     claims = [lent("lab", "node1", claimed=True)]

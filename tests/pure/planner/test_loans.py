@@ -19,7 +19,7 @@ def test_the_longest_idle_lends_and_one_big_lender_beats_two_small():
 
 
 def test_a_save_that_has_begun_is_not_abandoned_for_a_better_lender():
-    assert list(moves(job(gpus=2), lenders=[idle("a", "node1", since=9, begun=True), idle("b", "node2")])) == ["a"]
+    assert list(moves(job(gpus=2), lenders=[idle("a", "node1", since=9, save_begun=True), idle("b", "node2")])) == ["a"]
 
 
 def test_nothing_is_lent_if_the_job_would_still_not_fit():
@@ -55,9 +55,12 @@ def test_nothing_is_lent_for_a_pending_pod_to_take():
 
 
 def test_no_notebook_restarts_until_all_have_saved_and_the_job_has_passed_a_dry_run():
-    def restarts(second_saved, cleared):
+    def restarts(second_saved, dry_run_fresh):
         lenders = [idle("a", "node1", saved=True), idle("b", "node2", saved=second_saved)]
-        return [move.restart for move in moves(job(workers=2, gpus=2, cleared=cleared), lenders=lenders).values()]
+        return [
+            move.restart
+            for move in moves(job(workers=2, gpus=2, dry_run_fresh=dry_run_fresh), lenders=lenders).values()
+        ]
 
     assert restarts(False, True) == restarts(True, False) == [False, False]
     assert restarts(True, True) == [True, True]

@@ -51,21 +51,21 @@ def test_a_job_is_spared_while_one_that_it_would_displace_in_its_turn_will_do():
 
 
 def test_nobody_is_disturbed_until_every_victim_is_known_to_be_able_to_come_back():
-    admitted_workloads = [running("checked", "node1"), running("unchecked", "node2", cleared=False)]
-    admitted_workloads.append(running("spared", "node3", cleared=False, priority=1))
+    admitted_workloads = [running("checked", "node1"), running("unchecked", "node2", dry_run_fresh=False)]
+    admitted_workloads.append(running("spared", "node3", dry_run_fresh=False, priority=1))
     nodes, lenders = [node(f"node{n}") for n in (1, 2, 3, 4)], [idle("lab", "node4", saved=True)]
     result = plan(
         snapshot(
             job(workers=3, gpus=2, priority=2), nodes=nodes, admitted_workloads=admitted_workloads, lenders=lenders
         )
     )
-    assert (result.victims, result.victims_to_clear) == ({}, {"unchecked"})
+    assert (result.victims, result.victims_to_check) == ({}, {"unchecked"})
     assert not result.notebooks["lab"].restart
 
 
 def test_nobody_is_preempted_until_the_notebooks_have_saved_and_the_dry_run_has_passed():
-    def taken(saved, cleared):
-        whole = job(workers=2, gpus=2, priority=1, cleared=cleared)
+    def taken(saved, dry_run_fresh):
+        whole = job(workers=2, gpus=2, priority=1, dry_run_fresh=dry_run_fresh)
         return victims(whole, admitted_workloads=[running("low", "node1")], lenders=[idle("lab", "node2", saved=saved)])
 
     assert (taken(False, True), taken(True, False), taken(True, True)) == ([], [], ["low"])
@@ -96,7 +96,7 @@ def test_a_budget_is_shared_by_all_the_victims_of_a_cycle():
 
 
 def test_nothing_is_disturbed_while_the_admin_has_paused():
-    fields = {"admitted_workloads": [running("low", "node1")], "lenders": [idle("lab", "node2", surrenders=2)]}
+    fields = {"admitted_workloads": [running("low", "node1")], "lenders": [idle("lab", "node2", must_give_up=2)]}
     result = plan(snapshot(URGENT, policy=Policy(paused=True), **fields))
     assert (result.victims, result.notebooks) == ({}, {})
     assert result.jobs["urgent"].message.endswith("the admin has paused loans and preemption")

@@ -70,7 +70,7 @@ async def test_any_quota_loan_and_notebook(caplog, with_status):
                 assert (await review(Grants(world.cache), {"request": request}))["response"]["allowed"]
                 world.put(Pod, "team", pod)
             await survives(world, caplog, seed)
-            notebooks += len(world.notebooks.cases)
+            notebooks += len(world.notebooks.views)
     assert notebooks > len(SEEDS)
 
 

@@ -59,7 +59,7 @@ class Progress:
             self._save()
 
     def _save(self) -> None:
-        if self.volume and self.gang.leads:
+        if self.volume and self.gang.is_leader:
             header = {"step": self.step, "settings": dict(self.settings)}
             self.volume.write(self.state.checkpoint_name, self.state.dump(header))
         self._saved_at = time.monotonic()
@@ -68,7 +68,7 @@ class Progress:
         if not self.volume:
             return
         name = self.state.checkpoint_name
-        content = self.volume.read(name) if self.gang.leads else None
+        content = self.volume.read(name) if self.gang.is_leader else None
         if not self.gang.any(content is not None):
             return
         content, path = self.gang.from_leader(content or b""), self.volume.directory / name
@@ -85,7 +85,7 @@ class Progress:
                 "Use the same, or delete it to start again."
             )
         self.step = self.first_step = step
-        if self.gang.leads:
+        if self.gang.is_leader:
             output.say(f"resuming after step {step}")
 
 

@@ -25,7 +25,7 @@ class Gang(ABC):
         """Return rank 0's content on every rank (a broadcast)."""
 
     @property
-    def leads(self) -> bool:
+    def is_leader(self) -> bool:
         return self.rank == 0
 
     def any(self, flag: bool) -> bool:

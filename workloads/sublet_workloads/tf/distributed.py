@@ -19,8 +19,8 @@ class TensorFlowGang(Gang):
         return float(self._sum(np.array([value], np.float64))[0])
 
     def from_leader(self, content: bytes) -> bytes:
-        size = int(self.total(len(content) if self.leads else 0))
-        mine = np.frombuffer(content, np.uint8) if self.leads else np.zeros(size)
+        size = int(self.total(len(content) if self.is_leader else 0))
+        mine = np.frombuffer(content, np.uint8) if self.is_leader else np.zeros(size)
         return self._sum(mine.astype(np.float32)).astype(np.uint8).tobytes() if size else b""
 
     def per_replica(self, make: Callable[[int], Any]) -> Any:

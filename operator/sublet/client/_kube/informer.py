@@ -15,7 +15,7 @@ _WATCH_SECONDS = 120
 _RETRY_SECONDS = 2
 
 
-class Mirror(Generic[T]):
+class Informer(Generic[T]):
     def __init__(
         self,
         api: Api,

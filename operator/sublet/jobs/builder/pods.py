@@ -85,7 +85,7 @@ def owned_resources(job: GpuTrainingJob) -> list[tuple[type[Resource], Json]]:
 
 
 def _metadata(job: GpuTrainingJob, name: str) -> Json:
-    owner = job.reference().but(controller=True)
+    owner = job.reference().replace(controller=True)
     return {"name": name, "labels": {names.JOB_LABEL: job.name}, "ownerReferences": [owner.dump()]}
 
 

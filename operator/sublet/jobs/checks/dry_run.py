@@ -15,7 +15,7 @@ from sublet.jobs.builder.security_context import demands_hardening
 from sublet.jobs.builder.template import InvalidJob
 from sublet.jobs.checks import resource_quotas
 from sublet.planner.constraints import PodRequirements
-from sublet.snapshot.requirements import one_of_a_kind, requirements_of
+from sublet.snapshot.requirements import interned, requirements_of
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,7 +35,7 @@ class DryRun:
     """When the dry run must be repeated."""
 
 
-def unvetted(job: GpuTrainingJob, images: Images, now: datetime) -> DryRun:
+def without_dry_run(job: GpuTrainingJob, images: Images, now: datetime) -> DryRun:
     """Returns the worker as Sublet builds it, for use until a dry run has been made. Raises InvalidJob."""
     return _result(_draft(job, images, restricted=False), now)
 
@@ -100,4 +100,4 @@ def _draft(job: GpuTrainingJob, images: Images, restricted: bool) -> Json:
 def _result(raw: Json, now: datetime, restricted: bool = False) -> DryRun:
     pod = read(Pod, raw)
     slim = Pod(metadata=Metadata(labels=pod.metadata.labels), spec=pod.spec)  # Every queued job keeps one in memory.
-    return DryRun(slim, one_of_a_kind(requirements_of(pod.spec)), now, restricted)
+    return DryRun(slim, interned(requirements_of(pod.spec)), now, restricted)

@@ -179,4 +179,4 @@ def _template_hash(job: GpuTrainingJob) -> str:
 def _copy_for(job: GpuTrainingJob, result: DryRun) -> DryRun:
     metadata = result.pod.metadata
     labels = {**metadata.labels, names.JOB_LABEL: job.name}
-    return replace(result, pod=result.pod.but(metadata=metadata.but(labels=labels)))
+    return replace(result, pod=result.pod.replace(metadata=metadata.replace(labels=labels)))

@@ -13,7 +13,7 @@ from sublet.jobs.builder.template import InvalidJob
 from sublet.jobs.checks import config_maps
 from sublet.jobs.checks.dry_run import dry_run_job
 from sublet.jobs.lifecycle.gang_state import Gang
-from sublet.jobs.snapshot.preemption_rights import Rights
+from sublet.jobs.snapshot.preemption_rights import JobPriority
 
 _FRESH_FOR = timedelta(seconds=15)
 
@@ -39,10 +39,10 @@ async def check(client: Client, cache: Cache, job: GpuTrainingJob, images: Image
     if missing := (await config_maps.look_up(client, job)).missing:
         return VictimCheck(clock.now(), missing.message)
     worker = next((pod for pod in cache.pods_of(job) if not pod.ended), None)
-    return VictimCheck(clock.now(), await references.lost_by(client, worker) if worker else None)
+    return VictimCheck(clock.now(), await references.deleted_secret(client, worker) if worker else None)
 
 
-def obstacle(gang: Gang, rights: Rights, victim_check: VictimCheck, cache: Cache) -> str | None:
+def obstacle(gang: Gang, rights: JobPriority, victim_check: VictimCheck, cache: Cache) -> str | None:
     """Why the job could not start again. A claim that is being deleted disappears when the current pods end."""
     for name in sorted({name for pod in gang.workers.values() for name in pod.spec.claims}):
         claim = cache.claims.get(gang.job.namespace, name)

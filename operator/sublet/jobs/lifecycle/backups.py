@@ -51,8 +51,8 @@ def restored_status(job: GpuTrainingJob) -> JobStatus | None:
     if known.phase in ("Succeeded", "Failed"):
         note = f"restored as it had ended; to run it again, leave out the annotation {names.RECORD_ANNOTATION}"
         outcome = {name: getattr(known, name) for name in (*_OUTCOME, "checkpoint")}
-        return JobStatus().but(**outcome).but(message=f"{known.message} ({note})")
-    return JobStatus(checkpoint=wanted.but(sub_path=ROOT)) if wanted and not wanted.sub_path else None
+        return JobStatus().replace(**outcome).replace(message=f"{known.message} ({note})")
+    return JobStatus(checkpoint=wanted.replace(sub_path=ROOT)) if wanted and not wanted.sub_path else None
 
 
 def restored_workers(job: GpuTrainingJob, cache: Cache) -> list[Pod]:

@@ -29,15 +29,15 @@ def folder_of(job: GpuTrainingJob, code: str | None, restored: Iterable[Pod] = (
     if wanted is None or job.status.checkpoint:
         return job.status.checkpoint
     if wanted.sub_path:
-        return wanted.but(sub_path=posixpath.normpath(wanted.sub_path))
+        return wanted.replace(sub_path=posixpath.normpath(wanted.sub_path))
     if job.status.attempt:  # A job that has run with no folder in its status wrote to the root.
-        return wanted.but(sub_path=ROOT)
+        return wanted.replace(sub_path=ROOT)
     for claim, folder in filter(None, (pod.checkpoint_folder for pod in restored)):
         if (claim, folder) == (wanted.claim_name, ROOT):
-            return wanted.but(sub_path=ROOT)
+            return wanted.replace(sub_path=ROOT)
     if job.spec.code and code is None:
         return None
-    return wanted.but(sub_path=f"{job.name}-{_digest_of_work(job, code)}")
+    return wanted.replace(sub_path=f"{job.name}-{_digest_of_work(job, code)}")
 
 
 def _digest_of_work(job: GpuTrainingJob, code: str | None) -> str:

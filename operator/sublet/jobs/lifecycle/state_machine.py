@@ -44,9 +44,9 @@ def advance(
         status = _with_finished_workers(job, gang, status)
         if (finished := status.finished_workers) and not gang.unfinished:
             message = "; ".join(filter(None, (f"{count(job.spec.workers, 'worker')} finished", finished.problem)))
-            return change.ended(status.but(result=finished.result), True, Reason.COMPLETED, message, now)
+            return change.ended(status.replace(result=finished.result), True, Reason.COMPLETED, message, now)
     if job.spec.suspend:
-        status = change.released(status, now).but(active_seconds=0, retry_time=None, start_problem=None)
+        status = change.released(status, now).replace(active_seconds=0, retry_time=None, start_problem=None)
         return change.waiting(status, "Suspended", Reason.SUSPENDED, "set spec.suspend to false to resume", now)
     deadline = job.spec.active_deadline_seconds
     if deadline is not None and change.active_seconds(status, now) >= deadline:
@@ -55,20 +55,20 @@ def advance(
     if not job.admitted:
         return status
     if disruption := gang.disruption(now):
-        return _disrupted(gang, status.but(failure=None) if status.stopping_since else status, disruption, now)
+        return _disrupted(gang, status.replace(failure=None) if status.stopping_since else status, disruption, now)
     if failure := gang.first_failure():
         since = status.stopping_since or now
         if gang.stopped or now >= since + STOPPING_TIMEOUT:
             return _failed(job, gang, status, failure, now)
         if status.stopping_since:
             return status
-        status = status.but(failure=failure, stopping_since=since)
+        status = status.replace(failure=failure, stopping_since=since)
         return change.moved(
             status, status.phase or "Running", Reason.STOPPING, f"{_headline(failure)}; stopping the others"
         )
     if gang.running:
         message = f"{count(job.spec.workers, 'worker')} running"
-        return change.moved(status.but(setbacks=0, start_problem=None), "Running", Reason.RUNNING, message)
+        return change.moved(status.replace(setbacks=0, start_problem=None), "Running", Reason.RUNNING, message)
     return _while_starting(job, gang, status, missing, now) if status.phase == "Starting" else status
 
 
@@ -79,8 +79,8 @@ def _with_finished_workers(job: GpuTrainingJob, gang: Gang, status: JobStatus) -
     finished = status.finished_workers or FinishedWorkers()
     if 0 in gang.finished and 0 not in finished.indexes:
         result, problem = result_of(job, gang.workers[0])
-        finished = finished.but(result=result, problem=problem)
-    return status.but(finished_workers=finished.but(indexes=sorted(gang.finished)))
+        finished = finished.replace(result=result, problem=problem)
+    return status.replace(finished_workers=finished.replace(indexes=sorted(gang.finished)))
 
 
 def _while_starting(
@@ -93,7 +93,9 @@ def _while_starting(
         index, waiting = start_blocker
         if lacks_user(waiting.message) and status.run_as_user is None:
             message = f"the pod may not run as root and the image names no other numeric user; using {FALLBACK_USER}"
-            return change.not_started(status.but(run_as_user=FALLBACK_USER), Reason.IMAGE_RUNS_AS_ROOT, message, now)
+            return change.not_started(
+                status.replace(run_as_user=FALLBACK_USER), Reason.IMAGE_RUNS_AS_ROOT, message, now
+            )
         cause, lacking = (
             f"worker {index} cannot start: {waiting.reason}: {waiting.message}",
             worker_state.missing(waiting),
@@ -110,12 +112,12 @@ def _while_starting(
     else:
         return status
     slow = (pod.spec.node_name for pod in gang.workers.values() if not worker_state.started(pod))
-    status = _avoiding(status, slow).but(restarts=status.restarts + 1)
+    status = _avoiding(status, slow).replace(restarts=status.restarts + 1)
     return change.not_started(status, reason, message, now, certain=bool(lacking), least_doublings=3)
 
 
 def _disrupted(gang: Gang, status: JobStatus, disruption: Disruption, now: datetime) -> JobStatus:
-    status = _avoiding(status, [disruption.node]).but(restarts=status.restarts + 1)
+    status = _avoiding(status, [disruption.node]).replace(restarts=status.restarts + 1)
     # The phase alone cannot show that the gang never ran, because it may have run while the operator was down.
     pending = any(pod.status.phase == "Pending" for pod in gang.workers.values())
     never_ran = status.phase == "Starting" and not gang.running and (pending or _just_admitted(status, now))
@@ -125,7 +127,7 @@ def _disrupted(gang: Gang, status: JobStatus, disruption: Disruption, now: datet
 
 
 def _failed(job: GpuTrainingJob, gang: Gang, status: JobStatus, failure: Failure, now: datetime) -> JobStatus:
-    status = status.but(failure=failure, failures=status.failures + 1)
+    status = status.replace(failure=failure, failures=status.failures + 1)
     for index, pod in sorted(gang.workers.items()):
         report = final_report(pod)
         if report and report.invalid and report.failure:
@@ -138,8 +140,8 @@ def _failed(job: GpuTrainingJob, gang: Gang, status: JobStatus, failure: Failure
         message = f"{_headline(failure)}, and spec.backoffLimit ({job.spec.backoff_limit}) is used up{output}"
         return change.ended(status, False, Reason.BACKOFF_LIMIT_EXCEEDED, message, now)
     if status.failures > 1 and _just_admitted(status, status.stopping_since or now):
-        status = status.but(start_problem=_headline(failure))
-    status = _avoiding(status, status.nodes[failure.worker : failure.worker + 1]).but(restarts=status.restarts + 1)
+        status = status.replace(start_problem=_headline(failure))
+    status = _avoiding(status, status.nodes[failure.worker : failure.worker + 1]).replace(restarts=status.restarts + 1)
     return change.requeued(status, Reason.WORKER_FAILED, _headline(failure), now, doublings=status.failures)
 
 
@@ -157,7 +159,7 @@ def _avoiding(status: JobStatus, nodes: Iterable[str | None]) -> JobStatus:
     if not bad:
         return status
     others = [] if set(bad) <= set(status.avoid_nodes) else [node for node in status.avoid_nodes if node not in bad]
-    return status.but(avoid_nodes=[*others, *bad][-_MAX_AVOIDED_NODES:])
+    return status.replace(avoid_nodes=[*others, *bad][-_MAX_AVOIDED_NODES:])
 
 
 def _headline(failure: Failure) -> str:

@@ -23,12 +23,12 @@ def with_condition(
     since = old.last_transition_time if old and old.status == value else now.replace(microsecond=0)
     fields = {"type": kind, "status": value, "reason": reason, "message": message, "last_transition_time": since}
     others = [condition for condition in status.conditions if condition is not old]
-    return status.but(conditions=sorted([*others, Condition.model_validate(fields)], key=lambda c: c.type))
+    return status.replace(conditions=sorted([*others, Condition.model_validate(fields)], key=lambda c: c.type))
 
 
 def moved(status: JobStatus, phase: JobPhase, reason: str, message: str) -> JobStatus:
-    status = status if phase == "Queued" else status.but(position=None, reserved=None, needs_notebooks=[])
-    return status.but(phase=phase, reason=reason, message=printable(message, _MAX_MESSAGE))
+    status = status if phase == "Queued" else status.replace(position=None, reserved=None, needs_notebooks=[])
+    return status.replace(phase=phase, reason=reason, message=printable(message, _MAX_MESSAGE))
 
 
 def waiting(status: JobStatus, phase: JobPhase, reason: str, message: str, now: datetime) -> JobStatus:
@@ -47,12 +47,12 @@ def shown_position(before: int | None, position: int | None) -> int | None:
 
 
 def with_position(status: JobStatus, position: int | None, reserved: bool) -> JobStatus:
-    return status.but(position=shown_position(status.position, position), reserved=reserved or None)
+    return status.replace(position=shown_position(status.position, position), reserved=reserved or None)
 
 
 def preempted(status: JobStatus, by: str, preemption: Preemption, now: datetime) -> JobStatus:
     """Requeues a preempted job without a back-off. It keeps the place that its creation time gives it."""
-    status = released(status, now).but(restarts=status.restarts + 1, preemption=preemption)
+    status = released(status, now).replace(restarts=status.restarts + 1, preemption=preemption)
     return waiting(status, "Queued", Reason.PREEMPTED, f"stopping to make room for {by}; it resumes in its turn", now)
 
 
@@ -64,7 +64,7 @@ def unable_to_return(status: JobStatus, obstacle: str) -> JobStatus:
 def admitted(status: JobStatus, start: Start, now: datetime) -> JobStatus:
     nodes = start.nodes
     message = f"placed {count(len(nodes), 'worker')} on {some(sorted(set(nodes)), 5, ', ')}"
-    status = status.but(
+    status = status.replace(
         attempt=status.attempt + 1,
         nodes=list(nodes),
         backfills=list(start.backfills),
@@ -81,7 +81,7 @@ def admitted(status: JobStatus, start: Start, now: datetime) -> JobStatus:
 
 def released(status: JobStatus, now: datetime) -> JobStatus:
     """Clears the fields that describe the admitted gang, which gives up its room on the nodes."""
-    return status.but(
+    return status.replace(
         nodes=[],
         backfills=[],
         admission_time=None,
@@ -94,13 +94,13 @@ def released(status: JobStatus, now: datetime) -> JobStatus:
 
 def requeued(status: JobStatus, reason: str, message: str, now: datetime, *, doublings: int) -> JobStatus:
     delay = min(_MAX_BACKOFF_SECONDS, 2 ** min(doublings, 16))
-    status = released(status, now).but(retry_time=now + timedelta(seconds=delay))
+    status = released(status, now).replace(retry_time=now + timedelta(seconds=delay))
     return waiting(status, "Queued", reason, f"{message}; trying again after {delay} s", now)
 
 
 def set_back(status: JobStatus, reason: Reason, message: str, now: datetime) -> JobStatus:
     """Requeues a job that the cluster disrupted. This does not count against `backoffLimit`."""
-    return requeued(status.but(setbacks=status.setbacks + 1), reason, message, now, doublings=status.setbacks)
+    return requeued(status.replace(setbacks=status.setbacks + 1), reason, message, now, doublings=status.setbacks)
 
 
 def not_started(
@@ -112,12 +112,12 @@ def not_started(
     `startProblem` records that, and keeps the job from disturbing others for a while.
     """
     problem = printable(message) if certain or status.setbacks else None
-    after = status.but(setbacks=status.setbacks + 1, never_started=True, start_problem=problem)
+    after = status.replace(setbacks=status.setbacks + 1, never_started=True, start_problem=problem)
     return requeued(after, reason, message, now, doublings=status.setbacks + least_doublings)
 
 
 def ended(status: JobStatus, succeeded: bool, reason: Reason, message: str, now: datetime) -> JobStatus:
-    status = moved(status, "Succeeded" if succeeded else "Failed", reason, message).but(
+    status = moved(status, "Succeeded" if succeeded else "Failed", reason, message).replace(
         completion_time=now, stopping_since=None, retry_time=None, finished_workers=None
     )
     return with_condition(status, "Complete" if succeeded else "Failed", True, reason, status.message, now)
@@ -125,8 +125,8 @@ def ended(status: JobStatus, succeeded: bool, reason: Reason, message: str, now:
 
 def current(job: GpuTrainingJob, status: JobStatus) -> JobStatus:
     """Fills in the status fields that depend only on the spec."""
-    gpus = status.gpus.but(requested=job.spec.workers * job.spec.gpus_per_worker)
-    return status.but(observed_generation=job.metadata.generation, gpus=gpus)
+    gpus = status.gpus.replace(requested=job.spec.workers * job.spec.gpus_per_worker)
+    return status.replace(observed_generation=job.metadata.generation, gpus=gpus)
 
 
 def active_seconds(status: JobStatus, now: datetime) -> float:

@@ -25,7 +25,7 @@ def with_gpu_report(job: GpuTrainingJob, gang: Gang, live: Mapping[str, Report],
         visible=_total([report.visible for report in reports.values()], spec.workers, old.visible),
         used=_total([report.used for report in reports.values()], spec.workers, old.used),
     )
-    status = job.status.but(gpus=gpus)
+    status = job.status.replace(gpus=gpus)
     if not spec.gpus_per_worker:
         return with_condition(status, "GpusUsable", True, Reason.NO_GPUS_REQUESTED, "the job runs on CPUs", now)
     for worker, report in sorted(reports.items()):

@@ -7,7 +7,7 @@ from sublet.api import GpuTrainingJob
 from sublet.jobs.lifecycle.gang_state import Gang
 from sublet.jobs.lifecycle.worker_state import halted
 from sublet.jobs.snapshot.pending import charged
-from sublet.jobs.snapshot.preemption_rights import Rights
+from sublet.jobs.snapshot.preemption_rights import JobPriority
 from sublet.planner.model import AdmittedWorkload, PodUsage, Start, Stay
 from sublet.snapshot.builder import SnapshotBuilder
 
@@ -24,7 +24,7 @@ class Launch:
 def count_job(
     job: GpuTrainingJob,
     gang: Gang,
-    rights: Rights,
+    rights: JobPriority,
     builder: SnapshotBuilder,
     launch: Launch | None,
     *,
@@ -66,7 +66,7 @@ def count_job(
         started=started,
         priority=rights.priority,
         preemptible=preemptible and not status.stopping_since,
-        cleared=bool(can_return),
+        dry_run_fresh=bool(can_return),
         ends_by=None if deadline is None else started + timedelta(seconds=deadline - status.active_seconds),
         backfills=launch.start.backfills if launch else tuple(status.backfills),
         budgets=tuple(budgets),

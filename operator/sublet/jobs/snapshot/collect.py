@@ -17,7 +17,7 @@ from sublet.cluster.workqueue import WorkQueue
 from sublet.jobs.builder.pods import Images
 from sublet.jobs.builder.template import InvalidJob
 from sublet.jobs.checks import config_maps, victims
-from sublet.jobs.checks.dry_run import unvetted
+from sublet.jobs.checks.dry_run import without_dry_run
 from sublet.jobs.checks.dry_run_queue import DryRunQueue
 from sublet.jobs.launch_limiter import LaunchLimiter
 from sublet.jobs.lifecycle import backups, checkpoint_folders
@@ -29,7 +29,7 @@ from sublet.jobs.memo import NEVER, JobMemo, JobView, Settled, only_counts_gpus,
 from sublet.jobs.snapshot import pending
 from sublet.jobs.snapshot.admitted import count_job
 from sublet.jobs.snapshot.inputs import Inputs, Reads
-from sublet.jobs.snapshot.preemption_rights import Rights, rights_of
+from sublet.jobs.snapshot.preemption_rights import JobPriority, priority_of
 from sublet.planner.model import PendingWorkload, Wait
 from sublet.snapshot.builder import SnapshotBuilder
 
@@ -83,7 +83,7 @@ class JobCollector:
 
     def sync_memos(self, now: datetime) -> list[JobMemo]:
         """Keeps one memo for each job in the cache, and returns those whose jobs are new or have changed."""
-        memos, (added, removed) = self._memos, self._job_changes.news(self._cache.jobs)
+        memos, (added, removed) = self._memos, self._job_changes.diff(self._cache.jobs)
         live = {job.uid: job for job in added if not job.metadata.deletion_timestamp}
         for job in removed:
             if job.uid not in live and (memo := memos.pop(job.uid, None)):
@@ -104,7 +104,7 @@ class JobCollector:
             builder.jobs.append(view.request)
         elif view.workload:
             builder.admitted_workloads.append(view.workload)
-            builder.stands_in_for(*settled.pod_uids)
+            builder.mark_counted(*settled.pod_uids)
 
     def _reconcile(self, memo: JobMemo, builder: SnapshotBuilder) -> None:
         """Builds the job's view afresh, and caches it if it is likely to last."""
@@ -150,7 +150,7 @@ class JobCollector:
         restored = backups.restored_workers(job, self._cache)
         gang = Gang.of(job, [*self._cache.pods_of(job), *restored], self._find_node).seen(memo.first_seen, now)
         memo.first_seen = gang.first_seen
-        rights = rights_of(job, self._cache)
+        rights = priority_of(job, self._cache)
         no_return = self._obstacle_to_return(memo, gang, rights, now)
         can_return = None if memo.victim_check is None else not no_return
         unstoppable = self.teardowns.failing(job)
@@ -178,19 +178,19 @@ class JobCollector:
             status = change.unable_to_return(status, no_return)
         if not job.finished:
             folder = checkpoint_folders.folder_of(job, lookup.code if lookup else None, restored)
-            status = status.but(priority=rights.record, checkpoint=folder)
+            status = status.replace(priority=rights.record, checkpoint=folder)
         if job.admitted or job.finished or job.spec.suspend or status.phase == "Failed":
             if job.admitted and status.phase == "Queued":
                 # The job keeps its place in the queue while its new status is being written.
-                self._enqueue(job.but(status=status), gang, rights, memo, builder)
+                self._enqueue(job.replace(status=status), gang, rights, memo, builder)
             return JobView(job, gang, memo, status, queued=False, workload=workload)
-        request, obstacle = self._enqueue(job.but(status=status), gang, rights, memo, builder)
+        request, obstacle = self._enqueue(job.replace(status=status), gang, rights, memo, builder)
         if memo.invalid:
             status = change.ended(status, False, Reason.INVALID_SPEC, memo.invalid, now)
             return JobView(job, gang, memo, status, queued=False)
         return JobView(job, gang, memo, status, queued=True, obstacle=obstacle, request=request)
 
-    def _obstacle_to_return(self, memo: JobMemo, gang: Gang, rights: Rights, now: datetime) -> str | None:
+    def _obstacle_to_return(self, memo: JobMemo, gang: Gang, rights: JobPriority, now: datetime) -> str | None:
         """Why the job could not start again after a preemption. Also drops a check that is too old to act on."""
         if not (memo.victim_check and memo.job.admitted):
             memo.victim_check = None
@@ -201,14 +201,14 @@ class JobCollector:
         return found
 
     def _enqueue(
-        self, job: GpuTrainingJob, gang: Gang, rights: Rights, memo: JobMemo, builder: SnapshotBuilder
+        self, job: GpuTrainingJob, gang: Gang, rights: JobPriority, memo: JobMemo, builder: SnapshotBuilder
     ) -> tuple[PendingWorkload | None, Wait | None]:
         """Adds a queued job to the snapshot if it can be planned. Returns what was added, and the job's obstacle."""
         now = builder.now
         if memo.invalid or (memo.dry_run is None and time.monotonic() > self._takes_new_jobs_until):
             return None, None
         try:
-            memo.dry_run = memo.dry_run or unvetted(job, self._images, now)
+            memo.dry_run = memo.dry_run or without_dry_run(job, self._images, now)
         except InvalidJob as error:
             memo.invalid = str(error)
             return None, None
@@ -219,7 +219,7 @@ class JobCollector:
             return None, obstacle or wait
         ready = memo.checked(now) and obstacle is None
         fresh = ready and memo.dry_run_fresh(now)
-        request = pending.request(job, memo.dry_run, rights, builder, ready=ready, cleared=fresh)
+        request = pending.request(job, memo.dry_run, rights, builder, ready=ready, dry_run_fresh=fresh)
         if not isinstance(request, PendingWorkload):
             return None, obstacle or request
         builder.jobs.append(request)

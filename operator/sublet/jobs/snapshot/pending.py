@@ -11,7 +11,7 @@ from sublet.cluster.pod import Pod
 from sublet.jobs.builder import priority
 from sublet.jobs.checks.dry_run import DryRun
 from sublet.jobs.lifecycle.gang_state import Gang
-from sublet.jobs.snapshot.preemption_rights import Rights
+from sublet.jobs.snapshot.preemption_rights import JobPriority
 from sublet.planner.constraints import NON_PREEMPTIBLE_GPUS, TOTAL_GPUS, PodRequirements
 from sublet.planner.model import Layout, PendingWorkload, Wait
 from sublet.snapshot.builder import SnapshotBuilder
@@ -59,7 +59,13 @@ def may_disturb(job: GpuTrainingJob, now: datetime) -> bool:
 
 
 def request(
-    job: GpuTrainingJob, dry_run: DryRun, rights: Rights, builder: SnapshotBuilder, *, ready: bool, cleared: bool
+    job: GpuTrainingJob,
+    dry_run: DryRun,
+    rights: JobPriority,
+    builder: SnapshotBuilder,
+    *,
+    ready: bool,
+    dry_run_fresh: bool,
 ) -> PendingWorkload | Wait | None:
     """Returns the job's workload, or why it has none. Returns None while the job is backing off."""
     retry_time, now = job.status.retry_time, builder.now
@@ -74,7 +80,7 @@ def request(
         return Wait(Reason.WAITING_FOR_VOLUME, limits.problem)
     preemptible = job.preemptible and not builder.budgets.covering(job.namespace, dry_run.pod)
     return PendingWorkload(
-        key=job.ticket,
+        key=job.attempt_key,
         namespace=job.namespace,
         name=job.name,
         created=job.metadata.created,
@@ -87,7 +93,7 @@ def request(
         # A worker that ran and then failed is more often at fault than its node, so nobody yields for that.
         disturbs_to_avoid=bool(job.status.never_started),
         ready=ready,
-        cleared=cleared,
+        dry_run_fresh=dry_run_fresh,
         priority=rights.priority,
         preempts=rights.preempts,
         may_disturb=may_disturb(job, now),

@@ -11,7 +11,7 @@ from sublet.text import some
 
 
 @dataclass(frozen=True)
-class Rights:
+class JobPriority:
     priority: int = 0
     preempts: bool = True
     refusal: Wait | None = None
@@ -20,26 +20,26 @@ class Rights:
     """The value for `status.priority`, which lets the job keep its priority if the class is deleted."""
 
 
-def rights_of(job: GpuTrainingJob, cache: Cache) -> Rights:
+def priority_of(job: GpuTrainingJob, cache: Cache) -> JobPriority:
     name, share = job.spec.priority_class_name, cache.policy.of(job.namespace)
     recorded = job.status.priority if job.status.priority and job.status.priority.class_name == name else None
     if name and not share.allows(name):
         allowed = sorted(share.allowed_priorities or ())
         cure = f"use {some(allowed, 8, ', ')}" if allowed else "remove it"
         message = f"spec.priorityClassName: the admin's policy does not allow {name} in this namespace; {cure}"
-        return Rights(refusal=Wait(Reason.PRIORITY_NOT_ALLOWED, message), record=recorded)
+        return JobPriority(refusal=Wait(Reason.PRIORITY_NOT_ALLOWED, message), record=recorded)
     current = _current(name, cache)
     if recorded and (current is None or (job.admitted and recorded.value > current.value)):
         current = recorded
     if current is None:
-        return Rights(
+        return JobPriority(
             refusal=Wait(Reason.UNKNOWN_PRIORITY_CLASS, f"spec.priorityClassName: there is no PriorityClass {name}")
         )
     if job.admitted and not (name or recorded) and current.value < 0 and job.status.phase == "Running":
-        return Rights()  # The default class was created after the job started.
+        return JobPriority()  # The default class was created after the job started.
     # A queued job does not record the default class, so that changing the default rewrites no statuses.
     worth_recording = name or (job.admitted and current.value)
-    return Rights(current.value, current.preempts, record=current if worth_recording else None)
+    return JobPriority(current.value, current.preempts, record=current if worth_recording else None)
 
 
 def _current(name: str | None, cache: Cache) -> Priority | None:

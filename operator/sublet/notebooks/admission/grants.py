@@ -140,7 +140,10 @@ class Grants:
 
     def _reserved(self, pod: Pod) -> list[_Usage]:
         """Returns the GPUs of pods that are sized but not cached yet, except for an earlier try at this pod."""
-        seen = {other.metadata.annotations.get(names.TICKET_ANNOTATION) for other in self._cache.pods_in(pod.namespace)}
+        seen = {
+            other.metadata.annotations.get(names.ADMISSION_UID_ANNOTATION)
+            for other in self._cache.pods_in(pod.namespace)
+        }
         self._reservations = {
             t: p for t, p in self._reservations.items() if t not in seen and p.expires > time.monotonic()
         }

@@ -8,7 +8,7 @@ from sublet.notebooks.activity.endpoint import jupyter_container
 from sublet.notebooks.admission.grants import Grant
 from sublet.snapshot.requirements import amounts
 
-_OURS = (names.REQUESTED_ANNOTATION, names.RESOURCE_ANNOTATION, names.TICKET_ANNOTATION, names.PINNED_ANNOTATION)
+_OURS = (names.REQUESTED_ANNOTATION, names.RESOURCE_ANNOTATION, names.ADMISSION_UID_ANNOTATION, names.PINNED_ANNOTATION)
 _REQUESTS = (names.CLAIM_ANNOTATION, names.LEND_ANNOTATION)
 _VISIBLE_DEVICES = "NVIDIA_VISIBLE_DEVICES"
 
@@ -26,7 +26,7 @@ def patch_for(raw: Json, pod: Pod, grant: Grant) -> list[Json]:
     if grant.save_path:
         operations += _revive(raw["spec"], pod, grant.save_path, operations)
     if grant.admission_uid:
-        annotations[names.TICKET_ANNOTATION] = grant.admission_uid
+        annotations[names.ADMISSION_UID_ANNOTATION] = grant.admission_uid
     if annotations != given:
         operations.append(_add("/metadata/annotations", annotations))
     gates = raw["spec"].get("schedulingGates") or []

@@ -29,7 +29,7 @@ async def _operations(grants: Grants, request: Json) -> list[Json]:
         stamp = {"op": "add", "path": "/metadata/annotations", "value": {ANSWERED_ANNOTATION: "true"}}
         return [stamp] if request.get("dryRun") else []
     pod = read(Pod, request["object"])
-    pod = pod.but(metadata=pod.metadata.but(namespace=request["namespace"]))
+    pod = pod.replace(metadata=pod.metadata.replace(namespace=request["namespace"]))
     if request.get("dryRun"):
         grant = _dry_run_grant(pod) or grants.decide(pod)
     else:

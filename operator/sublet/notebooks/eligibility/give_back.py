@@ -20,7 +20,7 @@ def why_no_gpus_yet(
     if activity is None or activity.error or not running_since(pod):
         return "the rest come once it can be probed" + (f": {activity.error}" if activity and activity.error else "")
     if notebook.identity is None:
-        unused = notebook.twin and not activity.kernels and not activity.last_used
+        unused = notebook.is_replica and not activity.kernels and not activity.last_used
         return None if unused else "delete its pod to have the rest"
     if obstacle := current_obstacle(notebook, activity, now):
         return f"the rest cannot come yet: {obstacle.message}"

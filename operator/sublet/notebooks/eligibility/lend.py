@@ -123,7 +123,7 @@ def refusal_to_lend(
     if (until := user_requests.kept_until(now)) and not asked:
         capped = f" (maxKeep is {policy.max_keep} a day)" if until < user_requests.pins[-1].asked else ""
         return Reason.KEPT, f"its user has pinned its GPUs until {until:%Y-%m-%dT%H:%M:%SZ}{capped}"
-    if notebook.twin:
+    if notebook.is_replica:
         return Reason.SEVERAL_REPLICAS, SEVERAL_REPLICAS
     if notebook.identity is None:
         return Reason.NO_OWNER, "nothing would recreate its pod; run it under a Deployment or a StatefulSet"

@@ -77,7 +77,7 @@ async def check(preflight: Preflight, notebook: Notebook, inputs: object) -> Che
             check_result = replace(check_result, next_pod=await preflight.returning(notebook, notebook.entitled(pod)))
         except (WouldNotReturn, ApiError) as error:
             check_result = replace(check_result, cannot_take_back=refusal_for(error))
-    if pod and notebook.gpus(pod) > least and not notebook.twin:
+    if pod and notebook.gpus(pod) > least and not notebook.is_replica:
         try:
             check_result = replace(
                 check_result, next_pod=await preflight.lending(notebook, least, stop=notebook.lends_by_stopping)
@@ -126,7 +126,7 @@ def why_given_up(notebook: Notebook) -> str | None:
     record, allowed = notebook.record, _MAX_FAILED_RESTARTS
     if notebook.group:
         # A Deployment's replicas cannot be told apart, so every restart counts, and each replica allows one more.
-        record, allowed = notebook.group.record, allowed + len(notebook.group.twins)
+        record, allowed = notebook.group.record, allowed + len(notebook.group.replicas)
     if record.failed_restarts < allowed:
         return None
     return f"Sublet has given up after {record.failed_restarts} failed restarts ({record.last_failure})"
@@ -134,11 +134,13 @@ def why_given_up(notebook: Notebook) -> str | None:
 
 def _unless_asked(notebook: Notebook, asked: bool, request: str) -> Refusal | None:
     """Returns what keeps Sublet from restarting the notebook, unless its user has asked for the restart."""
-    if asked and not notebook.twin:
+    if asked and not notebook.is_replica:
         return None
     if why := why_given_up(notebook):
         cure = (
-            "delete its pod" if notebook.twin else f"run `%sublet {request}`, or annotate it with sublet.dev/{request}"
+            "delete its pod"
+            if notebook.is_replica
+            else f"run `%sublet {request}`, or annotate it with sublet.dev/{request}"
         )
         return Refusal(Reason.RESTARTS_FAILED, f"{why}; once that is put right, {cure}")
     if notebook.pod and notebook.gpus(notebook.pod) and (why := unwatched_gpus(notebook.pod, notebook.resource)):

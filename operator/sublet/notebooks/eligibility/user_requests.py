@@ -76,14 +76,14 @@ def pins_for(history: Sequence[Pin], until: datetime | None, allowance: timedelt
     pins = [pin for pin in history if pin.end > now - _DAY or pin.asked > now]
     if pins and pins[-1].asked == until:
         return pins
-    pins = [pin.but(end=min(pin.end, now), asked=min(pin.asked, now)) for pin in pins if pin.end > pin.start]
+    pins = [pin.replace(end=min(pin.end, now), asked=min(pin.asked, now)) for pin in pins if pin.end > pin.start]
     if until and until > now:
         used = sum((max(pin.end - max(pin.start, now - _DAY), timedelta(0)) for pin in pins), timedelta(0))
         left = until - now if allowance >= _DAY else max(allowance - used, timedelta(0))
         pins.append(Pin(start=now, end=now + min(until - now, left), asked=until))
     # The two oldest pins are merged into one of the same total length.
     while len(pins) > _MAX_PINS:
-        pins[:2] = [pins[1].but(start=pins[1].start - (pins[0].end - pins[0].start))]
+        pins[:2] = [pins[1].replace(start=pins[1].start - (pins[0].end - pins[0].start))]
     return pins
 
 

@@ -67,7 +67,7 @@ def _report(deps: Dependencies, notebook: Notebook, event: events.Event) -> Work
 def _saving_or_saved(view: NotebookView, stopping: SaveAndStop, resize: Answer) -> Work | None:
     record, assessment = view.notebook.record, view.assessment
     if resize is None:
-        if record.step == "Saved" and (view.evidence is None or view.evidence.error):
+        if record.step == "Saved" and (view.activity is None or view.activity.error):
             return None  # The server may have died, and the save would then be all that is left.
         why = assessment.detail if assessment.phase == "Saving" else ""
         return partial(stopping.call_off, why or "it was used, or the GPUs are no longer to be moved")
@@ -138,9 +138,9 @@ def _at_rest(
     deps: Dependencies, preflight: Preflight, view: NotebookView, resize: Answer, now: datetime
 ) -> Work | None:
     notebook, record, pod = view.notebook, view.notebook.record, view.notebook.pod
-    if isinstance(resize, Resize) and pod and view.evidence:
+    if isinstance(resize, Resize) and pod and view.activity:
         stopping = SaveAndStop(deps, preflight, view, pod)
-        return partial(stopping.replace_replica if notebook.twin else stopping.begin, resize)
+        return partial(stopping.replace_replica if notebook.is_replica else stopping.begin, resize)
     if pod and _missed_by_webhook(notebook, pod, now) and not notebook.owner(deps).REPLACES_BY_STOPPING:
         if why_given_up(notebook):  # The pod is left to wait for its GPUs, like any new notebook.
             return _report(deps, notebook, events.LoanEnded(pod))
@@ -160,13 +160,13 @@ def _update_record(deps: Dependencies, view: NotebookView, now: datetime) -> Wor
     # A lender's pod has all its GPUs if its template or its caps changed, or if the webhook was down.
     has_its_gpus = pod is not None and pod.spec.node_name is not None and not notebook.short(pod)
     untraceable = not notebook.pods and (untrusted or record.last_pod is None)
-    if record.step == "Lent" and (has_its_gpus or notebook.twins or untraceable):
+    if record.step == "Lent" and (has_its_gpus or notebook.replicas or untraceable):
         return _report(deps, notebook, events.LoanEnded())
     if record.step == "Lent" and pod and running_since(pod) and pod.uid != record.pod_uid:
         return _report(deps, notebook, events.LenderRestarted(pod))
     if record.step == "Kept" and not _worth_keeping(view, now):
         return StatusWriter(deps.writer, notebook).delete if notebook.loan else None
-    if notebook.loan is None and untrusted and (view.evidence is None or view.evidence.error):
+    if notebook.loan is None and untrusted and (view.activity is None or view.activity.error):
         return None  # Only a pod that its owner has verified gets a GpuLoan.
     pins, handled = list(view.user_requests.pins), _handled(view)
     if notebook.loan and (pins, handled) == (record.pins, record.handled):
@@ -185,15 +185,15 @@ async def _open(deps: Dependencies, notebook: Notebook, event: events.Opened) ->
 def _handled(view: NotebookView) -> list[str]:
     """Returns the requests on the owner that have been answered."""
     notebook, user_requests = view.notebook, view.user_requests
-    if notebook.pod and view.evidence and not user_requests.lend and not notebook.short(notebook.pod):
+    if notebook.pod and view.activity and not user_requests.lend and not notebook.short(notebook.pod):
         # A claim by a notebook that already has its GPUs counts as answered, or it would undo the next loan.
         return list(user_requests.on_owner)
     return [request for request in user_requests.on_owner if request in notebook.record.handled]
 
 
 def _worth_keeping(view: NotebookView, now: datetime) -> bool:
-    notebook, record, pod, activity = view.notebook, view.notebook.record, view.notebook.pod, view.evidence
-    live = (each for each in (*notebook.pods, *notebook.twins) if not each.ended)
+    notebook, record, pod, activity = view.notebook, view.notebook.record, view.notebook.pod, view.activity
+    live = (each for each in (*notebook.pods, *notebook.replicas) if not each.ended)
     if any(notebook.gpus(each) < notebook.requested(each) for each in live):
         return True  # A notebook that is owed GPUs must still be found once its quota is gone.
     if notebook.quota is None:

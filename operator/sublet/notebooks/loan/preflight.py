@@ -79,9 +79,9 @@ class Preflight:
         pod, owner = notebook.pod, (notebook.group or notebook).owner(self._deps)
         if pod:
             self._check_claims(pod, pod)
-            if problem := await references.lost_by(self._deps.client, pod):
+            if problem := await references.deleted_secret(self._deps.client, pod):
                 raise WouldNotReturn(f"its next pod would not start, because {problem}")
-        if pod and not notebook.twin:
+        if pod and not notebook.is_replica:
             await owner.confirm(pod, stop=stop, restarting=self._restarting(notebook.namespace))
         return await owner.next_pod(pod, notebook.resource)
 
@@ -189,4 +189,4 @@ def _as_pod(admitted: Json, template: Json) -> Pod:
     """Parses the admitted pod. A template copied from a running pod has its node pin, so keeps the pin's annotation."""
     pin = {key: value for key, value in template["metadata"]["annotations"].items() if key == names.PINNED_ANNOTATION}
     pod = read(Pod, admitted)
-    return pod.but(metadata=pod.metadata.but(annotations=pin))
+    return pod.replace(metadata=pod.metadata.replace(annotations=pin))

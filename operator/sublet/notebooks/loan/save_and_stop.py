@@ -39,7 +39,7 @@ class SaveAndStop:
         self._preflight, self._owner = preflight, (view.notebook.group or view.notebook).owner(deps)
 
     async def begin(self, resize: Resize) -> None:
-        pod, activity, assessment = self._pod, self._view.evidence, self._view.assessment
+        pod, activity, assessment = self._pod, self._view.activity, self._view.assessment
         assert activity
         gpus = resize.requirements.requests.get(self._notebook.resource, 0)
         obstacle = await self._check_next_pod(gpus, None, stop=not resize.requirements.requests)

@@ -72,13 +72,13 @@ class _Loan:
         return self.status.save
 
     def set(self, **changes: Any) -> Self:
-        return replace(self, status=self.status.but(**changes))
+        return replace(self, status=self.status.replace(**changes))
 
     def set_move(self, **changes: Any) -> Self:
-        return self.set(move=self.move.but(**changes))
+        return self.set(move=self.move.replace(**changes))
 
     def set_save(self, **changes: Any) -> Self:
-        return self.set(save=self.save.but(**changes))
+        return self.set(save=self.save.replace(**changes))
 
     def enter(self, step: Step, pod: Pod | None = None) -> Self:
         """If `pod` is another than the last step was about, what was known about the old one is dropped."""
@@ -99,7 +99,7 @@ class _Loan:
         """Counts a restart that did not have its effect. A move counts once, however much goes wrong in it."""
         move = self.status.move
         failures = self.status.failed_restarts + (0 if move and move.failed else 1)
-        return self.set(failed_restarts=failures, last_failure=printable(why), move=move and move.but(failed=True))
+        return self.set(failed_restarts=failures, last_failure=printable(why), move=move and move.replace(failed=True))
 
     def back_off(self, why: str) -> Self:
         """Counts a failure, and delays the next restart by a time that doubles with each failure in a row."""
@@ -242,7 +242,9 @@ class CallOffPostponed(CalledOff):
     """The move should be called off, but the server does not answer, so the save may be all that is left."""
 
     def apply(self, loan: _Loan) -> _Loan:
-        return self._undo(loan).set(move=loan.move.but(taken_down=False, owner_stopped=False, due=None)).enter("Saved")
+        return (
+            self._undo(loan).set(move=loan.move.replace(taken_down=False, owner_stopped=False, due=None)).enter("Saved")
+        )
 
 
 @dataclass(frozen=True)

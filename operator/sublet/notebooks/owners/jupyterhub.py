@@ -55,7 +55,7 @@ class JupyterHubOwner(Owner):
         spec = {field: value for field, value in raw["spec"].items() if field not in _FILLED_IN}
         if lacking := requested_by(pod, resource) - gpus_of(pod.spec, resource):
             main = jupyter_container(pod)
-            gpus = str(lacking + gpus_of(pod.spec.but(containers=(main,), init_containers=()), resource))
+            gpus = str(lacking + gpus_of(pod.spec.replace(containers=(main,), init_containers=()), resource))
             resources = spec["containers"][pod.spec.containers.index(main)].setdefault("resources", {})
             for side in ("limits", "requests"):
                 resources.setdefault(side, {})[resource] = gpus

@@ -84,7 +84,7 @@ def _obstacle(view: NotebookView) -> str:
 
 
 def _who(view: NotebookView) -> str:
-    notebook, activity = view.notebook, view.evidence
+    notebook, activity = view.notebook, view.activity
     owner = (activity and activity.owner_annotations) or {}
     on_pod = notebook.pod.metadata.annotations if notebook.pod else {}
     user = on_pod.get(names.HUB_USER_ANNOTATION) or owner.get(names.KUBEFLOW_CREATOR_ANNOTATION)

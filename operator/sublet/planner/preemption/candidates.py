@@ -39,7 +39,7 @@ class Candidate:
     @classmethod
     def of(cls, lender: Lender) -> "Candidate":
         idle_since = min(max(0, int(lender.idle_since.timestamp())), _LONGEST_IDLE_SECONDS)
-        cost, frees = _NOTEBOOK + (0 if lender.begun else _UNBEGUN_SAVE) + idle_since, lender.frees
+        cost, frees = _NOTEBOOK + (0 if lender.save_begun else _UNBEGUN_SAVE) + idle_since, lender.frees
         freed = frees[lender.node]
         return cls(lender, cost, frees, takes=tuple([name for name in freed if freed[name] < 0]))
 

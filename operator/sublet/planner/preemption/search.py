@@ -347,7 +347,9 @@ class _Search:
 
     def _partial_loans(self, lender: Lender) -> range:
         """The numbers of GPUs, short of all, that a notebook could lend and still have its next pod placed."""
-        return range(0) if lender.stops else range(self._candidates.least_loan(lender, lender.surrenders), lender.gpus)
+        return (
+            range(0) if lender.stops else range(self._candidates.least_loan(lender, lender.must_give_up), lender.gpus)
+        )
 
     def _loan_is_enough(self, lender: Lender, gpus: int) -> bool:
         with self._trial():

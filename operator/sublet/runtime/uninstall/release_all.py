@@ -74,7 +74,7 @@ async def release_all(
                     raise OperatorRunning("the operator is running; uninstall it, or scale its Deployment to 0, first")
             await _run(cache, controller, deadline)
             await tasks.cancel()
-            return [outcome for view in controller.cases if (outcome := await _close(writer, view))]
+            return [outcome for view in controller.views if (outcome := await _close(writer, view))]
         finally:
             await tasks.cancel()
             for watch in watches:
@@ -104,13 +104,13 @@ async def _run(cache: Cache, controller: NotebookController, deadline: float) ->
     requirements, calm_from = RequirementsCache(), time.monotonic()
     while time.monotonic() < deadline:
         builder = SnapshotBuilder(cache, requirements, clock.now())
-        controller.survey(builder)
+        controller.add_to_snapshot(builder)
         decisions = plan(builder.snapshot())
         controller.act(decisions, builder.now)
         gates = any(not pod.terminating for pod in cache.gated_pods)
-        if gates or decisions.notebooks or any(map(_unsettled, controller.cases)):
+        if gates or decisions.notebooks or any(map(_unsettled, controller.views)):
             calm_from = time.monotonic()
-        elif not controller.cases or time.monotonic() > calm_from + _CALM_SECONDS:
+        elif not controller.views or time.monotonic() > calm_from + _CALM_SECONDS:
             return
         await asyncio.sleep(_TICK_SECONDS)
 
@@ -120,7 +120,7 @@ def _unsettled(view: NotebookView) -> bool:
     notebook, move = view.notebook, view.notebook.record.move
     if notebook.record.step == "Stopped":
         return bool(move and move.owner_stopped and not notebook.record.obstacle)
-    return move is not None or (not notebook.twins and (view.evidence is None or bool(view.evidence.busy)))
+    return move is not None or (not notebook.replicas and (view.activity is None or bool(view.activity.busy)))
 
 
 async def _close(writer: Writer, view: NotebookView) -> Outcome | None:
