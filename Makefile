@@ -43,7 +43,7 @@ down: ## Stop the local cluster
 demo: up ## Show a loan from start to end on the local cluster
 	@$(PY) -m dev.demo
 
-bench: setup ## Run the benchmarks, each beside its baseline (ONLY=speed, scale, soak, loan, state, commands or scheduler, TRACE=jobs.csv, SEEDS='1 2', DURATION=600)
+bench: setup ## Run the benchmarks, each beside its baseline (ONLY=speed, scale, soak, loan, state, commands, planner or scheduler, TRACE=jobs.csv, SEEDS='1 2', DURATION=600)
 	@$(PY) -m dev.bench $(if $(ONLY),--only '$(ONLY)') $(if $(TRACE),--trace '$(TRACE)') \
 	  $(if $(SEEDS),--seeds $(SEEDS)) $(if $(DURATION),--seconds '$(DURATION)')
 

@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, WithJsonSchema, model_validator
+from pydantic import WithJsonSchema, model_validator
 
 from sublet.api.base import CustomResource, Json, Model, column
 from sublet.text import printable
@@ -126,7 +126,7 @@ class Move(Model):
     # The API server prunes fields that the CRD lacks, even on a read, so these must stay for the save to be migrated.
     id: str | None = None
     """Deprecated: read as status.save.id, and no longer written."""
-    state_path: str | None = Field(None, exclude=True)
+    state_path: str | None = None
     """Deprecated: read as status.save.path, and no longer written."""
     skipped: list[str] | None = None
     """Deprecated: read as status.save.skipped, and no longer written."""
@@ -189,8 +189,6 @@ class LoanStatus(Model):
         moved = {new: move[old] for old, new in _SAVE_FIELDS_IN_MOVE.items() if old in move}
         save = stored.get("save") or {"id": ""} | moved
         move = {key: value for key, value in move.items() if key not in _SAVE_FIELDS_IN_MOVE}
-        if isinstance(save, dict):
-            move["statePath"] = save.get("path")  # `sublet release-all` reads this copy, which is never stored.
         return stored | {"move": move, "save": save}
 
     @property

@@ -1,4 +1,4 @@
-"""The notebooks' part of each cycle: `add_to_snapshot` adds them to the planner's snapshot, and `act` carries out the plan."""
+"""The notebooks' part of each cycle: it adds them to the planner's snapshot, and then carries out the plan."""
 
 import asyncio
 import logging

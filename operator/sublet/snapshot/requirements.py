@@ -1,18 +1,14 @@
 """Converts a pod's spec to the planner's requirements, counting resources as Kubernetes does."""
 
-import math
 import re
 from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from decimal import Decimal
-from functools import lru_cache
-
-from kubernetes.utils.quantity import parse_quantity
 
 from sublet.api import names
 from sublet.cluster.interning import shared
 from sublet.cluster.pod import NodeSelector, PodSpec, Quantities, Requirements
+from sublet.gpus import parse_quantity, pod_total
 from sublet.launcher import delivery
 from sublet.planner.constraints import (
     PORT_PREFIX,
@@ -28,23 +24,13 @@ ALL_PODS = "count/pods"
 """The ResourceQuota key that, unlike `pods`, also counts pods that have ended."""
 PRIORITY_SCOPE = "PriorityClass"
 
-# Kubernetes accepts any exponent, and one pod's absurd request must not stall or crash the planner.
-_MOST = 2**63
 # Node affinity and tolerations are checked against every node, so their size is limited. A pod that exceeds a limit is
 # treated as allowed anywhere. A job's template cannot have so many.
 _MOST_REQUIREMENTS, _MOST_TOLERATIONS = 256, 512
 
 
-@lru_cache(maxsize=4096)
-def _amount(quantity: str, thousandths: bool) -> int:
-    if re.fullmatch(r"\+?[0-9.]+[eE]\+?[0-9]{4,}", quantity):
-        return _MOST
-    value: Decimal = parse_quantity(quantity)  # type: ignore[no-untyped-call]
-    return math.ceil(max(Decimal(0), min(value, Decimal(_MOST))) * (1000 if thousandths else 1))
-
-
 def amounts(quantities: Mapping[str, str]) -> Counter[str]:
-    return Counter({n: _amount(q, n in ("cpu", "requests.cpu", "limits.cpu")) for n, q in quantities.items()})
+    return Counter({n: parse_quantity(q, n in ("cpu", "requests.cpu", "limits.cpu")) for n, q in quantities.items()})
 
 
 def requested(resources: Requirements) -> Quantities:
@@ -60,7 +46,7 @@ def gpus_of(spec: PodSpec, resource: str) -> int:
 
     def gpus(resources: Requirements) -> int:
         quantity = resources.requests.get(resource) or resources.limits.get(resource)
-        return _amount(quantity, False) if quantity else 0
+        return parse_quantity(quantity) if quantity else 0
 
     running = peak = 0
     for container in spec.init_containers:
@@ -69,23 +55,14 @@ def gpus_of(spec: PodSpec, resource: str) -> int:
         else:
             peak = max(peak, running + gpus(container.resources))
     running += sum(gpus(container.resources) for container in spec.containers)
-    return max(peak, running) + _amount(spec.overhead.get(resource, "0"), False)
+    return max(peak, running) + parse_quantity(spec.overhead.get(resource, "0"))
 
 
 def _total(spec: PodSpec, pick: Callable[[Requirements], Quantities]) -> Counter[str]:
     """The larger of what the pod needs while it runs, and while each init container does."""
-    running: Counter[str] = Counter()
-    peak: Counter[str] = Counter()
-    for container in spec.init_containers:
-        own = amounts(pick(container.resources))
-        if container.restart_policy == "Always":
-            running.update(own)
-        else:
-            for name, number in own.items():
-                peak[name] = max(peak[name], running[name] + number)
-    for container in spec.containers:
-        running.update(amounts(pick(container.resources)))
-    return Counter({**(peak | running), **amounts(pick(spec.resources))}) + amounts(spec.overhead)
+    init = [(amounts(pick(each.resources)), each.restart_policy == "Always") for each in spec.init_containers]
+    total = pod_total(init, (amounts(pick(each.resources)) for each in spec.containers))
+    return Counter({**total, **amounts(pick(spec.resources))}) + amounts(spec.overhead)
 
 
 def requirements_of(spec: PodSpec) -> PodRequirements:

@@ -126,9 +126,9 @@ def _unsettled(view: NotebookView) -> bool:
 async def _close(writer: Writer, view: NotebookView) -> Outcome | None:
     notebook, record, pod = view.notebook, view.notebook.record, view.notebook.pod
     name = f"{notebook.namespace}/{notebook.name}"
-    if record.step in ("Restarting", "Stopped", "Restoring") and record.move and record.move.state_path:
+    if record.step in ("Restarting", "Stopped", "Restoring") and record.save and record.save.path:
         message = (
-            f"its variables are saved in {record.move.state_path}, and not restored. Once its pod runs, run"
+            f"its variables are saved in {record.save.path}, and not restored. Once its pod runs, run"
             " `sublet release-all` again, or load them by hand."
         )
         outcome = Outcome(name, message, restored=False)
