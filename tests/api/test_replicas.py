@@ -3,6 +3,7 @@
 import base64
 import signal
 from datetime import datetime, timedelta
+from urllib.parse import urlsplit
 
 import pytest
 import requests
@@ -38,13 +39,15 @@ def holder(operator):
 
 def test_one_acts_both_serve_the_webhook_and_a_clean_stop_hands_over(pair, kubectl, kubelet, tmp_path):
     first, second = pair
-    bundle = first.kubectl.get("mutatingwebhookconfiguration", "sublet")["webhooks"][0]["clientConfig"]["caBundle"]
-    (authority := tmp_path / "bundle.pem").write_bytes(base64.b64decode(bundle))
+    config = first.kubectl.get("mutatingwebhookconfiguration", "sublet")["webhooks"][0]["clientConfig"]
+    (authority := tmp_path / "bundle.pem").write_bytes(base64.b64decode(config["caBundle"]))
+    path = urlsplit(config["url"]).path
     review = {"request": {"uid": "1", "kind": {"kind": "GpuLoan"}, "dryRun": True}}
     with requests.Session() as session:
         session.trust_env = False
         for each in pair:
-            answer = session.post(f"https://127.0.0.1:{each.webhook_port}/mutate", json=review, verify=authority)
+            url = f"https://127.0.0.1:{each.webhook_port}{path}"
+            answer = session.post(url, json=review, verify=authority)
             assert answer.json()["response"]["patch"]
     kubectl.apply(job("before"))
     running(kubectl, kubelet, 1, "before")
