@@ -42,10 +42,15 @@ async def check(client: Client, cache: Cache, job: GpuTrainingJob, images: Image
     return VictimCheck(clock.now(), await references.deleted_secret(client, worker) if worker else None)
 
 
-def obstacle(gang: Gang, rights: JobPriority, victim_check: VictimCheck, cache: Cache) -> str | None:
-    """Why the job could not start again. A claim that is being deleted disappears when the current pods end."""
+def obstacle(gang: Gang, rights: JobPriority, victim_check: VictimCheck | None, cache: Cache) -> str | None:
+    """Why the job could not start again. A claim that is being deleted disappears when the current pods end.
+
+    That needs no check, and gets none: the planner already sees that the job could not be placed again.
+    """
     for name in sorted({name for pod in gang.workers.values() for name in pod.spec.claims}):
         claim = cache.claims.get(gang.job.namespace, name)
         if claim is None or claim.metadata.deletion_timestamp:
             return f"the PersistentVolumeClaim {name} is being deleted, and goes when these workers end"
+    if victim_check is None:
+        return None
     return rights.refusal.message if rights.refusal else victim_check.obstacle

@@ -152,7 +152,7 @@ class JobCollector:
         memo.first_seen = gang.first_seen
         rights = priority_of(job, self._cache)
         no_return = self._obstacle_to_return(memo, gang, rights, now)
-        can_return = None if memo.victim_check is None else not no_return
+        can_return = not no_return if no_return or memo.victim_check else None
         unstoppable = self.teardowns.failing(job)
         if unstoppable or self.status_writes.failing(job) or (not memo.victim_check and self._hangs_in(job.namespace)):
             can_return = False  # Another namespace's job must not wait for a preemption that cannot be written.
@@ -192,11 +192,11 @@ class JobCollector:
 
     def _obstacle_to_return(self, memo: JobMemo, gang: Gang, rights: JobPriority, now: datetime) -> str | None:
         """Why the job could not start again after a preemption. Also drops a check that is too old to act on."""
-        if not (memo.victim_check and memo.job.admitted):
+        if not (memo.job.admitted and memo.job.preemptible):
             memo.victim_check = None
             return None
         found = victims.obstacle(gang, rights, memo.victim_check, self._cache)
-        if not (found or memo.victim_check.fresh(now)):
+        if memo.victim_check and not (found or memo.victim_check.fresh(now)):
             memo.victim_check = None
         return found
 
