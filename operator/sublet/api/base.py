@@ -12,6 +12,8 @@ from sublet.api.names import API_VERSION, FOREIGN_ANNOTATIONS, GROUP
 
 Json = dict[str, Any]
 EPOCH = datetime.fromtimestamp(0, UTC)
+LATEST_TIME = datetime(3000, 1, 1, tzinfo=UTC)
+"""A later time in a stored status is read as this one, so that adding a duration to it cannot overflow."""
 INT32_MAX = 2**31 - 1
 
 

@@ -3,21 +3,20 @@
 import json
 import logging
 import re
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Any, TypeVar, cast
 
 from pydantic import ValidationError
 from pydantic_core import from_json
 
 from sublet.api import GpuTrainingJob
-from sublet.api.base import EPOCH, INT32_MAX, CustomResource, Json, Metadata, Model, Resource
+from sublet.api.base import EPOCH, INT32_MAX, LATEST_TIME, CustomResource, Json, Metadata, Model, Resource
 from sublet.api.limits import excess
 
 log = logging.getLogger(__name__)
 T = TypeVar("T", bound=Resource)
 V = TypeVar("V")
 
-_LATEST = datetime(3000, 1, 1, tzinfo=UTC)
 _KEPT_DEPTH = 100
 _STRING_OR_BRACKET = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|([\[{]++)|([\]}]++)', re.DOTALL)
 
@@ -81,7 +80,7 @@ def _within_range(value: V) -> V:
     elif isinstance(value, list) and value and isinstance(value[0], Model):
         changed = [*map(_within_range, value)]
     elif isinstance(value, datetime):
-        changed = min(max(value, EPOCH), _LATEST)
+        changed = min(max(value, EPOCH), LATEST_TIME)
     elif isinstance(value, int):
         changed = min(max(value, -INT32_MAX - 1), INT32_MAX)
     return cast(V, changed)

@@ -135,8 +135,8 @@ class Cluster(World):
             self.remove(Pod, "team", pod.name)
         self.remove(GpuTrainingJob, "team", name)
 
-    def annotate(self, kind, name, request):
-        self._change(kind, name, "metadata", annotations=self._annotations(kind, name) | {request: "true"})
+    def annotate(self, kind, name, request, value="true"):
+        self._change(kind, name, "metadata", annotations=self._annotations(kind, name) | {request: value})
 
     def scale(self, replicas, name="lab"):
         self._change(StatefulSet, name, "spec", replicas=replicas)

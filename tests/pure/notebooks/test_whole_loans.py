@@ -200,3 +200,14 @@ async def test_the_operator_can_die_after_any_of_its_actions(cluster, action, re
     assert len(cluster.log) >= last_action
     assert (cluster.held(), cluster.variables(), cluster.loan()["failedRestarts"]) == (2, VARIABLES, 0)
     assert cluster.story().count("delete") == (2 if action == "Shrink" else 0)
+
+
+@pytest.mark.parametrize("until", ["2999-01-01", "9999-01-01"])
+async def test_a_request_to_keep_the_gpus_is_granted_once_however_long_it_is(cluster, until):
+    await cluster.add_notebook(maxKeep="30s")
+    cluster.annotate(Pod, "lab-0", "sublet.dev/keep-until", until)
+    await cluster.wait(lambda: (cluster.loan() or {}).get("pins"))
+    granted = cluster.loan()["pins"]
+    cluster.add_job()
+    await cluster.reach("Lent")
+    assert cluster.loan()["pins"] == granted

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
 from sublet.api import names
-from sublet.api.base import parse_duration
+from sublet.api.base import LATEST_TIME, parse_duration
 from sublet.api.loan import Pin
 from sublet.jupyter import Requests
 from sublet.notebooks.activity.model import Activity
@@ -73,6 +73,8 @@ def pins_for(history: Sequence[Pin], until: datetime | None, allowance: timedelt
     Each request is granted once, for as much of `allowance` as the pins of the last 24 hours have left.
     """
     now = now.replace(microsecond=0)
+    # A later time would differ once it had been stored, and the request would be granted again in every cycle.
+    until = until and min(until, LATEST_TIME)
     pins = [pin for pin in history if pin.end > now - _DAY or pin.asked > now]
     if pins and pins[-1].asked == until:
         return pins
