@@ -47,7 +47,7 @@ def test_bare_pods_wait_their_turn_and_deleting_the_quota_lets_them_go(kubectl, 
     until_holding(kubectl, *[2] * 9)
 
 
-@pytest.mark.parametrize("replicas", [1, 2])
+@pytest.mark.parametrize("replicas", [1, pytest.param(2, marks=pytest.mark.slow)])
 def test_a_rolling_update_at_the_cap_ends_with_all_its_gpus(kubectl, kubelet, lab, replicas):
     kubelet.add_node("big", gpus=32)
     capped(kubectl, maxGpus=2 * replicas, minGpusPerNotebook=1)

@@ -163,7 +163,9 @@ def test_a_sweep_shares_one_dry_run_and_every_job_of_a_burst_gets_its_status(kub
     assert workers(kubectl, "s7")[0]["spec"]["containers"][0]["args"] == ["7"]
 
 
-@pytest.mark.parametrize(("hook", "status"), [("before", 429), ("before", 409), ("after", 504)])
+@pytest.mark.parametrize(
+    ("hook", "status"), [("before", 429), ("before", 409), pytest.param("after", 504, marks=pytest.mark.slow)]
+)
 def test_refusals_and_lost_answers_only_delay_jobs(kubectl, kubelet, proxy, promises, hook, status):
     kubelet.on_bound = kubelet.run
     setattr(proxy, hook, refusing(status, 0.3))
@@ -193,6 +195,7 @@ def test_what_is_deleted_while_the_watches_are_down_is_noticed(kubectl, kubelet,
     assert operator.process.poll() is None
 
 
+@pytest.mark.slow
 def test_the_api_server_restarts_and_the_token_and_the_bundle_change(plane, kubectl, kubelet, operator):
     def rotate(name):
         operator.kubectl("create", "secret", "generic", name)

@@ -69,6 +69,7 @@ def test_jobs_on_one_claim_run_side_by_side_unless_they_name_one_folder(kubectl,
     assert folder(bound(kubectl, 1, "d")[0]) == "shared"
 
 
+@pytest.mark.slow
 def test_a_job_that_is_made_again_waits_for_its_old_gang_and_resumes_unless_its_code_changed(kubectl, kubelet, runs):
     spec = {"checkpoint": runs, "code": {"configMapName": "code"}}
     kubectl.apply(code(b"one"), job(**spec))

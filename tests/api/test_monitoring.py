@@ -70,6 +70,7 @@ def test_the_metrics_tell_the_story_and_every_query_has_an_answer(kubectl, lab, 
     } == set()
 
 
+@pytest.mark.slow
 def test_the_operator_says_whether_it_gets_gpu_metrics(kubectl, operator, tmp_path):
     target = SimpleNamespace(address=f"127.0.0.1:{operator.metrics_port}", target_labels={})
     with Exporter() as exporter, PrometheusServer(tmp_path, exporter, target) as prometheus:

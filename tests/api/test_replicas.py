@@ -60,6 +60,7 @@ def test_one_acts_both_serve_the_webhook_and_a_clean_stop_hands_over(pair, kubec
     assert until_job(kubectl, "before", phase="Running")["restarts"] == 0
 
 
+@pytest.mark.slow
 def test_a_leader_that_is_frozen_past_its_lease_is_replaced_and_wakes_without_acting(pair, kubectl, kubelet):
     first, second = pair
 

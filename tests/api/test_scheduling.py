@@ -106,6 +106,7 @@ def test_the_policy_is_reloaded_and_a_bad_one_is_ignored(kubectl, kubelet, opera
     bound(kubectl, 1, "vip")
 
 
+@pytest.mark.slow
 def test_a_guarantee_is_lent_and_taken_back_and_past_use_survives_a_restart(
     kubectl, kubelet, operator, set_policy, new_namespace
 ):
