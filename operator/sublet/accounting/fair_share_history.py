@@ -12,8 +12,8 @@ from sublet.cluster.cache import Cache
 from sublet.cluster.client import ApiError, Client
 from sublet.cluster.kinds import ConfigMap
 from sublet.planner.constraints import TOTAL_GPUS
+from sublet.planner.fair_share import Usage
 from sublet.planner.model import Snapshot, Stay
-from sublet.planner.usage import Usage
 
 log = logging.getLogger(__name__)
 

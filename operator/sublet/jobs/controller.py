@@ -32,7 +32,7 @@ from sublet.jobs.reports.fetch import fetch_report
 from sublet.jobs.snapshot.admitted import Launch
 from sublet.jobs.snapshot.collect import JobCollector
 from sublet.planner.model import Deferred, PendingWorkload, Plan, PodUsage, Start, Wait
-from sublet.planner.reasons import title
+from sublet.planner.wait_messages import title
 from sublet.snapshot.builder import SnapshotBuilder
 
 log = logging.getLogger(__name__)

@@ -28,7 +28,7 @@ from sublet.planner.model import AdmittedWorkload, PendingWorkload, Wait
 NEVER = datetime.max.replace(tzinfo=UTC)
 DRY_RUN_FRESH_FOR = timedelta(seconds=30)
 _CODE_COMES_WITHIN = timedelta(seconds=5)
-# Like an informer's resync, this is a safety net. Each job gets a random part of it, so that they do not all fall due.
+# Like an informer's resync, this is a safety net. Each job resyncs at a random time within it, to spread the load.
 _RESYNC_WITHIN = timedelta(minutes=5)
 # These fields of a memo play no part in building a view.
 _NOT_INPUTS = frozenset({"settled", "reported_wait", "poll_due", "template_hash"})

@@ -12,7 +12,7 @@ import aiohttp
 from pydantic import BaseModel
 
 from sublet.jupyter.api import Api, Kernel, parse, translate_errors
-from sublet.jupyter.delivery import expression
+from sublet.jupyter.kernel_payload import expression
 from sublet.jupyter.model import JupyterError
 
 T = TypeVar("T")

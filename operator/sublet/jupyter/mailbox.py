@@ -28,8 +28,8 @@ from sublet.jupyter.api import (
     translate_errors,
 )
 from sublet.jupyter.channel import KernelFailure, open_channel
-from sublet.jupyter.delivery import version
 from sublet.jupyter.helper_kernel import helper_kernel
+from sublet.jupyter.kernel_payload import version
 from sublet.jupyter.model import Exchanged, JupyterError, Marks, Server
 from sublet.jupyter.own_activity import MAILBOX, MAX_KERNELS, NOTICE, last_use, mark, without_closed_kernels
 from sublet.jupyter.user_requests import (

@@ -1,6 +1,6 @@
 """Code that is sent to users' kernels and runs there. It needs only IPython and Python 3.9 or later.
 
-The operator reads these files as text (see `sublet.jupyter.delivery`), and calls their functions by strings such as
-"saver.save". Search for those strings when you rename a file or a function. Each call unpacks the files again, so
-nothing is installed in the user's image.
+The operator reads these files as text (see `sublet.jupyter.kernel_payload`), and calls their functions by strings
+such as "saver.save". Search for those strings when you rename a file or a function. Each call unpacks the files again,
+so nothing is installed in the user's image.
 """

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass, replace
 
-from sublet.planner import reasons
+from sublet.planner import wait_messages
 from sublet.planner.capacity import ClusterCapacity
 from sublet.planner.model import (
     AdmittedWorkload,
@@ -159,10 +159,10 @@ class Admission:
                 self._log.put(self._plan.victims, victim.key, job)
         self.reservations.count(job, targets.nodes, assignment.respected)
         if short:
-            return replace(reasons.awaiting_recount(short), borrowing=assignment.disturbs)
+            return replace(wait_messages.awaiting_recount(short), borrowing=assignment.disturbs)
         if assignment.disturbs:
-            return reasons.awaiting_room(job, targets)
-        return None if assignment.free_now else reasons.awaiting_exits()
+            return wait_messages.awaiting_room(job, targets)
+        return None if assignment.free_now else wait_messages.awaiting_exits()
 
 
 def _on_avoided_nodes(

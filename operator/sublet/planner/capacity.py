@@ -19,8 +19,8 @@ from sublet.planner.model import (
 from sublet.planner.neighbors import Neighbors
 from sublet.planner.pod_rules import TopologySpread
 from sublet.planner.quotas import Quotas
-from sublet.planner.steps import Steps
 from sublet.planner.undo import UndoLog
+from sublet.planner.work_budget import Steps
 
 
 class ClusterCapacity:

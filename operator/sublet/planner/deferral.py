@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable
 from typing import TypeVar
 
 from sublet.planner.model import GiveBackRequest, PendingNotebook, PendingWorkload, Round
-from sublet.planner.steps import Steps
+from sublet.planner.work_budget import Steps
 
 # About a second of CPU. A turn that has begun is finished, so a cycle can exceed this by one workload's searches.
 CYCLE_STEPS = 200_000

@@ -8,7 +8,7 @@ from itertools import chain, groupby, islice
 from operator import attrgetter
 
 from sublet.api.reasons import Reason
-from sublet.planner import reasons
+from sublet.planner import wait_messages
 from sublet.planner.capacity import ClusterCapacity
 from sublet.planner.constraints import Node, plus
 from sublet.planner.feasibility import Feasibility
@@ -18,9 +18,9 @@ from sublet.planner.ordering import similar_groups
 from sublet.planner.placement import free_slots, place, slots_in, usable
 from sublet.planner.preemption.candidates import Candidate, Candidates
 from sublet.planner.quotas import Shortfall
-from sublet.planner.reasons import SHOWN, amount, needs, title
 from sublet.planner.reservation import Reservations
 from sublet.planner.topology import rule_in_the_way
+from sublet.planner.wait_messages import SHOWN, amount, needs, title
 from sublet.text import some
 
 
@@ -68,7 +68,7 @@ class Explainer:
     def _brief_reason(self, job: PendingWorkload) -> tuple[Wait, bool]:
         if never := self._feasibility.why_never(job) and self._usual.why_never(job):
             return never, True
-        return replace(reasons.behind_others(job), needs=self._needed(job, self._usual)), False
+        return replace(wait_messages.behind_others(job), needs=self._needed(job, self._usual)), False
 
     def why_blocked(self, job: PendingWorkload) -> Wait:
         """A detailed reason, which names the nodes and who holds their GPUs."""
@@ -91,14 +91,16 @@ class Explainer:
     def _why_not_yet(self, job: PendingWorkload) -> Wait:
         capacity = self._capacity
         if short := capacity.quotas.shortfall_of(job, Horizon.AFTER_TERMINATIONS):
-            return Wait(Reason.QUOTA_EXCEEDED, some([reasons.over_quota(short), *self._charged(job, short)], SHOWN))
+            return Wait(
+                Reason.QUOTA_EXCEEDED, some([wait_messages.over_quota(short), *self._charged(job, short)], SHOWN)
+            )
         if place(capacity, job, Horizon.AFTER_TERMINATIONS):
             return self._held_back(job)
         if (
             job.requirements.pod_rules
             and usable(job, slots := free_slots(capacity, job, Horizon.AFTER_TERMINATIONS)) >= job.workers
         ):
-            return reasons.ruled_out(job, rule_in_the_way(capacity, job, Horizon.AFTER_TERMINATIONS, slots))
+            return wait_messages.ruled_out(job, rule_in_the_way(capacity, job, Horizon.AFTER_TERMINATIONS, slots))
         if job.placement_key not in self._busy:
             self._busy[job.placement_key] = self._busy_nodes(job)
         busy = self._busy[job.placement_key]
@@ -122,7 +124,7 @@ class Explainer:
             capacity.steps.spend(1)
             room = capacity.room(capacity.nodes[name], Horizon.AFTER_TERMINATIONS)
             if (free := slots_in(job, name, room)) < slots[name]:
-                busy[name] = reasons.lacking(job, room, free + 1)
+                busy[name] = wait_messages.lacking(job, room, free + 1)
             else:
                 del busy[name]
         return busy
@@ -144,7 +146,7 @@ class Explainer:
         binding = self._reservations.binding(job)
         # The room has come free later in this same cycle.
         if not binding:
-            return reasons.awaiting_exits()
+            return wait_messages.awaiting_exits()
         reservation = next(
             (
                 reservation
@@ -178,7 +180,7 @@ class Explainer:
         return [*sorted(notebooks), *sorted(jobs)]
 
     def _describe_busy(self, job: PendingWorkload, node: Node, lacking: str) -> str:
-        if words := reasons.none_left(lacking):
+        if words := wait_messages.none_left(lacking):
             return f"{node.name} {words}"
         room = self._capacity.room(node, Horizon.AFTER_TERMINATIONS)
         free = max(0, room.get(lacking, 0))
@@ -219,7 +221,7 @@ class Explainer:
 
     def _holders(self, job: PendingWorkload, node: Node) -> Iterator[tuple[str, str, str, int]]:
         obstacles = {
-            (lender.namespace, f"notebook {lender.name}"): f", but {reasons.cannot_restart(job.namespace, why)}"
+            (lender.namespace, f"notebook {lender.name}"): f", but {wait_messages.cannot_restart(job.namespace, why)}"
             for lender, why in self._candidates.obstacles_on(node.name)
         }
         for each in self._capacity.pod_usages.get(node.name, ()):

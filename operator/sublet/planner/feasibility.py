@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from functools import cache
 
 from sublet.api.reasons import Reason
-from sublet.planner import reasons
+from sublet.planner import wait_messages
 from sublet.planner.capacity import ClusterCapacity
 from sublet.planner.constraints import Resources, copies, plus
 from sublet.planner.model import Horizon, Layout, PendingWorkload, PodUsage, Wait
@@ -30,7 +30,7 @@ class Feasibility:
 
     def why_never(self, job: PendingWorkload) -> Wait | None:
         if short := self._capacity.quotas.shortfall_of(job, Horizon.EMPTY_CLUSTER):
-            return Wait(Reason.QUOTA_EXCEEDED, reasons.over_quota(short))
+            return Wait(Reason.QUOTA_EXCEEDED, wait_messages.over_quota(short))
         if job.placement_key not in self._never:
             fits = (
                 usable(job, allowed_slots(self._capacity, job, Horizon.EMPTY_CLUSTER, self.slots(job))) >= job.workers
@@ -69,9 +69,10 @@ class Feasibility:
                 f"{rule_in_the_way(self._capacity, job, Horizon.EMPTY_CLUSTER, self.slots(job)).source} cannot be met"
             )
         else:
-            detail = some(self._causes(job), reasons.SHOWN) or "the cluster has no nodes"
+            detail = some(self._causes(job), wait_messages.SHOWN) or "the cluster has no nodes"
         return Wait(
-            Reason.DOES_NOT_FIT, f"{reasons.needs(job)}, which does not fit even with nothing else running: {detail}"
+            Reason.DOES_NOT_FIT,
+            f"{wait_messages.needs(job)}, which does not fit even with nothing else running: {detail}",
         )
 
     def _causes(self, job: PendingWorkload) -> list[str]:
@@ -90,10 +91,10 @@ class Feasibility:
         slots = capped(job, copies(job.requirements.requests, allocatable))
         if slots and job.layout is Layout.ONE_PER_NODE:
             return "takes 1 worker"
-        name = reasons.lacking(job, allocatable, slots + 1)
-        if words := reasons.none_left(name):
+        name = wait_messages.lacking(job, allocatable, slots + 1)
+        if words := wait_messages.none_left(name):
             return f"{words} after {count(slots, 'worker')}" if slots else words
-        has = f"has {reasons.amount(name, allocatable.get(name, 0))} of {name}"
+        has = f"has {wait_messages.amount(name, allocatable.get(name, 0))} of {name}"
         if slots:
             return f"{has}, enough for {count(slots, 'worker')}"
-        return f"{has} where a worker needs {reasons.amount(name, job.requirements.requests[name])}"
+        return f"{has} where a worker needs {wait_messages.amount(name, job.requirements.requests[name])}"

@@ -434,7 +434,7 @@ DEFERRED = Deferred()
 
 @dataclass(frozen=True, slots=True)
 class Round:
-    """How far a run of cycles has come with more work than one cycle's budget allows. See `deferral.py`."""
+    """The progress through work that takes several cycles. See `deferral.py`."""
 
     deferred: frozenset[str] = frozenset()
     """The keys of the workloads that are still waiting for their turn."""
@@ -470,7 +470,7 @@ class Plan:
     positions: dict[str, int] = field(default_factory=dict)
     """Each waiting job's place in the queue, from 1."""
     steps: int = field(default=0, compare=False)
-    """How much work the cycle took. See `steps.py`."""
+    """How much work the cycle took. See `work_budget.py`."""
     round: Round = Round()
     """What the next cycle needs to go on where this one stopped."""
 

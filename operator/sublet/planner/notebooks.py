@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Iterable
 from dataclasses import replace
 
-from sublet.planner import reasons
+from sublet.planner import wait_messages
 from sublet.planner.admission import Admission
 from sublet.planner.constraints import PodRequirements, is_cap, plus
 from sublet.planner.explainer import Explainer
@@ -48,13 +48,15 @@ class NotebookPlanner:
                 proposal = admission.reservations.propose(workload) if request.preempts else Proposal()
                 admission.reservations.keep(proposal)  # the explanation mentions the reservation
                 wait = (
-                    reasons.would_lose_its_place(workload, foreign_pod) if foreign_pod else self._why_blocked(workload)
+                    wait_messages.would_lose_its_place(workload, foreign_pod)
+                    if foreign_pod
+                    else self._why_blocked(workload)
                 )
         if assignment is None:
             admission.reservations.keep(proposal)
             self._log.put(self._plan.waiting, request.key, wait)
             return False
-        wait = admission.make_room(workload, assignment) or reasons.awaiting_exits()
+        wait = admission.make_room(workload, assignment) or wait_messages.awaiting_exits()
         self._book_restart(request, assignment.targets.nodes[0])
         self._log.put(self._plan.waiting, request.key, wait)
         # A stopped notebook has nothing to save.
@@ -151,7 +153,7 @@ class NotebookPlanner:
                 self._log.put(self._plan.waiting, pending.key, wait)
             return found
         if short := self._capacity.quotas.shortfall(pending.namespace, caps.quota_usage, Horizon.NOW):
-            wait = reasons.at_cap(short)
+            wait = wait_messages.at_cap(short)
         elif pending.can_wait_at_gate and self._could_take_promised_gpus(pending):
             found, wait = self._nominate(pending, caps)
         else:
@@ -213,7 +215,7 @@ class NotebookPlanner:
     def _why_blocked(self, workload: PendingWorkload) -> Wait:
         admission = self._admission
         if not self._explain:
-            return reasons.behind_others(workload)
+            return wait_messages.behind_others(workload)
         return Explainer(self._capacity, admission.candidates, admission.reservations).why_blocked(workload)
 
     def _as_workload(self, request: GiveBackRequest, foreign_pod: ForeignPendingPod | None) -> PendingWorkload:

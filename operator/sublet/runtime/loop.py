@@ -13,7 +13,7 @@ from sublet.accounting.allocations import current_allocations
 from sublet.accounting.fair_share_history import FairShareHistory
 from sublet.accounting.writer import GpuHoursWriter
 from sublet.cluster.cache import Cache
-from sublet.cluster.isolation import ErrorLog
+from sublet.cluster.error_log import ErrorLog
 from sublet.jobs.controller import JobController
 from sublet.notebooks.controller import NotebookController
 from sublet.planner.model import Snapshot

@@ -8,7 +8,7 @@ from datetime import datetime, timedelta
 from functools import partial
 
 from sublet.api.reasons import Reason
-from sublet.cluster.isolation import ErrorLog
+from sublet.cluster.error_log import ErrorLog
 from sublet.planner import plan
 from sublet.planner.constraints import gpus_in
 from sublet.planner.deferral import CYCLE_STEPS

@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from typing import NamedTuple
 
-from sublet.planner.usage import fair_shares
+from sublet.planner.fair_share import fair_shares
 from sublet.simulation.scenario import Scenario
 
 WELL_USED = 0.95

@@ -7,6 +7,7 @@ from datetime import datetime, timedelta
 
 from sublet.planner import plan
 from sublet.planner.constraints import PodRequirements
+from sublet.planner.fair_share import Usage
 from sublet.planner.model import (
     AdmittedWorkload,
     ForeignPendingPod,
@@ -18,7 +19,6 @@ from sublet.planner.model import (
     Snapshot,
     Start,
 )
-from sublet.planner.usage import Usage
 from sublet.simulation import snapshot
 from sublet.simulation.loans import Loan
 from sublet.simulation.notebook import Notebook

@@ -5,7 +5,7 @@ import subprocess
 import sys
 from unittest.mock import ANY
 
-from sublet.jupyter.delivery import expression
+from sublet.jupyter.kernel_payload import expression
 
 SHORT_OF_MEMORY = """
 import builtins, io

@@ -7,9 +7,9 @@ from datetime import timedelta
 
 from sublet.planner import plan
 from sublet.planner.constraints import NON_PREEMPTIBLE_GPUS, TOTAL_GPUS
+from sublet.planner.fair_share import Usage
 from sublet.planner.model import AdmittedWorkload, PodUsage, Quota, Snapshot, Start, Stay
 from sublet.planner.policy import Policy, Share
-from sublet.planner.usage import Usage
 from tests.pure.planner.build import GPU, at, idle, job, lent, node, requirements
 
 TEAMS = "a", "b", "c"

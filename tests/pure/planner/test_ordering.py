@@ -3,9 +3,9 @@ from datetime import timedelta
 import pytest
 
 from sublet.planner import plan
+from sublet.planner.fair_share import Usage, fair_shares
 from sublet.planner.model import Start
 from sublet.planner.policy import Policy, Share
-from sublet.planner.usage import Usage, fair_shares
 from tests.pure.planner.build import at, job, node, pod, policy, running, snapshot, started
 
 

@@ -11,7 +11,7 @@ from sublet.api import GpuTrainingJob
 from sublet.api.base import EPOCH
 from sublet.api.reasons import Reason
 from sublet.cluster.cache import Cache
-from sublet.cluster.isolation import ErrorLog
+from sublet.cluster.error_log import ErrorLog
 from sublet.cluster.store import ChangeTracker
 from sublet.cluster.workqueue import WorkQueue
 from sublet.jobs.builder.pods import Images

@@ -1,7 +1,9 @@
 """The signs that a notebook is in use. Any one of them prevents a loan.
 
 To add a sign, write a function that takes a Probe and an Activity and returns the Activity, and list it in
-SIGNS_OF_USE. It sets `busy` for work that is going on now, and calls `with_use` for work that has ended.
+SIGNS_OF_USE. It sets `busy` for work that is going on now, and calls `with_use` for work that has ended. List it
+after `_kernels_and_terminals`, which sets `busy` afresh, and before `_processes`, which is costly and is skipped when
+another sign has been found. It must never clear `busy`, and it raises JupyterError if it cannot tell.
 
 A node's or a notebook's clock may be wrong, and may be set at any moment, so its times are never compared with the
 operator's. A time that has changed since the last probe counts as something that happened now. For what happened while

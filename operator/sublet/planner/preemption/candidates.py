@@ -8,9 +8,9 @@ from functools import cached_property
 
 from sublet.planner.capacity import ClusterCapacity
 from sublet.planner.constraints import Resources, gpus_in
+from sublet.planner.fair_share import fair_shares
 from sublet.planner.model import AdmittedWorkload, Lender, PendingWorkload, Snapshot
 from sublet.planner.preemption.restarts import RestartObstacle, can_return, restart_obstacle
-from sublet.planner.usage import fair_shares
 
 # Costs are added up as integers. Each of these weights is larger than any possible sum of those below it.
 # This one multiplies a victim's cost once for each lower priority that preemptible jobs have.

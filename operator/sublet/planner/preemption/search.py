@@ -19,7 +19,7 @@ from sublet.planner.model import AdmittedWorkload, Horizon, Lender, PendingWorkl
 from sublet.planner.placement import Reservation, arrange, capped, reserved_quota_allows
 from sublet.planner.preemption.candidates import Candidate, Candidates
 from sublet.planner.preemption.selection import Selection
-from sublet.planner.steps import Budget
+from sublet.planner.work_budget import Budget
 
 # With up to this many candidates, every combination that could be cheaper is tried.
 EXACT_UP_TO = 10
