@@ -1,4 +1,7 @@
-"""Plain JSON requests to an API server. The official client takes longer to import than a control plane to answer."""
+"""Plain JSON requests to an API server. The official client is avoided because it is slow to import.
+
+Importing it takes longer than a control plane takes to answer.
+"""
 
 import json
 import ssl
@@ -9,7 +12,7 @@ from dev.credentials import Credentials
 
 
 class ApiClient:
-    """Every failure, from a refused connection to a 404, is an `OSError`."""
+    """An API client that raises `OSError` for every failure, from a refused connection to a 404."""
 
     def __init__(self, server: str, credentials: Credentials) -> None:
         self._server = server

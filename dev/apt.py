@@ -1,4 +1,4 @@
-"""System packages: the only thing that the tooling puts outside the checkout."""
+"""Installs or unpacks system packages, which are the only thing that the tooling puts outside the checkout."""
 
 import os
 from collections.abc import Mapping
@@ -9,7 +9,7 @@ from dev.locking import locked
 from dev.paths import CACHE
 from dev.shell import run, succeeds, which
 
-# apt cannot wait for another process that is updating its lists.
+# apt fails if another process is updating its package lists, so our own processes take turns with this lock.
 _LOCK = CACHE / "locks/apt"
 
 
@@ -50,5 +50,6 @@ def _present(need: str) -> bool:
 
 
 def _update() -> None:
-    # One broken third-party source fails the whole update. If that matters, the next command says so.
+    # One broken third-party source fails the whole update, so a failure is ignored. If it matters, the next apt command
+    # fails too.
     succeeds("apt-get", "update")

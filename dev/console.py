@@ -1,4 +1,4 @@
-"""What the tooling tells its user."""
+"""The tooling's progress messages and errors."""
 
 import sys
 import time

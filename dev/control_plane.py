@@ -18,11 +18,11 @@ _LOOPBACK = "127.0.0.1"
 
 
 class ControlPlane:
-    """An empty cluster on free loopback ports for as long as the `with` block lasts. Logs go to `directory`/logs.
+    """Runs an empty cluster on free loopback ports during a `with` block. Logs go to `directory`/logs.
 
-    There are no kubelets. A Node object keeps whatever status it is given, and pods can be bound to it at once.
-    The local cluster passes the `address` at which its kubelets and pods reach the API server, and so gets the
-    usual node health checks instead.
+    There are no kubelets. A Node object keeps whatever status it is given, and pods can be bound to it at once. The
+    local cluster does have kubelets. It passes the `address` at which they and their pods reach the API server, which
+    also turns on the usual node health checks.
     """
 
     def __init__(self, directory: Path, *, address: str | None = None) -> None:
@@ -56,7 +56,7 @@ class ControlPlane:
         self.supervisor.close()
 
     def restart_api_server(self) -> None:
-        """With SIGKILL. It returns once the new one answers."""
+        """Kills the API server with SIGKILL, starts a new one, and returns once that answers."""
         self.supervisor.stop("kube-apiserver")
         self._start_api_server(self._etcd_port)
 
@@ -83,7 +83,7 @@ class ControlPlane:
             f"--kubelet-client-key={key}",
             "--kubelet-preferred-address-types=InternalIP",
         )
-        # That plugin gives each new node a not-ready taint, which no controller here would remove.
+        # TaintNodesByCondition gives each new node a not-ready taint, which no controller here would remove.
         without_kubelets = ("--disable-admission-plugins=TaintNodesByCondition", "--endpoint-reconciler-type=none")
         self.supervisor.start(
             "kube-apiserver",
@@ -121,7 +121,8 @@ class ControlPlane:
             *common,
             f"--root-ca-file={self.credentials.authority}",
             f"--service-account-private-key-file={self.credentials.key}",
-            f"--flex-volume-plugin-dir={self._directory / 'volume-plugins'}",  # or it makes one under /usr
+            # Without this, the controller manager creates a folder under /usr.
+            f"--flex-volume-plugin-dir={self._directory / 'volume-plugins'}",
             "--pvclaimbinder-sync-period=2s",
             "--node-monitor-grace-period=30s" if self._has_kubelets else "--controllers=*,-node-lifecycle-controller",
         )

@@ -15,7 +15,7 @@ CONTEXT = "sublet-local"
 
 
 class Credentials:
-    """An authority, and one certificate that is both the API server's and an administrator's."""
+    """A certificate authority, and one certificate that both the API server and the administrator use."""
 
     def __init__(self, directory: Path) -> None:
         self.authority = directory / "ca.crt"

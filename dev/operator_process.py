@@ -24,7 +24,7 @@ def free_port() -> int:
 
 
 class Operator:
-    """Without `install` it is one more replica, which the API server does not call."""
+    """One operator process. With `install=False` it is an extra replica, whose webhook the API server never calls."""
 
     def __init__(self, plane: ControlPlane, directory: Path, *, install: bool = True) -> None:
         self.kubectl, self._plane = Kubectl(NAMESPACE, plane.kubeconfig), plane
@@ -48,7 +48,7 @@ class Operator:
         self.kubectl("wait", "--for=condition=Established", "crd", "--all")
 
     def connect_to(self, server: str, *token_options: str) -> None:
-        """With a new token."""
+        """Writes the operator's kubeconfig for `server`, with a new service account token."""
         config = yaml.safe_load(self._plane.kubeconfig.read_text())
         token = self.kubectl("create", "token", "sublet", "--duration=2h", *token_options).strip()
         config["users"][0]["user"], config["clusters"][0]["cluster"]["server"] = {"token": token}, server
@@ -87,7 +87,7 @@ class Operator:
         return self.process.wait(60)
 
     def metric(self, prefix: str) -> float:
-        """The sum of the samples whose lines begin so."""
+        """Returns the sum of the operator's metric samples whose lines start with `prefix`."""
         with closing(HTTPConnection("127.0.0.1", self.metrics_port, timeout=60)) as connection:
             connection.request("GET", "/metrics")
             lines = connection.getresponse().read().decode().splitlines()

@@ -66,7 +66,8 @@ class Supervisor:
                     stdin=subprocess.DEVNULL,
                     stdout=log,
                     stderr=log,
-                    start_new_session=True,  # Ctrl-C is for the parent, which may still need them to clean up
+                    # Ctrl-C must reach only the parent, which may still need its children while it cleans up.
+                    start_new_session=True,
                 )
 
         return self._forker.submit(fork).result()

@@ -50,19 +50,19 @@ def ensure() -> None:
 
 
 def prometheus() -> Path:
-    """The server, which only tests use. Needs no root."""
+    """Return the path of the Prometheus server, and fetch it if needed. Only tests use it. Needs no root."""
     return _require(_PROMETHEUS) / "bin/prometheus"
 
 
 def promtool() -> Path:
-    """conda-forge's Prometheus lacks it, so it is unpacked from the system's package, which is not installed."""
+    """Return the path of promtool. conda-forge lacks it, so it is unpacked from an apt package, without installing."""
     program = CACHE / "promtool"
     with locked(CACHE / "locks/promtool", "promtool"):
         if not program.exists():
             with step("Fetching promtool with apt"), tempfile.TemporaryDirectory(dir=CACHE) as folder:
                 try:
                     apt.unpack("promtool", Path(folder))
-                except DevError:  # before Debian 13 it came with the server
+                except DevError:  # Before Debian 13, promtool was part of the server's package.
                     apt.unpack("prometheus", Path(folder))
                 Path(folder, "usr/bin/promtool").rename(program)
     return program
@@ -99,7 +99,7 @@ def _fetch(packages: Sequence[str], prefix: Path) -> None:
         settings = {
             "MAMBA_ROOT_PREFIX": str(home),
             "CONDA_PKGS_DIRS": str(home / "pkgs"),
-            "HOME": str(home),  # or the client lists this folder among the user's own environments
+            "HOME": str(home),  # Without this, the conda client lists this folder among the user's own environments.
         }
         for variable, file in (("CONDARC", Path.home() / ".condarc"), ("MAMBARC", Path.home() / ".mambarc")):
             if variable not in os.environ and os.path.exists(file):
@@ -110,7 +110,7 @@ def _fetch(packages: Sequence[str], prefix: Path) -> None:
 
 
 def _write_command(name: str, program: Path) -> None:
-    """A wrapper that never falls back to ~/.kube/config, and keeps its caches in the checkout."""
+    """Write a wrapper script that never falls back to ~/.kube/config, and keeps its caches in the checkout."""
     script = f"""#!/bin/sh
 [ -n "$KUBECONFIG" ] || export KUBECONFIG={shlex.quote(str(KUBECONFIG))}
 export KUBECACHEDIR={shlex.quote(str(LOCAL / "tmp/kube"))} HELM_CACHE_HOME={shlex.quote(str(LOCAL / "tmp/helm"))}

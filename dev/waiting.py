@@ -7,7 +7,11 @@ from dev.console import DevError
 
 
 def wait_until(condition: Callable[[], object], what: str, timeout: float = 600) -> None:
-    """The default is generous, because a start takes minutes under emulation. Conditions raise on a crash."""
+    """Poll until `condition` is true.
+
+    The default time-out is long, because starting the cluster takes minutes under emulation. A crash is still reported
+    quickly, because the conditions raise an error for it.
+    """
     deadline = time.monotonic() + timeout
     while not condition():
         if time.monotonic() > deadline:

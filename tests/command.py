@@ -1,4 +1,4 @@
-"""The `sublet` command as a process, which can never fall back to the ambient kubeconfig."""
+"""Runs the `sublet` command as a process, in a way that can never fall back to the developer's own kubeconfig."""
 
 import json
 import os

@@ -1,4 +1,4 @@
-"""What every tier of tests needs."""
+"""The signal handling and the time-outs that every tier of tests shares."""
 
 import signal
 
@@ -9,15 +9,16 @@ _TIMEOUT_SECONDS = {"tests/pure": 150, "tests/api": 300, "tests/cluster": 330}
 
 
 def pytest_configure():
-    """A shell starts a background command with SIGINT ignored, and the processes that tests start would inherit that.
+    """Lets the processes that tests start be interrupted by SIGINT.
 
-    They inherit no handler, so setting one here gives them the default action again.
+    A shell starts a background command with SIGINT ignored, and child processes would inherit that. Handlers are not
+    inherited, so setting one here gives the children the default action again.
     """
     signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_collection_finish(session):
-    """Gives each test a time-out. The first of a tier keeps the long one, because it also builds and starts things."""
+    """Gives each test a time-out. A tier's first test keeps the long default, because it also sets up the tier."""
     for tier, seconds in _TIMEOUT_SECONDS.items():
         for item in [each for each in session.items if each.nodeid.startswith(tier)][1:]:
             if not item.get_closest_marker("slow"):

@@ -37,7 +37,10 @@ CRD = {
 
 
 def notebook(name, gpus=2, claim=None):
-    """As in Kubeflow's images, Jupyter serves under NB_PREFIX with no token. `claim` names its home volume."""
+    """Returns a Notebook whose Jupyter serves under NB_PREFIX with no token, as in Kubeflow's images.
+
+    `claim` names its home volume.
+    """
     serve = (
         'exec jupyter lab --notebook-dir="$HOME" --ip=0.0.0.0 --port=8888 --no-browser --ServerApp.token=""'
         ' --ServerApp.password="" --ServerApp.allow_origin="*" --ServerApp.allow_remote_access=True'
@@ -63,7 +66,10 @@ def notebook(name, gpus=2, claim=None):
 
 
 class KubeflowController:
-    """Installs the CRD, and leaves it. Leaving the block deletes the namespace's Notebooks."""
+    """Runs the stand-in controller during a `with` block.
+
+    Entering installs the CRD, which stays installed. Leaving deletes the namespace's Notebooks.
+    """
 
     def __init__(self, kubectl):
         self._kubectl = kubectl

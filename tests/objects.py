@@ -1,4 +1,4 @@
-"""Manifests and questions about them that the API and cluster tiers share."""
+"""Helpers that build manifests and query objects, shared by the API and cluster tiers."""
 
 import yaml
 
@@ -51,7 +51,7 @@ def example(name):
 
 
 def until_job(kubectl, name="train", timeout=120, says="", **expected):
-    """The job's status, once it has these fields and its message says this."""
+    """Waits until the job's status has the expected fields and its message contains `says`, and returns the status."""
 
     def probe():
         status = kubectl.status("gtj", name)

@@ -18,7 +18,11 @@ ENERGY = "DCGM_FI_DEV_TOTAL_ENERGY_CONSUMPTION"
 
 
 class Exporter:
-    """`target_labels` are what Prometheus adds. By default they push a GPU's pod into `exported_pod`, as is usual."""
+    """A simulated dcgm-exporter.
+
+    Prometheus adds `target_labels` to each sample. The default ones include the exporter's own `pod`, so the label for
+    a GPU's pod is renamed to `exported_pod`, as it usually is in a real cluster.
+    """
 
     def __init__(self, target_labels=None):
         own = {"namespace": "gpu-operator", "pod": "dcgm-exporter-x7k2p"}
@@ -70,7 +74,7 @@ class Exporter:
 
 
 class PrometheusServer:
-    """Entering takes about five seconds, as Prometheus waits that long before it reads its targets."""
+    """A real Prometheus. Entering takes about five seconds, as it waits that long before it reads its targets."""
 
     def __init__(self, directory, *exporters, interval="250ms"):
         self._directory, self._exporters, self._interval = directory, exporters, interval

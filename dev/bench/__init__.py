@@ -1,1 +1,1 @@
-"""Benchmarks, each beside its baseline."""
+"""The benchmarks that `make bench` runs. See docs/performance.md."""

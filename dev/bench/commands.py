@@ -1,4 +1,4 @@
-"""How long `sublet` takes to start, and to show a cluster of 1,000 nodes, beside kubectl. The API server is real."""
+"""Times the `sublet` command and kubectl against a real API server, with one job and then with 1,000 nodes."""
 
 import os
 import statistics
@@ -37,7 +37,7 @@ def report() -> None:
             name, *words = line.split()
             program = tools.path(name) if name == "kubectl" else Path(sys.executable).with_name(name)
             env = os.environ | {"KUBECONFIG": str(plane.kubeconfig), "KUBECACHEDIR": f"{folder}/cache"}
-            # As when it is installed, its bytecode is there.
+            # Let Python cache bytecode, because an installed `sublet` has it too.
             env |= {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": f"{folder}/bytecode"}
             subprocess.run([program, *words], env=env, check=True, stdout=subprocess.DEVNULL)
 
@@ -64,7 +64,7 @@ def _add_node(client: Client, number: int) -> None:
 
 
 def _show(name: str, work: Callable[[], object]) -> None:
-    work()  # caches are warm on a second day too
+    work()  # This untimed run warms the caches, as they are in everyday use.
     seconds = []
     for _ in range(ROUNDS):
         start = time.perf_counter()

@@ -1,4 +1,4 @@
-"""On the local cluster: from a job's submission to its pods running, with free GPUs and when a loan is needed."""
+"""Times a job on the local cluster from submission until its pods run, both with free GPUs and with a loan."""
 
 import statistics
 import threading

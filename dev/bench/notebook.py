@@ -54,7 +54,7 @@ async def _answering(info: Path, address: str, token: str) -> jupyter.Server | N
 
 
 async def run_cell(server: jupyter.Server, code: str) -> str:
-    """Return what the cell printed, once the server too knows that it has ended."""
+    """Runs a cell and returns what it printed, once the server no longer reports the kernel as busy."""
     async with open_tab(server) as run:
         return await run(code)
 

@@ -35,7 +35,7 @@ def _pod(gpus: int, mebibytes: int = 1024, cpu: int = 1000) -> PodRequirements:
 def full_cluster(
     nodes: int, *, priorities: int = 1, budgets: int | None = None, spanning: int = 1, noisy: int = 0
 ) -> Snapshot:
-    """Nodes of 8 GPUs that are full of preemptible jobs of different ages, with one GPU for each worker.
+    """Builds a cluster of 8-GPU nodes, full of preemptible jobs of different ages that use one GPU per worker.
 
     Each job has a worker on `spanning` nodes. With `budgets`, each team has a PodDisruptionBudget that can spare that
     many pods. About one job in `noisy` has the label app=noisy.
@@ -83,11 +83,14 @@ PREEMPTIONS: dict[str, Callable[[int, int, int], Snapshot]] = {
         full_cluster(nodes, noisy=100), *gang, AntiAffinity("", _NOISY, "zone")
     ),
 }
-"""Each makes a full cluster and one gang that must preempt, from the numbers of nodes, workers and GPUs per worker."""
+"""Each function takes the numbers of nodes, workers and GPUs per worker.
+
+It returns a full cluster with one gang that must preempt other jobs to start.
+"""
 
 
 def blocked_queue(nodes: int, mebibytes: list[int]) -> Snapshot:
-    """Full nodes, and a queued job for each memory request. Jobs that request the same share their requirements."""
+    """Builds full nodes, and one queued job for each memory request. Equal requests share one `PodRequirements`."""
     cluster, whole_node, pods = _nodes(nodes), _pod(8), {size: _pod(1, size) for size in mebibytes}
     holders = (
         AdmittedWorkload(node.name, "other", node.name, (PodUsage("other", "job", whole_node, node.name),), _NOW)
@@ -130,7 +133,8 @@ def report() -> None:
     for name, mebibytes in queues(2000):
         snapshot = blocked_queue(200, mebibytes)
         first, result = _timed(snapshot)
-        # The operator keeps a waiting job's PendingWorkload between cycles, with the keys that it has cached.
+        # Later cycles reuse the snapshot, because the operator also keeps each waiting job's PendingWorkload, and the
+        # keys cached on it, between cycles.
         later = min(_timed(snapshot)[0] for _ in range(_ROUNDS))
         alike = alike or later
         missed = "" if later <= 2 * alike else "  MISSED"

@@ -1,4 +1,4 @@
-"""A real control plane with Node objects and no kubelets, and the means to load and observe it."""
+"""A real control plane with Node objects and no kubelets, and helpers that create objects in it and measure it."""
 
 import asyncio
 import os
@@ -29,7 +29,7 @@ T = TypeVar("T")
 GPU = "nvidia.com/gpu"
 _AT_ONCE = 16
 _WRITE = re.compile(r'^apiserver_request_total\{(.*verb="(?:POST|PUT|PATCH|DELETE|APPLY)".*)\} (\S+)$', re.MULTILINE)
-# kube-scheduler's, and the control plane's own.
+# Writes with these metric labels come from kube-scheduler or the control plane itself, and are not counted.
 _NOT_A_CONTROLLERS = ('subresource="binding"', 'group="events.k8s.io"', 'resource="leases"')
 
 
@@ -43,7 +43,7 @@ class Rig:
         self.client = Client(plane.server, session)
         self.on_pod: list[Callable[[str, Json], None]] = []
         self.bound: set[str] = set()
-        """The uids of all pods that have had a node."""
+        """The uids of all the pods that have ever been bound to a node."""
         self._news = asyncio.Event()
         self._background: set[asyncio.Task[Any]] = set()
         self._operator: Operator | None = None
@@ -67,7 +67,7 @@ class Rig:
         await each_of(objects, lambda item: self.client.create(*item))
 
     async def report(self, pod: Json, code: int | None = None, **status: object) -> None:
-        """As a kubelet would: that it runs, or has exited with `code`."""
+        """Writes a pod's status as a kubelet would: the pod is running or, if `code` is given, has exited with it."""
         now, first = f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}", pod["spec"]["containers"][0]
         state = (
             {"running": {"startedAt": now}} if code is None else {"terminated": {"exitCode": code, "finishedAt": now}}
@@ -88,13 +88,13 @@ class Rig:
                 await self._news.wait()
 
     async def writes(self) -> int:
-        """By clients and controllers so far, dry runs included, as the API server counts them."""
+        """Returns the API server's count of the writes by clients and controllers so far, including dry runs."""
         async with self._session.get(f"{self.plane.server}/metrics") as answer:
             found = _WRITE.findall(await answer.text())
         return sum(int(float(n)) for labels, n in found if not any(other in labels for other in _NOT_A_CONTROLLERS))
 
     async def until_quiet(self, seconds: float = 2) -> int:
-        """The writes, once there has been none for a while."""
+        """Waits until there has been no write for `seconds`, and returns the number of writes so far."""
         before = -1
         while before != (before := await self.writes()):  # noqa: ASYNC110
             await asyncio.sleep(seconds)
@@ -108,7 +108,10 @@ class Rig:
         self._news.set()
 
     async def follow(self, kind: type[Resource], observer: Callable[[str, Json], None]) -> None:
-        """Passes on every event of a watch, for ever. When the watch expires, it makes up events from a new list."""
+        """Passes every event of a watch to `observer`, for ever.
+
+        When the watch expires, this lists the objects again and derives the missed events from the list.
+        """
         version, known = 0, dict[str, Json]()
 
         def see(event: str, item: Json) -> None:
@@ -119,7 +122,8 @@ class Rig:
 
         while True:
             try:
-                if not version:  # what has ended meanwhile comes first, as it did
+                # Deletions are reported first, so that an old object ends before its replacement appears.
+                if not version:
                     pages = [page async for page in self.client.pages(kind)]
                     listed = {item["metadata"]["uid"]: item for page in pages for item in page["items"]}
                     for uid in known.keys() - listed.keys():
@@ -165,7 +169,10 @@ async def each_of(items: Iterable[T], work: Callable[[T], Awaitable[object]]) ->
 
 
 async def insist(request: Callable[[], Awaitable[object]]) -> None:
-    """Through an outage. A refusal means that the object has moved on."""
+    """Retries a request until an outage is over.
+
+    A permanent error is ignored, because it means that the object has changed or been deleted.
+    """
     while True:
         try:
             await request()

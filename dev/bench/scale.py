@@ -1,4 +1,4 @@
-"""The operator on a full cluster with a long queue, and on a tenth of that."""
+"""Measures the operator on a full cluster with a long queue, at 100 and at 1,000 nodes."""
 
 import asyncio
 import random
@@ -28,7 +28,10 @@ _TARGETS = {
 
 
 async def _fill(rig: Rig, nodes: int, stack: AsyncExitStack) -> None:
-    """For each node: 12 pods without GPUs, and half a notebook. One notebook in ten answers, and the others hang."""
+    """Creates 12 pods without GPUs for each node, and one notebook for every two nodes.
+
+    One notebook in ten answers the operator's probes, and the others hang.
+    """
     (home := rig.folder / "home").mkdir()
     jupyter = await stack.enter_async_context(serving(home))
 
@@ -39,7 +42,8 @@ async def _fill(rig: Rig, nodes: int, stack: AsyncExitStack) -> None:
     hung = await asyncio.start_server(hang, "127.0.0.1", backlog=512)
     stack.callback(hung.close)
     await rig.add_namespaces([*_TEAMS, "services"])
-    # Those that answer share one server. Once quiet enough to be inspected, each would see the others' inspections.
+    # The notebooks that answer share one Jupyter server. With a shorter `idleAfter`, the operator would inspect the
+    # server's processes for each notebook, and each inspection would see the others.
     quota = {"metadata": {"name": "notebooks"}, "spec": {"idleAfter": "24h"}}
     await rig.create_all((NotebookGpuQuota, team, quota) for team in _TEAMS)
 
@@ -70,7 +74,7 @@ async def _all_probed(rig: Rig, answering: int) -> bool:
 
 
 async def _settle(rig: Rig, operator: Operator, nodes: int) -> None:
-    """Until every job has its status, and every notebook is known to answer or to hang."""
+    """Waits until every job has a status, and the operator knows of every notebook whether it answers or hangs."""
     while await asyncio.to_thread(operator.metric, 'sublet_queued_jobs{reason="Unseen"}'):  # noqa: ASYNC110
         await asyncio.sleep(2)
     try:
@@ -96,7 +100,7 @@ async def _measure(nodes: int) -> Figures:
                 rig.start(rig.report(pod))
 
         async def reassign() -> float:
-            """One worker of a gang ends early, which frees one GPU."""
+            """Ends one worker of a gang to free one GPU, and returns the seconds until another pod is bound."""
             began, wanted = time.perf_counter(), len(rig.bound) + 1
             await rig.report(workers.pop(dice.randrange(nodes)), 0)
             await rig.until_bound(wanted)
@@ -126,7 +130,8 @@ async def _measure(nodes: int) -> Figures:
                 for name in ("cycle_seconds_sum", "plan_seconds_sum", "cycle_seconds_count")
             ]
 
-        if (to_the_hour := -time.time() % 3600) < 2 * QUIET_SECONDS:  # GPU-hours are written then
+        # The operator writes GPU-hours at the top of each hour, which would spoil the count of writes.
+        if (to_the_hour := -time.time() % 3600) < 2 * QUIET_SECONDS:
             await asyncio.sleep(to_the_hour)
             await rig.until_quiet(15)
         pid = operator.process.pid

@@ -1,4 +1,4 @@
-"""Replay a trace at three loads, beside FIFO, an idle culler and an oracle, and check Sublet's targets."""
+"""Replays a trace at three loads under Sublet, FIFO, an idle culler and an oracle, and checks Sublet's targets."""
 
 from collections.abc import Iterator
 from pathlib import Path

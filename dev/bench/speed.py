@@ -1,4 +1,4 @@
-"""From submission until all of a 4-worker gang's pods are bound: Sublet beside bare pods and an Indexed Job."""
+"""Times a 4-worker gang from submission until its pods are bound, as a Sublet job, an Indexed Job and bare pods."""
 
 import asyncio
 import statistics

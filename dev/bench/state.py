@@ -1,4 +1,4 @@
-"""Save and restore 1 GB of arrays through a real server, beside a plain write of the same bytes."""
+"""Times saving and restoring 1 GB of arrays through a real Jupyter server, and a plain write of the same bytes."""
 
 import statistics
 import tempfile

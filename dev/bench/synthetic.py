@@ -1,4 +1,4 @@
-"""A seeded trace of jobs, for when no real one is at hand."""
+"""Generates a seeded trace of jobs, for the scheduler benchmark to replay when it is given no real one."""
 
 from random import Random
 
@@ -10,7 +10,7 @@ _DURATION = Span(60, 600)
 
 
 def synthetic_trace(jobs: int = 3000, days: int = 7, teams: int = 8, seed: int = 0) -> list[Submission]:
-    """Mostly small jobs with a long tail of durations, submitted in sweeps by teams of unequal size."""
+    """Returns mostly small jobs with a long tail of durations, submitted in sweeps by teams of unequal size."""
     random, trace = Random(seed), list[Submission]()
     while len(trace) < jobs:
         team = random.choices(range(1, teams + 1), [1 / rank for rank in range(1, teams + 1)])[0]

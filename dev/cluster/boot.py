@@ -1,4 +1,4 @@
-"""What runs inside the cluster's namespaces, from the first mount on: python -m dev.cluster.boot LISTENER_FD."""
+"""Boots the cluster from inside its namespaces, and keeps it running: python -m dev.cluster.boot LISTENER_FD."""
 
 import socket
 import sys

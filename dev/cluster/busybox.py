@@ -1,4 +1,4 @@
-"""`sublet/busybox:dev`: each pod's sandbox, and an image for quick test pods. It needs no build engine."""
+"""Builds `sublet/busybox:dev` without a build engine. It is every pod's sandbox image, and serves quick test pods."""
 
 import hashlib
 import io
@@ -33,7 +33,7 @@ def image() -> Image:
 
 
 def _layer() -> bytes:
-    # The dynamic build with its libraries, because the static one crashes when it looks up a host name.
+    # Use the dynamically linked busybox and its libraries, because the static one crashes when it looks up a host name.
     program = next(file for file in sorted(BUSYBOX.glob("**/bin/busybox")) if not file.is_symlink())
     libraries = re.findall(r"(/\S+) \(0x", run("ldd", program))
     files = {"bin/busybox": program.read_bytes(), **{file[1:]: Path(file).read_bytes() for file in libraries}}

@@ -1,4 +1,4 @@
-"""The cluster's cgroup, on cgroup v1 or v2. It holds every process, so it is also how they are found and ended."""
+"""The cluster's cgroup, on cgroup v1 or v2. It holds all the cluster's processes, and is used to find and kill them."""
 
 import errno
 import hashlib
@@ -31,7 +31,8 @@ def create() -> list[Path]:
         groups = []
         for controllers, mount in _v1_mounts().items():
             parent = mount / own[controllers].lstrip("/")
-            groups.append(_make((parent if parent.is_dir() else mount) / _NAME))  # a container mounts only its own
+            # Inside a container `parent` may be missing, because the container's own cgroup is mounted as the root.
+            groups.append(_make((parent if parent.is_dir() else mount) / _NAME))
     # By default the whole cluster would get the CPU share of one busy process, such as an image build.
     for group in groups:
         for file, weight in (("cpu.shares", "4096"), ("cpu.weight", "400")):
@@ -41,10 +42,13 @@ def create() -> list[Path]:
 
 
 def mount_inside(children: Iterable[str]) -> None:
-    """In the cluster's namespaces: mount its cgroup as the root, with a child for each node and one for the rest."""
+    """Mount the cluster's cgroup as the root, with a child for each node and one for all other processes.
+
+    This runs inside the cluster's namespaces.
+    """
     v2, hierarchies = _is_v2(), _v1_mounts()
     run("umount", "--lazy", _MOUNT)
-    run("mount", "-t", "sysfs", "sysfs", "/sys")  # a fresh one shows this namespace's network devices
+    run("mount", "-t", "sysfs", "sysfs", "/sys")  # A fresh sysfs shows this namespace's network devices.
     run("mount", "-t", "cgroup2" if v2 else "tmpfs", "cgroup", _MOUNT)
     if not v2:
         for controllers, mount in hierarchies.items():
@@ -61,7 +65,7 @@ def mount_inside(children: Iterable[str]) -> None:
 
 
 def process_ids() -> set[int]:
-    """Every process of this checkout's cluster, as the host numbers them."""
+    """Return the host's ids for every process of this checkout's cluster."""
     found: set[int] = set()
     for group in _existing():
         with suppress(OSError):  # a pod's cgroup can go at any moment
@@ -90,7 +94,10 @@ def destroy() -> None:
 
 
 def _existing() -> list[Path]:
-    """Parents first. Found by name, so that a cluster can be stopped even after `.local` was deleted."""
+    """Return the folders of the cluster's cgroups, parents first.
+
+    They are found by name, so that a cluster can be stopped even after `.local` was deleted.
+    """
     return [Path(folder) for folder, _, _ in os.walk(_MOUNT) if _NAME in folder.split("/")]
 
 

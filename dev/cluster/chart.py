@@ -24,7 +24,7 @@ def install(operator: Image, source: Path) -> None:
                 *("upgrade", "--install", _RELEASE, chart, "--create-namespace", "--wait"),
                 "--force-conflicts",  # take back the fields that were changed with kubectl
                 "--set-string=image.registry=sublet,image.tag=dev,image.pullPolicy=IfNotPresent",
-                "--set=replicas=1",  # two cores are better spent on the tests
+                "--set=replicas=1",  # A second replica would take CPU from the tests on a two-core machine.
                 f"--set-string=podAnnotations.content={operator.content_hash}",  # a new image rolls the pod
             )
         except DevError as error:

@@ -22,7 +22,10 @@ class Containerd:
         return (self._root / "run/containerd/containerd.sock").exists() and succeeds(*self._ctr, "version")
 
     def has(self, image: Image) -> bool:
-        """Whether it is there in full and unpacked: an interrupted load leaves the name behind."""
+        """Whether the image is complete and unpacked.
+
+        Finding its name is not enough, because an interrupted load leaves the name behind.
+        """
         rows = (line.split() for line in run(*self._ctr, "images", "check", f"name=={image.reference}").splitlines())
         return any(image.manifest["digest"] in row and "complete" in row and row[-1] == "true" for row in rows)
 
@@ -31,7 +34,7 @@ class Containerd:
         command = [*self._ctr, "images", "import", "-"]
         with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as ctr:
             assert ctr.stdin
-            with suppress(BrokenPipeError):  # its output says why it stopped reading
+            with suppress(BrokenPipeError):  # If ctr stops reading, its output says why.
                 store.export(image, ctr.stdin, without=present)
             output, _ = ctr.communicate()
         if ctr.returncode:
@@ -42,7 +45,8 @@ class Containerd:
         if containers := run(*self._ctr, "containers", "list", "--quiet").split():
             run(*self._ctr, "containers", "delete", *containers)
         shutil.rmtree(self._root / "var/lib/containerd/io.containerd.grpc.v1.cri", ignore_errors=True)
-        # The kubelet's side of containerd adds a name made of the image's id, and restores those still needed.
+        # containerd's CRI plugin also names each image by its id, which would keep a replaced image alive. The plugin
+        # recreates the names that are still needed.
         names = run(*self._ctr, "images", "list", "--quiet").split()
         if ids := [name for name in names if name.startswith("sha256:")]:
             run(*self._ctr, "images", "delete", *ids)

@@ -1,4 +1,4 @@
-"""The programs that conda-forge lacks, unpacked from the host's distribution."""
+"""Unpacks containerd and busybox, which conda-forge lacks, from the host distribution's packages."""
 
 import shutil
 from pathlib import Path

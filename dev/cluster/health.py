@@ -1,4 +1,4 @@
-"""What the API server says about the cluster."""
+"""Checks the health of the cluster's nodes through the API server."""
 
 from dev.api_client import ApiClient
 from dev.cluster.layout import GPU_RESOURCE, GPUS_PER_NODE, Node

@@ -49,7 +49,8 @@ def start_proxy(control_plane: ControlPlane) -> None:
         f"--kubeconfig={control_plane.kubeconfig}",
         f"--hostname-override={NODES[0].name}",
         "--proxy-mode=nftables",
-        "--masquerade-all",  # or a reply would cross the bridge straight back, untranslated
+        # Without this, a reply would go straight back across the bridge, and its address would not be translated.
+        "--masquerade-all",
         # Zero leaves the host's connection tracking as it is.
         "--conntrack-max-per-core=0",
         "--conntrack-tcp-timeout-established=0",

@@ -13,7 +13,8 @@ from dev.paths import ROOT
 from dev.shell import Arg, run
 from dev.supervisor import Supervisor
 
-# The kubelet insists on these machine-wide settings. It finds them in private files, and leaves the host's alone.
+# The kubelet requires these machine-wide settings. Private files are mounted over them, so that it sees these values
+# and does not change the host's.
 _SYSCTLS = {
     "vm/overcommit_memory": 1,
     "vm/panic_on_oom": 0,
@@ -33,7 +34,7 @@ def start(node: Node, supervisor: Supervisor) -> None:
     _write_configuration(node)
     view = _RUN / node.name
 
-    # With its Kubernetes side off, containerd does not try to bring the last run's pods back.
+    # containerd first runs without its CRI plugin, so that it does not try to recover the last run's pods.
     containerd, name = Containerd(holder), f"{node.name}-containerd"
     supervisor.start(name, *enter, "containerd", f"--config={view}/cleanup.toml", env=_PATH)
     supervisor.wait_until(containerd.answers, name)
@@ -49,7 +50,7 @@ def start(node: Node, supervisor: Supervisor) -> None:
 
 
 def kubelet_marker(node: Node) -> str:
-    """An option that tells this node's kubelet from every other process in the cluster."""
+    """Return the command-line option that identifies this node's kubelet among the cluster's processes."""
     return f"--node-ip={node.address}"
 
 
@@ -58,9 +59,12 @@ def _enter(pid: int) -> tuple[str, ...]:
 
 
 def _make_namespace(node: Node, supervisor: Supervisor) -> int:
-    """Return a process that holds the namespace open. A kubelet's folders are fixed, so two cannot share one."""
+    """Create a node's mount namespace, and return the id of a process that keeps it open.
+
+    A kubelet uses fixed paths, so two kubelets cannot share a mount namespace.
+    """
     holder = supervisor.start(f"{node.name}-namespace", "unshare", "--mount", "--uts", "sleep", "infinity")
-    # unshare has made the mounts private only once it has turned into sleep.
+    # Wait until unshare has executed sleep, because only then are the new namespace's mounts private.
     supervisor.wait_until(lambda: Path(f"/proc/{holder}/comm").read_text() == "sleep\n", f"{node.name}'s namespace")
 
     def inside(*command: Arg) -> None:
@@ -74,7 +78,7 @@ def _make_namespace(node: Node, supervisor: Supervisor) -> int:
             (stand_in := node.directory / Path(sysctl).name).write_text(f"{value}\n")
             inside("mount", "--bind", stand_in, target)
 
-    # The new /run is put together on the side, because the checkout may be under a folder that gets covered.
+    # The new /run is assembled elsewhere and then moved, because a mount could otherwise hide the checkout.
     new_run = node.directory / "run"
     inside("mount", "-t", "tmpfs", "-o", "mode=755", "run", new_run)
     sources = {_TOOLS: tools.PREFIX, _CONTAINERD: debian.CONTAINERD, _RUN: RUN, NODE_VIEW / "images": node.images}
@@ -91,7 +95,8 @@ def _make_namespace(node: Node, supervisor: Supervisor) -> int:
 
 def _write_configuration(node: Node) -> None:
     view = _RUN / node.name
-    # AppArmor profiles would be loaded into the host's kernel, and the `opt` plugin writes to its /opt.
+    # AppArmor is off because its profiles would be loaded into the host's kernel. The `opt` plugin gets another path
+    # because it would write to the host's /opt.
     containerd = f"""
         [plugins."io.containerd.internal.v1.opt"]
         path = "{view}/opt"
@@ -130,7 +135,8 @@ def _write_configuration(node: Node) -> None:
         "makeIPTablesUtilChains": False,
         "volumePluginDir": f"{view}/volume-plugins",
         "syncFrequency": "10s",  # how soon a pod sees a changed ConfigMap
-        # No registry could give an image back, and a developer's disk is often nearly full.
+        # Image collection and disk eviction are off, because a deleted image could not be pulled again, and a
+        # developer's disk is often nearly full.
         "imageGCHighThresholdPercent": 100,
         "evictionHard": {"nodefs.available": "0%", "imagefs.available": "0%"},
     }

@@ -1,7 +1,7 @@
-"""The way in from the host.
+"""Relays connections from the host to the cluster's API server.
 
-A socket stays in the network namespace that made it. So a process inside the cluster can accept connections on
-a loopback socket inherited from the host, and pass them on to the API server, with no route between the two.
+A socket stays in the network namespace that made it. So a process inside the cluster can accept connections on a
+loopback socket inherited from the host, and pass them on to the API server, with no route between the two.
 """
 
 import socket

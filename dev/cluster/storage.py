@@ -36,10 +36,10 @@ def provision_forever(api: ApiClient) -> None:
 
 
 def volume_for(claim: dict[str, Any]) -> dict[str, Any] | None:
-    """The PersistentVolume that a claim is waiting for, if it is ours to make."""
+    """Return the PersistentVolume to create for a claim, or None if the claim is not waiting for this provisioner."""
     metadata, spec = claim["metadata"], claim["spec"]
     annotations = metadata.get("annotations", {})
-    # The volume controller names the provisioner only once the claim is due, which may be after scheduling.
+    # The volume controller sets this annotation when a volume should be made, which may be only after scheduling.
     ours = annotations.get("volume.kubernetes.io/storage-provisioner") == _PROVISIONER
     if not ours or spec.get("volumeName") or spec.get("volumeMode") == "Block":
         return None

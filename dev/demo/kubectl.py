@@ -30,7 +30,7 @@ class Kubectl:
         self("apply", "-f", "-", stdin="\n".join(map(json.dumps, documents)))
 
     def get(self, kind: str, name: str) -> Json:
-        """Empty if there is no such object."""
+        """Returns the object, or an empty dict if it does not exist."""
         found: Json = json.loads(self("get", kind, name, "--ignore-not-found", "-o", "json") or "{}")
         return found
 
@@ -44,7 +44,7 @@ class Kubectl:
         return found
 
     def wait(self, what: str, probe: Callable[[], T | None], timeout: float = 240) -> T:
-        """Returns the probe's first true answer. On a time-out, the error shows the namespace."""
+        """Polls `probe` until it returns a true value, and returns that. A time-out's error describes the namespace."""
         deadline = time.monotonic() + timeout
         while not (found := probe()):
             if time.monotonic() > deadline:
@@ -63,7 +63,7 @@ class Kubectl:
 
     @contextmanager
     def forwarded(self, target: str, port: int) -> Iterator[int]:
-        """A loopback port that leads to a pod."""
+        """Runs `kubectl port-forward` to the target during the block, and yields the loopback port."""
         command = [*self._command(), "port-forward", "--address=127.0.0.1", target, f":{port}"]
         with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as process:
             try:

@@ -25,7 +25,7 @@ class Notebook:
     base_url: str = ""
 
     def pod(self) -> Json | None:
-        """Its pod, once that is ready."""
+        """Returns the notebook's pod if it is ready, and otherwise None."""
         for pod in self.kubectl.items("pods", self.selector):
             ready = any(c["type"] == "Ready" and c["status"] == "True" for c in pod["status"].get("conditions", ()))
             if ready and "deletionTimestamp" not in pod["metadata"]:
@@ -33,7 +33,7 @@ class Notebook:
         return None
 
     def run(self, code: str) -> str:
-        """What the cell prints."""
+        """Runs a cell, and returns what it printed."""
         output = ""
         with self._executing(code) as messages:
             for kind, content in messages:
@@ -45,7 +45,7 @@ class Notebook:
         return output.strip()
 
     def start(self, code: str) -> None:
-        """Leaves a cell running, and closes the tab."""
+        """Starts a cell and disconnects without waiting for it, like a user who closes the tab."""
         with self._executing(code) as messages:
             next(kind for kind, _ in messages if kind == "execute_input")
 

@@ -1,4 +1,4 @@
-"""The five steps of the demo. Each one checks what it tells."""
+"""The five steps of the demo. Each step describes what is happening, and checks that it is true."""
 
 import json
 import textwrap
@@ -108,7 +108,7 @@ class Story:
 
     def _expect_notebook(self, step: str, gpus: int) -> None:
         def arrived() -> Json | None:
-            # A finished loan's record is removed after a while.
+            # A missing GpuLoan counts as `Kept`, because Sublet deletes it a while after the loan ends.
             at = self.kubectl.status("gpuloan", "statefulset-lab-0").get("step", "Kept")
             pod = self._notebook.pod()
             return pod if at == step and pod and gpus_of(pod) == gpus else None

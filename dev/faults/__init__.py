@@ -1,1 +1,1 @@
-"""Breaks things around a running operator, and checks its promises from outside. For the tests and the soak."""
+"""Injects faults around a running operator, and checks its promises from outside. The tests and the soak use it."""

@@ -1,4 +1,4 @@
-"""Check a saved history again."""
+"""Check the saved history of a soak run against Sublet's promises."""
 
 import argparse
 import sys

@@ -15,10 +15,10 @@ from dev.demo.kubectl import Json
 NEVER = math.inf
 
 EXPECTATION_LABEL = "soak.sublet.dev/expect"
-"""On a job or a notebook's pod: what its author knows about it. A job without it must succeed in the end."""
+"""A label on a job or a notebook's pod that tells the observer what to expect. A job without it must succeed."""
 STARTS_AT_ONCE, NEVER_STARTS, NEVER_ANSWERS = "starts-at-once", "never-starts", "never-answers"
 LACKS_IMAGE, LACKS_CODE = "lacks-image", "lacks-code"
-"""Such a job may be given free GPUs, but must soon give them up."""
+"""A job that lacks its image or its code may be given free GPUs, but must soon release them."""
 
 
 @dataclass
@@ -60,11 +60,11 @@ class Timeline:
         return f"{self.namespace}/{self.name}"
 
     def when(self, holds: Callable[[Json], object]) -> float:
-        """The first time at which this held, or NEVER."""
+        """Returns the time of the first version for which `holds` is true, or NEVER."""
         return next((seen for seen, version in self.versions if holds(version)), NEVER)
 
     def spans(self, holds: Callable[[Json], object]) -> Iterator[tuple[float, float]]:
-        """The start and the end of each stretch of time in which this held."""
+        """Yields the start and the end of each period in which `holds` was true of the object."""
         start = None
         for seen, version in self.versions:
             if holds(version):
@@ -78,7 +78,7 @@ class Timeline:
 
 @dataclass
 class Note:
-    """Something that the API server does not show, such as a cell that ran or a cable that was pulled."""
+    """An event that the API server does not show, such as a cell that ran or a node that was cut off."""
 
     start: float
     end: float
@@ -92,7 +92,7 @@ class Note:
 
 
 class History:
-    """Times are seconds since the start of the run."""
+    """The timelines and the notes of one run. Times are seconds since the start of the run."""
 
     def __init__(self, clock: Callable[[], float] | None = None) -> None:
         began = time.monotonic()

@@ -1,4 +1,4 @@
-"""Stands between the operator and the API server on loopback, and misbehaves on request."""
+"""A loopback proxy between the operator and the API server, which fails requests when a test tells it to."""
 
 import asyncio
 import json
@@ -15,7 +15,7 @@ from aiohttp import web
 from dev.control_plane import ControlPlane
 
 Hook = Callable[[str, str, Any], int | None]
-"""Given a request's method, path with query, and body. It returns a status to answer with instead, if any."""
+"""A hook takes a request's method, path with query, and body. It returns an HTTP status to fail it with, or None."""
 
 
 class Proxy:
@@ -26,7 +26,7 @@ class Proxy:
         self._watches: set[asyncio.Task[Any]] = set()
         self.before: Hook | None = None
         self.after: Hook | None = None
-        """For a write that has been carried out. A status here is an answer that was lost."""
+        """Called after the API server has carried out a write. Returning a status simulates a lost response."""
 
     def __enter__(self) -> Self:
         self._thread.start()
@@ -96,6 +96,6 @@ def _refusal(status: int, *, inside_a_watch: bool = False) -> web.Response:
 
 
 def refusing(status: int, share: float) -> Hook:
-    """A seeded share of the writes."""
+    """Returns a hook that fails a seeded random fraction of the writes with `status`."""
     dice = random.Random(status)
     return lambda method, path, body: status if method != "GET" and dice.random() < share else None

@@ -37,7 +37,10 @@ STAND_IN = f"localhost/sublet/base:{_VERSION}"
 
 
 def choose(*, publishing: bool) -> str:
-    """Local builds stay with a stand-in once there is one, so that a cached image needs no network at all."""
+    """Return the name of the base image to build on.
+
+    Once a stand-in exists, local builds keep using it, so that a cached image needs no network at all.
+    """
     if wanted := os.environ.get("SUBLET_BASE"):
         return STAND_IN if wanted == "stand-in" else wanted
     if _ROOTFS.exists() and not publishing:

@@ -17,7 +17,7 @@ STORE = Store(CACHE / "images")
 
 
 def for_cluster(recipe: Recipe, variant: str = "cpu", tag: str = "dev") -> Image:
-    """The image for the recipe's present content: from the store, or else built and added to it."""
+    """Return the image for the recipe's current files from the store, after building it if it is not there."""
     arguments = {"BASE": base.choose(publishing=False), "VARIANT": variant}
     with locked(CACHE / "locks" / recipe.name, f"the {recipe.name} image"), _snapshot(recipe) as (staged, scratch):
         content_hash = staged.content_hash(arguments)
@@ -50,7 +50,10 @@ def for_registry(recipes: Sequence[Recipe], registry: str, tag: str, variant: st
 
 @contextmanager
 def _snapshot(recipe: Recipe) -> Iterator[tuple[Recipe, Path]]:
-    """A copy of the recipe, and a scratch folder. An edit during a build cannot then be cached under the old hash."""
+    """Yield a copy of the recipe and its files, and a scratch folder.
+
+    Building from a copy ensures that an edit made during the build is not cached under the old hash.
+    """
     (parent := LOCAL / "tmp").mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=parent) as folder:
         scratch = Path(folder)

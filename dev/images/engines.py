@@ -119,7 +119,7 @@ def with_buildkit_mounts(dockerfile: str, mounts: Mapping[str, Path]) -> tuple[s
 
 @cache
 def choose() -> Engine:
-    """The engines without a daemon come first, because they can keep their layers inside the checkout."""
+    """Return the engine to use. Those without a daemon are preferred, because they keep layers inside the checkout."""
     engines: dict[str, type[Engine]] = {"buildah": Buildah, "podman": Podman, "docker": Docker}
     if wanted := os.environ.get("SUBLET_BUILDER"):
         if wanted not in engines or not which(wanted):

@@ -11,12 +11,12 @@ from dev.shell import run
 
 _TRUST_STORE = "/run/host-ca.crt"
 _LOCATIONS = ("index-url", "extra-index-url", "find-links", "constraint", "client-cert")
-# Only what says where packages come from: `user` or `require-virtualenv` would break a build.
+# Only settings about where packages come from are forwarded. `user` or `require-virtualenv` would break a build.
 _FORWARDED = (*_LOCATIONS, "cert", "no-index", "trusted-host", "proxy", "timeout", "default-timeout", "retries")
 
 
 def mounts(scratch: Path) -> dict[str, Path]:
-    """Host files by their path in the build. Empty if pip has its defaults."""
+    """Map each path in the build to the host file to mount there. The result is empty if pip uses its defaults."""
     settings = parse_pip_config(run(sys.executable, "-m", "pip", "config", "list"))
     if bundle := os.environ.get("REQUESTS_CA_BUNDLE") or os.environ.get("SSL_CERT_FILE"):
         settings.setdefault("cert", bundle)

@@ -28,7 +28,10 @@ class Recipe:
         return {name: value for name, value in offered.items() if name in declared}
 
     def published_names(self, registry: str, tag: str, variant: str) -> list[str]:
-        """An image with variants also gets a tag that names its own, as the chart's `workloads.variant` expects."""
+        """Return the names to push.
+
+        An image with variants also gets TAG-VARIANT, for the chart's `workloads.variant`.
+        """
         name = f"{registry.rstrip('/')}/{self.name}:{tag}"
         return [name, f"{name}-{variant}"] if self.arguments({"VARIANT": variant}) else [name]
 
@@ -36,7 +39,7 @@ class Recipe:
         """Every file that the Dockerfile reads, relative to the context."""
         found: set[Path] = set()
         for source in _sources(self.dockerfile.read_text()):
-            # A variable could name any file, and one too many costs only a needless rebuild.
+            # A variable could name any file, so it matches all. An extra file costs only a needless rebuild.
             pattern = _VARIABLE.sub("*", source).strip("/")
             for match in [self.context] if Path(pattern) == Path() else self.context.glob(pattern):
                 found.update(match.rglob("*") if match.is_dir() else [match])

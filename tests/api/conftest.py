@@ -108,7 +108,7 @@ def shared_lab(tmp_path_factory):
 
 @pytest.fixture
 def lab(shared_lab, kubelet):
-    """One real Jupyter server, which answers for every running pod."""
+    """One real Jupyter server, which answers the operator's probes on behalf of every running pod."""
     asyncio.run(shared_lab.ready())
     serve(kubelet)
     yield shared_lab

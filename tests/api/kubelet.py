@@ -1,4 +1,4 @@
-"""Plays the kubelets' part: it reports what a test says has happened, and confirms that pods have stopped."""
+"""A stand-in for the kubelets. It writes the pod statuses that a test asks for, and confirms that pods have stopped."""
 
 import threading
 from datetime import UTC, datetime, timedelta
@@ -20,11 +20,11 @@ class Kubelet:
         self._thread = threading.Thread(target=self._confirm_stops)
         self.dead_nodes = set()
         self.paused = threading.Lock()
-        """Held while the API server is down."""
+        """A test holds this lock while the API server is down, to pause the background thread."""
         self.on_bound = None
         """Called with each Pending pod that has a node."""
         self.most_gpus = 0
-        """The most that pods with a node have held at once."""
+        """The largest number of GPUs that bound pods have held at once."""
 
     def __enter__(self):
         self._thread.start()

@@ -22,7 +22,7 @@ def _token(value):
 
 
 def serve(kubelet):
-    """Every pod runs as soon as it is bound, at the loopback address."""
+    """Makes the kubelet report each pod as running at 127.0.0.1 as soon as it is bound."""
     kubelet.on_bound = lambda pod: kubelet.run(pod, podIP="127.0.0.1", conditions=READY)
 
 
@@ -39,7 +39,7 @@ def until_listed(kubectl, phase, says="", held=None):
 
 
 def until_holding(kubectl, *gpus):
-    """The notebooks' pods, once those that have a node hold these numbers of GPUs."""
+    """Waits until the bound notebook pods hold these numbers of GPUs, and returns the pods."""
 
     def probe():
         pods = [pod for pod in live(kubectl.items("pods", "sublet.dev/notebook")) if "nodeName" in pod["spec"]]

@@ -1,4 +1,4 @@
-"""From the queue to bound pods, through the real scheduler."""
+"""Jobs go from the queue to bound pods, through the real kube-scheduler."""
 
 import requests
 
@@ -106,7 +106,7 @@ def test_workers_that_refuse_each_others_company_are_spread(kubectl, kubelet):
 
 
 def test_a_rule_that_the_planner_does_not_know_releases_the_gang_and_tries_elsewhere(kubectl, kubelet):
-    """Two pods on one node cannot both write to one iSCSI disk."""
+    """The rule that the planner does not know is that two pods on one node cannot both write to one iSCSI disk."""
     kubelet.add_node("node3")
     disk = {"name": "disk", "iscsi": {"targetPortal": "127.0.0.1", "iqn": "iqn.2030-01.dev.sublet:disk", "lun": 0}}
     mounted = template({"volumeMounts": [{"name": "disk", "mountPath": "/disk"}]}, volumes=[disk])
@@ -189,8 +189,9 @@ def test_a_restarted_operator_goes_on_where_it_was(kubectl, kubelet, operator):
     partial = bound(kubectl, 2, "partial")
     operator.kill()
     try:
-        kubectl("delete", "pod", partial[1]["metadata"]["name"])  # as if it had died before creating this one
-        kubectl.apply(job("tardy"))  # within one second of the others, its name decides its age
+        # This looks as if the operator had died before it created the pod.
+        kubectl("delete", "pod", partial[1]["metadata"]["name"])
+        kubectl.apply(job("tardy"))  # Jobs created in the same second are ordered by name, and this name sorts last.
     finally:
         operator.start()
     bound(kubectl, 2, "partial", attempt=2)

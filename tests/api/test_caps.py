@@ -1,4 +1,4 @@
-"""Caps, through the real webhook, controllers and scheduler."""
+"""Caps on notebooks' GPUs are enforced, through the real webhook, controllers and scheduler."""
 
 import subprocess
 import sys

@@ -42,7 +42,7 @@ def test_a_script_is_submitted_waited_for_and_goes_with_its_job(client, kubectl,
     kubectl.wait("its code to be deleted", lambda: not kubectl.get("configmap", name))
     client.submit(script, name="train")
     with pytest.raises(NotFound, match="has been deleted"):
-        job.cancel()  # and not its namesake
+        job.cancel()  # The old handle must not cancel the new job of the same name.
 
 
 def test_a_failure_carries_the_exit_code_and_the_output(client, kubectl, kubelet):

@@ -64,7 +64,11 @@ def report_a_lost_secret(kubectl):
 
 
 def hazards():
-    """What the notebook's status must say, what is created with it, and what changes once it runs."""
+    """Lists the changes that would stop a notebook's next pod from starting.
+
+    Each key is what the notebook's status must say. Its value is the objects to create, and the change to make once the
+    notebook runs.
+    """
     storage = {"storageClassName": "", "accessModes": ["ReadWriteMany"], "capacity": {"storage": "1Gi"}}
     volume = manifest("PersistentVolume", "coming-back", spec=storage | {"hostPath": {"path": "/home"}})
     home = {"volumes": [{"name": "home", "persistentVolumeClaim": {"claimName": "home"}}]}
@@ -172,7 +176,10 @@ def test_a_change_after_the_first_check_is_found_before_anybody_is_disturbed(kub
 
 @pytest.fixture
 def webhook_sees_only_dry_runs(kubectl):
-    """No check can foresee this: every trial comes out as intended, and every real pod with all its GPUs."""
+    """Makes the webhook see only dry runs, which is a fault that Sublet cannot detect before a restart.
+
+    Every dry run gives the intended pod, but every real pod gets all its GPUs.
+    """
     patch = "patch", "mutatingwebhookconfiguration", "sublet", "--type=json", "-p"
     condition = {"name": "only-dry-runs", "expression": "request.dryRun"}
     kubectl(*patch, json.dumps([{"op": "add", "path": "/webhooks/0/matchConditions/0", "value": condition}]))
@@ -236,7 +243,8 @@ def test_a_finished_save_is_restored_if_something_else_ends_the_server(kubectl, 
     name = f"{step}-{lost}"
     asyncio.run(lab.run("answer = 42"))
     saved = asyncio.run(lab.save(save_id=name))
-    asyncio.run(lab.restart())  # first, because it comes back on another port
+    # Jupyter restarts before the notebook is created, because it comes back on another port.
+    asyncio.run(lab.restart())
     home = {"volumes": [{"name": "home", "nfs": {"server": "127.0.0.1", "path": "/"}}]}
     mounts = [{"name": "home", "mountPath": str(lab.home)}]
     kubectl.apply(quota(), notebook(pod=home, server=lab.server, volumeMounts=mounts))

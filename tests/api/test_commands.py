@@ -76,7 +76,8 @@ def test_a_notebook_is_kept_lent_and_claimed_and_top_follows(sublet, kubectl, la
     sublet("cancel", "train")
     sublet("claim", "lab")
     until_holding(kubectl, 2)
-    until_listed(kubectl, "Active", says="pinned", held=2)  # the pin has outlived the pod
+    # The request to keep the GPUs has outlived the pod that it was made on.
+    until_listed(kubectl, "Active", says="pinned", held=2)
     sublet("keep", "lab", "--for", "0")
     kubectl.wait("the pin to end", lambda: "pinned" not in sublet.json("notebooks")["items"][0]["message"])
 

@@ -21,7 +21,7 @@ MARKUP = "<img src=x onerror=alert(1)>"
 
 @contextmanager
 def dashboard(kubeconfig, scheme="light"):
-    """The page, and the command that serves it. It must ask nothing of any other server, and throw nothing."""
+    """Yields the page and the process that serves it. The page must contact no other server, and raise no error."""
     with Sublet(kubeconfig).started("dashboard", "--no-browser") as process, chromium(60_000) as browser:
         url = process.stdout.readline().strip()
         page = browser.new_page(viewport={"width": 1280, "height": 800}, color_scheme=scheme)
@@ -49,7 +49,8 @@ def test_it_follows_a_loan_live_in_light_and_dark(plane, kubectl, lab, kubelet):
         notebooks = [owner(name=name, gpus=gpus, server=lab.server) for name, gpus in (("explore", 4), ("plots", 1))]
         for notebook in notebooks:
             notebook["spec"]["template"]["spec"]["nodeSelector"] = {"kubernetes.io/hostname": "node4"}
-        # They share one Jupyter server, whose processes can be inspected for only one of them at a time.
+        # The notebooks share one Jupyter server, whose processes can be inspected for only one notebook at a time. Only
+        # `explore` is therefore allowed to go idle.
         brief = quota(idleAfter="2s", state="Discard", selector={"matchLabels": {"app": "explore"}})
         patient = quota("patient", idleAfter="1h", selector={"matchLabels": {"app": "plots"}})
         kubectl.apply(brief, patient, *notebooks, pod("serve", {GPU: 1}, nodeName="node3"))
@@ -66,7 +67,7 @@ def test_it_follows_a_loan_live_in_light_and_dark(plane, kubectl, lab, kubelet):
         expect(page.locator("#queue tr", has_text="sweep")).to_contain_text("needs 4 GPUs for each of 2 workers")
         expect(page.locator("#figures div", has_text="recovered").locator(".figure")).not_to_have_text("0")
         signs = page.locator("#legend .gpu").all_inner_texts()
-        assert len(set(signs)) == len(signs) > 4  # it can be read without colour
+        assert len(set(signs)) == len(signs) > 4  # Each state has its own symbol, so the page needs no colour.
         light = page.evaluate("getComputedStyle(document.body).backgroundColor")
         photograph(page, "light")
         page.emulate_media(color_scheme="dark")

@@ -26,7 +26,7 @@ def findings(sublet, check):
 
 @pytest.fixture
 def deployment(operator):
-    """The operator itself runs outside, so this one has no replicas."""
+    """Creates the operator's Deployment with no replicas, because the operator runs as a local process here."""
     document = INSTALLED["Deployment", "sublet"]
     operator.kubectl.apply(document | {"spec": document["spec"] | {"replicas": 0}})
     yield

@@ -1,4 +1,7 @@
-"""What counts as use, with a real Jupyter server and a real Prometheus. The cluster tier tests saved state."""
+"""What counts as use of a notebook, with a real Jupyter server and a real Prometheus.
+
+The cluster tier tests saved state.
+"""
 
 import asyncio
 import json
@@ -79,7 +82,8 @@ def test_a_notebook_in_a_crash_loop_lends_with_nothing_to_save(kubectl, kubelet)
 def test_a_pod_that_is_slow_to_stop_keeps_its_gpus_until_it_is_gone(kubectl, kubelet, lab):
     kubectl.apply(policy(action="Stop"), owner(server=lab.server))
     until_listed(kubectl, "Idle")
-    kubelet.dead_nodes.add(kubectl.get("pod", "lab-0")["spec"]["nodeName"])  # it confirms nothing
+    # The kubelet on this node will not confirm that the pod has stopped.
+    kubelet.dead_nodes.add(kubectl.get("pod", "lab-0")["spec"]["nodeName"])
     kubectl.apply(job(**EVERY_GPU))
     kubectl.wait("the stop", lambda: "deletionTimestamp" in kubectl.get("pod", "lab-0")["metadata"])
     until_listed(kubectl, "Saving", says="is stopping", held=2)
@@ -98,7 +102,7 @@ def test_a_stop_that_is_accepted_and_ignored_is_repeated_and_frees_nothing(kubec
 
     notebook = owner(server=lab.server)
     notebook["spec"]["template"]["metadata"]["labels"] |= {"notebook-name": "lab", "statefulset": "lab"}
-    kubectl.apply(kubeflow.CRD)  # with no controller
+    kubectl.apply(kubeflow.CRD)  # No Kubeflow controller runs, so nothing acts on the stop.
     kubectl("wait", "--for=condition=Established", "crd", kubeflow.NOTEBOOKS)
     kubectl.apply(policy(action="Stop"), kubeflow.notebook("lab"), notebook)
     until_holding(kubectl, 2)

@@ -35,7 +35,7 @@ def test_own_failures_restart_the_gang_until_the_backoff_limit(kubectl, kubelet)
 def test_the_worker_that_failed_first_is_named_though_it_is_reported_last(kubectl, kubelet):
     kubectl.apply(job(framework="pytorch", workers=2, gpusPerWorker=2, backoffLimit=0))
     pods = running(kubectl, kubelet, 2)
-    kubelet.dead_nodes.add(pods[1]["spec"]["nodeName"])  # slow to report
+    kubelet.dead_nodes.add(pods[1]["spec"]["nodeName"])  # This worker's node is slow to report that it has ended.
     for pod, time, output in ((pods[0], 10.7, "Connection reset by peer"), (pods[1], 10.2, "ZeroDivisionError")):
         kubelet.exit(pod, 1, message=json.dumps({"sublet": 1, "failure": {"time": time, "output": output}}))
         until_job(kubectl, says="worker")

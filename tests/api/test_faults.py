@@ -54,7 +54,10 @@ def promises(plane, kubectl):
 
 @contextmanager
 def killed_at_each_step(operator, proxy):
-    """After the first write of each kind has been carried out, and before the operator hears so. Yields those kinds."""
+    """Kills and restarts the operator at the first write of each kind, and yields the set of kinds seen.
+
+    The kill comes after the API server has carried out the write, and before the operator gets the response.
+    """
     steps, done = set(), threading.Event()
 
     def kill(method, path, body):
@@ -110,7 +113,7 @@ def test_kill_at_each_step_of_admission_restart_and_preemption(kubectl, kubelet,
 
 @pytest.mark.slow
 def test_kill_at_each_step_of_a_loan_and_its_return(kubectl, lab, operator, proxy, promises):
-    """The cluster tier does the same with variables to lose."""
+    """This notebook discards its state. tests/cluster/test_operations.py repeats the test with real variables."""
     kubectl.apply(quota(idleAfter="2s", state="Discard"), owner(server=lab.server))
     until_listed(kubectl, "Idle")
     with killed_at_each_step(operator, proxy) as steps:
@@ -207,7 +210,7 @@ def test_the_api_server_restarts_and_the_token_and_the_bundle_change(plane, kube
     kubectl.apply(job("before"))
     running(kubectl, kubelet, 1, "before")
     rotate("new")
-    operator.kubectl("delete", "secret", "old")  # which revokes its token
+    operator.kubectl("delete", "secret", "old")  # Deleting the Secret revokes the token that is bound to it.
     emptied = json.dumps([{"op": "remove", "path": "/webhooks/0/clientConfig/caBundle"}])
     operator.kubectl("patch", "mutatingwebhookconfiguration", "sublet", "--type=json", "-p", emptied)
     with kubelet.paused:
@@ -231,5 +234,5 @@ def test_a_namespace_can_be_deleted_while_the_operator_is_down(new_namespace, la
         doomed("delete", "namespace", doomed.namespace, "--timeout=2m")
     finally:
         operator.start()
-    doomed("create", "namespace", doomed.namespace)  # for the fixture to clean up
+    doomed("create", "namespace", doomed.namespace)  # The fixture expects to find the namespace and delete it.
     assert doomed.items("gtj,gpuloans,pods") == []

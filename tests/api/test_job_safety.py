@@ -1,4 +1,4 @@
-"""Jobs keep their folders, priorities and outcomes when the cluster changes under them."""
+"""Jobs keep their checkpoint folders, priorities and outcomes when the cluster changes under them."""
 
 import base64
 import json
@@ -74,7 +74,7 @@ def test_a_job_that_is_made_again_waits_for_its_old_gang_and_resumes_unless_its_
     spec = {"checkpoint": runs, "code": {"configMapName": "code"}}
     kubectl.apply(code(b"one"), job(**spec))
     (old,) = running(kubectl, kubelet, 1)
-    kubelet.dead_nodes.update(nodes_of([old]))  # it is slow to stop
+    kubelet.dead_nodes.update(nodes_of([old]))  # This makes the old worker slow to stop.
     kubectl("delete", "gtj", "train")
     kubectl.apply(job(resources={"requests": {"memory": "1Gi"}}, **spec))
     until_job(kubectl, reason="WaitingForCheckpoint", says="an earlier job of this name")

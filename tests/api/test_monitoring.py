@@ -57,7 +57,8 @@ def test_the_metrics_tell_the_story_and_every_query_has_an_answer(kubectl, lab, 
             assert answer, f"{panel['title']} is empty"
             assert "NaN" not in [each["value"][1] for each in answer], panel["title"]
     series = prometheus.query('{__name__=~"sublet_.*"}')
-    served = {each["metric"]["__name__"] for each in series} | {"sublet_gpu_metrics_up"}  # the next test has that
+    # sublet_gpu_metrics_up is not served in this test. The next test checks it.
+    served = {each["metric"]["__name__"] for each in series} | {"sublet_gpu_metrics_up"}
     for rule in yaml.safe_load((CHART / "files/alerts.yaml").read_text())["groups"][0]["rules"]:
         assert set(re.findall(r"sublet_\w+", rule["expr"])) <= served
     labels = json.dumps([each["metric"] for each in series])

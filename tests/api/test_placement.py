@@ -1,4 +1,4 @@
-"""The planner's idea of Kubernetes' rules, beside the real scheduler and the real quota admission."""
+"""The planner's model of Kubernetes' rules agrees with the real scheduler and the real quota admission."""
 
 import random
 from collections import Counter
@@ -46,7 +46,10 @@ def random_rules(rng):
 
 @pytest.mark.slow
 def test_the_planner_and_kube_scheduler_allow_the_same_nodes(kubectl, kubelet, new_namespace):
-    """A resource that only one node has asks about that node. A pin would change what the spread constraints mean."""
+    """Each probe pod is limited to one node by requesting a resource that only that node has.
+
+    Pinning it with a node selector would change what the spread constraints mean.
+    """
     own, other = kubectl.namespace, new_namespace().namespace
     fixtures = [kubelet.request("PATCH", f"namespaces/{other}", {"metadata": {"labels": {"other": "yes"}}})]
     kubelet.request("DELETE", "nodes")

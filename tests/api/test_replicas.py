@@ -1,4 +1,4 @@
-"""Two operators and one Lease."""
+"""Leader election between two replicas of the operator that share one Lease."""
 
 import base64
 import signal
@@ -15,7 +15,7 @@ from tests.objects import job, until_job
 
 @pytest.fixture
 def pair(plane, operator, kubectl, tmp_path):
-    """The leader, then the other."""
+    """Yields two running operators, with the leader first."""
     operator.stop()
     second = Operator(plane, tmp_path, install=False)
     operator.flags = second.flags = {"lease": "sublet-system/sublet"}
@@ -72,7 +72,7 @@ def test_a_leader_that_is_frozen_past_its_lease_is_replaced_and_wakes_without_ac
     last = holder(first)
     kubectl.apply(job(workers=2))
     running(kubectl, kubelet, 2)
-    # By the Lease's own record, and not by this machine's speed at anything else.
+    # The Lease's own timestamps time the takeover, so that the result does not depend on this machine's speed.
     taken = datetime.fromisoformat(holder(first)["acquireTime"]) - datetime.fromisoformat(last["renewTime"])
     assert taken >= timedelta(seconds=last["leaseDurationSeconds"])
     print(f"taken over {taken.total_seconds():.1f} s after the last renewal")
@@ -86,4 +86,4 @@ def test_a_leader_that_is_frozen_past_its_lease_is_replaced_and_wakes_without_ac
 
     second.stop()
     kubectl.apply(job("last"))
-    bound(kubectl, 1, "last")  # it can lead again
+    bound(kubectl, 1, "last")  # The first operator has become the leader again.

@@ -1,4 +1,7 @@
-"""Objects past the limits, hung webhooks, admission rules that change under a queued job, and the guard on the CRDs."""
+"""The operator copes with oversized objects, hung webhooks, and admission rules that change under a queued job.
+
+The CRDs also cannot be deleted while Sublet is installed.
+"""
 
 import json
 import socket

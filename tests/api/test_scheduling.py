@@ -126,7 +126,8 @@ def test_a_guarantee_is_lent_and_taken_back_and_past_use_survives_a_restart(
     bound(entitled, 2)
     kubectl("delete", "gtj", "train")
     kubectl.apply(job("older", **EVERY_GPU))
-    set_policy({"usageHalfLife": "10m", "defaults": {"cap": 3}})  # so that neither takes the reservation first
+    # The cap blocks both jobs, so that neither gets the reservation before the other exists.
+    set_policy({"usageHalfLife": "10m", "defaults": {"cap": 3}})
     until_job(kubectl, "older", reason="QuotaExceeded")
     fresh.apply(job("newer", **EVERY_GPU))
     until_job(fresh, "newer", reason="QuotaExceeded")

@@ -73,7 +73,7 @@ def test_validate_refuses_the_same_field_offline(server, document):
 
 
 def test_validate_and_the_server_agree_on_random_manifests(plane, operator):
-    """Each is a valid one with a field or two set to something that may not belong there."""
+    """Each manifest is a valid one in which one or two fields are set to a random value that may be invalid."""
     dice, api = random.Random(0), Client(kubeconfig=plane.kubeconfig).api
     values = [None, 0, 1, 65, -1, 2**31, 1.5, True, "", "30m", "0s", "plain", "horovod", "gpu-check", "Never", "a/b"]
     values += [[], ["a"], [1], {}, {"claimName": "a"}, {"configMapName": "a"}, {"matchLabels": {"a": "b"}}]

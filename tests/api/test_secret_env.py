@@ -1,4 +1,4 @@
-"""Values from the shell travel in a Secret that belongs to the job."""
+"""Environment variables taken from the user's shell reach a job in a Secret that the job owns."""
 
 import base64
 import json

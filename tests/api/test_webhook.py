@@ -18,7 +18,10 @@ SERVICE = "sublet.sublet-system.svc"
 
 @pytest.fixture
 def installed(operator):
-    """No pod runs here, so the Service is an alias for loopback, and its port is the operator's own."""
+    """Installs the real webhook configuration.
+
+    No pod runs here, so the Service is made an alias for localhost, at the port of the operator's process.
+    """
     (document,) = [each for each in yaml.safe_load_all(INSTALL.read_text()) if each.get("webhooks")]
     document["webhooks"][0]["clientConfig"]["service"]["port"] = operator.webhook_port
     alias = {"spec": {"type": "ExternalName", "externalName": "localhost"}}

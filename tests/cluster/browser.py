@@ -26,7 +26,10 @@ _EMPTY_NOTEBOOK = {
 
 @contextmanager
 def fixed_address(kubectl, pod, port=8888):
-    """A URL that follows a pod across restarts. Each connection has its own forward, which cannot outlive its pod."""
+    """Yields a URL that reaches a pod across its restarts.
+
+    A port-forward ends with its pod, so each connection gets a new one.
+    """
 
     class Relay(socketserver.BaseRequestHandler):
         def handle(self):
@@ -98,7 +101,7 @@ class Tab:
     def __init__(self, page):
         self.page = page
         self._cells = page.locator(".jp-Notebook .jp-CodeCell")
-        # It comes up during each restart, and stays until it is closed.
+        # This dialog appears during each restart, and stays until it is closed.
         outage = page.locator(".jp-Dialog", has_text="Server Connection Error")
         page.add_locator_handler(outage, lambda: outage.get_by_role("button", name="Close").click(), no_wait_after=True)
 
@@ -120,7 +123,7 @@ class Tab:
         return cell
 
     def run(self, code):
-        """What a new cell prints. It must print something."""
+        """Runs a new cell, and returns what it printed. The cell must print something."""
         cell = self.write(code)
         cell.locator(".cm-content").press("Control+Enter")
         expect(cell.locator(".jp-InputPrompt")).to_have_text(re.compile(r"\[\d+\]"))

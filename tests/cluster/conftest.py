@@ -12,11 +12,12 @@ from tests.command import Sublet
 
 @pytest.fixture(scope="session")
 def cluster():
-    """Leaves the cluster running only if it was already."""
+    """Starts the cluster, and stops it after the tests unless it was already running."""
     was_up = local_cluster.is_up()
     try:
         local_cluster.up()
-        Kubectl("default")("delete", "namespace", "sublet-demo", "--ignore-not-found")  # it holds two GPUs
+        # The notebook that `make demo` leaves running holds two GPUs.
+        Kubectl("default")("delete", "namespace", "sublet-demo", "--ignore-not-found")
         yield local_cluster
     finally:
         if not was_up:

@@ -42,7 +42,7 @@ class JupyterHub:
             system("delete", "secret", name)
 
     def request(self, method, path, body=None, token=None):
-        """As the administrator, unless there is a token."""
+        """Sends a request to the Hub with `token`, or by default as the administrator."""
         with self.kubectl.forwarded("service/hub", 8081) as port:
             return _send(method, f"http://127.0.0.1:{port}{path}", body, token or self.tokens["admin"])
 
@@ -80,12 +80,15 @@ class Server:
         return self.hub.kubectl.wait(f"the Hub to have {self.user}'s server ready", ready)
 
     def pod(self):
-        """The one in the Hub's record, or empty."""
+        """Returns the pod that the Hub lists for this server, or an empty dict."""
         name = self.hub.request("GET", f"{self._api}/servers/{self.name}")["state"].get("pod_name")
         return self.hub.kubectl.get("pod", name) if name else {}
 
     def run(self, code):
-        """What the cell prints. It goes straight to the pod, as this Hub's proxy garbles an "@" in a path."""
+        """Runs a cell, and returns what it printed.
+
+        The requests go straight to the pod, because this Hub's proxy garbles an "@" in a path.
+        """
         base_url = self.until_ready()["url"]
         session = {"path": "a.ipynb", "name": "a.ipynb", "type": "notebook", "kernel": {"name": "python3"}}
         options = {"header": {"Authorization": f"token {self.token}"}, "http_no_proxy": ["*"]}

@@ -8,7 +8,7 @@ from pathlib import Path
 from dev.paths import ROOT
 from tests.objects import pod
 
-# All pure Python, so the development environment's copies run in any image.
+# These packages are all pure Python, so the development environment's copies run in any image.
 PYTEST = ("pytest", "_pytest", "py", "pluggy", "iniconfig", "packaging", "pygments")
 
 
@@ -24,7 +24,7 @@ def stage(folder):
 
 
 def start(kubectl, image, job):
-    """Starts the pod `image`, with a job's checkpoint folder at /volume."""
+    """Starts a pod of `image`, named after it, with a job's checkpoint folder mounted at /volume."""
     folder = kubectl.status("gtj", job)["checkpoint"]
     sleeper = pod(image, volumes=[{"name": "volume", "persistentVolumeClaim": {"claimName": folder["claimName"]}}])
     sleeper["spec"]["containers"][0] |= {

@@ -18,7 +18,7 @@ def container_of(owner):
 
 
 def borrower(name="train", **spec):
-    """It needs every GPU, and keeps them until it is deleted."""
+    """Returns a job that by default needs every GPU, and runs until it is deleted."""
     return job(name, HOLD, **{"workers": 2, "gpusPerWorker": 2} | spec)
 
 

@@ -23,19 +23,19 @@ def repository(folder):
 
 
 def wheel(source, folder):
-    """By way of the source distribution, as for a release."""
+    """Builds the wheel from the source distribution, as a release does."""
     run(sys.executable, "-m", "build", "--outdir", folder, source)
     return next(folder.glob("*.whl"))
 
 
 def wheelhouse(built, folder):
-    """It and all that it needs, for pods that have no network."""
+    """Fills a folder with the built wheel and all its dependencies, for pods that have no network."""
     run(sys.executable, "-m", "pip", "download", *_CONSTRAINED, "--dest", folder, built)
     return folder
 
 
 def install(requirement, folder):
-    """The folder of its commands, in a new environment."""
+    """Installs a requirement in a new virtual environment, and returns that environment's `bin` folder."""
     run(sys.executable, "-m", "venv", folder)
     run(folder / "bin/pip", "install", *_CONSTRAINED, requirement, cwd=folder)
     return folder / "bin"

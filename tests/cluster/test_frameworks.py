@@ -92,7 +92,7 @@ def test_every_horovod_rank_gets_the_users_variables_as_non_root(cluster, restri
 def test_the_plain_example_gives_each_worker_its_own_gpus(restricted):
     restricted.apply(*example("plain"))
     status = until_job(restricted, "plain", phase="Succeeded")
-    assert status["runAsUser"] == 1000  # the image would run as root
+    assert status["runAsUser"] == 1000  # Sublet chooses this user, because the image would run as root.
     lines = re.findall(r"worker (\d) of 2 has (\S+),(\S+)", logs(restricted, "plain"))
     assert sorted(line[0] for line in lines) == ["0", "1"]
     assert len({gpu for line in lines for gpu in line[1:]}) == 4

@@ -142,7 +142,7 @@ def test_a_forged_pod_is_unknown_and_harms_nobody(hub):
     )
     until_listed(kubectl, ["Idle"], gpus=2, name=name)
 
-    kubectl.apply(borrower())  # it needs the forged pod's GPUs too
+    kubectl.apply(borrower())  # This job cannot start without the forged pod's GPUs.
     until_job(kubectl, phase="Queued")
     assert uid(victim.pod()) == uid(real)
     kubectl("delete", "gtj", "train")
@@ -156,7 +156,7 @@ def test_a_forged_pod_is_unknown_and_harms_nobody(hub):
 
 
 def forgery(real, token):
-    """It looks like that pod, holds a token that is valid for someone else, and logs every request."""
+    """Returns a pod that imitates `real`, holds another user's valid token, and logs every request that it gets."""
     container = {
         "name": "notebook",
         "image": "sublet/singleuser:dev",

@@ -10,7 +10,7 @@ from dev.paths import ROOT
 from tests.cluster.notebooks import lab, until_notebook
 from tests.objects import quota
 
-# Where its text tells the reader to wait, and for what.
+# The cells whose text tells the reader to wait, each with the phase and the number of GPUs to wait for.
 WAITS = {"wait-until-lent": ("Lent", 0), "wait-until-back": ("Active", 2)}
 
 

@@ -140,7 +140,7 @@ def test_a_give_back_that_cannot_start_falls_back_to_the_shrunk_notebook(kubectl
 
 @contextmanager
 def refusing_real_pods_with_gpus(kubectl):
-    """The policy lets dry runs through, so Sublet cannot foresee it."""
+    """Refuses notebook pods that have all their GPUs. Dry runs are allowed, so Sublet cannot foresee the refusal."""
     rule = {"apiGroups": [""], "apiVersions": ["v1"], "resources": ["pods"], "operations": ["CREATE"]}
     allowed = (
         f"request.dryRun || request.namespace != '{kubectl.namespace}'"

@@ -67,7 +67,7 @@ def space():
     space.kubectl("create", "namespace", space.name)
     space.kubectl("wait", "--for=create", "serviceaccount/default")
     yield space
-    space.kubectl("delete", "pods", "--all")  # waits, so that the next test has the GPUs
+    space.kubectl("delete", "pods", "--all")  # This waits for the pods to go, so that the next test has the GPUs.
     space.kubectl("delete", "namespace", space.name, "--wait=false")
 
 

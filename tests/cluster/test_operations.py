@@ -41,7 +41,8 @@ def test_an_upgrade_restarts_no_worker_and_renews_the_crds_and_removal_deletes_n
     until_job(kubectl, phase="Running")
     before, crd = pods(), "gpuloans.sublet.dev"
     field = "/spec/versions/0/schema/openAPIV3Schema/properties/status/properties/lentOn"
-    system("patch", "crd", crd, "--type=json", "-p", f'[{{"op": "remove", "path": "{field}"}}]')  # as if it were older
+    # Removing a field makes the CRD look like an older version.
+    system("patch", "crd", crd, "--type=json", "-p", f'[{{"op": "remove", "path": "{field}"}}]')
     leader = system.get("lease", "sublet")["spec"]["holderIdentity"]
     helm("upgrade", "sublet", CHART, "--reuse-values", "--force-conflicts", "--wait", "--set=logFormat=json")
     assert "lentOn" in str(system.get("crd", crd)["spec"])
@@ -54,11 +55,12 @@ def test_an_upgrade_restarts_no_worker_and_renews_the_crds_and_removal_deletes_n
 
     helm("uninstall", "sublet", "--wait")
     assert (pods(), len(kubectl.items("gtj"))) == (before, 2)
-    kubectl("delete", "gtj", "--all", "--cascade=foreground", "--timeout=2m")  # nothing holds them back
+    # Deletion finishes without the operator, because the jobs have no finalizer of Sublet's.
+    kubectl("delete", "gtj", "--all", "--cascade=foreground", "--timeout=2m")
 
 
 def processes_of(pod):
-    """The test's cluster runs on this machine, and a container's cgroup is named after its id."""
+    """Yields the ids of a pod's processes, which run on this machine in a cgroup named after the container's id."""
     container = pod["status"]["containerStatuses"][0]["containerID"].rpartition("/")[2]
     for process in Path("/proc").glob("[0-9]*"):
         with suppress(OSError):
@@ -80,7 +82,7 @@ def test_variables_survive_kill_9_at_each_step_of_a_loan_and_its_return(kubectl,
                 os.kill(pid, signal.SIGKILL)
 
     def rearm():
-        """A new pod starts sooner than the kubelet would restart the old one again and again."""
+        """Replaces the operator's pod after each kill, which is faster than the kubelet's back-off between restarts."""
         while not done.wait(0.1):
             if not armed:
                 system("delete", "pods", "--selector", OPERATOR, "--force")

@@ -1,4 +1,4 @@
-"""Each kind of owner lends by shrinking and by stopping. JupyterHub has a file of its own."""
+"""Notebooks with each kind of owner lend GPUs by shrinking and by stopping. JupyterHub is in test_jupyterhub.py."""
 
 from contextlib import nullcontext
 

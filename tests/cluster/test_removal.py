@@ -11,7 +11,7 @@ from tests.objects import GPU, pod, quota
 
 @pytest.fixture
 def reinstall(cluster, kubectl):
-    """Runs before the namespace is cleaned up, which reads the operator's log."""
+    """Installs Sublet again before the `kubectl` fixture cleans up, because that reads the operator's log."""
     yield
     cluster.up()
 

@@ -38,7 +38,7 @@ def test_a_script_trains_on_four_ranks_with_its_module_volume_secret_and_argumen
     expected = [f"[rank {rank}] sum 10 ['$(HOME) $$'] t0 $(HOME)" for rank in range(4)]
     assert sorted(line for line in done.stdout.splitlines() if " sum " in line) == expected
     assert json.loads(done.stdout.splitlines()[-1]) == {"written": ["0", "1", "2", "3"]}
-    assert "warning: " in done.stderr  # the GPUs are simulated, and it says that PyTorch sees none
+    assert "warning: " in done.stderr  # The GPUs are simulated, so the command warns that PyTorch sees none.
     assert (
         sorted(line for line in sublet("logs", "train", "--worker=1").stdout.splitlines() if " sum " in line)
         == expected[2:]
@@ -66,7 +66,7 @@ def test_a_folder_gets_its_requirements_and_its_exit_code_is_the_commands(sublet
 
 
 def test_logs_follow_every_worker_across_a_restart(sublet, kubectl):
-    # Each waits for the other to have printed, and the first gang then fails.
+    # Each worker waits until the other has printed. The first attempt then fails, and the second succeeds.
     script = (
         'touch /checkpoint/$HOSTNAME; echo "hello from $RANK"; attempt=${HOSTNAME##*-}; '
         "until [ -e /checkpoint/worker-$((1 - RANK))-$attempt ]; do sleep 0.2; done; seq 1000; [ $attempt = 2 ]"
@@ -102,7 +102,7 @@ def test_the_doctor_hears_from_the_operator_that_prometheus_is_out_of_reach(subl
 
     before = system.get("configmap", "sublet")["data"]["config.yaml"]
     try:
-        configure("prometheus: {url: 'http://127.0.0.1:9'}")  # in the operator's own pod
+        configure("prometheus: {url: 'http://127.0.0.1:9'}")  # This is the loopback address of the operator's own pod.
         says = "fault    Prometheus: Prometheus cannot be reached"
         system.wait("the fault", lambda: says in sublet("doctor", code=None).stdout, 60)
     finally:

@@ -38,7 +38,7 @@ def restricted(kubectl):
 
 
 def run_interrupted(cluster, kubectl, name, **changes):
-    """The example's result, after SIGTERM has ended its first attempt."""
+    """Runs an example whose first attempt is ended by SIGTERM, and returns the result of the resumed job."""
     kubectl("delete", "gtj", name, "--ignore-not-found", "--cascade=foreground")
     kubectl.apply(claim("checkpoints"))
     command = ["python", "-c", INTERRUPTED, WORKLOADS[name].command[-1]]
@@ -52,7 +52,7 @@ def run_interrupted(cluster, kubectl, name, **changes):
 
 
 def evaluate_saved_model(kubectl, name, script):
-    """The `answer` that a script works out, in another job that is given the example's checkpoint folder."""
+    """Runs a script in another job that mounts the example's checkpoint folder, and returns its variable `answer`."""
     image, folder = WORKLOADS[name].image, kubectl.status("gtj", name)["checkpoint"]
     script += "\nimport json, os; json.dump({'answer': answer}, open(os.environ['SUBLET_RESULT_FILE'], 'w'))"
     spec = {"image": f"sublet/{image}:dev", "command": ["python", "-c", script], "checkpoint": folder}
@@ -121,14 +121,16 @@ ONE_STEP = ["--model=resnet50", "--batch-size=1", "--warm-up=1", "--rounds=1", "
     ("args", "framework", "model", "parameters"),
     [
         ([], "tensorflow", "small", 34_602),
-        (["--framework=pytorch", *ONE_STEP], "pytorch", "resnet50", 25_557_032),  # torchvision's count
+        # This is the number of parameters in torchvision's ResNet-50.
+        (["--framework=pytorch", *ONE_STEP], "pytorch", "resnet50", 25_557_032),
     ],
     ids=["example", "pytorch-resnet50"],
 )
 def test_horovod_benchmark_measures_one_worker_and_two(cluster, kubectl, args, framework, model, parameters):
     found = run_example(cluster, kubectl, "horovod-benchmark", args=args, gpuCheck="Skip")
     assert (found["framework"], found["model"], found["parameters"]) == (framework, model, parameters)
-    assert (found["worldSize"], found["weightsIdentical"]) == (2, True)  # though each rank has its own batch
+    # The weights agree even though each rank trains on its own batch.
+    assert (found["worldSize"], found["weightsIdentical"]) == (2, True)
     one, both = found["imagesPerSecond"]["oneRank"], found["imagesPerSecond"]["allRanks"]
     assert min(one, both) > 0
     assert found["scalingEfficiency"] == pytest.approx(both / (2 * one), rel=0.01, abs=0.001)

@@ -1,7 +1,8 @@
-"""Jobs and notebooks on a rough cluster, with seeded faults. The operator must break no promise, and must not grow.
+"""The soak test runs jobs and notebooks under seeded faults, and checks the operator's promises and memory use.
 
-The control plane, the operator and the Jupyter servers are real. The kubelets and the trainers are pretend ones. Each
-actor is a module here. What they do goes into a history, which `dev.faults.observer` judges when the run is over.
+The control plane, the operator and the Jupyter servers are real. The kubelets and the trainers are simulated. Each
+actor, such as the admin or the researchers, is a module in this package. What the actors do is recorded in a history,
+which `dev.faults.observer` checks when the run is over.
 """
 
 import asyncio
@@ -62,7 +63,7 @@ def _passes(seed: int, history: History) -> bool:
 
 
 async def _record(seed: int, seconds: int) -> History:
-    """The history and the logs are kept, also when the run is interrupted."""
+    """Runs one soak and returns its history. The history and the logs are saved even if the run is interrupted."""
     (kept := LOCAL / "soak" / f"seed-{seed}").mkdir(parents=True, exist_ok=True)
     async with fresh(0) as rig, await asyncio.start_server(_never_answer, "127.0.0.1") as silent:
         run, operator = Run(rig, seed, seconds, silent.sockets[0].getsockname()[1]), await rig.operator()
@@ -116,7 +117,7 @@ async def _play(run: Run, operator: Operator, proxy: Proxy) -> None:
 
 
 async def _act(run: Run, kubelets: Kubelets, admin: Admin, outages: Outages) -> None:
-    """Work arrives until the time is up and every fault has been mended. All of it must then finish."""
+    """Runs the actors until the time is up and every fault has been repaired, and then waits for all work to finish."""
     users = [NotebookUser(run, kubelets, name) for name in NOTEBOOKS]
     await bad_objects.set_up(run)
     await asyncio.gather(*(user.open_notebook() for user in users))

@@ -27,14 +27,14 @@ class Admin:
         self._tight_quotas = deck(self._dice, _TIGHT_QUOTAS.items())
 
     async def set_up(self) -> None:
-        """The limits begin tight. Of the two notebooks that share a cap, one starts with only some of its GPUs."""
+        """Creates the quotas with tight limits, so one of the two notebooks that share a cap starts short of GPUs."""
         for team in (cluster.TEAM_WITH_CAPS, cluster.TEAM_WITH_QUOTA):
             await add_notebook_quota(self._run, team)
         await self._run.create(ResourceQuota, cluster.TEAM_WITH_QUOTA, {"metadata": {"name": "limits"}})
         await self._set_limits(tight=True)
 
     async def change_limits(self) -> None:
-        """The limits end loose, so that all the work can finish."""
+        """Alternates between tight and loose limits, and ends with loose ones so that all the work can finish."""
         run, dice = self._run, self._dice
         typos = deck(dice, _MALFORMED_POLICIES)
         for number in run.rounds(55):

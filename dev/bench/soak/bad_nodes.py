@@ -62,11 +62,14 @@ class BadNodes:
             machine = dice.choice(await until(lambda: [m for m in self._healthy(cluster.BATCH) if m.sandboxes]))
             with self._fault(machine, "reboot"):
                 machine.connected, machine.boots = False, machine.boots + 1
-                await asyncio.sleep(5)  # Kubernetes would not notice so short an absence.
+                await asyncio.sleep(5)  # The node stays Ready, because Kubernetes would not notice so short an absence.
                 machine.connected = True
 
     async def _cut_off(self, ending: str) -> None:
-        """Its workers go on writing, until the node returns or an admin switches it off and says so."""
+        """Disconnects a node while its workers go on writing checkpoints.
+
+        In the end the node returns or, if `ending` is "fenced", an admin turns it off and marks it out of service.
+        """
         for number in self._run.rounds(_CUT_OFF_SECONDS + 25):
             machine = (await self._long_running_worker(f"cut-off-{ending}-{number}")).machine
             with self._fault(machine, "cut off"):
@@ -76,7 +79,10 @@ class BadNodes:
                         await self._fence(machine)
 
     async def _wait_without_a_kill(self, seconds: float) -> None:
-        """An operator that has been restarted begins to count a node's absence again."""
+        """Waits until the operator has run for `seconds` without being killed.
+
+        A restarted operator counts a node's absence from zero again.
+        """
         history = self._run.history
         began, kills = history.now(), partial(history.notes, "outage", kind="kill -9")
         await until(lambda: history.now() > max([began, *(kill.end for kill in kills())]) + seconds)

@@ -37,7 +37,7 @@ async def set_up(run: Run) -> None:
 
 
 async def submit(run: Run) -> None:
-    """Each job has a high priority, so others would be disturbed for it if Sublet believed that it could start."""
+    """Submits the bad jobs at a high priority, so Sublet would disturb others if it believed that they could start."""
     dice, jobs, bad = run.dice("bad objects"), [], list(_bad_jobs())
     for number, (kind, namespace, spec) in enumerate(dice.sample(bad, len(bad))):
         await run.pause(dice.uniform(0, 3))
@@ -47,7 +47,7 @@ async def submit(run: Run) -> None:
         try:
             jobs.append(await run.create(GpuTrainingJob, namespace, body))
         except ApiError as error:
-            if error.status not in (400, 422):  # A refusal by the CRD is a good outcome too.
+            if error.status not in (400, 422):  # It is also fine if the CRD's validation rejects the job.
                 raise
         run.history.note("bad job", kind=kind)
     await until(lambda: run.closing)

@@ -10,7 +10,7 @@ TEAMS = TEAM_WITH_CAPS, TEAM_WITH_QUOTA, TEAM_WITH_GUARANTEE = "team-a", "team-b
 CANARIES, OUTSIDERS = "team-canary", "team-outside"
 
 BATCH, LAB, CANARY, CONTESTED = "batch", "lab", "canary", "contested"
-"""The pools of nodes. Notebooks run in the lab. The last two are tainted, and take only the jobs that name them."""
+"""The node pools. Notebooks run in `lab`. `canary` and `contested` are tainted, and take only jobs that name them."""
 _POOLS = {BATCH: (14, 8), LAB: (4, 4), CANARY: (1, 2), CONTESTED: (3, 2)}  # the number of nodes, and the GPUs of each
 _CLOCK_SKEWS = (-2400, -45, 0, 3600)
 
@@ -50,7 +50,7 @@ def _node(machine: Machine) -> Json:
 
 
 async def add_claim(run: Run, namespace: str, name: str, mode: str) -> None:
-    """With a volume that any node can attach. Nothing ever mounts it."""
+    """Creates a claim, and a volume for it that any node can attach. Nothing ever mounts the volume."""
     volume, common = f"{namespace}-{name}", {"accessModes": [mode], "storageClassName": ""}
     spec: Json = common | {"capacity": _ONE_GIB, "hostPath": {"path": "/none"}}
     await run.create(PersistentVolume, "", {"metadata": {"name": volume}, "spec": spec})
@@ -59,7 +59,7 @@ async def add_claim(run: Run, namespace: str, name: str, mode: str) -> None:
 
 
 async def _add_local_claim(run: Run, namespace: str, name: str, node: str) -> None:
-    """With a volume on one node. kube-scheduler binds the claim to one such volume for its first pod."""
+    """Creates a claim, and a volume on one node. kube-scheduler binds the claim to a local volume for its first pod."""
     common = {"accessModes": ["ReadWriteOnce"], "storageClassName": "local"}
     term = {"matchExpressions": [{"key": "kubernetes.io/hostname", "operator": "In", "values": [node]}]}
     spec: Json = common | {"capacity": _ONE_GIB, "local": {"path": "/none"}}

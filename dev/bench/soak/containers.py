@@ -1,4 +1,4 @@
-"""What runs in the soak's pods. Each function returns an exit code."""
+"""The programs that run in the soak's pods. Each function returns the container's exit code."""
 
 from pathlib import Path
 
@@ -18,7 +18,7 @@ async def run_container(run: Run, sandbox: Sandbox) -> int:
 
 
 async def _train(run: Run, sandbox: Sandbox) -> int:
-    """A pretend trainer. The history notes when it really ran, which is when it could write checkpoints."""
+    """Simulates a trainer. The history records when it really ran, which is when it could have written checkpoints."""
     variables, attempt = variables_of(sandbox.pod), int(sandbox.labels["sublet.dev/attempt"])
     dice = run.dice(f"{sandbox.labels['sublet.dev/job']} {attempt} {variables['RANK']}")
     fails = attempt == 1 and variables["RANK"] == variables.get("FAILING_RANK")
@@ -29,12 +29,15 @@ async def _train(run: Run, sandbox: Sandbox) -> int:
         if not sandbox.must_stop:
             note.facts["outcome"] = "failed" if fails else "finished"
             return int(fails)
-        await at_most(dice.uniform(0.1, 3), lambda: sandbox.killed)  # It writes a last checkpoint.
-    return dice.choice([0, 1, _TERMINATED])  # Real trainers answer SIGTERM with each of these.
+        await at_most(dice.uniform(0.1, 3), lambda: sandbox.killed)  # The trainer writes a last checkpoint.
+    return dice.choice([0, 1, _TERMINATED])  # Real trainers exit with any of these codes after SIGTERM.
 
 
 async def _serve_jupyter(run: Run, sandbox: Sandbox) -> int:
-    """A real server, with the pod's address and variables, and its node's clock. Only its home outlives it."""
+    """Runs a real Jupyter server with the pod's address and environment, and with its node's clock.
+
+    Only the home folder outlives the server.
+    """
     container = sandbox.pod["spec"]["containers"][0]
     home = next(Path(mount["mountPath"]) for mount in container["volumeMounts"] if mount["name"] == "home")
     variables = variables_of(sandbox.pod) | {"PYTHONPATH": str(Path(__file__).with_name("site"))}

@@ -26,7 +26,7 @@ Counts = dict[str, int]
 
 
 def count(history: History) -> dict[str, Counts]:
-    """By group. Where the history can show that a fault had an effect, that is what counts."""
+    """Returns the counts by group. Where the history can show a fault's effect, the effect is counted instead."""
     return {
         "jobs": _jobs(history),
         "notebooks": _notebooks(history),

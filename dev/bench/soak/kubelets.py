@@ -1,4 +1,4 @@
-"""Pretend kubelets. They admit, start and stop the pods of their nodes, and report that as real ones do."""
+"""Simulated kubelets. They admit, start and stop the pods of their nodes, and report status as real ones do."""
 
 import itertools
 from collections.abc import Callable, Coroutine, Iterator
@@ -61,7 +61,7 @@ class Kubelets:
             await insist(lambda: self._run.rig.client.delete(Pod, *place_of(sandbox.pod), options))
 
     async def _start_and_wait(self, sandbox: Sandbox) -> Json:
-        """Returns how its container ended."""
+        """Starts the pod's container, waits for it to end, and returns its `terminated` state."""
         machine, spec = sandbox.machine, sandbox.pod["spec"]
         unmountable = any(
             each.get("configMap", {}).get("name") == MISSING_CONFIG_MAP for each in spec.get("volumes", ())

@@ -1,4 +1,4 @@
-"""People who work in real Jupyter servers, go away, come back and claim their GPUs."""
+"""Simulated users who work in real Jupyter servers, go away, come back and claim their GPUs."""
 
 import asyncio
 import itertools
@@ -29,7 +29,7 @@ NOTEBOOKS: dict[str, tuple[type[Resource], str]] = {
     "lab-cy": (StatefulSet, cluster.TEAM_WITH_QUOTA),
 }
 
-# Each cell reports the earlier cells whose variables are there and right, and then adds its own.
+# Each cell reports which earlier cells' variables still have the right values, and then adds a variable of its own.
 _CELL = """
 import json, time
 found = [n for n in range({number}) if globals().get(f"cell_{{n}}") == {{"squares": [i * i for i in range(n)]}}]
@@ -41,7 +41,7 @@ print("\\nREPORT", json.dumps({{"found": found, "time": time.time()}}))
 
 
 def notebook_owner(name: str, labels: dict[str, str], container: Json, port: int, **pod: object) -> Json:
-    """A StatefulSet or a Deployment."""
+    """Returns a notebook's manifest, which can be created as either a StatefulSet or a Deployment."""
     container = container | {"name": "main", "resources": {"limits": {GPU: GPUS}}, "ports": [{"containerPort": port}]}
     spec = {"containers": [container], "nodeSelector": {"pool": cluster.LAB}} | pod
     template = {"metadata": {"labels": labels | {"sublet.dev/notebook": "true"}}, "spec": spec}
@@ -65,13 +65,17 @@ class NotebookUser:
         await self.run_cell()
 
     async def work(self) -> None:
-        """The users begin with different habits, so that a short run has them all."""
+        """Acts as the user until the run closes.
+
+        Each user starts with a different habit, so a short run has them all.
+        """
         run, dice = self._run, self._dice
         habits = [self._run_a_long_cell, self._offer_gpus, self._run_short_cells]
         first = habits[(list(NOTEBOOKS).index(self._name) + run.seed) % len(habits)]
         for habit in itertools.chain([first], deck(dice, habits)):
             await habit()
-            await run.pause(IDLE_AFTER_SECONDS + dice.uniform(0, 8))  # This often ends during a save.
+            # This pause often ends while the notebook is being saved.
+            await run.pause(IDLE_AFTER_SECONDS + dice.uniform(0, 8))
             if dice.random() < 0.7:
                 await run.pause(30, unless=self._lacks_gpus)
                 await run.pause(dice.uniform(0, 8))
@@ -91,7 +95,7 @@ class NotebookUser:
                 await self.run_cell(seconds=self._dice.choice([0, 0, 2]))
 
     async def _offer_gpus(self) -> None:
-        if self._run.elapsed < self._run.seconds - 20:  # A later offer could be taken up after the run's end.
+        if self._run.elapsed < self._run.seconds - 20:  # A later offer could be accepted after the run's end.
             await self._annotate("lend")
 
     async def _claim(self) -> None:
@@ -120,7 +124,7 @@ class NotebookUser:
         return bool(self._sandbox()) and not self.has_gpus()
 
     async def run_cell(self, seconds: float = 0, magic: str = "") -> None:
-        """Runs as soon as a server answers, and again if that server goes away meanwhile."""
+        """Runs a cell as soon as the notebook's server answers, and retries if the server goes away during the cell."""
         while True:
             with suppress(JupyterError, aiohttp.ClientError, ConnectionError, TimeoutError):
                 return await self._try_cell(await until(self._sandbox), seconds, magic)

@@ -1,4 +1,4 @@
-"""Faults of the API server and deaths of the operator, one at a time."""
+"""Makes the API server fail and kills the operator, one fault at a time."""
 
 import asyncio
 import itertools
@@ -21,7 +21,7 @@ from sublet.cluster.client import ApiError
 from sublet.cluster.pod import Pod
 
 KILLS_END = 0.4
-"""The operator is killed only in this first part of a run, so that one process then runs long enough to grow."""
+"""The operator is killed only in this first fraction of a run, so that a memory leak has time to show afterwards."""
 
 
 class Outages:
@@ -76,7 +76,7 @@ class Outages:
         return noting
 
     async def _until_noted(self, kind: str) -> None:
-        """Waits until the fault has struck, and then lets it go on for a moment."""
+        """Waits until the fault has hit a request, and then lets it go on for two more seconds."""
         notes = partial(self._run.history.notes, "API fault", kind=kind)
         before = len(notes())
         await self._run.pause(15, unless=lambda: len(notes()) > before)
@@ -96,7 +96,7 @@ class Outages:
                     taken.set()
 
         async def see_both_through() -> None:
-            """The foreign pod stays until the job has succeeded on other nodes."""
+            """Runs the job, and deletes the foreign pod only after the job has succeeded on other nodes."""
             body = training_job(job, 5, cluster.CONTESTED, workers=2, gpusPerWorker=2, startupDeadlineSeconds=900)
             await see_through(run, cluster.CANARIES, body)
             for pod in run.history.timelines("Pod"):
@@ -108,7 +108,10 @@ class Outages:
         await run.pause(15, unless=taken.is_set)
 
     async def _restart_the_api_server(self) -> None:
-        """The outage lasts until a new pod is given a node, which shows that kube-scheduler has reconnected too."""
+        """Restarts the API server.
+
+        The outage is recorded until a new pod is bound, which shows that kube-scheduler has reconnected too.
+        """
         run, plane = self._run, self._run.rig.plane
         with run.history.during("outage", kind="API server restart"):
             old = Path(f"/proc/{plane.supervisor.pid('kube-apiserver')}")
@@ -121,7 +124,7 @@ class Outages:
         await restart
 
     async def _kill_the_operator(self) -> None:
-        """Every other kill waits for a chosen step of a loan."""
+        """Kills and restarts the operator repeatedly. Every second kill waits until a loan is at a chosen step."""
         run, dice = self._run, self._run.dice("kills")
         steps, end = deck(dice, ["Saving", "Saved", "Restarting", "Restoring"]), run.seconds * KILLS_END
         for number in itertools.count():
@@ -141,7 +144,7 @@ class Outages:
         return any(status(loan.last).get("step") == step for loan in self._run.history.timelines("GpuLoan"))
 
     async def _use_the_cluster(self) -> None:
-        """Without the operator, a notebook's pod and a job can still be created and deleted."""
+        """Records whether a notebook's pod and a job can be created and deleted while the operator is down."""
         run, namespace, name = self._run, cluster.TEAM_WITH_CAPS, f"probe-{next(self._numbers)}"
         pod = foreign_pod(name, 1, nodeSelector={"pool": "none"})
         pod["metadata"]["labels"] = {"sublet.dev/notebook": "true"}

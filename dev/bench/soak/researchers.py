@@ -1,4 +1,7 @@
-"""People who submit jobs, wait for them and delete them, and outsiders whose pods Sublet does not manage."""
+"""Simulated researchers who submit jobs, wait for them and delete them, and others who run foreign pods.
+
+A foreign pod is one that Sublet does not manage.
+"""
 
 import asyncio
 import itertools
@@ -53,7 +56,7 @@ async def _timeline_of(run: Run, job: Json) -> Timeline:
 
 
 async def submit_jobs(run: Run, team: str) -> None:
-    """The teams together ask for more GPUs than there are."""
+    """Keeps a fixed number of one team's jobs in flight. Together, the teams ask for more GPUs than there are."""
 
     async def one_after_another() -> None:
         while not run.closing:
@@ -90,7 +93,7 @@ def _jobs_of(team: str, dice: Random) -> Iterator[tuple[str, Json]]:
 
 
 async def borrow_from_notebooks(run: Run, team: str) -> None:
-    """These jobs need more of a lab node than a notebook leaves free."""
+    """Submits jobs that need more GPUs on a lab node than a notebook leaves free, so that notebooks must lend."""
     dice = run.dice(f"{team} borrows")
     for number in itertools.count():
         await run.pause(dice.uniform(2, 12))
@@ -100,7 +103,8 @@ async def borrow_from_notebooks(run: Run, team: str) -> None:
         body = training_job(f"borrower-{team[-1]}{number}", dice.uniform(20, 40), cluster.LAB, **shape)
         job = await run.create(GpuTrainingJob, team, body)
         timeline = await _timeline_of(run, job)
-        # One that still waits at the close is cancelled, since a loan and its return would add a minute to the run.
+        # A job that is still queued when the run closes is cancelled, because a loan and its return would add a minute
+        # to the run.
         await until(partial(_is_over, run, timeline))
         await run.delete(GpuTrainingJob, job)
 
@@ -111,7 +115,7 @@ def _is_over(run: Run, job: Timeline) -> bool:
 
 
 async def submit_canaries(run: Run) -> None:
-    """A canary has a node to itself, so it waits only if trouble elsewhere holds up the operator."""
+    """Submits canary jobs. Each has a node to itself, so it waits only if trouble elsewhere delays the operator."""
     for number in itertools.count():
         await run.pause(3)
         if run.closing:
@@ -130,7 +134,7 @@ async def delete_workers(run: Run, kubelets: Kubelets) -> None:
 
 
 async def run_foreign_pods(run: Run) -> None:
-    """kube-scheduler places them wherever GPUs are free, without regard for Sublet's plans."""
+    """Creates foreign pods, which kube-scheduler places wherever GPUs are free, regardless of Sublet's plans."""
     dice = run.dice("foreign pods")
     for number in itertools.count():
         await run.pause(dice.uniform(1, 8))

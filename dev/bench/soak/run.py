@@ -1,4 +1,4 @@
-"""What all the actors of one soak share: the cluster, the history, the dice and the time."""
+"""The state that all the actors of one soak share: the cluster, the history, the random seed and the clock."""
 
 import asyncio
 import random
@@ -23,36 +23,45 @@ class Run:
     seed: int
     seconds: float
     silent_port: int
-    """A port of 127.0.0.1 that accepts connections and never answers. Each notebook has it on an address of its own."""
+    """A port of 127.0.0.1 that accepts connections and never answers.
+
+    Each real Jupyter server listens on the same port number, at a loopback address of its own.
+    """
     token: str = field(default_factory=secrets.token_hex)
-    """Of every Jupyter server."""
+    """The token of every Jupyter server."""
     history: History = field(default_factory=History)
     began: float = NEVER
-    """When, by the history, the cluster was ready and the first job was submitted."""
+    """The time in the history at which the cluster was ready and the first job was submitted."""
     closing: bool = False
-    """The faults are over. Nobody starts anything new, and all that runs finishes at once."""
+    """Whether the run is ending.
+
+    The faults are then over, nobody starts anything new, and running work ends at once.
+    """
 
     @property
     def elapsed(self) -> float:
         return self.history.now() - self.began
 
     def dice(self, actor: str) -> random.Random:
-        """Each actor has its own, so that its choices do not depend on the order in which the actors run."""
+        """Returns an actor's own random generator, so its choices do not depend on the order in which actors run."""
         return random.Random(f"{self.seed} {actor}")
 
     def rounds(self, seconds: float) -> Iterator[int]:
-        """Numbers the rounds of something that takes this long: one, and as many more as there is time for."""
+        """Yields round numbers for an activity that takes `seconds`: always one, then more while the run has time."""
         number = 0
         while number == 0 or self.elapsed + seconds < self.seconds:
             yield number
             number += 1
 
     async def pause(self, seconds: float, unless: Callable[[], object] = lambda: False) -> None:
-        """It ends early when the run closes."""
+        """Sleeps for `seconds`, or until the run closes or `unless` returns true."""
         await at_most(seconds, lambda: self.closing or unless())
 
     async def create(self, kind: type[Resource], namespace: str, body: Json) -> Json:
-        """Through an outage, in which the answer to an earlier try may have been lost."""
+        """Creates an object, and retries during an outage.
+
+        If the object exists, it is returned, because the response to an earlier try may have been lost.
+        """
         while True:
             try:
                 return await self.rig.client.create(kind, namespace, body)
@@ -67,27 +76,27 @@ class Run:
         await insist(lambda: self.rig.client.merge(kind, namespace, name, changes, part))
 
     async def delete(self, kind: type[Resource], item: Json) -> None:
-        """As a person does."""
+        """Deletes an object, and records in the history that a person deleted it rather than Sublet."""
         self.history.note("deletion", uid=(uid := item["metadata"]["uid"]))
         await insist(lambda: self.rig.client.delete(kind, *place_of(item), {"preconditions": {"uid": uid}}))
 
 
 async def until(probe: Callable[[], T | None]) -> T:
-    """Returns the probe's first true answer."""
+    """Polls `probe` until it returns a true value, and returns that value."""
     while not (found := probe()):  # noqa: ASYNC110
         await asyncio.sleep(0.2)
     return found
 
 
 async def at_most(seconds: float, probe: Callable[[], object]) -> None:
-    """Waits for this long, or until the probe's answer is true."""
+    """Waits for `seconds`, or until `probe` returns a true value."""
     with suppress(TimeoutError):
         async with asyncio.timeout(seconds):
             await until(probe)
 
 
 def deck(dice: random.Random, cards: Iterable[T]) -> Iterator[T]:
-    """Deals every card once before it deals any again, so that even a short run draws them all."""
+    """Yields the items in shuffled rounds, for ever. None repeats within a round, so even a short run gets them all."""
     cards = list(cards)
     while True:
         yield from dice.sample(cards, len(cards))

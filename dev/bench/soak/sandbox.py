@@ -1,4 +1,4 @@
-"""What is really so on a pretend node, whatever the API server has heard."""
+"""The true state of the simulated nodes and their pods, which can differ from what the API server shows."""
 
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
@@ -14,7 +14,7 @@ class Machine:
     pool: str
     gpus: int
     clock_skew: int
-    """The seconds by which its clock is ahead."""
+    """The number of seconds by which the node's clock is ahead."""
     connected: bool = True
     """Whether its kubelet can reach the API server."""
     fault: str | None = None
@@ -32,19 +32,19 @@ class Machine:
 
 @dataclass(eq=False)
 class Sandbox:
-    """One pod on its node."""
+    """The state of one pod on its node."""
 
     pod: Json
-    """Its latest version in the API server. The kubelet acts on that only while it is connected."""
+    """The pod's latest version in the API server. The kubelet acts on it only while the node is connected."""
     machine: Machine
     address: str
     boot: int = 0
     removed: bool = False
-    """It has gone from the API server."""
+    """Whether the pod has gone from the API server."""
     running: bool = False
     unkillable: bool = False
     server: Server | None = None
-    """A notebook's Jupyter server, while that answers."""
+    """A notebook's Jupyter server, or None while it is not serving."""
 
     @property
     def uid(self) -> str:
@@ -64,7 +64,7 @@ class Sandbox:
 
     @property
     def killed(self) -> bool:
-        """It gets no time to stop."""
+        """Whether the container is killed at once, with no grace period."""
         return self.rebooted or (self.removed and self.machine.connected and not self.unkillable)
 
     @property

@@ -1,4 +1,4 @@
-"""Nobody is disturbed for work that then does not start, and whoever is disturbed comes back."""
+"""Checks that nobody is disturbed for work that then does not start, and that whoever is disturbed comes back."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -36,7 +36,7 @@ class Disturbance:
     time: float
     nodes: set[str]
     for_job: str
-    """The uid of the job that was to get the room. It is empty if a notebook was."""
+    """The uid of the job for which room was made. It is empty if the room was for a notebook."""
 
     def __str__(self) -> str:
         return f"the {self.kind} of {self.victim} at {self.time:.0f} s"
@@ -92,7 +92,7 @@ def _helped_a_notebook(history: History, each: Disturbance) -> bool:
         if history.uptime(each.time, placed) <= STARTS_WITHIN_SECONDS and placed != NEVER:
             return True
         if request_standing(history, name, each.time, kind="claim"):
-            # A cell postpones its user's claim, and other work may then have the GPUs again.
+            # If the user runs a cell, Sublet postpones their claim, and other work may then take the GPUs again.
             cells = (cell.start for cell in history.notes("cell", notebook=name) if cell.end > each.time)
             if not _late(history, each, min([placed, *cells]), pods[0].namespace):
                 return True
@@ -125,7 +125,10 @@ def gangs_that_cannot_start_free_their_gpus(history: History) -> Iterator[str]:
 
 
 def single_node_volumes_stay_on_one_node(history: History) -> Iterator[str]:
-    """The second pod would hold its GPUs while it waits for a volume that cannot be attached."""
+    """Checks that no ReadWriteOnce claim is used on two nodes at once.
+
+    The second pod would hold its GPUs while it waits for a volume that cannot be attached.
+    """
     for claim in history.timelines("PersistentVolumeClaim"):
         if claim.first["spec"]["accessModes"] != ["ReadWriteOnce"]:
             continue

@@ -1,4 +1,4 @@
-"""Whatever waits says why, and names nothing from another namespace."""
+"""Checks that every waiting job and notebook says why, and that no message names another namespace's objects."""
 
 import json
 import re

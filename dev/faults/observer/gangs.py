@@ -1,4 +1,4 @@
-"""A gang is admitted whole or not at all."""
+"""Checks that a gang is admitted whole or not at all, and that a job has only one gang at a time."""
 
 from collections.abc import Iterator
 
@@ -21,7 +21,7 @@ def whole(history: History) -> Iterator[str]:
 
 
 def _lost(pod: Timeline) -> float:
-    """When its gang had to go on without it. A worker that succeeds is not lost."""
+    """Returns when the pod stopped or was told to stop. A worker that succeeded is not lost, and gives NEVER."""
     succeeded = pod.when(lambda version: status(version).get("phase") == "Succeeded")
     return NEVER if succeeded == released(pod) else released(pod)
 

@@ -1,4 +1,4 @@
-"""Sublet leaves alone what is not its own, and neither its death nor a bad object holds up anybody else."""
+"""Checks that Sublet rewrites no spec, that caps hold, and that its own death or a bad object delays nobody else."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -25,7 +25,7 @@ CAP_TAKES_EFFECT_SECONDS = 10
 
 
 def templates_unchanged(history: History) -> Iterator[str]:
-    """The API server adds one to an object's generation whenever its spec changes."""
+    """Checks that no spec changes. The API server increments an object's generation whenever its spec does."""
     for each in history.timelines("StatefulSet", "Deployment", JOB):
         specs = {version["metadata"]["generation"]: version["spec"] for _, version in each.versions}
         if any(earlier != later for earlier, later in pairwise(specs.values())):
@@ -55,7 +55,7 @@ def others_are_unharmed(history: History) -> Iterator[str]:
 
 
 def no_room_is_kept_in_vain(history: History) -> Iterator[str]:
-    """A job holds no reservation if it can never start, or while it waits for a pod of its own that will not stop."""
+    """Checks that a job holds no reservation if it can never start, or while one of its own pods will not stop."""
     stuck = defaultdict(list)
     for gang in gangs_of(history):
         for pod in gang.pods:
@@ -72,7 +72,7 @@ def no_room_is_kept_in_vain(history: History) -> Iterator[str]:
 
 
 def caps_hold(history: History) -> Iterator[str]:
-    """A lowered cap stops nothing that runs, so this looks only at the moments at which a namespace gains GPUs."""
+    """Checks the caps whenever a namespace gains GPUs. At other times it may exceed a cap that has been lowered."""
     notebooks = [pod for pods in notebooks_of(history).values() for pod in pods]
     workers = [pod for gang in gangs_of(history) for pod in gang.pods]
     exempt = set(_uncapped(history))
@@ -87,7 +87,10 @@ def caps_hold(history: History) -> Iterator[str]:
 
 
 def _uncapped(history: History) -> Iterator[str]:
-    """Notebook pods that gained nothing over the pod before them, or that were made while the operator was down."""
+    """Yields the uids of the notebook pods that are exempt from the caps.
+
+    These have no more GPUs than the notebook's previous pod, or were created while the operator was down.
+    """
     for pods in notebooks_of(history).values():
         before: Timeline | None = None
         for pod in (pod for pod in pods if bound(pod) != NEVER):
@@ -97,7 +100,7 @@ def _uncapped(history: History) -> Iterator[str]:
 
 
 def _limit(history: History, namespace: str, kind: str, time: float) -> float:
-    """The highest that was in force shortly before this time."""
+    """Returns the highest value that the limit had shortly before `time`."""
     values = [NEVER]
     for note in history.notes("limit", namespace=namespace, kind=kind):
         if note.start <= time:

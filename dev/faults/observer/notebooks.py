@@ -1,4 +1,4 @@
-"""What a notebook's user can rely on: it is left alone while in use, it comes back, and it has its variables."""
+"""Checks that a notebook is left alone while in use, comes back after a restart, and keeps its variables."""
 
 from collections.abc import Iterator
 from itertools import pairwise
@@ -39,7 +39,10 @@ def after_last_check(history: History, cell: Note) -> bool:
 
 
 def request_standing(history: History, notebook: str, time: float, **facts: str) -> bool:
-    """A claim stands until a pod starts with all its GPUs, and an offer to lend until one starts without."""
+    """Whether the notebook's user has a request that is still unanswered at `time`.
+
+    A claim is answered when a pod starts with all its GPUs, and an offer to lend when a pod starts with fewer.
+    """
     pods, wanted = notebooks_of(history)[notebook], gpus_requested(history, notebook)
 
     def answered(request: Note) -> bool:
@@ -85,5 +88,8 @@ def keep_their_variables(history: History) -> Iterator[str]:
 
 
 def made_unseen(history: History, pod: Timeline | None) -> bool:
-    """A pod that is made while the operator is down is not capped, and does not hold cells back for a restore."""
+    """Whether the pod was created during an outage.
+
+    The webhook misses such a pod, so it is not capped, and its cells do not wait for a restore.
+    """
     return pod is not None and any(note.overlaps(pod.created - 1, pod.created) for note in history.notes("outage"))

@@ -36,7 +36,7 @@ def started(pod: Timeline) -> float:
 
 
 def told_to_stop(pod: Timeline) -> float:
-    """A pod is stopped by deleting it, or by giving it a deadline."""
+    """Returns when the pod was first told to stop, either by deletion or by being given a deadline."""
     told = pod.when(lambda v: "deletionTimestamp" in v["metadata"] or "activeDeadlineSeconds" in v["spec"])
     return min(told, pod.deleted)
 
@@ -50,7 +50,7 @@ def released(pod: Timeline) -> float:
 
 
 def claims_of(pod: Json) -> dict[str, str]:
-    """The names of its PersistentVolumeClaims, by the names of its volumes."""
+    """Maps the names of a pod's volumes to the names of their PersistentVolumeClaims."""
     volumes = (volume for volume in pod["spec"].get("volumes", ()) if "persistentVolumeClaim" in volume)
     return {volume["name"]: volume["persistentVolumeClaim"]["claimName"] for volume in volumes}
 
@@ -82,7 +82,7 @@ class Gang:
 
     @property
     def placed(self) -> float:
-        """When all its workers had a node."""
+        """The time by which all the gang's workers were bound to nodes."""
         return max(map(bound, self.pods)) if len(self.pods) >= self.size else NEVER
 
     @property
@@ -95,7 +95,7 @@ class Gang:
 
 
 def gangs_of(history: History) -> list[Gang]:
-    """In the order in which they were made."""
+    """Returns every gang, in order of creation."""
     found = defaultdict(list)
     for pod in history.timelines("Pod"):
         if attempt := pod.labels.get("sublet.dev/attempt"):
@@ -104,7 +104,7 @@ def gangs_of(history: History) -> list[Gang]:
 
 
 def notebooks_of(history: History) -> dict[str, list[Timeline]]:
-    """Each notebook's pods in the order in which they were made, by its label `app`."""
+    """Maps each notebook's `app` label to its pods, in order of creation."""
     found = defaultdict(list)
     for pod in history.timelines("Pod"):
         if "sublet.dev/notebook" in pod.labels and "app" in pod.labels:

@@ -1,4 +1,4 @@
-"""A job's work is not lost: its checkpoints, its time to write one, its retries and its outcome."""
+"""Checks that a job loses no work: its checkpoints, its grace period, its retries and its outcome."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -19,13 +19,13 @@ from dev.faults.observer.objects import (
 
 # The operator may release a gang for being slow to start, just as its last worker starts.
 _NOTICED_WITHIN_SECONDS = 5
-# A node that was cut off may have returned just after the operator gave it up.
+# A node that was cut off may have returned just after the operator decided that it was lost.
 _RECENT_SECONDS = 10
 _STOPS_ITS_PODS = {"cut off", "out of service", "reboot"}
 
 
 def folder_of(gang: Gang) -> str | None:
-    """The claim and the path in it that its workers see as /checkpoint."""
+    """Returns the claim and the subpath that a gang's workers mount at /checkpoint, if any."""
     pod = gang.pods[0]
     for mount in pod.first["spec"]["containers"][0].get("volumeMounts", ()):
         if mount["mountPath"] == "/checkpoint":
@@ -38,7 +38,10 @@ def _trainers(history: History) -> dict[str, Note]:
 
 
 def one_writer_for_each_folder(history: History) -> Iterator[str]:
-    """This goes by when the trainers really ran. On a node that is cut off, they outlive their pods."""
+    """Checks that two gangs never write to one checkpoint folder at once.
+
+    It uses the times at which the trainers really ran, because on a node that is cut off they outlive their pods.
+    """
     trainers = _trainers(history)
     writers: dict[str, list[tuple[Gang, Note]]] = defaultdict(list)
     for gang in gangs_of(history):
@@ -84,7 +87,10 @@ def whole_grace_period(history: History) -> Iterator[str]:
 
 
 def only_preemptible_jobs_are_stopped(history: History) -> Iterator[str]:
-    """Whatever the job's status says, a running gang that is not preemptible is stopped only for a cause of its own."""
+    """Checks that a running gang that is not preemptible is never stopped for other work, whatever its status says.
+
+    It may be stopped if a worker fails, a person deletes it or one of its pods, or one of its nodes is lost.
+    """
     trainers, deleted = _trainers(history), {note["uid"] for note in history.notes("deletion")}
     for gang in gangs_of(history):
         job = history.timeline(JOB, gang.job_uid)
@@ -104,7 +110,7 @@ def only_preemptible_jobs_are_stopped(history: History) -> Iterator[str]:
 
 
 def outcomes_are_true(history: History) -> Iterator[str]:
-    """Only a job's own failures use up its retries, and it succeeds only if a whole gang finished its work."""
+    """Checks that only a job's own failures use up its retries, and that it succeeds only if a whole gang finished."""
     trainers, outcomes = _trainers(history), defaultdict(list)
     for gang in gangs_of(history):
         found = [trainers[pod.uid]["outcome"] for pod in gang.pods if pod.uid in trainers]

@@ -1,4 +1,4 @@
-"""Writes a history by hand, on a clock that the test sets."""
+"""Builds a history for the observer step by step, on a clock that the test sets."""
 
 import copy
 import itertools
@@ -68,7 +68,7 @@ class Story:
             self.lasting(seconds, "training", pod=uid(pod), outcome=outcome)
 
     def run_to_the_end(self, job, attempt=1, **options):
-        """It takes one second."""
+        """Starts a gang for the job, and makes it succeed one second later."""
         self.train(pods := self.gang(job, attempt, **options), 1, "finished")
         self.time += 1
         for pod in pods:
@@ -81,7 +81,7 @@ class Story:
         del job["status"]["preemption"]
 
     def notebook(self):
-        """The StatefulSet `lab`, with two GPUs. Returns its first pod."""
+        """Adds the StatefulSet `lab`, with two GPUs, and returns its first pod."""
         rows = [{"name": "lab-0", "message": "is idle"}]
         spec = {"idleAfter": f"{IDLE_AFTER}s"}
         self.quota = self.add("NotebookGpuQuota", "notebooks", spec=spec, status={"notebooks": rows})

@@ -1,6 +1,7 @@
-"""The soak is only as good as its observer.
+"""Tests the observer, on which the soak's verdict depends.
 
-Each story is told twice. The observer must accept it as it should go, and name the breach when one thing goes wrong.
+Each scenario runs twice. The observer must accept it when nothing goes wrong, and name the broken promise when one
+thing does.
 """
 
 import subprocess

@@ -1,6 +1,6 @@
-"""Python runs this at the start of each of the soak's Jupyter servers and kernels, to give it its node's wrong clock.
+"""Gives each of the soak's Jupyter servers and kernels the wrong clock of its node. Python runs this at start-up.
 
-The times of files stay right, as they do on a network volume.
+File timestamps stay correct, as they do on a network volume.
 """
 
 import datetime
