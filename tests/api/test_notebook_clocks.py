@@ -12,7 +12,7 @@ from tests.pure.notebooks.test_clocks import WRONG_CLOCK
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("ahead", [pytest.param(3600, marks=pytest.mark.slow), -3600])
+@pytest.mark.parametrize("ahead", [3600, -3600])
 def test_a_notebook_is_active_then_lends_and_claims_across_an_operator_restart(
     kubectl, kubelet, operator, tmp_path, ahead
 ):
