@@ -8,22 +8,18 @@ from pathlib import Path
 
 import pytest
 
-from dev import shell
 from dev.cluster.chart import CHART
 from dev.demo.notebook import Notebook
-from dev.paths import BIN, KUBECONFIG
+from dev.paths import KUBECONFIG
 from sublet.api import GpuLoan
 from sublet.client import Client
 from sublet.client._kube.http import path_of
 from sublet.client._kube.informer import Informer
+from tests.cluster.helm import helm, uninstall
 from tests.cluster.notebooks import borrower, lab, last_line, until_notebook, until_whole
 from tests.objects import quota, until_job, workers
 
 OPERATOR = "app.kubernetes.io/name=sublet"
-
-
-def helm(*words):
-    return shell.run(BIN / "helm", f"--kubeconfig={KUBECONFIG}", "--namespace=sublet-system", *words)
 
 
 @pytest.fixture
@@ -53,7 +49,7 @@ def test_an_upgrade_restarts_no_worker_and_renews_the_crds_and_removal_deletes_n
     until_job(kubectl, "next", phase="Queued")
     assert (pods(), kubectl.status("gtj", "train")["restarts"]) == (before, 0)
 
-    helm("uninstall", "sublet", "--wait")
+    uninstall()
     assert (pods(), len(kubectl.items("gtj"))) == (before, 2)
     # Deletion finishes without the operator, because the jobs have no finalizer of Sublet's.
     kubectl("delete", "gtj", "--all", "--cascade=foreground", "--timeout=2m")

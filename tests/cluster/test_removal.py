@@ -5,6 +5,7 @@ import pytest
 from dev import shell
 from dev.demo.notebook import Notebook, gpus_of
 from dev.paths import BIN, KUBECONFIG
+from tests.cluster.helm import uninstall
 from tests.cluster.notebooks import lab, last_line, until_notebook
 from tests.objects import GPU, pod, quota
 
@@ -14,12 +15,6 @@ def reinstall(cluster, kubectl):
     """Installs Sublet again before the `kubectl` fixture cleans up, because that reads the operator's log."""
     yield
     cluster.up()
-
-
-def uninstall(*options):
-    shell.run(
-        BIN / "helm", f"--kubeconfig={KUBECONFIG}", "uninstall", "sublet", "-n", "sublet-system", "--wait", *options
-    )
 
 
 def lend(kubectl, **policy):

@@ -5,6 +5,7 @@ import pytest
 from dev import shell
 from dev.demo.notebook import Notebook
 from dev.paths import ROOT
+from tests.cluster.helm import uninstall
 from tests.cluster.notebooks import lab, last_line, until_whole
 from tests.objects import claim, job, quota, until_job, workers
 
@@ -30,6 +31,7 @@ def released_source(tmp_path_factory):
 
 @pytest.fixture
 def last_release(cluster, kubectl, released_source):
+    uninstall()
     cluster.up(source=released_source)
     yield
     cluster.up()
