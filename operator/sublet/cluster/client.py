@@ -3,7 +3,7 @@
 import json
 import math
 import re
-from collections.abc import AsyncIterator, Callable, Iterable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
 from typing import Any
@@ -21,6 +21,7 @@ _TIMEOUT = aiohttp.ClientTimeout(total=30)
 _PAGE_SIZE, _PAGE_BYTES = 500, 8 * 2**20
 _MAX_NAME = 253
 _WATCH_SECONDS = 240
+WATCH_TIMEOUT_SECONDS, CONNECT_SECONDS = _WATCH_SECONDS + 30, 10
 
 Kind = type[Resource]
 
@@ -142,22 +143,12 @@ class Client:
         self, kind: Kind, since: int, only: tuple[str, str] | None = None
     ) -> AsyncIterator[tuple[str, Json]]:
         """Yields the events after resource version `since`, until the server ends the watch."""
-        params = {"watch": "1", "allowWatchBookmarks": "1", "resourceVersion": since, "timeoutSeconds": _WATCH_SECONDS}
         namespace, selection = _selection(only)
-        url, timeout = self._url(kind, namespace), aiohttp.ClientTimeout(total=_WATCH_SECONDS + 30, sock_connect=10)
-        try:
-            async with self._session.get(url, params=_text(params) | selection, timeout=timeout) as response:
-                if response.status != 200:
-                    raise _counted(ApiError.from_response(response.status, await response.read()))
-                yield "BOOKMARK", {"metadata": {"resourceVersion": since}}  # Tells the caller that the watch is open.
-                async for line in _lines(response.content):
-                    event = _parsed(line)
-                    if event["type"] == "ERROR":
-                        status = event["object"]
-                        raise _counted(ApiError.from_status(status.get("code", 500), status))
-                    yield event["type"], event["object"]
-        except (aiohttp.ClientError, TimeoutError) as error:
-            raise _unreachable(error) from error
+        timeout = aiohttp.ClientTimeout(total=WATCH_TIMEOUT_SECONDS, sock_connect=CONNECT_SECONDS)
+        request = self._session.get(self._url(kind, namespace), params=watch_query(since) | selection, timeout=timeout)
+        async with await accepted(request) as response:
+            async for event in watch_events(response.content, since):
+                yield event
 
     def _url(self, kind: Kind, namespace: str = "", name: str = "", part: str = "") -> str:
         if name in (".", "..") or len(name) > _MAX_NAME:  # A name that comes from a user's manifest can be any text.
@@ -198,6 +189,35 @@ class Client:
         if response.status >= 300:
             raise _counted(ApiError.from_response(response.status, answer))
         return _parsed(answer)
+
+
+def watch_query(since: int) -> dict[str, str]:
+    return _text({"watch": 1, "allowWatchBookmarks": 1, "resourceVersion": since, "timeoutSeconds": _WATCH_SECONDS})
+
+
+async def accepted(request: Awaitable[aiohttp.ClientResponse]) -> aiohttp.ClientResponse:
+    """Returns the response with its body unread, or raises ApiError if the request failed."""
+    try:
+        response = await request
+        if response.status != 200:
+            raise _counted(ApiError.from_response(response.status, await response.read()))
+    except (aiohttp.ClientError, TimeoutError) as error:
+        raise _unreachable(error) from error
+    return response
+
+
+async def watch_events(body: aiohttp.StreamReader, since: int) -> AsyncIterator[tuple[str, Json]]:
+    """Reads the response to a watch. The first event is always a bookmark, which shows that the watch is open."""
+    yield "BOOKMARK", {"metadata": {"resourceVersion": str(since)}}
+    try:
+        async for line in _lines(body):
+            event = _parsed(line)
+            if event["type"] == "ERROR":
+                status = event["object"]
+                raise _counted(ApiError.from_status(status.get("code", 500), status))
+            yield event["type"], event["object"]
+    except (aiohttp.ClientError, TimeoutError) as error:
+        raise _unreachable(error) from error
 
 
 def _selection(only: tuple[str, str] | None) -> tuple[str, dict[str, str]]:

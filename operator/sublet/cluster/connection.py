@@ -35,11 +35,11 @@ class Connection:
             configuration.host.rstrip("/"), configuration, RESTClientObject(configuration).ssl_context, kubeconfig
         )
 
-    def session(self) -> aiohttp.ClientSession:
+    def session(self, *middlewares: aiohttp.ClientMiddlewareType) -> aiohttp.ClientSession:
         return aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(ssl=self._tls, limit=0),  # Client has its own, fair, limits.
             headers={"User-Agent": f"sublet/{__version__}"},
-            middlewares=(self._authorize,),
+            middlewares=(*middlewares, self._authorize),
         )
 
     async def _authorize(

@@ -75,6 +75,7 @@ class Store(Generic[T]):
         self._objects: dict[tuple[str, str], T] = {}
         self._indexes: list[Index[T]] = []
         self._deleted: OrderedDict[str, None] = OrderedDict()
+        self._listed_at = -1
 
     @property
     def seconds_behind(self) -> float:
@@ -122,9 +123,10 @@ class Store(Generic[T]):
     def put(self, item: T) -> None:
         key = item.namespace, item.name
         old = self._objects.get(key)
-        if item.uid in self._deleted or (old and old.metadata.resource_version >= item.metadata.resource_version):
-            return
-        self._set(key, old, item)
+        # An object that is older than the latest list, and was not in it, has been deleted.
+        known = old.metadata.resource_version if old else self._listed_at
+        if item.metadata.resource_version > known and item.uid not in self._deleted:
+            self._set(key, old, item)
 
     def forget(self, namespace: str, name: str, uid: str) -> None:
         self._deleted[uid] = None
@@ -135,14 +137,14 @@ class Store(Generic[T]):
 
     def replace(self, items: Iterable[T], version: int) -> None:
         """Replaces the contents with a list that was taken at `version`. Objects written after that are kept."""
-        listed = set()
+        listed, self._listed_at = set(), -1
         for item in items:
             self.put(item)
             listed.add(item.uid)
         for item in self:
             if item.uid not in listed and item.metadata.resource_version <= version:
                 self.forget(item.namespace, item.name, item.uid)
-        self.synced = True
+        self.synced, self._listed_at = True, version
         self._on_change()
 
     def _set(self, key: tuple[str, str], old: T | None, new: T | None) -> None:

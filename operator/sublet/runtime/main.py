@@ -1,4 +1,4 @@
-"""Puts the operator together. kopf handles signals and serves the liveness probe."""
+"""Puts the operator together, and runs the controllers while this replica leads."""
 
 import asyncio
 import gc
@@ -8,7 +8,6 @@ from collections.abc import Callable, Coroutine
 from typing import Any, NoReturn
 
 import aiohttp
-import kopf
 import prometheus_client
 
 from sublet.accounting.fair_share_history import FairShareHistory
@@ -22,7 +21,7 @@ from sublet.cluster.writer import Writer
 from sublet.jobs.builder.pods import Images
 from sublet.jobs.controller import JobController
 from sublet.notebooks.controller import NotebookController
-from sublet.runtime import metrics
+from sublet.runtime import handlers, metrics
 from sublet.runtime.leader_election import Leadership
 from sublet.runtime.loop import Loop
 from sublet.runtime.settings import Settings
@@ -51,16 +50,22 @@ async def run(settings: Settings) -> None:
         if settings.metrics_port:
             prometheus_client.start_http_server(settings.metrics_port, settings.address or "0.0.0.0")
 
-        parts: list[Part] = [runner.run(), *(follow(client, store) for store in cache.stores.values())]
-        if prometheus := settings.integrations.prometheus:
-            parts.append(metrics.check_gpu_metrics(prometheus.client()))
-        if settings.webhook_configuration:
-            server = WebhookServer(client, cache, settings.webhook_configuration)
-            parts.append(server.run(settings.address, settings.webhook_port))
-        try:
-            await _run_alongside(parts, _run_kopf(settings, connection, runner.stalled))
-        finally:
-            await leadership.resign()
+        async def work() -> None:
+            parts: list[Part] = [
+                follow(client, store) for kind, store in cache.stores.items() if kind not in handlers.WATCHED_BY_KOPF
+            ]
+            if prometheus := settings.integrations.prometheus:
+                parts.append(metrics.check_gpu_metrics(prometheus.client()))
+            if settings.webhook_configuration:
+                server = WebhookServer(client, cache, settings.webhook_configuration)
+                parts.append(server.run(settings.address, settings.webhook_port))
+            try:
+                await _run_alongside(parts, runner.run())
+            finally:
+                await leadership.resign()
+
+        liveness = f"http://{settings.address or '0.0.0.0'}:{settings.health_port}/healthz"
+        await handlers.serve(handlers.Operator(connection, client, cache, work, runner.stalled), liveness)
 
 
 async def _run_alongside(parts: list[Part], main: Part) -> None:
@@ -127,31 +132,3 @@ class _LeaderRunner:
 async def _until(condition: Callable[[], bool]) -> None:
     while not condition():  # noqa: ASYNC110 - a lease runs out without any event
         await asyncio.sleep(_POLL_SECONDS)
-
-
-async def _run_kopf(settings: Settings, connection: Connection, stalled: Callable[[], str | None]) -> None:
-    """Runs kopf without watches. Its events cost milliseconds each, and it exits if a watch ends with an error."""
-    registry = kopf.OperatorRegistry()
-
-    @kopf.on.login(registry=registry)
-    async def login(**_: Any) -> kopf.AiohttpSession:
-        return kopf.AiohttpSession(server=connection.server, aiohttp_session=connection.session())
-
-    @kopf.on.probe(id="planning", registry=registry, errors=kopf.ErrorsMode.PERMANENT)
-    async def planning(**_: Any) -> bool:
-        if problem := stalled():
-            raise kopf.PermanentError(problem)
-        return True
-
-    tuning = kopf.OperatorSettings()
-    tuning.scanning.disabled = True  # kopf then needs no access to CRDs or namespaces.
-    tuning.posting.enabled = False  # Sublet writes its own events
-    for noisy in ("kopf.objects", "kopf.activities", "kopf._core", "aiohttp.access"):
-        logging.getLogger(noisy).setLevel(logging.WARNING)
-    await kopf.operator(
-        registry=registry,
-        settings=tuning,
-        standalone=True,
-        clusterwide=True,
-        liveness_endpoint=f"http://{settings.address or '0.0.0.0'}:{settings.health_port}/healthz",
-    )

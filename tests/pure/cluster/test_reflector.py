@@ -28,7 +28,7 @@ TOO_NEW = {"code": 504, "message": "timeout", "details": {"causes": [{"reason": 
     ],
 )
 async def test_a_watch_resumes_after_a_refusal_and_lists_again_after_it_expires(monkeypatch, expiry):
-    monkeypatch.setattr(reflector, "_RETRY_SECONDS", 0)
+    monkeypatch.setattr(reflector, "RETRY_SECONDS", 0)
     script = [
         (200, {"metadata": {"resourceVersion": "2", "continue": "more"}, "items": [pod("vanishes", 1)]}),
         (200, {"metadata": {"resourceVersion": "2"}, "items": [pod("stays", 2)]}),

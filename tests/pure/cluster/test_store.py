@@ -43,6 +43,14 @@ def test_a_list_drops_what_vanished_and_keeps_what_was_written_since():
     assert store.synced
 
 
+def test_a_late_event_does_not_bring_back_an_object_that_a_list_found_to_be_gone():
+    store = Store(Pod)
+    store.replace([], version=5)
+    store.observe("ADDED", raw(4, "late", "1"))
+    store.observe("ADDED", raw(6, "new", "2"))
+    assert versions(store) == {"new": 6}
+
+
 def test_an_owner_in_another_namespace_owns_nothing():
     cache, job = Cache(), GpuTrainingJob.model_validate(raw(1, "owner", "9") | {"spec": {}})
     cache.pods.observe("ADDED", raw(1, ownerReferences=[job.reference().dump() | {"controller": True}]))

@@ -3,8 +3,8 @@
 import pytest
 
 from tests.objects import GPU, pod
-from tests.pure.cluster.world import World, job, node
 from tests.pure.planner.build import at
+from tests.pure.snapshot.world import World, job, node
 
 NOT_READY = {"status": node("big", 8)["status"] | {"conditions": [{"type": "Ready", "status": "Unknown"}]}}
 

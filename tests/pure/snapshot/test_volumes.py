@@ -3,8 +3,8 @@
 import pytest
 
 from tests.objects import GPU, claim, pod
-from tests.pure.cluster.world import HOST, ZONE, World, job, node
 from tests.pure.planner.build import at
+from tests.pure.snapshot.world import HOST, ZONE, World, job, node
 
 
 def storage_class(name="local", provisioner="kubernetes.io/no-provisioner", zones=(), **metadata):

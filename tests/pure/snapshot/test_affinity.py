@@ -6,8 +6,8 @@ import pytest
 
 from sublet.cluster.pinning import pin
 from tests.objects import GPU, pod
-from tests.pure.cluster.world import HOST, ZONE, World, job, node
 from tests.pure.planner.build import at
+from tests.pure.snapshot.world import HOST, ZONE, World, job, node
 
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 OWN, CACHE = {"sublet.dev/job": "train"}, {"app": "cache"}
