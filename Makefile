@@ -43,9 +43,9 @@ down: ## Stop the local cluster
 demo: up ## Show a loan from start to end on the local cluster
 	@$(PY) -m dev.demo
 
-bench: setup ## Run the benchmarks, each beside its baseline (ONLY=speed, scale, soak, loan, state, commands, planner or scheduler, TRACE=jobs.csv, SEEDS='1 2', DURATION=600)
+bench: setup ## Run the benchmarks, each beside its baseline (ONLY=speed, scale, huge, soak, loan, state, commands, planner or scheduler, NODES=100, TRACE=jobs.csv, SEEDS='1 2', DURATION=600)
 	@$(PY) -m dev.bench $(if $(ONLY),--only '$(ONLY)') $(if $(TRACE),--trace '$(TRACE)') \
-	  $(if $(SEEDS),--seeds $(SEEDS)) $(if $(DURATION),--seconds '$(DURATION)')
+	  $(if $(NODES),--nodes '$(NODES)') $(if $(SEEDS),--seeds $(SEEDS)) $(if $(DURATION),--seconds '$(DURATION)')
 
 images: setup ## Build images (IMAGES=, REGISTRY=, TAG=, VARIANT=)
 	@$(PY) -m dev images $(IMAGE_OPTIONS)

@@ -13,7 +13,8 @@ from dev.console import DevError
 
 _BENCHMARKS: dict[str, Callable[[argparse.Namespace], None]] = {
     "speed": lambda options: asyncio.run(speed.report(options.rounds)),
-    "scale": lambda options: asyncio.run(scale.report()),
+    "scale": lambda options: scale.report_real(options.nodes or 1000),
+    "huge": lambda options: scale.report_in_memory(options.nodes or 5000),
     "soak": lambda options: soak.report(options.seeds, options.seconds),
     "scheduler": lambda options: scheduler.report(options.trace),
     "planner": lambda options: planner.report(),
@@ -27,6 +28,7 @@ if __name__ == "__main__":
     parser.add_argument("--only", choices=list(_BENCHMARKS))
     parser.add_argument("--trace", type=Path, help="CSV for the scheduler to replay. Default: a synthetic trace.")
     parser.add_argument("--rounds", type=int, default=3, help="Of the speed benchmark.")
+    parser.add_argument("--nodes", type=int, help="Default: 1,000 for scale, and 5,000 for huge.")
     parser.add_argument("--seeds", type=int, nargs="+", default=[0], help="The soak runs once with each.")
     parser.add_argument("--seconds", type=int, default=soak.SECONDS, help="For how long the soak adds work and faults.")
     options = parser.parse_args()

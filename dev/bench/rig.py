@@ -21,47 +21,37 @@ from sublet.api import GpuTrainingJob
 from sublet.api.base import Resource
 from sublet.cluster.client import ApiError, Client
 from sublet.cluster.connection import Connection
-from sublet.cluster.kinds import Node
+from sublet.cluster.kinds import Namespace, Node
 from sublet.cluster.pod import Pod
 
 T = TypeVar("T")
 
-GPU = "nvidia.com/gpu"
+GPU, HOSTNAME = "nvidia.com/gpu", "kubernetes.io/hostname"
 _AT_ONCE = 16
 _WRITE = re.compile(r'^apiserver_request_total\{(.*verb="(?:POST|PUT|PATCH|DELETE|APPLY)".*)\} (\S+)$', re.MULTILINE)
 # Writes with these metric labels come from kube-scheduler or the control plane itself, and are not counted.
 _NOT_A_CONTROLLERS = ('subresource="binding"', 'group="events.k8s.io"', 'resource="leases"')
 
 
-class Namespace(Resource):
-    API_VERSION, KIND, PLURAL = "v1", "Namespace", "namespaces"
+class Cluster:
+    """Creates objects through an API client, and follows the pods that are passed to `see_pod`."""
 
-
-class Rig:
-    def __init__(self, plane: ControlPlane, folder: Path, session: aiohttp.ClientSession) -> None:
-        self.plane, self.folder, self._session = plane, folder, session
-        self.client = Client(plane.server, session)
+    def __init__(self, client: Client) -> None:
+        self.client = client
         self.on_pod: list[Callable[[str, Json], None]] = []
         self.bound: set[str] = set()
         """The uids of all the pods that have ever been bound to a node."""
         self._news = asyncio.Event()
         self._background: set[asyncio.Task[Any]] = set()
-        self._operator: Operator | None = None
-
-    async def operator(self) -> Operator:
-        self._operator = await asyncio.to_thread(Operator, self.plane, self.folder)
-        return self._operator
 
     async def add_nodes(self, number: int) -> None:
         room = {"cpu": "64", "memory": "512Gi", "pods": "110", GPU: "8"}
-        status = {"capacity": room, "conditions": [{"type": "Ready", "status": "True"}]}
-        await self.create_all((Node, "", {"metadata": {"name": f"node-{n}"}, "status": status}) for n in range(number))
+        status = {"capacity": room, "allocatable": room, "conditions": [{"type": "Ready", "status": "True"}]}
+        named = ({"name": f"node-{n}", "labels": {HOSTNAME: f"node-{n}"}} for n in range(number))
+        await self.create_all((Node, "", {"metadata": metadata, "status": status}) for metadata in named)
 
     async def add_namespaces(self, names: list[str]) -> None:
         await self.create_all((Namespace, "", {"metadata": {"name": name}}) for name in names)
-        for name in names:
-            account = f"/api/v1/namespaces/{name}/serviceaccounts/default"
-            await asyncio.to_thread(self.plane.supervisor.wait_until, partial(self.plane.api.answers, account), account)
 
     async def create_all(self, objects: Iterable[tuple[type[Resource], str, Json]]) -> None:
         await each_of(objects, lambda item: self.client.create(*item))
@@ -87,6 +77,34 @@ class Rig:
                 self._news.clear()
                 await self._news.wait()
 
+    def see_pod(self, event: str, pod: Json) -> None:
+        if pod["spec"].get("nodeName"):
+            self.bound.add(pod["metadata"]["uid"])
+        for observer in self.on_pod:
+            observer(event, pod)
+        self._news.set()
+
+    def close(self) -> None:
+        for task in self._background.copy():
+            task.cancel()
+
+
+class Rig(Cluster):
+    def __init__(self, plane: ControlPlane, folder: Path, session: aiohttp.ClientSession) -> None:
+        super().__init__(Client(plane.server, session))
+        self.plane, self.folder, self._session = plane, folder, session
+        self._operator: Operator | None = None
+
+    async def operator(self) -> Operator:
+        self._operator = await asyncio.to_thread(Operator, self.plane, self.folder)
+        return self._operator
+
+    async def add_namespaces(self, names: list[str]) -> None:
+        await super().add_namespaces(names)
+        for name in names:
+            account = f"/api/v1/namespaces/{name}/serviceaccounts/default"
+            await asyncio.to_thread(self.plane.supervisor.wait_until, partial(self.plane.api.answers, account), account)
+
     async def writes(self) -> int:
         """Returns the API server's count of the writes by clients and controllers so far, including dry runs."""
         async with self._session.get(f"{self.plane.server}/metrics") as answer:
@@ -99,13 +117,6 @@ class Rig:
         while before != (before := await self.writes()):  # noqa: ASYNC110
             await asyncio.sleep(seconds)
         return before
-
-    def see_pod(self, event: str, pod: Json) -> None:
-        if pod["spec"].get("nodeName"):
-            self.bound.add(pod["metadata"]["uid"])
-        for observer in self.on_pod:
-            observer(event, pod)
-        self._news.set()
 
     async def follow(self, kind: type[Resource], observer: Callable[[str, Json], None]) -> None:
         """Passes every event of a watch to `observer`, for ever.
@@ -140,8 +151,7 @@ class Rig:
                 await asyncio.sleep(0.2)
 
     def close(self) -> None:
-        for task in self._background.copy():
-            task.cancel()
+        super().close()
         if self._operator and hasattr(self._operator, "process"):
             self._operator.kill()
 

@@ -51,7 +51,9 @@ class Model(BaseModel):
         unknown = changes.keys() - self.__dict__.keys()
         if unknown:
             raise TypeError(f"{type(self).__name__} has no field {', '.join(sorted(unknown))}")
-        return self.model_copy(update=changes)
+        changed = self.model_copy(update=changes)
+        changed.model_post_init(None)
+        return changed
 
 
 def rule(expression: str, message: str, field: str | None = None) -> Json:

@@ -5,7 +5,9 @@ import time
 from collections import OrderedDict
 from collections.abc import Callable, Container, Hashable, Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext
+from itertools import islice
 from typing import Generic, TypeVar
+from weakref import WeakSet
 
 from pydantic import ValidationError
 
@@ -28,7 +30,8 @@ class Index(Generic[T]):
         self._changes = 0
 
     def __getitem__(self, key: Hashable) -> list[T]:
-        return list(self._groups.get(key, {}).values())
+        group = self._groups.get(key)
+        return list(group.values()) if group else []
 
     def __iter__(self) -> Iterator[Hashable]:
         return iter(self._groups)
@@ -71,6 +74,7 @@ class Store(Generic[T]):
         """When the store's watch began to fail, by the monotonic clock."""
         self.namespaces: Container[str] | None = None
         """The namespaces whose objects to keep, or None for all."""
+        self.trackers: WeakSet[ChangeTracker[T]] = WeakSet()
         self._on_change, self._lock = on_change, lock or nullcontext()
         self._objects: dict[tuple[str, str], T] = {}
         self._indexes: list[Index[T]] = []
@@ -155,22 +159,35 @@ class Store(Generic[T]):
                 del self._objects[key]
             for index in self._indexes:
                 index.replace(old, new)
+            for tracker in self.trackers:
+                tracker.record(key, old, new)
             self.changes += 1
         self._on_change()
 
 
 class ChangeTracker(Generic[T]):
-    """Finds what has changed in a store. It compares objects by identity, which is far quicker than by value."""
+    """Collects the changes to one store, so that a cycle need not look at the objects that stayed the same."""
 
     def __init__(self) -> None:
-        self._changes = 0
-        self._known: dict[int, T] = {}
+        self._following = False
+        self._changes: dict[tuple[str, str], tuple[T | None, T | None]] = {}
+        """For each changed object, the version that was last reported and the current one."""
 
-    def diff(self, store: Store[T]) -> tuple[list[T], list[T]]:
-        """Returns the objects added and those removed since the last call. An update counts as both."""
-        if store.changes == self._changes:
-            return [], []
-        items = tuple(store)
-        before, self._known, self._changes = self._known, dict(zip(map(id, items), items, strict=True)), store.changes
-        came = [item for address, item in self._known.items() if before.pop(address, None) is None]
-        return came, list(before.values())
+    @property
+    def unreported(self) -> int:
+        return len(self._changes)
+
+    def diff(self, store: Store[T], at_most: int | None = None) -> tuple[list[T], list[T]]:
+        """Returns the objects added and those removed since the last call. An update counts as both.
+
+        Changes beyond `at_most` are left for the next call.
+        """
+        if not self._following:
+            self._following, self._changes = True, {(item.namespace, item.name): (None, item) for item in store}
+            store.trackers.add(self)
+        changes = [self._changes.pop(key) for key in list(islice(self._changes, at_most))]
+        self._changes = dict(self._changes)  # A dict never shrinks, and finding its first item gets slow.
+        return [new for _, new in changes if new], [old for old, _ in changes if old]
+
+    def record(self, key: tuple[str, str], old: T | None, new: T | None) -> None:
+        self._changes[key] = self._changes.get(key, (old, None))[0], new

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections.abc import Iterable
 from datetime import datetime, timedelta
 from functools import partial
 
@@ -15,7 +16,7 @@ from sublet.api.names import RECORD_ANNOTATION, TRAINER_CONTAINER
 from sublet.cluster.cache import Cache
 from sublet.cluster.client import ApiError
 from sublet.cluster.low_priority_queue import LowPriorityQueue
-from sublet.cluster.workqueue import WorkQueue
+from sublet.cluster.workqueue import Work, WorkQueue
 from sublet.cluster.writer import Writer
 from sublet.jobs import actions, metrics
 from sublet.jobs.builder import priority
@@ -27,7 +28,7 @@ from sublet.jobs.lifecycle import backups
 from sublet.jobs.lifecycle import transitions as change
 from sublet.jobs.lifecycle.failed_writes import STALLED
 from sublet.jobs.lifecycle.teardown import Teardown, teardown
-from sublet.jobs.memo import NEVER, JobMemo, JobView
+from sublet.jobs.memo import NEVER, JobMemo, JobView, Settled
 from sublet.jobs.reports.fetch import fetch_report
 from sublet.jobs.snapshot.admitted import Launch
 from sublet.jobs.snapshot.collect import JobCollector
@@ -48,6 +49,8 @@ class JobController:
         self._collector = collector = JobCollector(cache, tasks, images, self._dry_runs, self.launches)
         self._status_writes, self._teardowns = collector.status_writes, collector.teardowns
         self._folders = collector.folders
+        self._unwritten: list[tuple[Settled, int, Work]] = []
+        """The new reasons from the last plan that explained the queue. A long queue takes many cycles to write them."""
 
     def start_dry_runs(self, now: datetime) -> bool:
         """Starts the dry runs of jobs that have just been submitted, and returns whether there are any."""
@@ -58,23 +61,28 @@ class JobController:
         self._dry_runs.start_some()
         return bool(new)
 
-    def add_to_snapshot(self, builder: SnapshotBuilder) -> None:
-        self._collector.run(builder)
+    def add_to_snapshot(self, builder: SnapshotBuilder, only: Iterable[GpuTrainingJob] | None = None) -> None:
+        self._collector.run(builder, only)
 
     def act(self, plan: Plan, now: datetime) -> None:
+        if plan.explained:
+            self._unwritten = []
         for view in self._collector.views:
             try:
                 if not self._is_unchanged(view, plan, now):
                     self._act(view, plan, now)
             except Exception:
                 self._collector.errors.record(view.memo.subject)
+        self._unwritten = [each for each in self._unwritten if each[0].view.memo.settled is each[0]]
+        for settled, rank, write in self._unwritten:
+            self._low_priority.offer(settled.view.job.namespace, rank, settled.view.memo.subject, write)
         self._dry_runs.start_some()
         self._low_priority.start_some()
 
     def _is_unchanged(self, view: JobView, plan: Plan, now: datetime) -> bool:
         """Whether the job is settled and the plan has nothing new for it. For most jobs, a cycle does only this."""
         memo, status, request = view.memo, view.status, view.request
-        if memo.settled is None:
+        if memo.settled is None or not memo.settled.checked:
             return False
         if not view.queued:
             uid = view.job.uid
@@ -133,12 +141,11 @@ class JobController:
         if not plan.explained or (isinstance(decision, Deferred) and not view.obstacle):
             return True
         if wait and (memo.checked(now) or wait is STALLED):
-            message = wait.message
-            if not view.obstacle and view.request and not view.request.may_disturb:
-                message += f"; its last gang failed to start: {status.start_problem}"
-            status = change.waiting(status, "Queued", wait.reason, message, now)
-            status = change.with_position(status, plan.positions.get(job.attempt_key), plan.reserved == job.attempt_key)
-            status = status.replace(needs_notebooks=list(wait.needs[:MAX_NEEDED_NOTEBOOKS]))
+            explained = partial(_with_wait, view, wait, plan.positions.get(job.attempt_key), plan.reserved, now)
+            if memo.settled and wait.reason != job.status.reason:  # The status is built only when its turn comes.
+                self._unwritten.append((memo.settled, rank, lambda: self._write_status(job, explained())))
+                return True
+            status = explained()
         elif status.phase != "Queued":
             return True  # A new job gets no status before its dry run, after which it may go straight to Starting.
         if (status := change.current(job, status)) != job.status or self._status_writes.worth_trying(job, now):
@@ -149,11 +156,14 @@ class JobController:
 
     def _look_up_if_due(self, memo: JobMemo, urgent: bool, rank: int, now: datetime) -> None:
         job = memo.job
-        if config_maps.due(job, memo.lookup, urgent=urgent, now=now):
+        if memo.lookup_due(urgent, now):
             self._low_priority.offer(job.namespace, rank, config_maps.task_key(job), partial(self._look_up, memo))
 
     async def _look_up(self, memo: JobMemo) -> None:
-        memo.lookup = await config_maps.look_up(self._writer.client, memo.job)
+        try:
+            memo.lookup = await config_maps.look_up(self._writer.client, memo.job)
+        finally:
+            memo.settled = None  # The job's view also depends on whether its lookups keep failing.
 
     def _start_launch(self, view: JobView, request: PendingWorkload, start: Start, now: datetime) -> None:
         job = view.job.replace(status=view.status)
@@ -231,3 +241,13 @@ class JobController:
         memo, heard = view.memo, {pod.uid: report for pod, report in zip(pods, reports, strict=True) if report}
         if memo.reports | heard != memo.reports:
             memo.reports = memo.reports | heard
+
+
+def _with_wait(view: JobView, wait: Wait, position: int | None, reserved: str | None, now: datetime) -> JobStatus:
+    """The status of a queued job that waits. `reserved` is the key of the job that holds the reservation."""
+    job, message = view.job, wait.message
+    if not view.obstacle and view.request and not view.request.may_disturb:
+        message += f"; its last gang failed to start: {view.status.start_problem}"
+    status = change.waiting(view.status, "Queued", wait.reason, message, now)
+    status = change.with_position(status, position, reserved == job.attempt_key)
+    return change.current(job, status.replace(needs_notebooks=list(wait.needs[:MAX_NEEDED_NOTEBOOKS])))

@@ -15,6 +15,7 @@ from sublet.jobs.checks import config_maps
 from sublet.jobs.checks.dry_run import DryRun
 from sublet.jobs.checks.victims import VictimCheck
 from sublet.jobs.lifecycle.backups import record_to_write
+from sublet.jobs.lifecycle.checkpoint_folders import FolderRequest
 from sublet.jobs.lifecycle.failed_writes import STALLED
 from sublet.jobs.lifecycle.gang_state import FirstSeen, Gang
 from sublet.jobs.lifecycle.teardown import teardown
@@ -31,7 +32,7 @@ _CODE_COMES_WITHIN = timedelta(seconds=5)
 # Like an informer's resync, this is a safety net. Each job resyncs at a random time within it, to spread the load.
 _RESYNC_WITHIN = timedelta(minutes=5)
 # These fields of a memo play no part in building a view.
-_NOT_INPUTS = frozenset({"settled", "reported_wait", "poll_due", "template_hash"})
+_NOT_INPUTS = frozenset({"settled", "reported_wait", "poll_due", "template_hash", "_needs_config_maps"})
 
 
 @dataclass(slots=True)
@@ -74,6 +75,7 @@ class JobMemo:
     settled: "Settled | None" = None
     reported_wait: Wait | None = None
     """The reason and message that the status of a settled job is known to have."""
+    _needs_config_maps: bool | None = None
 
     def __setattr__(self, name: str, value: object) -> None:
         if name not in _NOT_INPUTS and getattr(self, name, value) is not value:
@@ -85,6 +87,16 @@ class JobMemo:
         """Names the job in the log. It is also the key of the job's writes, so that only one runs at a time."""
         return f"job {self.job.namespace}/{self.job.name}"
 
+    @property
+    def needs_config_maps(self) -> bool:
+        """This is slow to work out, and the fields that decide it cannot be edited."""
+        if self._needs_config_maps is None:
+            self._needs_config_maps = config_maps.needs_any(self.job)
+        return self._needs_config_maps
+
+    def lookup_due(self, urgent: bool, now: datetime) -> bool:
+        return self.needs_config_maps and config_maps.due(self.job, self.lookup, urgent=urgent, now=now)
+
     def missing(self, now: datetime) -> Wait | None:
         """Describes a missing ConfigMap. A new job gets a few seconds first, because its code is created after it."""
         return self.lookup.missing if self.lookup and now >= self.job.metadata.created + _CODE_COMES_WITHIN else None
@@ -92,13 +104,13 @@ class JobMemo:
     def checked(self, now: datetime) -> bool:
         """Whether enough is known to start the job, or to say why it waits."""
         if self.lookup is None:
-            return self.dry_run_done and not config_maps.due(self.job, None, urgent=False, now=now)
+            return self.dry_run_done and not self.lookup_due(False, now)
         return self.dry_run_done and self.lookup.missing is self.missing(now)
 
     def dry_run_fresh(self, now: datetime) -> bool:
         """Whether the job was checked recently enough for others to be disturbed for it."""
         looked_at = self.lookup.time if self.lookup else EPOCH
-        times = [self.confirmed_at, looked_at] if config_maps.needs_any(self.job) else [self.confirmed_at]
+        times = [self.confirmed_at, looked_at] if self.needs_config_maps else [self.confirmed_at]
         return now < min(times) + DRY_RUN_FRESH_FOR
 
     @property
@@ -132,7 +144,9 @@ class Settled:
     reads: Reads
     key: Key
     pod_uids: tuple[str, ...]
-    needs_folder: bool
+    checked: bool
+    """False while a queued job waits for its dry run or its ConfigMaps to be looked up."""
+    folder: FolderRequest | None
     folder_wait: Wait | None
     """What the folder's lock answered. That depends on the jobs ahead of this one, so each cycle asks again."""
 
@@ -150,20 +164,22 @@ def only_counts_gpus(view: JobView) -> bool:
 def settled_until(view: JobView, now: datetime) -> datetime | None:
     """The time until which the view stays valid if its inputs do not change, or None if it must not be cached."""
     job, gang, memo, status = view.job, view.gang, view.memo, view.job.status
+    # A new job gets its first status only after its dry run, and at the back of a long queue that can take minutes.
+    new = view.queued and not status.phase
     if (
         memo.launching
         or memo.preempting
         or memo.victim_check
         or memo.may_lack_owned_resources
         or status.preemption
-        or status.observed_generation != job.metadata.generation
+        or not (new or (status.observed_generation == job.metadata.generation and view.status == status))
     ):
         return None
-    if view.status != status or teardown(job, gang, now) or record_to_write(job):
+    if teardown(job, gang, now) or record_to_write(job):
         return None
     until = now + _RESYNC_WITHIN * random.uniform(0.5, 1)
     if job.admitted:
-        return _admitted_until(job, gang, until)
+        return _admitted_until(memo, gang, until)
     if any(not pod.ended for pod in gang.pods):
         return None
     if job.finished:
@@ -176,20 +192,22 @@ def settled_until(view: JobView, now: datetime) -> datetime | None:
 
 def _queued_until(view: JobView, now: datetime, until: datetime) -> datetime | None:
     memo, retry_time = view.memo, view.status.retry_time
-    if not (memo.dry_run and memo.checked(now) and (view.request or view.obstacle)):
+    if not (memo.dry_run and (view.request or view.obstacle)):
         return None
     retrying = view.obstacle is STALLED or (memo.lookup and memo.lookup.missing)
     backing_off = retry_time and (now < retry_time or not may_disturb(view.job, now))
-    if retrying or backing_off or now < memo.confirmed_at + DRY_RUN_FRESH_FOR or now >= memo.dry_run.expires:
+    if retrying or backing_off or now < memo.confirmed_at + DRY_RUN_FRESH_FOR:
         return None
-    return min(until, memo.dry_run.expires)
+    until = min(until, memo.dry_run.expires) if memo.dry_run_done else until
+    return until if now < until else None
 
 
-def _admitted_until(job: GpuTrainingJob, gang: Gang, until: datetime) -> datetime | None:
+def _admitted_until(memo: JobMemo, gang: Gang, until: datetime) -> datetime | None:
+    job = memo.job
     status, workers = job.status, {pod.uid for pod in gang.workers.values()}
     if status.stopping_since or status.admission_time is None or gang.first_seen:
         return None
-    if status.phase == "Starting" and config_maps.needs_any(job):
+    if status.phase == "Starting" and memo.needs_config_maps:
         return None
     for pod in gang.pods:
         stray = not pod.ended and pod.uid not in workers

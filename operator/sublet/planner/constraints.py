@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from sys import intern
 from typing import TYPE_CHECKING
 
 from sublet.gpus import is_gpu
@@ -133,7 +134,7 @@ class PodRequirements:
         identity, rules = self.identity, (rule for rule in self.pod_rules if not rule.claim)
         selected = "".join("+" if identity and identity.matches(rule.selector) else "-" for rule in rules)
         names = tuple(self.requests), tuple(self.quota_usage)
-        return repr((names, self.rules, self.tolerations, self.scopes, self.pod_rules)) + selected
+        return intern(repr((names, self.rules, self.tolerations, self.scopes, self.pod_rules)) + selected)
 
     @cached_property
     def amounts(self) -> tuple[int, ...]:
@@ -151,7 +152,7 @@ class PodRequirements:
     @cached_property
     def node_filter(self) -> str:
         """Equal for pods that are barred from the same nodes."""
-        return repr((self.rules, self.tolerations))
+        return intern(repr((self.rules, self.tolerations)))
 
     def known_as(self, identity: "PodIdentity | None") -> "PodRequirements":
         """A copy for one particular pod.

@@ -25,6 +25,7 @@ _TICK_SECONDS = 1.0  # A cycle runs at least this often, because deadlines pass 
 _QUICK_SECONDS, _SENT_WITHIN_SECONDS = 0.01, 0.001
 _MIN_REST_SECONDS, _LONG_REST_SECONDS = 0.002, 0.15
 _SHORT_QUEUE = 200
+_WARM_UP_PODS, _WARM_UP_JOBS, _WARM_UP_REST_SECONDS = 2000, 400, 0.02
 
 
 class _PeriodicWork:
@@ -62,6 +63,7 @@ class Loop:
         def may_act() -> bool:
             return self._cache.current and self._history.loaded and is_leader()
 
+        await self.warm_up()
         while True:
             if may_act() and self._jobs.start_dry_runs(clock.now()):
                 await asyncio.sleep(_SENT_WITHIN_SECONDS)  # Let them be sent, to run during the cycle.
@@ -76,6 +78,20 @@ class Loop:
             with suppress(TimeoutError):
                 async with asyncio.timeout(_TICK_SECONDS):  # Python 3.11's wait_for can swallow a cancellation.
                     await self._cache.changed.wait()
+
+    async def warm_up(self) -> None:
+        """Reads the cluster in parts. In a large one, a first cycle that read it all would outlast the Lease."""
+        while self._requirements.read_some(self._cache, clock.now(), _WARM_UP_PODS):
+            await self._pause()
+        jobs = list(self._cache.jobs)
+        for start in range(0, len(jobs), _WARM_UP_JOBS):
+            builder = SnapshotBuilder(self._cache, self._requirements, clock.now())
+            self._jobs.add_to_snapshot(builder, jobs[start : start + _WARM_UP_JOBS])
+            await self._pause()
+
+    async def _pause(self) -> None:
+        self.cycled_at = time.monotonic()
+        await asyncio.sleep(_WARM_UP_REST_SECONDS)
 
     def cycle(self, now: datetime) -> None:
         """Never yields, so the cache cannot change during a cycle.

@@ -29,6 +29,8 @@ from sublet.runtime.webhook.server import WebhookServer
 
 log = logging.getLogger(__name__)
 
+# The cache holds millions of objects without cycles, and a full collection takes seconds.
+GC_THRESHOLDS = 50_000, 20, 100
 _STALLED_AFTER_SECONDS = 60
 _CUT_OFF_FOR_SECONDS = 300
 _POLL_SECONDS = 0.1
@@ -39,8 +41,7 @@ Part = Coroutine[Any, Any, Any]
 
 async def run(settings: Settings) -> None:
     """Runs until SIGTERM or SIGINT. If any part but the leader's work fails, the process exits and loses nothing."""
-    # The cache holds millions of objects without cycles, and a full collection takes seconds.
-    gc.set_threshold(50_000, 20, 100)
+    gc.set_threshold(*GC_THRESHOLDS)
     connection = await Connection.load(settings.kubeconfig)
     # The Lease has connections of its own, so that no amount of work can hold up its renewal.
     async with connection.session() as session, connection.session() as for_lease:

@@ -92,9 +92,15 @@ class RequirementsCache:
             requirements = interned(with_launcher_ports(requirements))
         return with_pod_rules(requirements, pod, namespace, self._namespaces)
 
-    def unmanaged(self, pods: Store[Pod], managed: Set[str]) -> list[Pod]:
+    def read_some(self, cache: Cache, now: datetime, pods: int) -> bool:
+        """Reads some of the pods that the next cycle would have to, and returns whether there are as many again."""
+        self.follow(cache, now)
+        self.unmanaged(cache.pods, set(), pods)
+        return self._tracker.unreported >= pods
+
+    def unmanaged(self, pods: Store[Pod], managed: Set[str], at_most: int | None = None) -> list[Pod]:
         """The pods whose uids are not in `managed` and that are not part of a sum. Call it once in each cycle."""
-        added, removed = self._tracker.diff(pods)
+        added, removed = self._tracker.diff(pods, at_most)
         for pod in removed:
             if (known := self._by_uid.get(pod.uid)) and known[0] is pod:
                 del self._by_uid[pod.uid]

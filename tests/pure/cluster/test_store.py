@@ -90,6 +90,16 @@ def test_a_change_tracker_reports_each_change_once():
     assert diff() == [[], []]
 
 
+def test_a_change_tracker_leaves_changes_beyond_its_limit_for_later():
+    store, tracker = Store(Pod), ChangeTracker()
+    for version, name in enumerate("abc", 1):
+        store.observe("ADDED", raw(version, name, name))
+    assert [pod.name for pod in tracker.diff(store, at_most=1)[0]] == ["a"]
+    store.observe("DELETED", raw(4, "a", "a"))
+    store.observe("DELETED", raw(5, "b", "b"))
+    assert [[pod.name for pod in pods] for pods in tracker.diff(store)] == [["c"], ["a"]]
+
+
 def test_an_unreadable_object_harms_only_itself(caplog):
     store = Store(GpuTrainingJob)
     store.observe("ADDED", raw(1, "bad") | {"spec": {"workers": "s3cret"}})

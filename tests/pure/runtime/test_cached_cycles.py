@@ -1,5 +1,6 @@
 """A cycle that reuses settled jobs' views decides exactly what a cycle that builds every view afresh does."""
 
+import asyncio
 import os
 import random
 from collections import Counter
@@ -214,6 +215,53 @@ async def test_every_kind_of_queued_job_settles_whatever_happens_to_other_pods(w
     world.put(Pod, "team", pod("foreign", nodeName="node1", volumes=volumes))
     world.loop.cycle(clock.now())
     assert not touched
+
+
+async def test_jobs_that_wait_for_their_first_dry_run_are_not_built_again_in_every_cycle(world, monkeypatch):
+    answered = asyncio.Event()
+    monkeypatch.setattr(world, "admit", lambda *_: answered.wait())
+    for number, name in enumerate(JOBS):
+        world.submit(name, env=[{"name": "SEED", "value": str(number)}])
+    await world.run(2)
+    with monkeypatch.context() as briefly:
+        touched = []
+        briefly.setattr(JobCollector, "_reconcile", lambda *call: touched.append(call))
+        await world.run(2)
+    assert not touched
+    answered.set()
+    await world.until(lambda: all(each.status.phase for each in world.cache.jobs))
+
+
+async def test_one_explanation_of_a_long_queue_gives_every_job_its_status(world, monkeypatch):
+    monkeypatch.setattr("sublet.cluster.low_priority_queue._MOST_STARTED", 2)
+    monkeypatch.setattr("sublet.runtime.loop._SHORT_QUEUE", 0)
+    monkeypatch.setattr("sublet.runtime.loop._PeriodicWork.due", False)
+    for name in JOBS:
+        world.submit(name, gpusPerWorker=3)
+    await world.run()
+    with monkeypatch.context() as briefly:
+        briefly.setattr("sublet.runtime.loop._PeriodicWork.due", True)
+        await world.run(1)
+    assert sum(each.status.phase == "Queued" for each in world.cache.jobs) == 2
+    await world.run()
+    assert {each.status.reason for each in world.cache.jobs} == {"DoesNotFit"}
+
+
+async def test_a_warm_up_in_parts_leaves_the_first_cycle_nothing_to_build(monkeypatch):
+    monkeypatch.setattr("sublet.runtime.loop._WARM_UP_PODS", 1)
+    monkeypatch.setattr("sublet.runtime.loop._WARM_UP_JOBS", 3)
+    pass_time(monkeypatch, 0)
+    async with new_world() as warm, new_world() as cold:
+        twins = Twins(warm, cold, monkeypatch)
+        for make, each in ((a_node, NODES), (a_claim, CLAIMS), (a_job, JOBS)):
+            for name in each:
+                twins.put(*make(random.Random(name), warm, name))
+        for number in range(3):
+            twins.put(Pod, "other", pod(f"service{number}", {"cpu": 2}, nodeName=NODES[0]))
+        await warm.loop.warm_up()
+        await twins.compare_cycles(1)
+        assert twins.reused.total() == len(JOBS)
+        await twins.compare_cycles(5)
 
 
 async def test_a_deferred_gpu_count_is_written_once_launches_are_no_longer_backed_up(world, monkeypatch):

@@ -33,9 +33,10 @@ def needs_any(job: GpuTrainingJob) -> bool:
 
 
 def due(job: GpuTrainingJob, last: Lookup | None, *, urgent: bool, now: datetime) -> bool:
-    """Whether to look again. `urgent` means that the job holds GPUs, or that others are about to yield to it."""
-    if not needs_any(job):
-        return False
+    """Whether to look again for the ConfigMaps of a job that needs some.
+
+    `urgent` means that the job holds GPUs, or that others are about to yield to it.
+    """
     if last is None:  # After a restart, the operator avoids fetching the code of every queued job again.
         found_before = job.status.phase and job.status.reason not in (
             Reason.CODE_UNAVAILABLE,

@@ -3,6 +3,7 @@
 import json
 import posixpath
 from collections.abc import Iterable
+from dataclasses import dataclass
 
 from sublet.api import GpuTrainingJob, names
 from sublet.api.base import Json
@@ -59,25 +60,41 @@ def _digest_of_work(job: GpuTrainingJob, code: str | None) -> str:
     return object_names.digest(json.dumps(work, sort_keys=True), length=10)
 
 
+@dataclass(frozen=True, slots=True)
+class FolderRequest:
+    """A queued job's request for its folder. It is made again in every cycle, so it holds only what the lock reads."""
+
+    folder: _Folder
+    uid: str
+    name: str
+    could_start: bool
+
+    @classmethod
+    def of(cls, job: GpuTrainingJob) -> "FolderRequest | None":
+        folder, reason = _folder(job), job.status.reason
+        blocked = reason in (Reason.DOES_NOT_FIT, Reason.UNKNOWN_PRIORITY_CLASS, Reason.PRIORITY_NOT_ALLOWED)
+        return cls(folder, job.uid, job.name, not blocked) if folder else None
+
+
 class FolderLocks:
     """Gives a folder to one job at a time, from when the job is planned until its last pod has ended."""
 
     def __init__(self, cache: Cache) -> None:
         self._cache = cache
-        self._queued: dict[_Folder, GpuTrainingJob] = {}
+        self._queued: dict[_Folder, FolderRequest] = {}
         self._launching: dict[_Folder, GpuTrainingJob] = {}
 
     def next_cycle(self) -> None:
         self._queued.clear()
 
-    def wait_for(self, job: GpuTrainingJob) -> Wait | None:
+    def wait_for(self, job: FolderRequest | None) -> Wait | None:
         """Returns None if the queued job may use its folder, which it then has locked for the rest of this cycle.
 
         A job that cannot start anyway does not take the lock.
         """
-        if (folder := _folder(job)) is None:
+        if job is None:
             return None
-        for pod in self._cache.pods_writing(*folder):
+        for pod in self._cache.pods_writing(*(folder := job.folder)):
             if pod.job_uid != job.uid:
                 name = pod.metadata.labels[names.JOB_LABEL]
                 who = "an earlier job of this name" if name == job.name else f"job {name}"
@@ -89,7 +106,7 @@ class FolderLocks:
             return Wait(
                 Reason.WAITING_FOR_CHECKPOINT, f"job {first.name} comes first, and also writes {_title(folder)}"
             )
-        if job.status.reason not in (Reason.DOES_NOT_FIT, Reason.UNKNOWN_PRIORITY_CLASS, Reason.PRIORITY_NOT_ALLOWED):
+        if job.could_start:
             self._queued[folder] = job
         return None
 

@@ -1,7 +1,7 @@
 """Builds a view of each job, with its next status, and adds the jobs to the planner's snapshot. It writes nothing."""
 
 import time
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from dataclasses import replace
 from datetime import datetime, timedelta
 from functools import partial
@@ -22,6 +22,7 @@ from sublet.jobs.checks.dry_run_queue import DryRunQueue
 from sublet.jobs.launch_limiter import LaunchLimiter
 from sublet.jobs.lifecycle import backups, checkpoint_folders
 from sublet.jobs.lifecycle import transitions as change
+from sublet.jobs.lifecycle.checkpoint_folders import FolderRequest
 from sublet.jobs.lifecycle.failed_writes import STALLED, FailedWrites
 from sublet.jobs.lifecycle.gang_state import Gang
 from sublet.jobs.lifecycle.state_machine import advance
@@ -34,9 +35,9 @@ from sublet.planner.model import PendingWorkload, Wait
 from sublet.snapshot.builder import SnapshotBuilder
 
 _DEFERRED_FOR = timedelta(seconds=30)
-# A cycle never yields, and the Lease lapses if it is not renewed for 9 s. So a cycle spends at most this long on
-# building new jobs' first workers, and leaves the other new jobs to a later cycle.
-_SECONDS_FOR_NEW_JOBS = 4
+# A cycle never yields, so it spends at most this long on building new jobs' first workers, and leaves the other new
+# jobs to a later cycle.
+_SECONDS_FOR_NEW_JOBS = 1
 
 
 class JobCollector:
@@ -56,8 +57,11 @@ class JobCollector:
         self._find_node = partial(cache.nodes.get, "")
         self._takes_new_jobs_until = 0.0
 
-    def run(self, builder: SnapshotBuilder) -> None:
-        """Adds the jobs to the snapshot, and leaves a view of each in `views`."""
+    def run(self, builder: SnapshotBuilder, only: Iterable[GpuTrainingJob] | None = None) -> None:
+        """Adds the jobs to the snapshot, and leaves a view of each in `views`.
+
+        With `only`, the snapshot is incomplete, and the call serves to cache the views of those jobs.
+        """
         self.views, now = [], builder.now
         self.sync_memos(now)
         self._dry_runs.discard_stale(self._memos.values(), now)
@@ -66,13 +70,14 @@ class JobCollector:
         compare_keys = self._inputs.refresh(failing, backed_up=self._launches.backed_up)
         self.folders.next_cycle()
         self._takes_new_jobs_until = time.monotonic() + _SECONDS_FOR_NEW_JOBS
-        for memo in self._memos.values():
+        memos = self._memos.values() if only is None else filter(None, (self._memos.get(job.uid) for job in only))
+        for memo in memos:
             try:
                 if (
                     (settled := memo.settled)
                     and now < settled.until
                     and not (compare_keys and settled.key != self._inputs.key(settled.reads))
-                    and not (settled.needs_folder and settled.folder_wait != self.folders.wait_for(memo.job))
+                    and not (settled.folder and settled.folder_wait != self.folders.wait_for(settled.folder))
                 ):
                     self._reuse(settled, builder)
                 else:
@@ -128,21 +133,24 @@ class JobCollector:
             if builder.now < due:  # Save this write. The one that reports Running will have the same count.
                 view, latest = replace(view, status=view.job.status), due
         if until := settled_until(view, builder.now):
-            memo.settled = self._settle(view, min(until, latest), deferred=latest is not NEVER)
+            memo.settled = self._settle(view, builder.now, min(until, latest), deferred=latest is not NEVER)
         return view
 
-    def _settle(self, view: JobView, until: datetime, *, deferred: bool) -> Settled:
+    def _settle(self, view: JobView, now: datetime, until: datetime, *, deferred: bool) -> Settled:
         job, dry_run = view.job, view.memo.dry_run if view.queued else None
         reads = Reads.of(job, view.gang.pods, dry_run.pod.spec if dry_run else None, deferred=deferred)
-        needs_folder = view.queued and job.status.checkpoint is not None
+        if job.status.phase:
+            view = replace(view, status=job.status)  # The two are equal, and sharing one saves memory.
+        folder = FolderRequest.of(job.replace(status=view.status)) if view.queued else None
         return Settled(
-            replace(view, status=job.status),  # The two are equal, and sharing one saves memory.
+            view,
             until,
             reads,
             self._inputs.key(reads),
             pod_uids=tuple(pod.uid for pod in view.gang.pods),
-            needs_folder=needs_folder,
-            folder_wait=self.folders.wait_for(job) if needs_folder else None,
+            checked=not view.queued or view.memo.checked(now),
+            folder=folder,
+            folder_wait=self.folders.wait_for(folder),
         )
 
     def _view_of(self, memo: JobMemo, builder: SnapshotBuilder) -> JobView:
@@ -215,7 +223,8 @@ class JobCollector:
         obstacle = pending.own_obstacle(job, gang, now)
         if any(gang.stuck(pod, now) for pod in gang.pods if not pod.ended):
             return None, obstacle  # The job may wait for days, so no room is reserved for it.
-        if wait := STALLED if self._stalled(memo, now) else memo.missing(now) or self.folders.wait_for(job):
+        wait = STALLED if self._stalled(memo, now) else memo.missing(now)
+        if wait := wait or self.folders.wait_for(FolderRequest.of(job)):
             return None, obstacle or wait
         ready = memo.checked(now) and obstacle is None
         fresh = ready and memo.dry_run_fresh(now)
