@@ -532,7 +532,8 @@ spec:
                     description: The worker's index.
                     type: integer
                   pod:
-                    description: The worker's pod, which is kept for `kubectl logs`.
+                    description: The worker's pod, which is kept for `kubectl logs`. Empty if it was deleted to
+                      make room in a ResourceQuota.
                     type: string
                   reason:
                     description: Why the worker ended, such as Error or OOMKilled.

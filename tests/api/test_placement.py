@@ -7,9 +7,9 @@ import pytest
 
 from tests.api.gangs import bound, nodes_of, running
 from tests.objects import GPU, claim, job, pod, priority_class, resource_quota, template, until_job, workers
-from tests.pure.cluster.test_affinity import away, near, spread, term
-from tests.pure.cluster.test_volumes import local, mounting, scratch, storage_class
 from tests.pure.snapshot import world
+from tests.pure.snapshot.test_affinity import away, near, spread, term
+from tests.pure.snapshot.test_volumes import local, mounting, scratch, storage_class
 from tests.pure.snapshot.world import HOST, ZONE
 
 ZONES = {"a1": "a", "a2": "a", "b1": "b", "c1": "c", "nowhere": None}

@@ -22,6 +22,8 @@ from sublet.api.workloads import WORKLOADS, Framework
 MAX_WORKERS = 1024
 MAX_GPUS_PER_WORKER = 64
 MAX_NEEDED_NOTEBOOKS = 64
+BEFORE_OUTPUT = "; its last output:\n"
+"""Separates a failed job's message from the worker's output that ends it."""
 EXACT_POSITIONS = 20
 
 JobPhase = Literal["Queued", "Starting", "Running", "Succeeded", "Failed", "Suspended"]
@@ -108,7 +110,7 @@ class Failure(Model):
     worker: int
     """The worker's index."""
     pod: str
-    """The worker's pod, which is kept for `kubectl logs`."""
+    """The worker's pod, which is kept for `kubectl logs`. Empty if it was deleted to make room in a ResourceQuota."""
     reason: str
     """Why the worker ended, such as Error or OOMKilled."""
     exit_code: int | None = None

@@ -145,6 +145,7 @@ def run(
 
 
 def _follow_to_the_end(job: "Job", form: Format, flags: str) -> None:
+    from sublet.api.job import BEFORE_OUTPUT
     from sublet.client import JobFailed
 
     print_status = status_printer(job)
@@ -160,7 +161,7 @@ def _follow_to_the_end(job: "Job", form: Format, flags: str) -> None:
     try:
         result = job.result()
     except JobFailed as failure:
-        headline = str(failure).partition("; its last output:")[0] if form == "table" else str(failure)
+        headline = str(failure).partition(BEFORE_OUTPUT)[0] if form == "table" else str(failure)
         fail(headline, failure.exit_code if failure.exit_code and 0 < failure.exit_code < 256 else FAILED)
     note(f"{job.name} succeeded: {status.message}")
     if result is not None and form == "table":

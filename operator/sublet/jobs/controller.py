@@ -35,6 +35,7 @@ from sublet.jobs.snapshot.collect import JobCollector
 from sublet.planner.model import Deferred, PendingWorkload, Plan, PodUsage, Start, Wait
 from sublet.planner.wait_messages import title
 from sublet.snapshot.builder import SnapshotBuilder
+from sublet.snapshot.requirements import ALL_PODS
 
 log = logging.getLogger(__name__)
 
@@ -249,5 +250,7 @@ def _with_wait(view: JobView, wait: Wait, position: int | None, reserved: str | 
     if not view.obstacle and view.request and not view.request.may_disturb:
         message += f"; its last gang failed to start: {view.status.start_problem}"
     status = change.waiting(view.status, "Queued", wait.reason, message, now)
+    if wait.quota_key == ALL_PODS and status.failure:  # The pod that is kept for its logs counts in that quota.
+        status = status.replace(failure=status.failure.replace(pod=""))
     status = change.with_position(status, position, reserved == job.attempt_key)
     return change.current(job, status.replace(needs_notebooks=list(wait.needs[:MAX_NEEDED_NOTEBOOKS])))

@@ -91,9 +91,8 @@ class Explainer:
     def _why_not_yet(self, job: PendingWorkload) -> Wait:
         capacity = self._capacity
         if short := capacity.quotas.shortfall_of(job, Horizon.AFTER_TERMINATIONS):
-            return Wait(
-                Reason.QUOTA_EXCEEDED, some([wait_messages.over_quota(short), *self._charged(job, short)], SHOWN)
-            )
+            message = some([wait_messages.over_quota(short), *self._charged(job, short)], SHOWN)
+            return Wait(Reason.QUOTA_EXCEEDED, message, quota_key=short.key)
         if place(capacity, job, Horizon.AFTER_TERMINATIONS):
             return self._held_back(job)
         if (

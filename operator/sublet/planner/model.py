@@ -410,6 +410,8 @@ class Wait:
     """True if notebooks are about to lend, or jobs to be preempted, for this workload."""
     needs: tuple[str, ...] = ()
     """The notebooks in the job's namespace that would each keep it from fitting an otherwise empty cluster."""
+    quota_key: str = ""
+    """The key of the quota in which the workload waits for room, such as requests.cpu."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -35,7 +35,8 @@ def awaiting_room(job: PendingWorkload, targets: PreemptionTargets) -> Wait:
 
 
 def awaiting_recount(short: Shortfall) -> Wait:
-    return Wait(Reason.QUOTA_EXCEEDED, f"{over_quota(short)}, until Kubernetes has counted the namespace's pods again")
+    message = f"{over_quota(short)}, until Kubernetes has counted the namespace's pods again"
+    return Wait(Reason.QUOTA_EXCEEDED, message, quota_key=short.key)
 
 
 def ruled_out(job: PendingWorkload, rule: PodRule) -> Wait:

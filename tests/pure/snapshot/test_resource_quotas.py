@@ -5,8 +5,8 @@ import pytest
 from sublet.cluster.pod import PodSpec
 from sublet.jobs.checks import resource_quotas
 from tests.objects import GPU, pod, priority_class, resource_quota
-from tests.pure.cluster.test_volumes import scratch, storage_class
 from tests.pure.snapshot.test_affinity import CACHE, away, term
+from tests.pure.snapshot.test_volumes import scratch, storage_class
 from tests.pure.snapshot.world import World, job, node
 
 SIZE = {"resources": {"limits": {"cpu": "1", "memory": "1Gi", "hugepages-2Mi": "1Gi", "ephemeral-storage": "1Gi"}}}

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from datetime import datetime, timedelta
 
 from sublet.api import GpuTrainingJob
-from sublet.api.job import Failure, FinishedWorkers, JobStatus
+from sublet.api.job import BEFORE_OUTPUT, Failure, FinishedWorkers, JobStatus
 from sublet.api.reasons import Reason
 from sublet.jobs.builder.security_context import FALLBACK_USER, lacks_user
 from sublet.jobs.lifecycle import transitions as change
@@ -136,7 +136,7 @@ def _failed(job: GpuTrainingJob, gang: Gang, status: JobStatus, failure: Failure
             message = f"spec.gpuCheck is Fail, and worker {index} cannot use its GPUs: {report.problem.message}"
             return change.ended(status, False, Reason.GPUS_UNUSABLE, message, now)
     if status.failures > job.spec.backoff_limit:
-        output = f"; its last output:\n{failure.output}" if failure.output else ""
+        output = f"{BEFORE_OUTPUT}{failure.output}" if failure.output else ""
         message = f"{_headline(failure)}, and spec.backoffLimit ({job.spec.backoff_limit}) is used up{output}"
         return change.ended(status, False, Reason.BACKOFF_LIMIT_EXCEEDED, message, now)
     if status.failures > 1 and _just_admitted(status, status.stopping_since or now):

@@ -4,7 +4,6 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
 from sublet.api import GpuTrainingJob
-from sublet.api.reasons import Reason
 from sublet.cluster.pod import Pod
 from sublet.jobs.lifecycle.gang_state import Gang
 from sublet.jobs.lifecycle.worker_state import halted
@@ -33,12 +32,10 @@ def teardown(job: GpuTrainingJob, gang: Gang, now: datetime) -> Teardown:
 
     result = Teardown()
     latest = {pod.uid for pod in gang.workers.values()} if status.nodes else set()
-    # The failed pod is kept for its logs, unless it fills a quota on the number of pods and so blocks the next gang.
-    keeps_failure = status.failure and not (status.reason == Reason.QUOTA_EXCEEDED and "count/pods" in status.message)
     for pod in gang.pods:
         if pod.uid in latest and job.admitted and not status.stopping_since:
             continue
-        worth_reading = pod.uid in latest or (keeps_failure and status.failure and status.failure.pod == pod.name)
+        worth_reading = pod.uid in latest or (status.failure and status.failure.pod == pod.name)
         cut_off = not pod.ended and gang.cut_off(pod, now)
         if cut_off and _given_up(gang, pod, now):
             if not pod.terminating or pod.metadata.deletion_grace_period_seconds:
