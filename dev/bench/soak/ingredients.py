@@ -8,7 +8,7 @@ from dev.bench.soak.notebook_users import GPUS, IDLE_AFTER_SECONDS
 from dev.demo.kubectl import Json
 from dev.faults.history import NEVER, NEVER_ANSWERS, STARTS_AT_ONCE, History, Timeline
 from dev.faults.observer import disruption
-from dev.faults.observer.notebooks import request_standing
+from dev.faults.observer.notebooks import has_open_request
 from dev.faults.observer.objects import (
     JOB,
     bound,
@@ -69,7 +69,7 @@ def _notebooks(history: History) -> Counts:
         "loans to waiting work": sum(1 for _ in disruption.loans(history)),
         "offers to lend": len(history.notes("request", kind="lend")),
         "returns of GPUs": len(gains),
-        "claims met": sum(request_standing(history, name, pod.created, kind="claim") for name, pod in gains),
+        "claims met": sum(has_open_request(history, name, pod.created, kind="claim") for name, pod in gains),
         "restores read back": len({cell["pod"] for cell in cells if cell["found"]} - first_pods),
     }
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import combinations
 
 from dev.faults.history import LACKS_CODE, LACKS_IMAGE, NEVER, NEVER_STARTS, History, Timeline
-from dev.faults.observer.notebooks import request_standing
+from dev.faults.observer.notebooks import has_open_request
 from dev.faults.observer.objects import (
     JOB,
     bound,
@@ -91,7 +91,7 @@ def _helped_a_notebook(history: History, each: Disturbance) -> bool:
         placed = min((bound(pod) for pod in pods if gpus(pod) and bound(pod) > each.time), default=NEVER)
         if history.uptime(each.time, placed) <= STARTS_WITHIN_SECONDS and placed != NEVER:
             return True
-        if request_standing(history, name, each.time, kind="claim"):
+        if has_open_request(history, name, each.time, kind="claim"):
             # If the user runs a cell, Sublet postpones their claim, and other work may then take the GPUs again.
             cells = (cell.start for cell in history.notes("cell", notebook=name) if cell.end > each.time)
             if not _late(history, each, min([placed, *cells]), pods[0].namespace):

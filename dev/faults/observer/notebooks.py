@@ -23,7 +23,7 @@ def left_alone_while_in_use(history: History) -> Iterator[str]:
             quiet = told - max(cell.end for cell in cells)
             if quiet <= 0:
                 yield f"{pod} was restarted at {told:.0f} s, during a cell"
-            elif quiet < idle_after[pod.namespace] - 1 and not request_standing(history, name, told):
+            elif quiet < idle_after[pod.namespace] - 1 and not has_open_request(history, name, told):
                 yield f"{pod} was restarted unasked at {told:.0f} s, {quiet:.0f} s after a cell"
 
 
@@ -38,7 +38,7 @@ def after_last_check(history: History, cell: Note) -> bool:
     return pod is not None and told_to_stop(pod) != NEVER and cell.start > told_to_stop(pod) - LAST_CHECK_SECONDS
 
 
-def request_standing(history: History, notebook: str, time: float, **facts: str) -> bool:
+def has_open_request(history: History, notebook: str, time: float, **facts: str) -> bool:
     """Whether the notebook's user has a request that is still unanswered at `time`.
 
     A claim is answered when a pod starts with all its GPUs, and an offer to lend when a pod starts with fewer.

@@ -16,8 +16,7 @@ _SMALLER = "Submit it with fewer workers or GPUs, and it may fit sooner."
 _PRIORITY = "A higher spec.priorityClassName moves it up the queue, if your namespace may use one."
 _BY_ITSELF = "Nothing is needed: it starts by itself once that is done."
 _RETRIED = "Nothing is needed: it is tried again, and this does not count against its retries."
-_OR_LEND_ANYWAY = ", or set state: BestEffort on the quota"
-_OR_BEST_EFFORT = ", or set the quota's state to BestEffort"
+_OR_BEST_EFFORT = ", or set state: BestEffort on the quota"
 _SEE_MESSAGE = "put right what the notebook's message names"
 
 
@@ -228,15 +227,15 @@ class Reason(StrEnum):
 
     # Why a notebook's variables were not saved. Code in the kernel gives some of these, and cannot import this module.
     IN_USE = "InUse", "it can lend once that has finished"
-    NO_VOLUME = "NoVolume", f"mount a PersistentVolumeClaim that its user can write to{_OR_LEND_ANYWAY}"
-    NO_SPACE = "NoSpace", f"free some space or enlarge the volume{_OR_LEND_ANYWAY}"
-    NO_MEMORY = "NoMemory", f"delete large variables or raise the memory limit{_OR_LEND_ANYWAY}"
-    UNSAVABLE_VARIABLE = "UnsavableVariable", f"delete what cannot be saved{_OR_LEND_ANYWAY}"
-    UNCHECKED_SAVE = "UncheckedSave", f"delete variables that are slow to load or crash Python{_OR_LEND_ANYWAY}"
-    UNSUPPORTED_KERNEL = "UnsupportedKernel", f"shut that kernel down{_OR_LEND_ANYWAY}"
+    NO_VOLUME = "NoVolume", f"mount a PersistentVolumeClaim that its user can write to{_OR_BEST_EFFORT}"
+    NO_SPACE = "NoSpace", f"free some space or enlarge the volume{_OR_BEST_EFFORT}"
+    NO_MEMORY = "NoMemory", f"delete large variables or raise the memory limit{_OR_BEST_EFFORT}"
+    UNSAVABLE_VARIABLE = "UnsavableVariable", f"delete what cannot be saved{_OR_BEST_EFFORT}"
+    UNCHECKED_SAVE = "UncheckedSave", f"delete variables that are slow to load or crash Python{_OR_BEST_EFFORT}"
+    UNSUPPORTED_KERNEL = "UnsupportedKernel", f"shut that kernel down{_OR_BEST_EFFORT}"
     FILES_OUTSIDE_VOLUME = (
         "FilesOutsideVolume",
-        f"move them to the volume or delete them, and put packages in the image or on the volume{_OR_LEND_ANYWAY}",
+        f"move them to the volume or delete them, and put packages in the image or on the volume{_OR_BEST_EFFORT}",
     )
     NO_PYTHON_KERNEL = "NoPythonKernel", "install ipykernel in its image, so that Sublet can check for running commands"
     TOO_MANY_KERNELS = "TooManyKernels", "shut some down"

@@ -83,19 +83,19 @@ class Logs:
             with suppress(queue.Full):
                 lines.put_nowait(None)
 
-        mirror = Informer(self._api, self._pods, self._started_containers, wake, self._selection)
+        informer = Informer(self._api, self._pods, self._started_containers, wake, self._selection)
         polled_at, ended_at = -_POLL_SECONDS, None
         try:
             while True:
-                if mirror.error and not is_transient(mirror.error):
-                    raise mirror.error
+                if informer.error and not is_transient(informer.error):
+                    raise informer.error
                 if ended_at is None and time.monotonic() >= polled_at + _POLL_SECONDS:
                     polled_at = time.monotonic()
                     if ended():  # List the pods directly, because the watch may be behind.
                         ended_at = polled_at
                         read_all(self._list_containers())
                     # `wake` does nothing while the queue is full, so look for new containers here too.
-                    read_all({each for containers in mirror.items() for each in containers})
+                    read_all({each for containers in informer.items() for each in containers})
                 try:
                     item = lines.get(timeout=_POLL_SECONDS if ended_at is None else 0.05)
                 except queue.Empty:
@@ -106,12 +106,12 @@ class Logs:
                     ended_at = ended_at and time.monotonic()
                     yield item
                     continue
-                read_all({each for containers in mirror.items() for each in containers})
+                read_all({each for containers in informer.items() for each in containers})
                 drained = all(reader.done for reader in readers.values()) and lines.empty()
                 if ended_at and (drained or time.monotonic() > ended_at + _DRAIN_SECONDS):
                     return
         finally:
-            mirror.stop()
+            informer.stop()
             for reader in readers.values():
                 reader.stop()
 

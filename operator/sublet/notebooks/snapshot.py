@@ -120,7 +120,7 @@ class NotebookSnapshot:
                     each, f"notebook {each.name}", doing=assessment.doing, detail=assessment.detail, may_lend=may_lend
                 )
             if nominated_node := gated(each) and ungating.get(each.uid):
-                room = replace(builder.shapes.of(each), quota_usage={})
+                room = replace(builder.requirements.of(each), quota_usage={})
                 builder.pod_usages.append(
                     PodUsage(each.namespace, f"notebook {each.name}", room, nominated_node, Stay.ARRIVING)
                 )
@@ -158,7 +158,7 @@ class NotebookSnapshot:
             return
         gpus, entitled = notebook.gpus(pod), notebook.entitled(pod)
         where = notebook.key, notebook.namespace, pod.name, node, notebook.resource
-        requirements, free = self._capped(builder.shapes.of(pod), gpus), self._as_its_owner_makes_it(pod)
+        requirements, free = self._capped(builder.requirements.of(pod), gpus), self._as_its_owner_makes_it(pod)
         since = assessment.idle_since or record.since or pod.metadata.created
         if assessment.may_take_back:
             whole, preempts = self._sized(free, entitled), self._may_preempt(entitled)
@@ -202,7 +202,7 @@ class NotebookSnapshot:
         can_wait = notebook.identity is None or OWNERS[notebook.identity.kind].CAN_WAIT_AT_GATE
         can_wait = can_wait or builder.now < pod.metadata.created + _HUB_GATE_TIMEOUT
         limits = builder.volumes.limits(pod.namespace, pod.spec, 1)
-        requirements = self._capped(limits.narrow(builder.shapes.of(pod)), notebook.gpus(pod))
+        requirements = self._capped(limits.narrow(builder.requirements.of(pod)), notebook.gpus(pod))
         where = pod.uid, pod.namespace, pod.metadata.created, notebook.resource
         preempts = self._may_preempt(notebook.gpus(pod)) if notebook.record.move else self._view.guaranteed
         builder.pending_notebooks.append(
@@ -225,7 +225,9 @@ class NotebookSnapshot:
             arrived |= not (leaving or pod.terminating or pod.ended)
         if record.move and not arrived and (notebook.pod or not overdue):
             recorded = (
-                builder.shapes.of_next(Pod.model_validate(record.move.pod)) if record.move.pod else _NO_REQUIREMENTS
+                builder.requirements.of_next(Pod.model_validate(record.move.pod))
+                if record.move.pod
+                else _NO_REQUIREMENTS
             )
             room = replace(recorded, requests=record.move.requests, quota_usage=record.move.charge)
             builder.pod_usages.append(PodUsage(notebook.namespace, title, room, record.move.node, Stay.ARRIVING))
@@ -268,4 +270,4 @@ class NotebookSnapshot:
         """The requirements of the pod that would replace this one, including where its volumes can be mounted."""
         next_pod = self._view.next_pod or pod
         limits = self._builder.volumes.limits(pod.namespace, next_pod.spec, 1, replacing=pod.uid)
-        return limits.narrow(self._builder.shapes.of_next(next_pod))
+        return limits.narrow(self._builder.requirements.of_next(next_pod))

@@ -332,7 +332,8 @@ class GiveBackRequest:
     """The node of its current pod, or None if the notebook is stopped."""
     gpu_resource: str
     requirements: PodRequirements
-    whole: PodRequirements
+    with_all_gpus: PodRequirements
+    """Its pod once the GPUs are back. `requirements` are those of its current pod."""
     lent_since: datetime
     claimed: bool = False
     saved: bool = False

@@ -89,7 +89,7 @@ def with_reverse_anti_affinity(snapshot: Snapshot) -> Snapshot:
         (each.requirements for each in snapshot.pod_usages),
         (each.requirements for each in snapshot.foreign_pods),
         (each.shrunk for each in snapshot.lenders),
-        (each.whole for each in snapshot.give_back_requests),
+        (each.with_all_gpus for each in snapshot.give_back_requests),
         (each.requirements for each in snapshot.pending_notebooks),
     )
     rules = {
@@ -113,7 +113,7 @@ def with_reverse_anti_affinity(snapshot: Snapshot) -> Snapshot:
         ),
         lenders=tuple(replace(each, shrunk=with_reverse_rules(each.shrunk)) for each in snapshot.lenders),
         give_back_requests=tuple(
-            replace(each, whole=with_reverse_rules(each.whole)) for each in snapshot.give_back_requests
+            replace(each, with_all_gpus=with_reverse_rules(each.with_all_gpus)) for each in snapshot.give_back_requests
         ),
         pending_notebooks=tuple(
             replace(each, requirements=with_reverse_rules(each.requirements)) for each in snapshot.pending_notebooks

@@ -62,7 +62,9 @@ class NotebookPlanner:
         # A stopped notebook has nothing to save.
         if request.node:
             self._log.put(
-                self._plan.notebooks, request.key, Resize(request.whole, assignment.targets.nodes[0], restart=False)
+                self._plan.notebooks,
+                request.key,
+                Resize(request.with_all_gpus, assignment.targets.nodes[0], restart=False),
             )
         return True
 
@@ -74,7 +76,12 @@ class NotebookPlanner:
         refused: set[Hashable] = set()
         for request in requests:
             quotas = self._capacity.quotas.is_limited(request.namespace) and request.namespace
-            like = (quotas, request.gpu_resource, request.requirements.equivalence_key, request.whole.equivalence_key)
+            like = (
+                quotas,
+                request.gpu_resource,
+                request.requirements.equivalence_key,
+                request.with_all_gpus.equivalence_key,
+            )
             at_home = self._could_grow_in_place(request)
             if (at_home or like not in refused) and not self.give_back(request):
                 refused.add(like)
@@ -84,7 +91,7 @@ class NotebookPlanner:
 
     def _could_grow_in_place(self, request: GiveBackRequest) -> bool:
         resource = request.gpu_resource
-        lacks = request.whole.requests.get(resource, 0) - request.requirements.requests.get(resource, 0)
+        lacks = request.with_all_gpus.requests.get(resource, 0) - request.requirements.requests.get(resource, 0)
         return lacks <= 0 or request.node in self._capacity.with_room(resource, lacks)
 
     def _displacing_pod(self, request: GiveBackRequest) -> ForeignPendingPod | None:
@@ -93,7 +100,7 @@ class NotebookPlanner:
         if not capacity.foreign_pods or (node := capacity.nodes.get(request.node or "")) is None:
             return None
         room = plus(capacity.room(node, Horizon.AFTER_TERMINATIONS), request.requirements.requests)
-        return displacing_pod(capacity, node, room, [request.requirements], [request.whole])
+        return displacing_pod(capacity, node, room, [request.requirements], [request.with_all_gpus])
 
     def give_back(self, request: GiveBackRequest) -> bool:
         """Gives a notebook its GPUs back if they are free now, on its own node if possible. Returns whether it did."""
@@ -116,13 +123,15 @@ class NotebookPlanner:
         home = min(homes, key=lambda name: (name != request.node, free[name], name))
         if not request.passive:
             self._book_restart(request, home)
-            capacity.protect_arrival(home, request.whole, request.requirements if home == request.node else None)
+            capacity.protect_arrival(
+                home, request.with_all_gpus, request.requirements if home == request.node else None
+            )
             self._admission.reservations.count(workload, (home,), respected)
-        self._log.put(self._plan.notebooks, request.key, Resize(request.whole, home, restart=request.saved))
+        self._log.put(self._plan.notebooks, request.key, Resize(request.with_all_gpus, home, restart=request.saved))
         return True
 
     def _book_restart(self, request: GiveBackRequest, node: str) -> None:
-        arrival = PodUsage(request.namespace, f"notebook {request.name}", request.whole, node, Stay.ARRIVING)
+        arrival = PodUsage(request.namespace, f"notebook {request.name}", request.with_all_gpus, node, Stay.ARRIVING)
         self._capacity.replace(request.namespace, request.node, request.requirements, arrival)
         self._capacity.end_loans_of(request.key)
         self._admission.candidates.withdraw(request.key)
@@ -224,7 +233,7 @@ class NotebookPlanner:
         If `foreign_pod` would take its place during a restart, the notebook must move to another node. If that pod
         waits for the notebook's ReadWriteOncePod claim, no node is safe.
         """
-        requirements = request.whole
+        requirements = request.with_all_gpus
         if foreign_pod and request.node:
             unsafe = self._capacity.nodes if wants_claim_of(foreign_pod, request.requirements) else [request.node]
             requirements = requirements.barred("the nodes that are safe from Pending pods", unsafe)

@@ -117,7 +117,7 @@ class _LeaderRunner:
         writer, tasks = Writer(client, cache), WorkQueue(cache.changed.set)
         async with aiohttp.ClientSession(cookie_jar=aiohttp.DummyCookieJar()) as http:
             jobs = JobController(cache, writer, tasks, http, Images(settings.workload_registry, settings.workload_tag))
-            notebooks = NotebookController(cache, settings.integrations.context(writer, http), tasks)
+            notebooks = NotebookController(cache, settings.integrations.dependencies(writer, http), tasks)
             usage, gpu_hours = FairShareHistory(client, cache), GpuHoursWriter(client, tasks, settings.namespaces)
             self._loop = Loop(cache, jobs, notebooks, usage, gpu_hours)
             parts: list[Part] = [self._loop.run(is_leader), gpu_hours.run()]

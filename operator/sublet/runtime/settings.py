@@ -58,7 +58,7 @@ class Integrations(_Strict):
         except BadYaml as error:
             raise BadSettings(f"{path}: {error}") from error
 
-    def context(self, writer: Writer, http: aiohttp.ClientSession) -> Dependencies:
+    def dependencies(self, writer: Writer, http: aiohttp.ClientSession) -> Dependencies:
         url_file = self.notification_url_file
         return Dependencies(
             writer,

@@ -39,7 +39,7 @@ class Notebook:
         self._clock.at(user.visits[0].start, self._arrive)
 
     @property
-    def whole(self) -> bool:
+    def has_its_gpus(self) -> bool:
         return self.held == self.gpus and self.restarting_with is None
 
     @property
@@ -76,9 +76,9 @@ class Notebook:
     def _started(self) -> None:
         self._hold(self.node, self.restarting_with or 0)
         self.restarting_with, self.pod_started = None, self._clock.now
-        self.asked_at = None if self.whole else self.asked_at
+        self.asked_at = None if self.has_its_gpus else self.asked_at
         self._changed()
-        if self.whole and self._waiting_since is not None:
+        if self.has_its_gpus and self._waiting_since is not None:
             self._run_cell()
 
     def _hold(self, node: int | None, gpus: int) -> None:
@@ -96,7 +96,7 @@ class Notebook:
         left = self._visits[0].end - self._clock.now
         if left <= 0 or not self._cells:
             self._leave()
-        elif self.whole:
+        elif self.has_its_gpus:
             self._run_cell()
         else:
             self._waiting_since, self._was_open, self.open = self._clock.now, self.open, True
@@ -140,7 +140,7 @@ class Notebook:
             self._next_step.set(self.wanted_at - self._clock.now, self._arrive)
 
     def _changed(self) -> None:
-        in_use = self.gpus if self.whole and self.in_use else 0
+        in_use = self.gpus if self.has_its_gpus and self.in_use else 0
         wanted = self.gpus - self.held if self.asked_at is not None else 0
         idle = self.gpus if self.open and self.asked_at is None and not self.in_use else 0
         self._site.meter.note(self, self.team, Tally(self.held, in_use, self.gpus if self.busy else 0, wanted, idle))

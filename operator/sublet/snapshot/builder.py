@@ -112,7 +112,7 @@ class SnapshotBuilder:
     """Collects one cycle's snapshot."""
 
     cache: Cache
-    shapes: RequirementsCache
+    requirements: RequirementsCache
     now: datetime
     pod_usages: list[PodUsage] = field(default_factory=list)
     jobs: list[PendingWorkload] = field(default_factory=list)
@@ -125,7 +125,7 @@ class SnapshotBuilder:
     borrowers: set[str] = field(default_factory=set)
 
     def __post_init__(self) -> None:
-        self.shapes.follow(self.cache, self.now)
+        self.requirements.follow(self.cache, self.now)
         self.volumes = Volumes(self.cache)
         self.budgets = Budgets(self.cache)
         self.policy = self.cache.policy
@@ -142,7 +142,7 @@ class SnapshotBuilder:
         if deadline := pod.metadata.deletion_timestamp:
             leaving = self.now < deadline + _STUCK_AFTER
         stay = Stay.LEAVING if leaving else Stay.STAYING
-        requirements = self.shapes.of(pod)
+        requirements = self.requirements.of(pod)
         if pod.job_uid and pod.spec.has_claims and not leaving:
             requirements = self._with_volumes(pod, requirements)
         return PodUsage(pod.namespace, title, requirements, pod.spec.node_name or node, stay)
@@ -178,19 +178,20 @@ class SnapshotBuilder:
         self._counted.update(uids)
 
     def snapshot(self) -> Snapshot:
-        pods, unmanaged_pods = self.shapes.unmanaged(self.cache.pods, self._counted), self.shapes.unmanaged_pods
+        pods = self.requirements.unmanaged(self.cache.pods, self._counted)
+        unmanaged_pods = self.requirements.unmanaged_pods
         self.pod_usages += unmanaged_pods.sums
         foreign_pods = []
         for pod in pods:
             self.count(pod, f"pod {pod.name}")
             if not (pod.spec.node_name or pod.spec.scheduling_gates or pod.terminating):
                 refused = bool(pod.unschedulable) or self.now > pod.metadata.created + _UNJUDGED_FOR
-                requirements = self.volumes.limits(pod.namespace, pod.spec, 1).narrow(self.shapes.of(pod))
+                requirements = self.volumes.limits(pod.namespace, pod.spec, 1).narrow(self.requirements.of(pod))
                 foreign_pods.append(ForeignPendingPod(pod.namespace, pod.name, requirements, refused))
         targets: list[AdmittedWorkload | Lender] = [*self.admitted_workloads, *self.lenders]
         return Snapshot(
             now=self.now,
-            nodes=self.shapes.nodes.current,
+            nodes=self.requirements.nodes.current,
             pod_usages=tuple(self.pod_usages),
             foreign_pods=tuple(foreign_pods),
             quotas=(*self.caps, *(quota_of(quota, self.cache) for quota in self.cache.resource_quotas)),
@@ -204,6 +205,6 @@ class SnapshotBuilder:
             budgets=self.budgets.spare({uid for target in targets for uid in target.budgets}, self._leaving),
             unmanaged_pods=unmanaged_pods.neighbors,
             unmanaged_pod_rules=unmanaged_pods.anti_affinity,
-            usual_nodes=self.shapes.nodes.usual,
+            usual_nodes=self.requirements.nodes.usual,
             lent_gpus=tuple(self.lent_gpus),
         )

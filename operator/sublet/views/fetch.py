@@ -75,7 +75,7 @@ class LiveClusterState:
     def __init__(self, api: Api, chosen_namespace: str | None, own_namespace: str) -> None:
         self.namespace, collections = _readable_scope(api, chosen_namespace, own_namespace)
         self.changed = threading.Event()
-        self._mirrors = {
+        self._informers = {
             name: Informer(
                 api, collection.path(self.namespace), collection.summarize, self.changed.set, collection.params
             )
@@ -84,15 +84,15 @@ class LiveClusterState:
 
     @property
     def synced(self) -> bool:
-        return all(mirror.synced for mirror in self._mirrors.values())
+        return all(informer.synced for informer in self._informers.values())
 
     @property
     def error(self) -> SubletError | None:
-        return next(filter(None, (mirror.error for mirror in self._mirrors.values())), None)
+        return next(filter(None, (informer.error for informer in self._informers.values())), None)
 
     def current(self) -> ClusterState:
-        return ClusterState(self.namespace, **{name: mirror.items() for name, mirror in self._mirrors.items()})
+        return ClusterState(self.namespace, **{name: informer.items() for name, informer in self._informers.items()})
 
     def stop(self) -> None:
-        for mirror in self._mirrors.values():
-            mirror.stop()
+        for informer in self._informers.values():
+            informer.stop()

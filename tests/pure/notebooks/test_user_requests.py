@@ -13,7 +13,7 @@ HOUR = 3600
 
 def user_requests(on_pod=None, on_owner=None, typed=None, record=None, started=0):
     subject = notebook(raw_pod(started=started, metadata={"annotations": on_pod or {}}), record=record)
-    activity = Activity("lab-0", at(60), typed=typed or Requests(), owner_annotations=on_owner or {})
+    activity = Activity("lab-0", at(60), magic_requests=typed or Requests(), owner_annotations=on_owner or {})
     return user_requests_of(subject, activity, at(60))
 
 

@@ -17,7 +17,7 @@ def capped(each):
 
 
 def member(notebook):
-    shapes = [field for field in ("requirements", "shrunk", "whole") if hasattr(notebook, field)]
+    shapes = [field for field in ("requirements", "shrunk", "with_all_gpus") if hasattr(notebook, field)]
     return replace(notebook, **{field: capped(getattr(notebook, field)) for field in shapes})
 
 

@@ -253,9 +253,11 @@ async def test_a_warm_up_in_parts_leaves_the_first_cycle_nothing_to_build(monkey
     pass_time(monkeypatch, 0)
     async with new_world() as warm, new_world() as cold:
         twins = Twins(warm, cold, monkeypatch)
-        for make, each in ((a_node, NODES), (a_claim, CLAIMS), (a_job, JOBS)):
+        for make, each in ((a_node, NODES), (a_claim, CLAIMS)):
             for name in each:
                 twins.put(*make(random.Random(name), warm, name))
+        for name, spec in zip(JOBS, SPECS, strict=True):
+            twins.put(GpuTrainingJob, "team", job(name, **spec))
         for number in range(3):
             twins.put(Pod, "other", pod(f"service{number}", {"cpu": 2}, nodeName=NODES[0]))
         await warm.loop.warm_up()

@@ -58,9 +58,9 @@ def test_nothing_is_overcommitted_and_every_job_gets_all_its_time(name, seed):
             super().job_changed(job)
 
         def decide(self):
-            in_use = [each for each in self.notebooks.values() if each.whole and each.in_use]
+            in_use = [each for each in self.notebooks.values() if each.has_its_gpus and each.in_use]
             super().decide()
-            assert all(each.whole for each in in_use)
+            assert all(each.has_its_gpus for each in in_use)
             taken, by_team = Counter(), Counter()
             for each in jobs:
                 assert len(each.nodes) * each.gpus_each in (0, each.spec.gpus)

@@ -29,12 +29,12 @@ def totals(pods):
 
 
 def test_every_pod_counts_once_however_pods_change_and_whichever_are_managed():
-    rng, cache, shapes, summed = random.Random(0), Cache(), RequirementsCache(), 0
+    rng, cache, known, summed = random.Random(0), Cache(), RequirementsCache(), 0
     for version in range(1, 1500):
         cache.pods.observe(rng.choice(["MODIFIED"] * 4 + ["DELETED"]), random_pod(rng, version))
         if rng.random() < 0.5:
             continue
-        builder = SnapshotBuilder(cache, shapes, at(0))
+        builder = SnapshotBuilder(cache, known, at(0))
         for pod in cache.pods:
             if rng.random() < 0.1:
                 builder.count(pod, f"notebook {pod.name}")

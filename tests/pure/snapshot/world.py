@@ -36,7 +36,7 @@ def job(name="train", workers=1, gpus=1, trainer=None, labels=None, preemptible=
 
 class World:
     def __init__(self, *manifests):
-        self.cache, self.shapes, self.seconds = Cache(), RequirementsCache(), 1000
+        self.cache, self.requirements, self.seconds = Cache(), RequirementsCache(), 1000
         self._versions, self._queued, self._running = itertools.count(1), [], []
         self.add(*manifests)
 
@@ -68,7 +68,7 @@ class World:
 
     def plan(self):
         """The plan, with jobs under their names."""
-        builder, waits = SnapshotBuilder(self.cache, self.shapes, at(self.seconds)), {}
+        builder, waits = SnapshotBuilder(self.cache, self.requirements, at(self.seconds)), {}
         for each in self._running:
             gang = Gang.of(each, self.cache.pods_of(each), lambda name: self.cache.nodes.get("", name))
             count_job(each, gang, JobPriority(), builder, None, preempted=False, can_return=True)

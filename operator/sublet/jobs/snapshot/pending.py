@@ -110,7 +110,7 @@ def _requirements(job: GpuTrainingJob, dry_run: DryRun, builder: SnapshotBuilder
             (requirements.equivalence_key, name := copy["metadata"]["name"]),
             lambda: _in_class(dry_run.requirements, name),
         )
-    return builder.shapes.complete(requirements, dry_run.pod, job.namespace)
+    return builder.requirements.complete(requirements, dry_run.pod, job.namespace)
 
 
 def _in_class(requirements: PodRequirements, name: str) -> PodRequirements:

@@ -46,10 +46,10 @@ class Activity:
     crashing_since: datetime | None = None
     gpu_quiet_since: datetime | None = None
     gpu_error: str | None = None
-    gpu_doubt: str | None = None
+    gpu_unprovable: str | None = None
     """Why the GPU metrics could never prove that the notebook's GPUs are quiet."""
 
-    typed: Requests | None = None
+    magic_requests: Requests | None = None
     """What the user has asked for with `%sublet`."""
     owner_annotations: Mapping[str, str] | None = None
     marks: Marks = field(default_factory=dict)

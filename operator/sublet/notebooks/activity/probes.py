@@ -26,7 +26,9 @@ async def gather(deps: Dependencies, notebook: Notebook, earlier: Activity | Non
         return activity
     started = running_since(pod)
     if started != activity.started:
-        activity = replace(activity, started=started, running_since=now if started else None, uses=None, typed=None)
+        activity = replace(
+            activity, started=started, running_since=now if started else None, uses=None, magic_requests=None
+        )
     if started is None:
         return replace(activity, crashing_since=(activity.crashing_since or now) if notebook.crashing(pod) else None)
     try:

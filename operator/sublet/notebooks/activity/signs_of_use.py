@@ -57,7 +57,7 @@ async def _user_requests(probe: Probe, activity: Activity) -> Activity:
     max_keep = parse_duration(probe.notebook.policy.max_keep)
     run = f"{activity.pod_uid} {activity.started}"
     exchanged = await jupyter.exchange(probe.server, activity.marks, status=probe.status, max_keep=max_keep, run=run)
-    return replace(activity, typed=exchanged.requests, marks=exchanged.marks)
+    return replace(activity, magic_requests=exchanged.requests, marks=exchanged.marks)
 
 
 async def _kernels_and_terminals(probe: Probe, activity: Activity) -> Activity:
@@ -95,7 +95,7 @@ async def _gpus(probe: Probe, activity: Activity) -> Activity:
     window = max(notebook.idle_after, parse_duration(notebook.policy.gpu_quiet_limit or "0s")) + timedelta(minutes=2)
     since = activity.running_since or activity.time
     use = await prometheus.gpu_use(pod.namespace, pod.name, gpus=notebook.gpus(pod), since=since, window=window)
-    activity = replace(activity, gpu_quiet_since=use.quiet_since, gpu_error=use.error, gpu_doubt=use.doubt)
+    activity = replace(activity, gpu_quiet_since=use.quiet_since, gpu_error=use.error, gpu_unprovable=use.doubt)
     if use.last_busy and not use.quiet_since and not use.error and not use.doubt:
         activity = replace(activity, busy=activity.busy or "has work on its GPUs")
     return with_use(activity, use.last_busy)

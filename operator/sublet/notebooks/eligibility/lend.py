@@ -72,7 +72,7 @@ def _with_gpu_quiet_limit(
     """Applies gpuQuietLimit. A notebook can look busy while its GPUs do nothing, as when a kernel has hung."""
     limit = notebook.policy.gpu_quiet_limit
     quiet_since = activity.gpu_quiet_since
-    if limit and (doubt := activity.gpu_doubt or activity.gpu_error):
+    if limit and (doubt := activity.gpu_unprovable or activity.gpu_error):
         return replace(active, detail=f"gpuQuietLimit does not apply: {doubt}")
     if quiet_since is None or now < quiet_since + (parse_duration(limit) if limit else notebook.idle_after):
         return active

@@ -34,8 +34,8 @@ class UserRequests:
 
 def user_requests_of(notebook: Notebook, activity: Activity | None, now: datetime) -> UserRequests:
     owner = activity.owner_annotations if activity else None
-    typed = (activity.typed if activity else None) or Requests()
-    all_read = activity is not None and owner is not None and activity.typed is not None
+    typed = (activity.magic_requests if activity else None) or Requests()
+    all_read = activity is not None and owner is not None and activity.magic_requests is not None
     pod, record = notebook.pod, notebook.record
     on_pod = pod.metadata.annotations if pod else {}
 

@@ -60,9 +60,9 @@ async def release_all(
         if operator:
             await _stop(client, *operator, deadline)
         writer, tasks = Writer(client, cache), WorkQueue(cache.changed.set)
-        context = replace(integrations.context(writer, http), releasing=True, prometheus=None, chat=None)
+        deps = replace(integrations.dependencies(writer, http), releasing=True, prometheus=None, chat=None)
         tunnels = Tunnels(kubeconfig) if kubeconfig else None
-        controller = NotebookController(cache, replace(context, route=tunnels.route) if tunnels else context, tasks)
+        controller = NotebookController(cache, replace(deps, route=tunnels.route) if tunnels else deps, tasks)
         for ignored in (cache.jobs, cache.notebook_quotas):
             ignored.replace([], 0)
         watches = [asyncio.create_task(follow(client, store)) for store in cache.stores.values() if not store.synced]
