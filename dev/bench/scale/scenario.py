@@ -7,7 +7,7 @@ import statistics
 import time
 from collections import Counter, defaultdict
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, closing
+from contextlib import asynccontextmanager, closing, suppress
 from pathlib import Path
 
 from dev.bench.notebook import serving
@@ -27,8 +27,8 @@ POLICY = "minRunTime: 0s"
 _TEAMS = [f"team-{number}" for number in range(20)]
 _SAMPLES, _SAMPLES_FOR_EACH_DISTURBANCE = 60, 6
 _GANG = 5
-_ANSWERS = 10
-"""One notebook in this many answers the operator's probes, and the others hang."""
+_ANSWERING = range(0, 500, 10)
+"""The numbers of the notebooks that answer the operator's probes. The others hang."""
 
 
 class Scenario:
@@ -44,7 +44,7 @@ class Scenario:
         self._stopped: set[str] = set()
         self._lenders: dict[str, Json] = {}
         self._seen = Counter[str]()
-        self.answering = len(range(0, nodes // 2, _ANSWERS))
+        self.answering = sum(number < nodes // 2 for number in _ANSWERING)
         cluster.on_pod.append(self._act_as_kubelet)
 
     async def fill(self) -> None:
@@ -168,12 +168,12 @@ class Scenario:
     def _notebook(self, number: int) -> tuple[type[Resource], str, Json]:
         """A notebook that answers belongs to a StatefulSet, so that it can lend. One that hangs is a bare pod."""
         name, team, node = f"notebook-{number}", _TEAMS[number % 19], f"node-{number // 4}"
-        port = self._hung_port if number % _ANSWERS else self._server.port
+        port = self._server.port if number in _ANSWERING else self._hung_port
         container: Json = {"name": "main", "image": "none", "resources": {"limits": {GPU: 1}}}
         container["ports"] = [{"containerPort": port}]
         container["env"] = [{"name": "JUPYTER_TOKEN", "value": self._server.token}]
         labels, pod = {"app": name, names.NOTEBOOK_LABEL: "true"}, {"containers": [container]}
-        if number % _ANSWERS:
+        if number not in _ANSWERING:
             return Pod, team, {"metadata": {"name": name, "labels": labels}, "spec": pod | {"nodeName": node}}
         template = {"metadata": {"labels": labels}, "spec": pod | {"nodeSelector": {HOSTNAME: node}}}
         spec = {"replicas": 1, "podManagementPolicy": "Parallel", "selector": {"matchLabels": labels}}
@@ -183,8 +183,8 @@ class Scenario:
 @asynccontextmanager
 async def new_scenario(cluster: Cluster, nodes: int, folder: Path) -> AsyncIterator[Scenario]:
     async def hang(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        await reader.read()
-        writer.close()
+        with closing(writer), suppress(asyncio.CancelledError):  # Python 3.11 logs a handler that is cancelled.
+            await reader.read()
 
     (home := folder / "home").mkdir()
     async with serving(home) as server:
