@@ -30,6 +30,12 @@ class Containerd:
         return any(image.manifest["digest"] in row and "complete" in row and row[-1] == "true" for row in rows)
 
     def load(self, image: Image, store: Store) -> None:
+        try:
+            self._import(image, store)
+        except DevError:  # containerd may have collected a layer that this image shares with the one that it replaces.
+            self._import(image, store)
+
+    def _import(self, image: Image, store: Store) -> None:
         present = set(run(*self._ctr, "content", "list", "--quiet").split())
         command = [*self._ctr, "images", "import", "-"]
         with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as ctr:

@@ -135,7 +135,9 @@ class JobController:
     def _keep_waiting(self, view: JobView, plan: Plan, now: datetime) -> bool:
         """Queues a waiting job's checks and its status write. Returns True unless its status is up to date."""
         job, memo, status = view.job, view.memo, view.status
-        decision, rank = plan.jobs.get(job.attempt_key), plan.positions.get(job.attempt_key, 0)
+        decision = plan.jobs.get(job.attempt_key)
+        # A plan that does not explain the queue has no positions, and answers only the jobs that have found room.
+        rank = plan.positions.get(job.attempt_key, 0 if isinstance(decision, Wait) else 1)
         wait = view.obstacle or (decision if isinstance(decision, Wait) else None)
         self._dry_runs.offer(memo, bool(wait and wait.borrowing), rank, now)
         self._look_up_if_due(memo, bool(wait and wait.borrowing), rank, now)

@@ -6,6 +6,9 @@ everything behind it. No work of lower rank can therefore take a deferred worklo
 The cycles that follow form a `Round`. In them, a workload that has had its turn costs the budget nothing: if it found
 no room, it takes free room but does not search for lenders and victims again. Each cycle thus gets further down the
 queue, and no deferred workload starves. When all have had a turn, the round ends, and every search starts afresh.
+
+A job that finds room while it waits for its dry run is charged again in each cycle. Otherwise each cycle of a large
+burst would place more jobs than the last.
 """
 
 from collections.abc import Callable, Iterable
@@ -41,7 +44,9 @@ class Turns:
         if self.stopped:
             return None
         before = self._steps.spent
-        self._served[key] = found = find_room(workload)
+        found = find_room(workload)
+        if not (found and isinstance(workload, PendingWorkload) and workload.awaits_dry_run):
+            self._served[key] = found
         self._charged += self._steps.spent - before if first_time else 0
         self._advanced |= was_deferred
         return found

@@ -129,6 +129,8 @@ class PendingWorkload:
     """If False, the job takes free room on an avoided node rather than borrow or preempt on another node."""
     ready: bool = True
     """If False, room is set aside for the job in this cycle, but the job does not start."""
+    awaits_dry_run: bool = False
+    """True if that is why it is not ready, so that it soon will be."""
     dry_run_fresh: bool = True
     """True if its pod has just passed a dry run. Until then, no notebook restarts and no job is preempted for it."""
     priority: int = 0

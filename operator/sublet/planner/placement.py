@@ -93,7 +93,9 @@ def _fullest_that_takes_all(capacity: ClusterCapacity, job: PendingWorkload, whe
     if job.workers > 1 and not capacity.one_domain:
         return None
     allowed, free = capacity.eligible_nodes(job.requirements), capacity.free(job.gpu_resource)
-    for name in sorted(sorted(capacity.with_room(job.gpu_resource, gpus)), key=free.__getitem__):
+    roomy = capacity.with_room(job.gpu_resource, gpus)
+    capacity.steps.spend(len(roomy) // 8)
+    for name in sorted(sorted(roomy), key=free.__getitem__):
         if name in allowed and capacity.slots(allowed[name], job.requirements, when) >= job.workers:
             return name
     return None

@@ -57,6 +57,19 @@ def test_the_round_advances_although_new_work_spends_every_cycles_budget():
     assert started(result) == ["train"]
 
 
+def test_a_burst_that_waits_for_dry_runs_does_not_make_each_cycle_longer_than_the_last():
+    nodes = [node(f"node{number}") for number in range(64)]
+    burst = [job(f"job{number}", created=number, ready=False, awaits_dry_run=True) for number in range(60)]
+    world, so_far, steps = replace(snapshot(*burst), nodes=tuple(nodes)), Round(), []
+    for _ in range(12):
+        result = plan(world, budget=40, so_far=so_far, explain=False)
+        so_far = result.round
+        steps.append(result.steps)
+    assert 40 <= max(steps) < 80
+    ready = replace(world, jobs=tuple(replace(each, ready=True, awaits_dry_run=False) for each in burst))
+    assert len(started(cycles(ready, budget=40)[-1])) == 60
+
+
 def test_the_holder_and_its_lender_keep_their_places_while_it_is_deferred():
     jobs = *too_large(1, priority=1), job(gpus=2, reserved=True)
     first, last = cycles(snapshot(*jobs, nodes=[node("n")], lenders=[idle("lab", "n", save_begun=True)]))

@@ -228,7 +228,9 @@ class JobCollector:
             return None, obstacle or wait
         ready = memo.checked(now) and obstacle is None
         fresh = ready and memo.dry_run_fresh(now)
-        request = pending.request(job, memo.dry_run, rights, builder, ready=ready, dry_run_fresh=fresh)
+        request = pending.request(
+            job, memo.dry_run, rights, builder, ready=ready, dry_run_fresh=fresh, dry_run_done=memo.dry_run_done
+        )
         if not isinstance(request, PendingWorkload):
             return None, obstacle or request
         builder.jobs.append(request)

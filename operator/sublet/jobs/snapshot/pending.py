@@ -66,6 +66,7 @@ def request(
     *,
     ready: bool,
     dry_run_fresh: bool,
+    dry_run_done: bool = True,
 ) -> PendingWorkload | Wait | None:
     """Returns the job's workload, or why it has none. Returns None while the job is backing off."""
     retry_time, now = job.status.retry_time, builder.now
@@ -93,6 +94,7 @@ def request(
         # A worker that ran and then failed is more often at fault than its node, so nobody yields for that.
         disturbs_to_avoid=bool(job.status.never_started),
         ready=ready,
+        awaits_dry_run=not dry_run_done,
         dry_run_fresh=dry_run_fresh,
         priority=rights.priority,
         preempts=rights.preempts,
