@@ -1,8 +1,10 @@
 """Chooses nodes for a gang. A slot is room for one of its workers."""
 
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import islice
 
 from sublet.planner.capacity import ClusterCapacity
 from sublet.planner.constraints import Resources, copies
@@ -73,8 +75,9 @@ def place(
         return None
     if capacity.quotas.shortfall_of(job, when) or not reserved_quota_allows(capacity, job, respected):
         return None
-    if not respected and when is not Horizon.EMPTY_CLUSTER and (node := _fullest_that_takes_all(capacity, job, when)):
-        return (node,) * job.workers
+    plain = job.layout is Layout.PACKED and not (job.requirements.pod_rules or job.confined_by)
+    if plain and gpus > 0 and when is not Horizon.EMPTY_CLUSTER and (job.workers == 1 or capacity.one_domain):
+        return _pack_fullest_first(capacity, job, when, respected)
     if not (slots := free_slots(capacity, job, when, respected)):
         return None
     return arrange(capacity, job, allowed_slots(capacity, job, when, slots))
@@ -85,20 +88,29 @@ def allowed_slots(capacity: ClusterCapacity, job: PendingWorkload, when: Horizon
     return Topology(capacity, job, when).narrow(slots) if job.requirements.pod_rules and slots else slots
 
 
-def _fullest_that_takes_all(capacity: ClusterCapacity, job: PendingWorkload, when: Horizon) -> str | None:
-    """A fast path for a gang that fits on one node. It chooses what `arrange` would, without looking at every node."""
-    gpus = job.requirements.requests.get(job.gpu_resource, 0) * job.workers
-    if gpus <= 0 or job.requirements.pod_rules or job.layout is not Layout.PACKED:
-        return None
-    if job.workers > 1 and not capacity.one_domain:
-        return None
-    allowed, free = capacity.eligible_nodes(job.requirements), capacity.free(job.gpu_resource)
-    roomy = capacity.with_room(job.gpu_resource, gpus)
-    capacity.steps.spend(len(roomy) // 8)
-    for name in sorted(sorted(roomy), key=free.__getitem__):
-        if name in allowed and capacity.slots(allowed[name], job.requirements, when) >= job.workers:
-            return name
-    return None
+def _pack_fullest_first(
+    capacity: ClusterCapacity, job: PendingWorkload, when: Horizon, respected: Sequence[Reservation]
+) -> tuple[str, ...] | None:
+    """A fast path for most gangs. It chooses what `arrange` would, without counting the slots of every node."""
+    gpus, free = job.requirements.requests[job.gpu_resource], capacity.free(job.gpu_resource)
+    allowed = capacity.eligible_nodes(job.requirements)
+    nodes = sorted(sorted(capacity.with_room(job.gpu_resource, gpus)), key=free.__getitem__)
+    capacity.steps.spend(1 + len(nodes) // 8)
+    slots, chosen = dict[str, int](), list[str]()
+    # Each pass looks for nodes that take this many workers. No node that takes more is left, or is needed.
+    each = min(job.workers, free[nodes[-1]] // gpus)
+    while each:
+        for name in islice(nodes, bisect_left(nodes, each * gpus, key=free.__getitem__), None):
+            if name not in slots:
+                capacity.steps.spend(1)
+                slots[name] = name in allowed and slots_in(job, name, capacity.room(allowed[name], when), respected)
+            if slots[name] >= each:
+                slots[name] = 0
+                chosen += [name] * each
+                if job.workers - len(chosen) < each:
+                    break
+        each = min(each - 1, job.workers - len(chosen))
+    return tuple(chosen) if len(chosen) == job.workers else None
 
 
 def usable(job: PendingWorkload, slots: Slots) -> int:

@@ -110,7 +110,7 @@ def with_pod_rules(world, seed):
             replace(workload, pods=each(workload.pods, "requirements")) for workload in world.admitted_workloads
         ),
         lenders=each(world.lenders, "requirements", "shrunk"),
-        give_back_requests=each(world.give_back_requests, "requirements", "whole"),
+        give_back_requests=each(world.give_back_requests, "requirements", "with_all_gpus"),
     )
 
 
