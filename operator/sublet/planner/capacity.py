@@ -29,8 +29,8 @@ class ClusterCapacity:
     Every booking can be undone through `log`. All the work of a cycle is counted in `steps`.
     """
 
-    def __init__(self, snapshot: Snapshot) -> None:
-        self.policy, self.log, self.steps = snapshot.policy, UndoLog(), Steps()
+    def __init__(self, snapshot: Snapshot, steps: Steps | None = None) -> None:
+        self.policy, self.log, self.steps = snapshot.policy, UndoLog(), steps or Steps()
         self.nodes = {node.name: node for node in sorted(snapshot.nodes, key=lambda node: node.name)}
         self.pod_usages: dict[str | None, list[PodUsage]] = defaultdict(list)
         self.admitted_workloads = {workload.key: workload for workload in snapshot.admitted_workloads}
@@ -43,6 +43,7 @@ class ClusterCapacity:
         self._spread_domains: dict[TopologySpread, frozenset[str]] = {}
         self._with_room: dict[tuple[str, int], dict[str, Node]] = {}
         self._free: dict[str, dict[str, int]] = {}
+        self._when_empty: dict[tuple[str, tuple[int, ...]], dict[str, int]] = {}
         self._eligible: dict[str, dict[str, Node]] = {}
         self.foreign_pods: list[ForeignPendingPod] = []
         self.equivalent_foreign_pods: list[list[ForeignPendingPod]] = []
@@ -235,10 +236,19 @@ class ClusterCapacity:
         """The nodes that a pod could run on if they had room, in order of name."""
         key = requirements.node_filter
         if key not in self._eligible:
+            self.steps.spend(len(self.nodes) // 4)
             self._eligible[key] = {
                 name: node for name, node in self.nodes.items() if not requirements.barred_from(node)
             }
         return self._eligible[key]
+
+    def slots_when_empty(self, requirements: PodRequirements, by_size: tuple[int, ...]) -> Mapping[str, int]:
+        """The slots of the eligible nodes that have any, given the slots for each of `node_sizes`."""
+        if (key := (requirements.node_filter, by_size)) not in self._when_empty:
+            allowed, (_, size_of) = self.eligible_nodes(requirements), self.node_sizes
+            self.steps.spend(len(allowed) // 16)
+            self._when_empty[key] = {name: slots for name in allowed if (slots := by_size[size_of[name]])}
+        return self._when_empty[key]
 
     def spread_domains(self, rule: TopologySpread) -> frozenset[str]:
         if rule not in self._spread_domains:

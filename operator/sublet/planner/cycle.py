@@ -11,6 +11,7 @@ from sublet.planner.model import DEFERRED, Deferred, PendingWorkload, Plan, Roun
 from sublet.planner.neighbors import with_reverse_anti_affinity
 from sublet.planner.notebooks import NotebookPlanner
 from sublet.planner.ordering import QueueOrder, by_age
+from sublet.planner.work_budget import Steps
 
 # A message that names the holders of GPUs changes whenever a job ends, and each change is a status write. So only the
 # jobs at the head of the queue get such a message, and then the first job of each namespace, up to a limit.
@@ -131,10 +132,12 @@ class _Cycle:
     def explain_queue(self) -> None:
         """Gives each blocked job its reason, and each job that does not start its position."""
         result, jobs = self._plan, self._snapshot.jobs
-        explainer = Explainer(self._capacity, self._admission.candidates, self._reservations, _usual(self._snapshot))
+        usual = _usual(self._snapshot, self._capacity.steps)
+        explainer = Explainer(self._capacity, self._admission.candidates, self._reservations, usual)
         queued = [job for job in jobs if isinstance(result.for_job(job.key), Deferred)]
         # A job that lacks only a node that has just gone out of service keeps its place, as the node may be flapping.
-        brief, never_fits = explainer.brief_reasons(queued)
+        brief = self._turns.explain(explainer.brief_reasons, queued)
+        never_fits = {key for key, reason in brief.items() if reason.never_fits}
         # Jobs that have been given room, and only wait for it to be vacated, are at the front of the queue.
         clearing = [key for key, decision in result.jobs.items() if isinstance(decision, Wait)]
         result.positions = {key: position for position, key in enumerate(clearing, 1)}
@@ -148,7 +151,7 @@ class _Cycle:
                 namespaces.add(job.namespace)
                 detailed += 1
             else:
-                result.jobs[job.key] = brief[job.key]
+                result.jobs[job.key] = brief[job.key].wait if job.key in brief else DEFERRED
         result.explained = True
 
     def finish(self) -> Plan:
@@ -159,8 +162,8 @@ class _Cycle:
         return result
 
 
-def _usual(snapshot: Snapshot) -> Feasibility | None:
+def _usual(snapshot: Snapshot, steps: Steps) -> Feasibility | None:
     if snapshot.usual_nodes is None:
         return None
     empty = Snapshot(snapshot.now, snapshot.usual_nodes, quotas=snapshot.quotas, policy=snapshot.policy)
-    return Feasibility(ClusterCapacity(empty))
+    return Feasibility(ClusterCapacity(empty, steps))

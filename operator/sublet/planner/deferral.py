@@ -9,18 +9,24 @@ queue, and no deferred workload starves. When all have had a turn, the round end
 
 A job that finds room while it waits for its dry run is charged again in each cycle. Otherwise each cycle of a large
 burst would place more jobs than the last.
+
+Explaining a long queue has a budget of its own. The jobs that it does not reach keep their last reasons, and come first
+in the next cycle that explains.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from typing import TypeVar
 
-from sublet.planner.model import GiveBackRequest, PendingNotebook, PendingWorkload, Round
-from sublet.planner.work_budget import Steps
+from sublet.planner.model import BriefReason, GiveBackRequest, PendingNotebook, PendingWorkload, Round
+from sublet.planner.work_budget import Budget, Steps
 
 # About a second of CPU. A turn that has begun is finished, so a cycle can exceed this by one workload's searches.
 CYCLE_STEPS = 200_000
+EXPLAINING_STEPS = 50_000
 
 _Workload = TypeVar("_Workload", PendingWorkload, GiveBackRequest, PendingNotebook)
+_FindReasons = Callable[[Sequence[PendingWorkload], Budget | None], dict[str, BriefReason]]
 
 
 class Turns:
@@ -30,6 +36,7 @@ class Turns:
         self._steps, self._budget, self._so_far = steps, budget, so_far
         self._served: dict[str, bool] = {}
         self._charged, self._advanced = 0, False
+        self._next = Round(reasons=so_far.reasons, explained=so_far.explained)
         self.stopped = False
 
     def take(self, find_room: Callable[[_Workload], bool], workload: _Workload) -> bool | None:
@@ -51,12 +58,27 @@ class Turns:
         self._advanced |= was_deferred
         return found
 
+    def explain(self, find_reasons: _FindReasons, jobs: Sequence[PendingWorkload]) -> dict[str, BriefReason]:
+        """The latest reason of each job that has one. `find_reasons` is called for the jobs whose turn it is."""
+        before = self._so_far
+        due = [job for job in jobs if job.key not in before.explained]
+        found = find_reasons(due, None if self._budget is None else self._steps.budget(EXPLAINING_STEPS))
+        if len(found) == len(jobs):
+            self._next = Round()
+            return found
+        reasons = {job.key: each for job in jobs if (each := found.get(job.key) or before.reasons.get(job.key))}
+        explained = before.explained.intersection(reasons).union(found) if len(found) < len(due) else frozenset()
+        self._next = Round(reasons=reasons, explained=explained)
+        return reasons
+
     def next_round(self, deferred: Iterable[str]) -> Round:
         """What the next cycle must know, given the keys of the workloads that got no turn in this one."""
         before, waiting = self._so_far, frozenset(deferred)
         if not before.deferred:
-            return Round(waiting, self._served) if waiting else Round()
+            return replace(self._next, deferred=waiting, served=self._served) if waiting else self._next
         # Workloads that were first deferred in mid-round wait for the next round, or this one might never end. It also
         # ends if newer work has kept it from advancing, so that failed searches are not left out for ever.
         waiting &= before.deferred
-        return Round(waiting, {**before.served, **self._served}) if waiting and waiting != before.deferred else Round()
+        if waiting and waiting != before.deferred:
+            return replace(self._next, deferred=waiting, served={**before.served, **self._served})
+        return self._next

@@ -13,7 +13,7 @@ from sublet.planner.capacity import ClusterCapacity
 from sublet.planner.constraints import Node, plus
 from sublet.planner.feasibility import Feasibility
 from sublet.planner.foreign_pods import foreign_pods_for
-from sublet.planner.model import AdmittedWorkload, Horizon, PendingWorkload, PodUsage, Stay, Wait
+from sublet.planner.model import AdmittedWorkload, BriefReason, Horizon, PendingWorkload, PodUsage, Stay, Wait
 from sublet.planner.ordering import similar_groups
 from sublet.planner.placement import free_slots, place, slots_in, usable
 from sublet.planner.preemption.candidates import Candidate, Candidates
@@ -21,6 +21,7 @@ from sublet.planner.quotas import Shortfall
 from sublet.planner.reservation import Reservations
 from sublet.planner.topology import rule_in_the_way
 from sublet.planner.wait_messages import SHOWN, amount, needs, title
+from sublet.planner.work_budget import Budget
 from sublet.text import some
 
 
@@ -46,29 +47,28 @@ class Explainer:
         self._described: dict[tuple[str, str], str] = {}
         self._busy: dict[str, dict[str, str]] = {}
 
-    def brief_reasons(self, jobs: Iterable[PendingWorkload]) -> tuple[dict[str, Wait], set[str]]:
-        """A reason for each job, and the keys of the jobs that would not fit even an empty cluster.
+    def brief_reasons(self, jobs: Iterable[PendingWorkload], budget: Budget | None) -> dict[str, BriefReason]:
+        """A reason for each job, or for as many as the budget allows, which is at least one.
 
         These reasons stay the same when jobs end and nodes flap, and so cause few status writes.
         """
-        waits, never_fits = dict[str, Wait](), set[str]()
+        reasons: dict[str, BriefReason] = {}
         groups = similar_groups(jobs)
-        while groups:
+        while groups and not (reasons and budget and budget.exhausted):
             group = groups.pop()
-            wait, never = self._brief_reason(group[0].bound(group, max))
+            reason = self._brief_reason(group[0].bound(group, max))
             # What does not hold back the largest of each request holds back no job of the group.
-            if not (never or wait.needs) or len({job.requirements.amounts for job in group}) == 1:
-                keys = [job.key for job in group]
-                waits |= dict.fromkeys(keys, wait)
-                never_fits.update(keys if never else ())
+            if not (reason.never_fits or reason.wait.needs) or len({job.requirements.amounts for job in group}) == 1:
+                reasons |= dict.fromkeys([job.key for job in group], reason)
             else:
                 groups += _split(group)
-        return waits, never_fits
+        return reasons
 
-    def _brief_reason(self, job: PendingWorkload) -> tuple[Wait, bool]:
+    def _brief_reason(self, job: PendingWorkload) -> BriefReason:
         if never := self._feasibility.why_never(job) and self._usual.why_never(job):
-            return never, True
-        return replace(wait_messages.behind_others(job), needs=self._needed(job, self._usual)), False
+            return BriefReason(never, never_fits=True)
+        wait = replace(wait_messages.behind_others(job), needs=self._needed(job, self._usual))
+        return BriefReason(wait, never_fits=False)
 
     def why_blocked(self, job: PendingWorkload) -> Wait:
         """A detailed reason, which names the nodes and who holds their GPUs."""

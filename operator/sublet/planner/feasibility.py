@@ -10,7 +10,7 @@ from sublet.planner.capacity import ClusterCapacity
 from sublet.planner.constraints import Resources, copies, plus
 from sublet.planner.model import Horizon, Layout, PendingWorkload, PodUsage, Wait
 from sublet.planner.placement import allowed_slots, capped, free_slots, slots_in, usable
-from sublet.planner.topology import rule_in_the_way
+from sublet.planner.topology import Slots, rule_in_the_way
 from sublet.text import count, some
 
 
@@ -21,9 +21,9 @@ class Feasibility:
         self._capacity = capacity
         # These answers are the same for all jobs with one placement key, and are slow to compute.
         self._never: dict[str, Wait | None] = {}
-        self._slots: dict[str, dict[str, int]] = {}
+        self._slots: dict[str, Slots] = {}
 
-    def slots(self, job: PendingWorkload) -> dict[str, int]:
+    def slots(self, job: PendingWorkload) -> Slots:
         if job.placement_key not in self._slots:
             self._slots[job.placement_key] = free_slots(self._capacity, job, Horizon.EMPTY_CLUSTER)
         return self._slots[job.placement_key]
@@ -78,6 +78,7 @@ class Feasibility:
     def _causes(self, job: PendingWorkload) -> list[str]:
         by_cause: dict[str, list[str]] = defaultdict(list)
         eligible, (sizes, size_of) = self._capacity.eligible_nodes(job.requirements), self._capacity.node_sizes
+        self._capacity.steps.spend(len(self._capacity.nodes) // (16 if len(eligible) == len(size_of) else 4))
         describe = cache(lambda size: self._describe_size(job, sizes[size]))
         for name, node in self._capacity.nodes.items():
             barred = None if name in eligible else job.requirements.barred_from(node)

@@ -438,6 +438,15 @@ DEFERRED = Deferred()
 
 
 @dataclass(frozen=True, slots=True)
+class BriefReason:
+    """Why a blocked job waits, without the names of those who hold the GPUs."""
+
+    wait: Wait
+    never_fits: bool
+    """True if the job would not fit even an empty cluster."""
+
+
+@dataclass(frozen=True, slots=True)
 class Round:
     """The progress through work that takes several cycles. See `deferral.py`."""
 
@@ -445,6 +454,10 @@ class Round:
     """The keys of the workloads that are still waiting for their turn."""
     served: Mapping[str, bool] = field(default_factory=dict)
     """For each workload that has had its turn, whether it found room."""
+    reasons: Mapping[str, BriefReason] = field(default_factory=dict)
+    """The blocked jobs' latest reasons. They are kept only while one cycle's budget is too small to find them all."""
+    explained: frozenset[str] = frozenset()
+    """The keys of the jobs whose reasons are not worked out again until all the others' have been."""
 
 
 @dataclass(slots=True)

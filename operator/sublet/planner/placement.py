@@ -39,13 +39,12 @@ def slots_in(job: PendingWorkload, node: str, room: Resources, respected: Sequen
 
 def free_slots(
     capacity: ClusterCapacity, job: PendingWorkload, when: Horizon, respected: Sequence[Reservation] = ()
-) -> dict[str, int]:
+) -> Slots:
     allowed = capacity.eligible_nodes(job.requirements)
     if when is Horizon.EMPTY_CLUSTER and not respected:
-        sizes, size_of = capacity.node_sizes
-        by_size = [slots_in(job, "", size) for size in sizes]
-        capacity.steps.spend(len(sizes) + len(allowed) // 16)
-        return {name: slots for name in allowed if (slots := by_size[size_of[name]])}
+        sizes, _ = capacity.node_sizes
+        capacity.steps.spend(len(sizes) + len(allowed) // 128)  # Callers add up the slots, which is quick.
+        return capacity.slots_when_empty(job.requirements, tuple(slots_in(job, "", size) for size in sizes))
     gpus = 0 if when is Horizon.EMPTY_CLUSTER else job.requirements.requests.get(job.gpu_resource, 0)
     nodes = capacity.with_room(job.gpu_resource, gpus) if gpus > 0 else allowed
     capacity.steps.spend(1 + len(nodes))

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from sublet.planner import plan
+from sublet.planner.deferral import CYCLE_STEPS, EXPLAINING_STEPS
 from sublet.planner.model import DEFERRED, Deferred, PendingNotebook, Plan, Resize, Round, Start, Wait
 from tests.pure.planner.build import GPU, at, idle, job, lent, node, requirements, running, snapshot, started
 from tests.pure.planner.test_any_snapshot import odd_snapshot, with_pod_rules
@@ -112,3 +113,20 @@ def test_every_answer_is_explicit_and_a_round_ends_with_the_plan_that_no_budget_
         assert plans[-1] == unlimited, seed
         longer += len(plans) > 2
     assert longer > 50
+
+
+def test_a_queue_that_is_costly_to_explain_is_explained_over_several_cycles_and_then_stays_still():
+    nodes = [node(f"node{number}") for number in range(1000)]
+    jobs = [job(f"job{number}", gpus=100 + number, created=number) for number in range(1500)]
+    world = snapshot(*jobs, nodes=nodes)
+    unlimited, plans, so_far = plan(world), [], Round()
+    for _ in range(8):
+        plans.append(plan(world, budget=CYCLE_STEPS, so_far=so_far))
+        so_far = plan(world, budget=CYCLE_STEPS, so_far=plans[-1].round, explain_queue=False).round
+    assert DEFERRED in plans[0].jobs.values()
+    deciding = plan(world, explain_queue=False).steps
+    assert max(each.steps for each in plans) - deciding < 1.2 * EXPLAINING_STEPS < (unlimited.steps - deciding) / 1.5
+    assert [(each.jobs, each.positions) for each in plans[4:]] == [(unlimited.jobs, unlimited.positions)] * 4
+
+    roomy = replace(world, nodes=tuple(node(each.name, gpus=10_000) for each in nodes[:1]), jobs=tuple(jobs[:2]))
+    assert plan(roomy, budget=CYCLE_STEPS, so_far=so_far).round == Round()

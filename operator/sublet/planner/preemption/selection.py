@@ -33,7 +33,7 @@ class Selection:
         self._above_floors: dict[str, Counter[tuple[float, int]]] = defaultdict(Counter)
         """By namespace, how many of the removed jobs have each floor and each number of GPUs."""
         self._held = dict(capacity.quotas.held)
-        self._free = free_slots(capacity, job, Horizon.AFTER_TERMINATIONS, respected)
+        self._free = dict(free_slots(capacity, job, Horizon.AFTER_TERMINATIONS, respected))
         self._slots = dict(self._free)
         self._total = sum(self._slots.values())
         self._changed_nodes: set[str] = set()
