@@ -113,3 +113,13 @@ def lab(shared_lab, kubelet):
     serve(kubelet)
     yield shared_lab
     asyncio.run(shared_lab.close_all())
+
+
+@pytest.fixture
+def second_lab(tmp_path):
+    """A server for a second notebook. If two share one, the probe of each can close the other's helper kernel."""
+    lab = Lab(tmp_path / "second-lab")
+    lab.start()
+    asyncio.run(lab.ready())
+    yield lab
+    lab.stop()

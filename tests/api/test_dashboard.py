@@ -37,7 +37,7 @@ def photograph(page, name):
     page.screenshot(path=LOCAL / "screenshots" / f"{name}.png", full_page=True)
 
 
-def test_it_follows_a_loan_live_in_light_and_dark(plane, kubectl, lab, kubelet):
+def test_it_follows_a_loan_live_in_light_and_dark(plane, kubectl, lab, second_lab, kubelet):
     kubelet.request("DELETE", "nodes")
     with dashboard(plane.kubeconfig) as (page, process):
         for note in ("No node offers GPUs", "No job is waiting", "No notebook is managed"):
@@ -46,14 +46,15 @@ def test_it_follows_a_loan_live_in_light_and_dark(plane, kubectl, lab, kubelet):
 
         for number in range(1, 5):
             kubelet.add_node(f"node{number}", gpus=8, labels={"nvidia.com/gpu.product": "simulated"})
-        notebooks = [owner(name=name, gpus=gpus, server=lab.server) for name, gpus in (("explore", 4), ("plots", 1))]
+        notebooks = [
+            owner(name="explore", gpus=4, server=lab.server),
+            owner(name="plots", gpus=1, server=second_lab.server),
+        ]
         for notebook in notebooks:
             notebook["spec"]["template"]["spec"]["nodeSelector"] = {"kubernetes.io/hostname": "node4"}
-        # The notebooks share one Jupyter server, whose processes can be inspected for only one notebook at a time. Only
-        # `explore` is therefore allowed to go idle.
         brief = quota(idleAfter="2s", state="Discard", selector={"matchLabels": {"app": "explore"}})
-        patient = quota("patient", idleAfter="1h", selector={"matchLabels": {"app": "plots"}})
-        kubectl.apply(brief, patient, *notebooks, pod("serve", {GPU: 1}, nodeName="node3"))
+        slow = quota("slow", idleAfter="1h", selector={"matchLabels": {"app": "plots"}})
+        kubectl.apply(brief, slow, *notebooks, pod("serve", {GPU: 1}, nodeName="node3"))
         expect(page.locator('#nodes [data-state="idle"]')).to_have_count(4)
         expect(page.locator('#nodes [data-state="in use"]')).to_have_count(1)
         kubectl.apply(job("resnet", workers=2, gpusPerWorker=8))
