@@ -6,8 +6,8 @@ import random
 import statistics
 import time
 from collections import Counter, defaultdict
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, closing, suppress
+from collections.abc import AsyncIterator, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager, closing, suppress
 from pathlib import Path
 
 from dev.bench.notebook import serving
@@ -27,15 +27,15 @@ POLICY = "minRunTime: 0s"
 _TEAMS = [f"team-{number}" for number in range(20)]
 _SAMPLES, _SAMPLES_FOR_EACH_DISTURBANCE = 60, 6
 _GANG = 5
-_ANSWERING = range(0, 500, 10)
-"""The numbers of the notebooks that answer the operator's probes. The others hang."""
+_ANSWERING = range(0, 200, 10)
+"""The numbers of the notebooks that each have a real Jupyter server. The others hang."""
 
 
 class Scenario:
     """Each node gets 12 pods without GPUs, 7.5 workers and half a notebook, which together take all its GPUs."""
 
-    def __init__(self, cluster: Cluster, nodes: int, server: jupyter.Server, hung_port: int) -> None:
-        self._cluster, self._nodes, self._server, self._hung_port = cluster, nodes, server, hung_port
+    def __init__(self, cluster: Cluster, nodes: int, servers: Mapping[int, jupyter.Server], hung_port: int) -> None:
+        self._cluster, self._nodes, self._servers, self._hung_port = cluster, nodes, servers, hung_port
         self._dice, self._job_numbers, self._claims = random.Random(0), itertools.count(), max(1, nodes // 40)
         self._workers: dict[str, tuple[str, str, str]] = {}
         """The namespace, name and node of each running worker whose job cannot be preempted."""
@@ -44,15 +44,14 @@ class Scenario:
         self._stopped: set[str] = set()
         self._lenders: dict[str, Json] = {}
         self._seen = Counter[str]()
-        self.answering = sum(number < nodes // 2 for number in _ANSWERING)
+        self.answering = len(servers)
         cluster.on_pod.append(self._act_as_kubelet)
 
     async def fill(self) -> None:
         """Creates everything but the queue. The gangs take the remaining GPUs once the operator runs."""
         cluster, nodes = self._cluster, self._nodes
         await cluster.add_namespaces([*_TEAMS, "services"])
-        # The notebooks that answer share one Jupyter server, so none can be saved, and none can go idle by itself: an
-        # inspection of the server's processes for one would see the inspections for the others.
+        # The notebooks have no volumes to save to. They lend only when `disturb` offers their GPUs.
         quota = {"metadata": {"name": "notebooks"}, "spec": {"idleAfter": "24h", "state": "Discard"}}
         await cluster.create_all((NotebookGpuQuota, team, quota) for team in _TEAMS)
         for name, value in (("low", -10), ("high", 100)):
@@ -168,12 +167,12 @@ class Scenario:
     def _notebook(self, number: int) -> tuple[type[Resource], str, Json]:
         """A notebook that answers belongs to a StatefulSet, so that it can lend. One that hangs is a bare pod."""
         name, team, node = f"notebook-{number}", _TEAMS[number % 19], f"node-{number // 4}"
-        port = self._server.port if number in _ANSWERING else self._hung_port
+        server = self._servers.get(number, jupyter.Server("127.0.0.1", self._hung_port, token="unused"))
         container: Json = {"name": "main", "image": "none", "resources": {"limits": {GPU: 1}}}
-        container["ports"] = [{"containerPort": port}]
-        container["env"] = [{"name": "JUPYTER_TOKEN", "value": self._server.token}]
+        container["ports"] = [{"containerPort": server.port}]
+        container["env"] = [{"name": "JUPYTER_TOKEN", "value": server.token}]
         labels, pod = {"app": name, names.NOTEBOOK_LABEL: "true"}, {"containers": [container]}
-        if number not in _ANSWERING:
+        if number not in self._servers:
             return Pod, team, {"metadata": {"name": name, "labels": labels}, "spec": pod | {"nodeName": node}}
         template = {"metadata": {"labels": labels}, "spec": pod | {"nodeSelector": {HOSTNAME: node}}}
         spec = {"replicas": 1, "podManagementPolicy": "Parallel", "selector": {"matchLabels": labels}}
@@ -186,7 +185,10 @@ async def new_scenario(cluster: Cluster, nodes: int, folder: Path) -> AsyncItera
         with closing(writer), suppress(asyncio.CancelledError):  # Python 3.11 logs a handler that is cancelled.
             await reader.read()
 
-    (home := folder / "home").mkdir()
-    async with serving(home) as server:
+    async with AsyncExitStack() as stack:
+        servers = {}
+        for number in (each for each in _ANSWERING if each < nodes // 2):
+            (home := folder / f"home-{number}").mkdir()
+            servers[number] = await stack.enter_async_context(serving(home))
         with closing(await asyncio.start_server(hang, "127.0.0.1", backlog=512)) as hung:
-            yield Scenario(cluster, nodes, server, hung.sockets[0].getsockname()[1])
+            yield Scenario(cluster, nodes, servers, hung.sockets[0].getsockname()[1])
