@@ -174,6 +174,8 @@ class Channel:
             message = parse(_Message, json.loads(frame.data))
         if message.header.msg_type == "status" and message.content.get("execution_state") in ("restarting", "dead"):
             raise KernelFailure("the kernel died, perhaps for lack of memory")
+        if message.parent_header.msg_type == "shutdown_request":  # Jupyter leaves the connection open.
+            raise JupyterError("the kernel was shut down")
         if message.parent_header.session != self._client_id and message.parent_header.msg_type not in _PASSIVE_MESSAGES:
             self.used_by_others = True
         return message

@@ -98,6 +98,24 @@ slow = Slow()""")
     assert lab.saves() == []
 
 
+async def test_shutting_down_sublets_kernel_ends_a_save_without_waiting_for_its_timeout(lab):
+    await lab.run("""
+import os, time
+class Gate:
+    def __reduce__(self):
+        open("saving", "w").close()
+        while not os.path.exists("go"): time.sleep(0.02)
+        return int, ()
+gate = Gate()""")
+    refused = asyncio.create_task(refusal(lab, timeout=40))
+    await appears(lab.home / "saving")
+    (helper,) = (each for each in await lab.request("GET", "sessions") if each["path"] == HELPER_PATH)
+    await lab.request("DELETE", f"sessions/{helper['id']}")
+    (lab.home / "go").touch()
+    assert (await refused).startswith("Unreachable: the kernel was shut down")
+    assert await lab.run("print(type(gate).__name__)") == "Gate"
+
+
 async def test_a_terminal_is_work_only_while_a_command_runs(lab):
     async with lab.terminal() as type_in:
         await type_in("echo ready", until_prompt=True)
