@@ -8,8 +8,11 @@ import asyncio
 from collections import Counter, deque
 from collections.abc import AsyncIterator, Hashable
 from contextlib import asynccontextmanager
+from functools import partial
 
 SLOW_AFTER_SECONDS = 2.0
+# That time is counted in ticks. A long cycle of the operator's own, during which no answer can be read, is only one.
+_TICKS = 8
 
 
 class FairLimiter:
@@ -40,15 +43,20 @@ class FairLimiter:
     async def take(self, group: Hashable) -> AsyncIterator[None]:
         await self._wait(group)
         overdue = False
+        timer: asyncio.TimerHandle
+        later = partial(asyncio.get_running_loop().call_later, SLOW_AFTER_SECONDS / _TICKS)
 
-        def mark_overdue() -> None:
-            nonlocal overdue
+        def tick(left: int) -> None:
+            nonlocal overdue, timer
+            if left:
+                timer = later(tick, left - 1)
+                return
             overdue = True
             _add(self._overdue, group, 1)
             self._set_slow(group, True)
             self._hand_out()
 
-        timer = asyncio.get_running_loop().call_later(SLOW_AFTER_SECONDS, mark_overdue)
+        timer = later(tick, _TICKS - 1)
         try:
             yield
         finally:

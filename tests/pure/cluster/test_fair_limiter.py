@@ -1,4 +1,5 @@
 import asyncio
+import time
 from collections import Counter
 
 import pytest
@@ -92,3 +93,17 @@ async def test_a_cancelled_task_keeps_no_turn(hanging):
     crowd.tasks[2].cancel()  # This task's slot has just been granted.
     await settle()
     assert crowd.held() == {"d": 1}
+
+
+async def test_time_in_which_the_event_loop_was_blocked_makes_no_group_overdue(monkeypatch):
+    monkeypatch.setattr(fair_limiter, "SLOW_AFTER_SECONDS", 0.4)
+    crowd = Crowd(at_once=3, each=2)
+    await crowd.add("a")
+    time.sleep(0.5)  # noqa: ASYNC251
+    for _ in range(5):
+        await asyncio.sleep(0)
+    assert not crowd.limiter.overdue
+    async with asyncio.timeout(60):
+        while not crowd.limiter.overdue:  # noqa: ASYNC110
+            await asyncio.sleep(0.01)
+    await crowd.finish("a")
