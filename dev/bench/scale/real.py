@@ -66,7 +66,11 @@ async def _all_probed(rig: Rig, answering: int) -> bool:
 
 async def _settle(rig: Rig, operator: Operator, answering: int) -> None:
     """Waits until every job has a status, and the operator knows of every notebook whether it answers or hangs."""
-    while await asyncio.to_thread(operator.metric, 'sublet_queued_jobs{reason="Unseen"}'):  # noqa: ASYNC110
+
+    def some_are_unseen() -> bool:
+        return not operator.metric("sublet_queued_jobs") or operator.metric('sublet_queued_jobs{reason="Unseen"}') > 0
+
+    while await asyncio.to_thread(some_are_unseen):  # noqa: ASYNC110
         await asyncio.sleep(2)
     try:
         async with asyncio.timeout(_SETTLES_WITHIN_SECONDS):
