@@ -99,12 +99,12 @@ class Admission:
             choices.append((binding, tuple(sorted(yields_to))))
         if not job.avoid:
             return self._in_free_room(job, choices) or self._by_disturbing(job, choices)
-        free, disturbing = self._in_free_room, self._by_disturbing
+        free, disturbing, elsewhere = self._in_free_room, self._by_disturbing, job.on_other_nodes
         return (
-            free(job.on_other_nodes, choices)
-            or (disturbing(job.on_other_nodes, choices) if job.disturbs_to_avoid else None)
+            free(elsewhere, choices)
+            or (disturbing(elsewhere, choices) if job.disturbs_to_avoid else None)
             or _on_avoided_nodes(job, choices, free)
-            or (None if job.disturbs_to_avoid else disturbing(job.on_other_nodes, choices))
+            or (None if job.disturbs_to_avoid else disturbing(elsewhere, choices))
             or _on_avoided_nodes(job, choices, disturbing)
         )
 

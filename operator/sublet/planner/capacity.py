@@ -1,7 +1,7 @@
 """Tracks the room on each node, both now and once terminating pods have gone and promised pods have arrived."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 
@@ -55,7 +55,7 @@ class ClusterCapacity:
 
     def set_foreign_pods(self, foreign_pods: list[ForeignPendingPod]) -> None:
         """Sets the Pending pods that compete for room. They are grouped, because most are copies of a few templates."""
-        alike: dict[str, list[ForeignPendingPod]] = defaultdict(list)
+        alike: dict[Hashable, list[ForeignPendingPod]] = defaultdict(list)
         for foreign_pod in foreign_pods:
             alike[foreign_pod.requirements.equivalence_key].append(foreign_pod)
         self.log.assign(self, "foreign_pods", foreign_pods)

@@ -120,13 +120,13 @@ class PodRequirements:
     pod_rules: "tuple[PodRule, ...]" = ()
     identity: "PodIdentity | None" = field(default=None, repr=False, compare=False)
 
-    @cached_property
-    def equivalence_key(self) -> str:
+    @property
+    def equivalence_key(self) -> tuple[str, tuple[int, ...]]:
         """Equal for pods that fit in the same places.
 
         A pod's labels matter only where its own pod rules select them.
         """
-        return f"{self.similarity_key}{self.amounts}"
+        return self.similarity_key, self.amounts
 
     @cached_property
     def similarity_key(self) -> str:
@@ -162,7 +162,7 @@ class PodRequirements:
         if self._depends_on_labels:
             return replace(self, identity=identity)
         twin = object.__new__(PodRequirements)
-        keys = {"equivalence_key": self.equivalence_key, "node_filter": self.node_filter}
+        keys = {"similarity_key": self.similarity_key, "amounts": self.amounts, "node_filter": self.node_filter}
         vars(twin).update(vars(self), identity=identity, **keys)
         return twin
 

@@ -45,7 +45,7 @@ class Explainer:
         self._detailed: dict[Hashable, Wait] = {}
         self._offered: dict[str, list[Candidate]] = {}
         self._described: dict[tuple[str, str], str] = {}
-        self._busy: dict[str, dict[str, str]] = {}
+        self._busy: dict[Hashable, dict[str, str]] = {}
 
     def brief_reasons(self, jobs: Iterable[PendingWorkload], budget: Budget | None) -> dict[str, BriefReason]:
         """A reason for each job, or for as many as the budget allows, which is at least one.

@@ -1,7 +1,7 @@
 """Finds out whether a job would fit an empty cluster, and explains why if it would not."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from functools import cache
 
 from sublet.api.reasons import Reason
@@ -20,8 +20,8 @@ class Feasibility:
     def __init__(self, capacity: ClusterCapacity) -> None:
         self._capacity = capacity
         # These answers are the same for all jobs with one placement key, and are slow to compute.
-        self._never: dict[str, Wait | None] = {}
-        self._slots: dict[str, Slots] = {}
+        self._never: dict[Hashable, Wait | None] = {}
+        self._slots: dict[Hashable, Slots] = {}
 
     def slots(self, job: PendingWorkload) -> Slots:
         if job.placement_key not in self._slots:

@@ -106,7 +106,7 @@ class Layout(Enum):
     ONE_PER_NODE = auto()
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class PendingWorkload:
     """A gang of identical pods that needs room: a queued job, or the next pod of a notebook.
 
@@ -147,39 +147,32 @@ class PendingWorkload:
     """True if the workload is a notebook's pod and not a job."""
     home: str | None = None
     """For a notebook, the node on which its current pod runs."""
+    gpus: int = field(init=False, compare=False)
+    similarity_key: str = field(init=False, compare=False, repr=False)
+    """Equal for jobs that differ only in how much they request of resources other than GPUs.
 
-    @cached_property
-    def gpus(self) -> int:
-        return self.requirements.quota_usage.get(TOTAL_GPUS, 0) * self.workers
+    If one such job does not fit, neither does one that requests at least as much of everything.
+    """
 
-    @cached_property
-    def quota_usage(self) -> Resources:
-        """What the whole gang takes from its namespace's quotas."""
-        return plus({}, self.requirements.quota_usage, self.workers)
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "gpus", self.requirements.quota_usage.get(TOTAL_GPUS, 0) * self.workers)
+        gpus = self.gpus, self.gpu_resource, self.requirements.requests.get(self.gpu_resource)
+        gang = self.workers, self.layout.name, self.confined_by, self.requirements.similarity_key
+        rights = self.priority, self.preempts, self.preemptible, self.time_limit, self.reserved, self.ready
+        avoidance = tuple(self.avoid), self.disturbs_to_avoid, self.may_disturb
+        object.__setattr__(self, "similarity_key", intern(repr((self.namespace, *gpus, *gang, *rights, *avoidance))))
 
-    @cached_property
+    @property
     def on_other_nodes(self) -> "PendingWorkload":
         """A copy of the job that is not allowed on the nodes in `avoid`."""
         return replace(
             self, requirements=self.requirements.barred("the nodes on which it has not failed", self.avoid), avoid=()
         )
 
-    @cached_property
+    @property
     def equivalence_key(self) -> Hashable:
         """Equal for jobs that get the same answer, as long as nothing starts in between."""
         return self.similarity_key, self.requirements.amounts
-
-    @cached_property
-    def similarity_key(self) -> str:
-        """Equal for jobs that differ only in how much they request of resources other than GPUs.
-
-        If one such job does not fit, neither does one that requests at least as much of everything.
-        """
-        gpus = self.gpus, self.gpu_resource, self.requirements.requests.get(self.gpu_resource)
-        gang = self.workers, self.layout.name, self.confined_by, self.requirements.similarity_key
-        rights = self.priority, self.preempts, self.preemptible, self.time_limit, self.reserved, self.ready
-        avoidance = tuple(self.avoid), self.disturbs_to_avoid, self.may_disturb
-        return intern(repr((self.namespace, *gpus, *gang, *rights, *avoidance)))
 
     def bound(self, similar: "Iterable[PendingWorkload]", pick: Callable[[Iterable[int]], int]) -> "PendingWorkload":
         """A copy that requests the `min` or the `max` of each resource among jobs with the same similarity key."""
@@ -188,14 +181,10 @@ class PendingWorkload:
             return self
         return replace(self, requirements=self.requirements.with_amounts(amounts))
 
-    @cached_property
-    def placement_key(self) -> str:
+    @property
+    def placement_key(self) -> Hashable:
         """Equal for jobs that fit on the same nodes, whatever their namespace and priority."""
-        return intern(
-            repr(
-                (self.workers, self.requirements.equivalence_key, self.gpu_resource, self.layout.name, self.confined_by)
-            )
-        )
+        return self.workers, self.requirements.equivalence_key, self.gpu_resource, self.layout, self.confined_by
 
     @property
     def title(self) -> str:

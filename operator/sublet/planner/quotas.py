@@ -107,8 +107,6 @@ class Quotas:
 
     def quota_usage_of(self, job: PendingWorkload) -> Resources:
         """The quota usage of the whole gang."""
-        if job.namespace not in self._scoped:
-            return job.quota_usage
         return plus({}, self.quota_usage_of_pod(job.namespace, job.requirements), job.workers)
 
     def refunds_of(self, target: Lender | AdmittedWorkload) -> Resources:

@@ -2,7 +2,7 @@
 
 from bisect import bisect_left, insort
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
 from math import inf
 from operator import itemgetter
@@ -53,7 +53,7 @@ class Reservations:
         self._min_run = snapshot.policy.min_run_time.total_seconds()
         self.on_nodes: Reservation | None = None
         self._in_quotas: dict[str, Reservation] = {}
-        self._never_fits: dict[str, None] = {}
+        self._never_fits: dict[Hashable, None] = {}
         """The placement keys of the jobs that would not fit even after every possible release."""
 
     def holders(self) -> set[str]:

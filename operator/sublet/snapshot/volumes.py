@@ -51,7 +51,7 @@ class VolumeLimits:
         if not (self.rules or self.pod_rules or self.quota_usage):
             return requirements
         return shared(
-            (requirements.equivalence_key, self._key), lambda: self._added_to(requirements.known_as(None))
+            (*requirements.equivalence_key, self._key), lambda: self._added_to(requirements.known_as(None))
         ).known_as(requirements.identity)
 
     @cached_property

@@ -109,7 +109,7 @@ def _requirements(job: GpuTrainingJob, dry_run: DryRun, builder: SnapshotBuilder
     requirements = dry_run.requirements
     if copy := priority.class_for(dry_run.pod.spec, builder.cache):  # The dry run did not name this class.
         requirements = shared(
-            (requirements.equivalence_key, name := copy["metadata"]["name"]),
+            (*requirements.equivalence_key, name := copy["metadata"]["name"]),
             lambda: _in_class(dry_run.requirements, name),
         )
     return builder.requirements.complete(requirements, dry_run.pod, job.namespace)
@@ -122,7 +122,7 @@ def _in_class(requirements: PodRequirements, name: str) -> PodRequirements:
 
 def charged(requirements: PodRequirements, preemptible: bool) -> PodRequirements:
     keys = (TOTAL_GPUS,) if preemptible else (TOTAL_GPUS, NON_PREEMPTIBLE_GPUS)
-    return shared((requirements.equivalence_key, keys), lambda: requirements.known_as(None).charged(*keys)).known_as(
+    return shared((*requirements.equivalence_key, keys), lambda: requirements.known_as(None).charged(*keys)).known_as(
         requirements.identity
     )
 
