@@ -9,6 +9,16 @@ from sublet.jupyter import JupyterError, NotSaved, discard, read_activity, uncha
 from sublet.jupyter.helper_kernel import HELPER_PATH
 from tests.pure.jupyter.lab import appears, eventually
 
+# Saving this variable creates the file "saving", and then blocks until the file "go" exists.
+GATE = """
+import os, time
+class Gate:
+    def __reduce__(self):
+        open("saving", "w").close()
+        while not os.path.exists("go"): time.sleep(0.02)
+        return int, ()
+gate = Gate()"""
+
 
 async def refusal(lab, **overrides):
     with pytest.raises(NotSaved) as raised:
@@ -62,14 +72,7 @@ async def test_saving_and_discarding_are_not_use_but_the_next_cell_is(lab):
 
 
 async def test_a_cell_queued_behind_the_saver_is_use(lab):
-    await lab.run("""
-import os, time
-class Gate:
-    def __reduce__(self):
-        open("saving", "w").close()
-        while not os.path.exists("go"): time.sleep(0.02)
-        return int, ()
-gate = Gate()""")
+    await lab.run(GATE)
     before = await read_activity(lab.server)
     async with lab.tab() as tab:
         saving = asyncio.create_task(lab.save())
@@ -84,13 +87,7 @@ gate = Gate()""")
 
 
 async def test_interrupting_the_saver_cancels_the_loan(lab):
-    await lab.run("""
-import time
-class Slow:
-    def __reduce__(self):
-        open("saving", "w").close()
-        while True: time.sleep(0.02)
-slow = Slow()""")
+    await lab.run(GATE)
     refused = asyncio.create_task(refusal(lab, policy="BestEffort"))
     await appears(lab.home / "saving")
     await lab.request("POST", f"kernels/{await lab.open()}/interrupt")
@@ -99,14 +96,7 @@ slow = Slow()""")
 
 
 async def test_shutting_down_sublets_kernel_ends_a_save_without_waiting_for_its_timeout(lab):
-    await lab.run("""
-import os, time
-class Gate:
-    def __reduce__(self):
-        open("saving", "w").close()
-        while not os.path.exists("go"): time.sleep(0.02)
-        return int, ()
-gate = Gate()""")
+    await lab.run(GATE)
     refused = asyncio.create_task(refusal(lab, timeout=40))
     await appears(lab.home / "saving")
     (helper,) = (each for each in await lab.request("GET", "sessions") if each["path"] == HELPER_PATH)
