@@ -33,7 +33,7 @@ class Selection:
         self._above_floors: dict[str, Counter[tuple[float, int]]] = defaultdict(Counter)
         """By namespace, how many of the removed jobs have each floor and each number of GPUs."""
         self._held = dict(capacity.quotas.held)
-        self._free = dict(free_slots(capacity, job, Horizon.AFTER_TERMINATIONS, respected))
+        self._free = free_slots(capacity, job, Horizon.AFTER_TERMINATIONS, respected)
         self._slots = dict(self._free)
         self._total = sum(self._slots.values())
         self._changed_nodes: set[str] = set()
@@ -68,7 +68,8 @@ class Selection:
                         room = rooms[name] = dict(capacity.room(self._eligible[name], Horizon.AFTER_TERMINATIONS))
                     for resource, amount in amounts.items():
                         room[resource] = room.get(resource, 0) + max(0, amount)
-        slots: Slots = self._free | {name: slots_in(job, name, room, self._respected) for name, room in rooms.items()}
+        freed = {name: slots_in(job, name, room, self._respected) for name, room in rooms.items()}
+        slots: Slots = {**self._free, **freed}
         if self._topology:
             slots = self._topology.narrow(slots, [pod for each in offered for pod in each.target.neighbors])
         return usable(job, slots) >= job.workers
