@@ -1,68 +1,99 @@
-"""Times saving and restoring 1 GB of arrays through a real Jupyter server, and a plain write of the same bytes."""
+"""Times checking, saving and restoring variables through a real Jupyter server, beside a plain pickle of them."""
 
-import statistics
+import asyncio
+import re
 import tempfile
 import time
+from collections.abc import Awaitable
+from contextlib import suppress
 from pathlib import Path
+from typing import TypeVar
 
 from dev.bench.notebook import run_cell, serving
 from dev.console import DevError
 from dev.paths import LOCAL
 from sublet import jupyter
 
-ROUNDS = 3
-_ARRAYS = """
-import os, numpy as np
-arrays = [np.random.default_rng(seed).random(12_500_000) for seed in range(10)]
-sums = [array.sum() for array in arrays]
+T = TypeVar("T")
+
+_SAMPLE_SECONDS = 0.05
+_LIMIT_SECONDS = 600  # The operator allows a save this long.
+_SETUP = """
+import os, pickle, numpy as np
+class Row:
+    def __init__(self, number): self.number, self.name = number, str(number)
 """
-_PLAIN_WRITE = """
+# Each state has the cell that makes `data`, and an expression that must have the same value after the restore.
+_STATES = {
+    "{} GB of arrays": (
+        "data = [np.random.default_rng(seed).random(12_500_000) for seed in range(10 * {})]",
+        "sum(array.sum() for array in data)",
+    ),
+    "{} million objects": ("data = list(map(Row, range({} * 10**6)))", "sum(row.number for row in data)"),
+    "{} million objects, each held twice": (
+        "data = list(map(Row, range({} * 10**6))); data = data, {{row.name: row for row in data}}",
+        "sum(data[1][row.name] is row for row in data[0])",
+    ),
+}
+_PICKLE = """
 with open("plain", "wb") as file:
-    for array in arrays:
-        file.write(array)
+    pickle.dump(data, file, 5)
     file.flush()
     os.fsync(file.fileno())
 """
-_PEAK = 'print(open("/proc/self/status").read().split("VmHWM:")[1].split()[0])'
-
-Figures = dict[str, tuple[float, float]]
-"""For each step, its seconds and the kernel's peak resident megabytes so far."""
 
 
-async def _round(home: Path) -> Figures:
-    figures: Figures = {}
+def _megabytes(pid: int | str) -> float:
+    """Returns the memory of a process and its children, without the mapped files that Linux can drop."""
+    with suppress(OSError):
+        own = re.findall(r"RssAnon:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())
+        children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
+        return sum(map(int, own)) * 1024 / 1e6 + sum(map(_megabytes, children))
+    return 0
 
-    async def record(step: str, start: float) -> None:
-        figures[step] = time.perf_counter() - start, int(await run_cell(server, _PEAK)) * 1024 / 1e6
 
-    async with serving(home) as server:
-        await run_cell(server, _ARRAYS)
-        start = time.perf_counter()
-        await run_cell(server, _PLAIN_WRITE)
-        await record("plain write and fsync", start)
-        await run_cell(server, 'os.remove("plain"); del file')
-        start = time.perf_counter()
-        saved = await jupyter.save(
-            server, save_id="bench", volumes=[str(home)], policy="Preserve", marks={}, timeout=600, roots=[]
+async def _measured(step: str, work: Awaitable[T], pid: int = 0) -> T:
+    task, start, peak = asyncio.ensure_future(work), time.perf_counter(), 0.0
+    while not task.done():
+        peak = max(peak, _megabytes(pid))
+        await asyncio.wait([task], timeout=_SAMPLE_SECONDS)
+    print(f"  {step:<24}{time.perf_counter() - start:>7.1f} s" + (f"{peak:>9,.0f} MB" if pid else ""), flush=True)
+    return task.result()
+
+
+async def _measure(home: Path, cell: str, digest: str) -> None:
+    async def save(name: str, marks: jupyter.Marks) -> jupyter.Saved:
+        return await jupyter.save(
+            server,
+            save_id=name,
+            volumes=[str(home)],
+            policy="Preserve",
+            marks=marks,
+            timeout=_LIMIT_SECONDS,
+            roots=[],
+            spare=name == "check",
         )
-        await record("save and verify", start)
+
     async with serving(home) as server:
-        start = time.perf_counter()
-        restored = await jupyter.restore(server, saved.path, notice="", timeout=600)
-        await record("restore", start)
-        if saved.skipped or restored.problems:
+        expected = await run_cell(server, f"{_SETUP}\n{cell}\nprint({digest})")
+        pid = int(await run_cell(server, "print(os.getpid())"))
+        await _measured("pickle and fsync", run_cell(server, _PICKLE), pid)
+        await run_cell(server, 'os.remove("plain"); del file')
+        checked = await _measured("check", save("check", {}), pid)
+        saved = await _measured("save after a check", save("loan", checked.marks), pid)
+    async with serving(home) as server:
+        restored = await _measured("restore", jupyter.restore(server, saved.path, notice="", timeout=3600))
+        if saved.skipped or restored.problems or await run_cell(server, f"print({digest})") != expected:
             raise DevError(f"Not everything came back: {saved.skipped + restored.problems}")
-        await run_cell(server, "assert sums == [array.sum() for array in arrays]")
-    return figures
 
 
 async def report() -> None:
-    rounds = []
-    for _ in range(ROUNDS):
-        with tempfile.TemporaryDirectory(prefix="bench-", dir=LOCAL) as home:  # /tmp may be in memory
-            rounds.append(await _round(Path(home)))
-    print(f"{'1 GB of arrays':<24}{'median':>8}  {f'range of {ROUNDS}':<16}kernel's peak memory")
-    for step in rounds[0]:
-        seconds, peaks = zip(*(figures[step] for figures in rounds), strict=True)
-        spread = f"{min(seconds):.1f} to {max(seconds):.1f} s"
-        print(f"{step:<24}{statistics.median(seconds):>6.1f} s  {spread:<16}{max(peaks):,.0f} MB")
+    print("Each step's time, and the peak memory of the kernel and its trial process together:")
+    for scale in (1, 10):
+        for name, (cell, digest) in _STATES.items():
+            print(name.format(scale))
+            with tempfile.TemporaryDirectory(prefix="bench-", dir=LOCAL) as home:  # /tmp may be in memory
+                try:
+                    await _measure(Path(home), cell.format(scale), digest)
+                except jupyter.NotSaved as refusal:
+                    print(f"  refused: {refusal.message}")

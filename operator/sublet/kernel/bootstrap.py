@@ -1,4 +1,4 @@
-"""Unpack the other files of this package inside a kernel, call one function, and then remove the imported modules."""
+"""Unpack the other files of Sublet's kernel package, call one function, and then remove the imported modules."""
 
 from __future__ import annotations
 
@@ -6,12 +6,12 @@ import base64
 import importlib
 import importlib.util
 import json
+import os  # noqa: F401  # `store` appends code to this file that uses it.
 import sys
-import warnings
 import zlib
 from typing import Any
 
-PACKAGE = "_sublet"
+PACKED = ""  # The package's sources, as compressed JSON. Whoever runs this file sets it.
 
 
 class Result:
@@ -25,13 +25,16 @@ class Result:
 
 
 class Importer:
-    def __init__(self, sources: dict[str, str]) -> None:
-        self.sources = sources
+    def __init__(self, package: str) -> None:
+        sources = json.loads(zlib.decompress(base64.b64decode(PACKED)))
+        self._bootstrap = sources["bootstrap"]
+        self._packages = {f"{package}.{name}"[: -len(".__init__")] for name in sources if name.endswith("__init__")}
+        self.sources = {f"{package}.{name}".replace(".__init__", ""): source for name, source in sources.items()}
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> Any:
         if name not in self.sources:
             return None
-        return importlib.util.spec_from_loader(name, self, is_package=name == PACKAGE)  # type: ignore[arg-type]
+        return importlib.util.spec_from_loader(name, self, is_package=name in self._packages)  # type: ignore[arg-type]
 
     def create_module(self, spec: object) -> None:
         return None
@@ -40,23 +43,40 @@ class Importer:
         exec(compile(self.sources[module.__name__], module.__name__, "exec", dont_inherit=True), vars(module))
 
     def get_source(self, name: str) -> str:
-        return self.sources[name]
+        return str(self.sources[name])
+
+    @staticmethod
+    def call(function: str, /, *args: Any) -> Any:
+        """Let code that stays in the kernel, such as the magic, call the package again."""
+        return call(function, *args)
+
+    def program(self) -> str:
+        """Return one Python file that holds the whole package, and defines `call`."""
+        return f"{self._bootstrap}\n\nPACKED = {PACKED!r}\n"
 
 
-def main(packed_sources: str, packed_call: str) -> Result:
+def call(function: str, /, *args: Any, **options: Any) -> Any:
+    """Call a function such as "saver.save". A call from within another call gets a package name of its own."""
+    package = "_sublet"
+    while package in sys.modules:
+        package += "_"
+    importer = Importer(package)
+    module, _, name = function.rpartition(".")
+    sys.meta_path.insert(0, importer)
+    try:
+        return getattr(importlib.import_module(f"{package}.{module}"), name)(*args, **options)
+    finally:
+        sys.meta_path.remove(importer)
+        for each in importer.sources:
+            sys.modules.pop(each, None)
+
+
+def main(packed_call: str) -> Result:
     if sys.hexversion < 0x03090000:
         version = sys.version.split()[0]
         return Result({"error": f"Python {version} is not supported; use an image with Python 3.9 or later"})
-    importer = Importer(json.loads(zlib.decompress(base64.b64decode(packed_sources))))
-    module, function, arguments = json.loads(base64.b64decode(packed_call))
-    sys.meta_path.insert(0, importer)
+    function, arguments = json.loads(base64.b64decode(packed_call))
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            return Result({"result": getattr(importlib.import_module(f"{PACKAGE}.{module}"), function)(**arguments)})
+        return Result({"result": call(function, **arguments)})
     except BaseException as error:  # This includes KeyboardInterrupt, when the user interrupts the kernel.
         return Result({"error": f"{type(error).__name__}: {error}"[:300]})
-    finally:
-        sys.meta_path.remove(importer)
-        for name in importer.sources:
-            sys.modules.pop(name, None)

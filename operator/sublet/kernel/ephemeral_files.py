@@ -7,22 +7,26 @@ import fnmatch
 import functools
 import importlib
 import os
+import pathlib
 import re
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from .processes import server_pid
 
-# Caches, logs, history and runtime files, which are not the user's work. Each pattern matches the end of a path.
+# Downloads and other data that a library can fetch or compute again. Each pattern matches the end of a path.
+_CACHES = ".cache .keras/datasets .keras/models tfhub_modules"
+# Logs, history, compiled code and other files that are not the user's work.
 _NOT_WORK = """
-    __pycache__ *.pyc .cache .npm .nv .triton .cupy .numba .theano .pytensor .tensorboard-info .node-gyp
-    .keras/keras.json .keras/datasets .keras/models .config/matplotlib .matplotlib .fontconfig .conda/environments.txt
+    __pycache__ *.pyc .npm .nv .triton .cupy .numba .theano .pytensor .tensorboard-info .node-gyp
+    .keras/keras.json .config/matplotlib .matplotlib .fontconfig .conda/environments.txt
     .ipython .jupyter .ipynb_checkpoints .virtual_documents .jupyter_ystore.db* jupyter/runtime
     .sublet .sublet-* *.sublet-partial
     .*_history .lesshst .viminfo .wget-hsts .sudo_as_admin_successful *conda*/pkgs *mamba*/pkgs *forge*/pkgs
-    torchinductor_* torch_extensions _remote_module_non_scriptable.py __autograph_generated_file*.py tfhub_modules
+    torchinductor_* torch_extensions _remote_module_non_scriptable.py __autograph_generated_file*.py
     tmp/matplotlib-* tmp/pymp-* tmp/ipykernel_* tmp/pip-* tmp/hsperfdata_* tmp/tmux-* tmp/joblib_memmapping_folder_*
     tmp/jupyter-* tmp/node-compile-cache tmp/v8-compile-cache-* var/cache var/log var/lib/apt/lists
+    shm/torch_* shm/sem.* shm/nccl-* shm/cuda.* shm/__KMP_* shm/joblib_memmapping_folder_* shm/pym-* shm/plasma*
 """
 # Files that Jupyter and IPython write for themselves on every start. They are matched by name and not by folder,
 # because an image can put them anywhere, even among the user's files. Kubeflow's images set JUPYTER_RUNTIME_DIR to a
@@ -33,31 +37,48 @@ _JUPYTER_RUNTIME_FILES = """
     file_id_manager.db* workspaces/*.jupyterlab-workspace serverconfig/sublet_* nbconfig/sublet_*
     profile_*/history.sqlite* profile_*/db startup/00-sublet.py startup/README
 """
-_PATTERNS = (_NOT_WORK + _JUPYTER_RUNTIME_FILES).split()
-_NAMES = re.compile("|".join(fnmatch.translate(item) for item in _PATTERNS if "/" not in item))
-_NESTED_NAMES = [
-    (re.compile(fnmatch.translate(parent)), re.compile(fnmatch.translate(name)))
-    for parent, name in (item.rsplit("/", 2)[-2:] for item in _PATTERNS if "/" in item)
-]
 _SYSTEM = ("/proc", "/sys", "/dev", "/run", "/var/run")
+_SHARED_MEMORY = "/dev/shm"
 
 
-def _within(path: str, folders: list[str] | tuple[str, ...]) -> bool:
+class _Patterns:
+    def __init__(self, text: str) -> None:
+        self._names = re.compile("|".join(fnmatch.translate(item) for item in text.split() if "/" not in item))
+        self._nested = [
+            (re.compile(fnmatch.translate(parent)), re.compile(fnmatch.translate(name)))
+            for parent, name in (item.rsplit("/", 2)[-2:] for item in text.split() if "/" in item)
+        ]
+        # One entry is enough, because a folder's files are checked one after another.
+        self._in_folder = functools.lru_cache(maxsize=1)(
+            lambda folder: [name for parent, name in self._nested if parent.match(folder)]
+        )
+
+    def match(self, path: str) -> bool:
+        folder, name = os.path.split(path)
+        return bool(self._names.match(name)) or any(
+            end.match(name) for end in self._in_folder(os.path.basename(folder))
+        )
+
+
+_CACHE_PATTERNS = _Patterns(_CACHES)
+_RUNTIME_PATTERNS = _Patterns(_NOT_WORK + _JUPYTER_RUNTIME_FILES)
+
+
+def _within(path: str, folders: Iterable[str]) -> bool:
     return any(os.path.join(path, "").startswith(os.path.join(folder, "")) for folder in folders)
 
 
-def is_user_work(path: str) -> bool:
-    """Return whether a file or folder may be the user's work, judging by the end of its path."""
+def is_runtime_file(path: str) -> bool:
+    """Return whether a file or folder is one that programs make for themselves, judging by the end of its path."""
     folder, name = os.path.split(path)
     if name == "migrated":  # Jupyter writes the time of its first start to a file with this name.
         config: str = importlib.import_module("jupyter_core.paths").jupyter_config_dir()
-        return folder != os.path.realpath(config)
-    return not (_NAMES.match(name) or any(end.match(name) for end in _patterns_in(os.path.basename(folder))))
+        return folder == os.path.realpath(config)
+    return _RUNTIME_PATTERNS.match(path)
 
 
-@functools.lru_cache(maxsize=1)  # One entry is enough, because a folder's files are checked one after another.
-def _patterns_in(folder_name: str) -> list[re.Pattern[str]]:
-    return [name for parent, name in _NESTED_NAMES if parent.match(folder_name)]
+def is_in_cache(path: str) -> bool:
+    return any(f"/{cache}/" in path for cache in _CACHES.split())
 
 
 def mounts(table: str) -> dict[str, bool]:
@@ -68,8 +89,19 @@ def mounts(table: str) -> dict[str, bool]:
         _, _, _, source, place, options, *_ = head.split(" ")
         place = re.sub(r"\\([0-7]{3})", lambda match: chr(int(match[1], 8)), place)
         ephemeral = place == "/" or tail.startswith("tmpfs ") or "kubernetes.io~empty-dir" in source
-        found[place] = ephemeral and "rw" in options.split(",") and not _within(place, _SYSTEM)
+        system = _within(place, _SYSTEM) and place != _SHARED_MEMORY
+        found[place] = ephemeral and "rw" in options.split(",") and not system
     return found
+
+
+def _mounted() -> dict[str, bool]:
+    with open("/proc/self/mountinfo", errors="surrogateescape") as table:
+        return mounts(table.read())
+
+
+def erased_mounts() -> list[str]:
+    """Return the container's file systems that end with the pod, or none if this is no pod."""
+    return [place for place, ephemeral in _mounted().items() if ephemeral and "KUBERNETES_SERVICE_HOST" in os.environ]
 
 
 def _open_in_server() -> set[str]:
@@ -82,21 +114,26 @@ def _open_in_server() -> set[str]:
     return paths
 
 
-def changed(roots: list[str] | None, volumes: list[str], since: float) -> Iterator[tuple[str, os.stat_result]]:
+def _with_real_folder(path: str) -> str:
+    return os.path.join(os.path.realpath(os.path.dirname(path)), os.path.basename(path))
+
+
+def changed(
+    roots: list[str], volumes: list[str], since: float, referenced: Iterable[str] = ()
+) -> Iterator[tuple[str, os.stat_result]]:
     """Yield the files, links and folders under `roots` that changed `since` that time, parents first.
 
-    With no `roots`, search the container's ephemeral file systems, or nothing outside a pod. Package installers set old
-    modification times, so this uses the inode's change time.
+    Package installers set old modification times, so this uses the inode's change time. Of the caches, only the
+    `referenced` paths are searched.
     """
-    with open("/proc/self/mountinfo", errors="surrogateescape") as table:
-        mounted = mounts(table.read())
-    if roots is None:
-        roots = [place for place, ephemeral in mounted.items() if ephemeral and "KUBERNETES_SERVICE_HOST" in os.environ]
     volumes = [os.path.realpath(volume) for volume in volumes]
-    avoided = {*mounted, *volumes, *_SYSTEM, *_open_in_server()}
-    folders = [root for root in map(os.path.realpath, roots) if root not in volumes]
+    avoided = {*_mounted(), *volumes, *_SYSTEM, *_open_in_server()}
+    # A cache often holds links to its real files.
+    wanted = {each for path in referenced for each in (os.path.realpath(path), _with_real_folder(path))}
+    leading = {str(parent) for path in wanted for parent in pathlib.PurePath(path).parents}
+    folders = [(root, False) for root in map(os.path.realpath, roots) if root not in volumes]
     while folders:
-        folder = folders.pop()
+        folder, only_wanted = folders.pop()
         with contextlib.suppress(OSError), os.scandir(folder) as entries:
             for entry in entries:
                 if entry.path in avoided:
@@ -106,9 +143,12 @@ def changed(roots: list[str] | None, volumes: list[str], since: float) -> Iterat
                 except OSError:
                     continue
                 is_folder, is_new = stat.S_ISDIR(status.st_mode), status.st_ctime > since
-                if not (is_folder or is_new) or not is_user_work(entry.path):
+                if not (is_folder or is_new) or is_runtime_file(entry.path):
+                    continue
+                unwanted = (only_wanted or _CACHE_PATTERNS.match(entry.path)) and entry.path not in wanted
+                if unwanted and entry.path not in leading:
                     continue
                 if is_folder:
-                    folders.append(entry.path)
+                    folders.append((entry.path, unwanted))
                 if is_new and (is_folder or stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode)):
                     yield entry.path, status

@@ -11,18 +11,31 @@ import tarfile
 from typing import Any
 
 from . import ephemeral_files
-from .reader import checksum, describe, read_json
-from .store import DISK_RESERVE, Sink, private_file, write_json
+from .blocks import Sink, checksum, private_file
+from .process import describe
+from .store import DISK_RESERVE, read_json, write_json
 
 MAX_BYTES = 1 << 30
 MAX_FILES = 50_000
 _PACKAGES = frozenset({"site-packages", "dist-packages", "conda-meta"})
 
 
-def pack(folder: str, roots: list[str] | None, volumes: list[str], since: float, strict: bool) -> dict[str, Any]:
-    """Write files.tar and files.json. Return whether any files were `packed`, and which were `lost` and why."""
+def pack(
+    folder: str,
+    roots: list[str] | None,
+    scratch: list[str],
+    volumes: list[str],
+    since: float,
+    strict: bool,
+    referenced: list[str],
+) -> dict[str, Any]:
+    """Write files.tar and files.json. Return whether any files were `packed`, and which were `lost` and why.
+
+    With no `roots`, search what a restart erases. `referenced` are the paths in caches that variables point at.
+    """
     files, folders = {}, {}
-    for path, status in ephemeral_files.changed(roots, volumes, since):
+    roots = list(dict.fromkeys([*(ephemeral_files.erased_mounts() if roots is None else roots), *scratch]))
+    for path, status in ephemeral_files.changed(roots, volumes, since, referenced):
         if stat.S_ISDIR(status.st_mode):
             folders[path] = status
         else:
@@ -93,9 +106,7 @@ def unpack(folder: str, since: float) -> list[str]:
     with tarfile.open(path) as archive:
         for member in archive:
             target = os.sep + member.name
-            if not ephemeral_files.is_user_work(
-                target
-            ):  # Older saves also hold Jupyter's runtime files, which must not be put back.
+            if ephemeral_files.is_runtime_file(target):  # Saves in format 1 may hold them.
                 continue
             try:
                 if not _extract(archive, member, target, since):

@@ -9,18 +9,18 @@ import shutil
 import time
 from typing import Any
 
-from . import magic, user_state
+from . import magic
+from .process import shell
 
 _LEFTOVER_SECONDS = 30 * 24 * 3600
 
 
 def _program() -> str:
     importer: Any = magic.__loader__
-    lines = "".join(f"        {line!r}\n" for line in importer.get_source(magic.__name__).splitlines(keepends=True))
+    source = importer.program() + "call('magic.register')\n"
     return (
         "# Sublet wrote this file to provide the %sublet magic. It is safe to delete.\n"
-        f"try:\n    exec(\n{lines}        'register()',\n        {{'__name__': 'sublet'}},\n    )\n"
-        "except Exception:\n    pass\n"
+        f"try:\n    exec({source!r}, {{'__name__': 'sublet'}})\nexcept Exception:\n    pass\n"
     )
 
 
@@ -37,7 +37,7 @@ def _remove_leftovers() -> None:
 def install(server_started: float) -> dict[str, str]:
     """Write the file. Return the mailbox's name, and which kernels lack the magic: "none", "running" or "all"."""
     _remove_leftovers()
-    folder, program = user_state.shell().profile_dir.startup_dir, _program()
+    folder, program = shell().profile_dir.startup_dir, _program()
     path = os.path.join(folder, "00-sublet.py")
     with contextlib.suppress(OSError, ValueError), open(path, encoding="utf-8") as file:
         if file.read() == program:

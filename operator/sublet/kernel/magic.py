@@ -1,7 +1,7 @@
-"""The %sublet magic. It only reads and writes files in Jupyter's configuration folder, which the operator polls.
+"""The %sublet magic. It reaches the operator through files in Jupyter's configuration folder, which the operator polls.
 
-`sublet.jupyter.mailbox` is the operator's side. This file also runs as an IPython startup file, so it imports nothing
-else of Sublet's.
+`sublet.jupyter.mailbox` is the operator's side. This file runs whenever a kernel starts, so it imports nothing else of
+Sublet's until a command needs it.
 """
 
 from __future__ import annotations
@@ -18,8 +18,9 @@ import time
 import uuid
 from typing import Any
 
-_USAGE = "use %sublet status, %sublet claim, %sublet lend, %sublet keep 2h or %sublet keep off"
+_USAGE = "use %sublet with one of: status, claim, lend, keep 2h, keep off, check, allow NAME, allow --none, restore"
 _STALE_AFTER = 11 * 60  # The operator rewrites its letter every five minutes.
+_OFFER_WITHIN_CELLS = 3  # A kernel that has run more cells was not just started after a crash.
 _UNITS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
 _DURATION_PART = r"([0-9]{1,9}(?:\.[0-9]{1,9})?)([dhms])"
 
@@ -102,20 +103,44 @@ class Mailbox:
         %sublet claim      get its GPUs back; it restarts, with its variables
         %sublet lend       lend its GPUs now; it restarts, with its variables
         %sublet keep 2h    do not lend them for that long; "keep off" ends that
+        %sublet check      what a loan would do to its variables
+        %sublet allow x y  let a loan go ahead although these would differ; "allow --none" ends that
+        %sublet restore    load the latest save, after a crash for example
         """
-        command, *words = line.partition("#")[0].split() or ["status"]
+        command, *words = line.partition("#")[0].replace(",", " ").split() or ["status"]
         try:
-            if command not in ("status", "claim", "lend", "keep") or (words and command != "keep"):
+            if command == "allow":
+                print(_allow(words))
+            elif command == "keep":
+                print(self.ask(command, _parse_duration(words)))
+            elif command in ("status", "claim", "lend") and not words:
+                print(self.ask(command))
+            elif command in ("check", "restore") and not words:
+                print(self._use_saves(command))
+            else:
                 raise Refused(_USAGE)
-            print(self.ask(command, _parse_duration(words) if command == "keep" else 0))
         except Refused as refusal:
             raise importlib.import_module("IPython.core.error").UsageError(str(refusal)) from None
 
-    def ask(self, command: str, seconds: float = 0) -> str:
-        """Carry out a command, and return the text to show to the user. Raise Refused if that is not possible."""
+    def _contacted(self) -> tuple[str, dict[str, Any]]:
         folder, letter = self._find()
         if not letter:
             raise Refused("Sublet has not contacted this notebook. If it has just started, try again in a minute.")
+        return folder, letter
+
+    def _use_saves(self, command: str) -> str:
+        letter = self._contacted()[1]
+        volumes = letter.get("volumes", [])
+        if command == "check":
+            return _call("commands.check", volumes, letter.get("scratch", []), letter.get("policy", "Preserve"))
+        try:
+            return _call("commands.restore", volumes)
+        except (LookupError, OSError, ValueError) as error:
+            raise Refused(f"nothing was restored: {error}") from None
+
+    def ask(self, command: str, seconds: float = 0) -> str:
+        """Carry out a command, and return the text to show to the user. Raise Refused if that is not possible."""
+        folder, letter = self._contacted()
         requests = _read(os.path.join(folder, "requests.json")).get("requests", {})
         if command == "status":
             answer: str = letter["status"] or "Sublet has not yet reported on this notebook."
@@ -133,7 +158,7 @@ class Mailbox:
         return answer
 
     def tell(self, info: object = None) -> None:
-        """Print the notice of a restart, once. This is for a restart that had no kernel to restore and print it in.
+        """Print the notice of a restart that had no kernel to restore and print it in, or offer a save. Do each once.
 
         `register` looks this method up on the mailbox of the previous release, so its name must not change.
         """
@@ -143,6 +168,41 @@ class Mailbox:
             if notice and _read(os.path.join(folder, "told")) != notice:
                 self._write(folder, "told", notice)
                 print(notice["text"])
+            if letter.get("volumes") and not _state().get("offered"):
+                _state()["offered"] = True
+                asks_for_it = "%sublet restore" in getattr(info, "raw_cell", "")
+                is_new = _shell().execution_count <= _OFFER_WITHIN_CELLS and not _state().get("restored")
+                if is_new and not asks_for_it and (offer := _call("commands.offer", letter["volumes"])):
+                    print(offer)
+
+
+def _shell() -> Any:
+    return importlib.import_module("IPython").get_ipython()
+
+
+def _state() -> dict[str, Any]:
+    state: dict[str, Any] = vars(sys).setdefault("_sublet", {})
+    return state
+
+
+def _call(function: str, *args: Any) -> str:
+    importer: Any = __loader__  # type: ignore[name-defined]
+    return str(importer.call(function, *args))
+
+
+def _allow(names: list[str]) -> str:
+    allowed = _state().setdefault("allowed", [])
+    if names == ["--none"]:
+        allowed.clear()
+    elif unknown := [name for name in names if not _names_something(name)]:
+        raise Refused(f"{unknown[0]!r} is not a variable or a module in this notebook; %sublet check lists the names")
+    else:
+        allowed[:] = sorted({*allowed, *names})
+    return f"A loan may change or lose: {', '.join(allowed)}." if allowed else "A loan may change or lose nothing."
+
+
+def _names_something(name: str) -> bool:
+    return name in _shell().user_ns or re.split(r"[.\[]", name)[0] in sys.modules
 
 
 def _request(requests: dict[str, Any], command: str, seconds: float, max_keep: float) -> str:
@@ -169,8 +229,7 @@ def _request(requests: dict[str, Any], command: str, seconds: float, max_keep: f
 
 
 def register() -> None:
-    shell, mailbox = importlib.import_module("IPython").get_ipython(), Mailbox()
-    state = vars(sys).setdefault("_sublet", {})
+    shell, mailbox, state = _shell(), Mailbox(), _state()
     with contextlib.suppress(KeyError, ValueError):
         shell.events.unregister("pre_run_cell", state["mailbox"].tell)
     state["mailbox"] = mailbox

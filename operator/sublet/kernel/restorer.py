@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import importlib
 import os
+import runpy
 from collections.abc import Sequence
 from typing import Any
 
 from . import magic, user_state
-from .reader import describe, load_kernel, process_state, read_json, read_manifest
+from .process import describe, process_state, shell
+from .store import read_json, read_manifest
 
 
 def restore(folder: str, stem: str, notebook: str, notice: str, files: Sequence[str] = ()) -> dict[str, Any]:
@@ -18,15 +20,11 @@ def restore(folder: str, stem: str, notebook: str, notice: str, files: Sequence[
     repeated = key in done
     if not repeated:
         magic.register()
-        importlib.invalidate_caches()  # Packages may have been restored since this kernel started.
         lines = []
         try:
-            record = read_json(folder, stem + ".json")
-            lines += record["untold"]  # Messages from earlier restarts, if the user has run no cell since.
-            skipped = record["skipped"] + read_manifest(folder)["lost"]
-            if skipped:
-                lines.append("Skipped: " + _listed(skipped))
-            problems = load_kernel(folder, stem, user_state.shell().user_ns, untouched=not user_state.variables())
+            # These are messages from earlier restarts, if the user has run no cell since.
+            lines += read_json(folder, stem + ".json")["untold"] + omissions(folder, stem)
+            problems = load(folder, stem)
         except Exception as error:
             problems = [f"all variables ({describe(error)})"]
         if problems:
@@ -38,8 +36,23 @@ def restore(folder: str, stem: str, notebook: str, notice: str, files: Sequence[
             lines.append(f"Files not restored: {_listed(list(files))}. They are in {os.path.join(folder, 'files.tar')}")
         done[key] = problems
         _print_on_next_cell(notice, list(dict.fromkeys(lines))[-12:])
-    ran_cells = user_state.shell().execution_count > 1
+    ran_cells = shell().execution_count > process_state().get("first cell", 1)
     return {"problems": done[key][:100], "repeated": repeated, "ran_cells": ran_cells, "pid": os.getpid()}
+
+
+def load(folder: str, stem: str) -> list[str]:
+    """Run the save's own loader, which is how a save of any format is opened. Return what is not as it was."""
+    importlib.invalidate_caches()  # Packages may have been restored since this kernel started.
+    load_kernel = runpy.run_path(os.path.join(folder, "load.py"))["load_kernel"]
+    problems: list[str] = load_kernel(folder, stem, shell().user_ns, untouched=not user_state.variables())
+    return problems
+
+
+def omissions(folder: str, stem: str) -> list[str]:
+    """Return lines that name what the save was known to leave out or to change."""
+    record = read_json(folder, stem + ".json")
+    groups = {"Skipped": record["skipped"] + read_manifest(folder)["lost"], "Changed": record.get("changed")}
+    return [f"{heading}: {_listed(items)}" for heading, items in groups.items() if items]
 
 
 def _listed(items: list[str]) -> str:
@@ -47,7 +60,7 @@ def _listed(items: list[str]) -> str:
 
 
 def _print_on_next_cell(notice: str, lines: list[str]) -> None:
-    events, state = user_state.shell().events, process_state()
+    events, state = shell().events, process_state()
 
     def tell(info: object = None) -> None:
         events.unregister("pre_run_cell", tell)

@@ -4,74 +4,42 @@ from __future__ import annotations
 
 import contextlib
 import errno
+import glob
 import json
 import os
-import pickle
 import shutil
-import zlib
-from collections.abc import Iterable, Iterator
-from typing import Any, BinaryIO
+from typing import Any
 
-from . import reader, reopen_sessions
+from .blocks import private_file
 
+FORMAT = 2
 # Leave this much free, because a full volume would stop the user from saving the notebook itself.
 DISK_RESERVE = 8 << 20
-_MAX_UNSYNCED = 64 << 20
 _PARTIAL = ".partial"
 _RESTORED = "restored.json"
 _LEFTOVER_SECONDS = 24 * 3600  # Newer leftovers are kept, because another pod may share the volume and be saving now.
+_LOAD_PY = """
+
+def load_kernel(folder, stem, namespace, untouched):
+    return call("loader.load_kernel", folder, stem, namespace, untouched)
 
 
-@contextlib.contextmanager
-def private_file(path: str) -> Iterator[BinaryIO]:
-    with open(path, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-        yield file
-        _flush_to_disk(file)
+def load(namespace, notebook=None):
+    '''Load the save that holds this file. If it has several notebooks, pass the path of one.'''
+    call("loader.load", os.path.dirname(os.path.abspath(__file__)), namespace, notebook)
+"""
 
 
-def _flush_to_disk(file: BinaryIO) -> None:
-    """Write a file to disk, and drop it from the page cache.
-
-    Unwritten pages count against the pod's memory limit. Dropping them also makes the later checksum read the disk.
-    """
-    file.flush()
-    os.fsync(file.fileno())
-    reader.drop_cache(file)
+def read_json(folder: str, name: str) -> Any:
+    with open(os.path.join(folder, name), encoding="utf-8") as file:
+        return json.load(file)
 
 
-class Sink:
-    """A writer that counts and checksums its data. With no file it only counts, to measure a save beforehand."""
-
-    def __init__(self, file: BinaryIO | None = None) -> None:
-        self.file = file
-        self.size = 0
-        self.crc = 0
-        self._unsynced = 0
-
-    def write(self, data: Any) -> None:
-        view = memoryview(data)
-        self.size += view.nbytes
-        if self.file and view.nbytes:
-            view = data.raw() if isinstance(data, pickle.PickleBuffer) else view.cast("B")
-            for start in range(0, len(view), reader.CHUNK):
-                chunk = view[start : start + reader.CHUNK]
-                self.crc = zlib.crc32(chunk, self.crc)
-                self.file.write(chunk)
-                self._unsynced += len(chunk)
-                if self._unsynced >= _MAX_UNSYNCED:
-                    _flush_to_disk(self.file)
-                    self._unsynced = 0
-
-    def add(self, size: int, chunks: Iterable[memoryview]) -> tuple[int, int, int]:
-        """Append one block of data, and return its offset, size and checksum."""
-        self.write(bytes(-self.size % 64))
-        offset, crc = self.size, 0
-        if self.file:
-            for chunk in chunks:
-                crc = zlib.crc32(chunk, crc)
-                self.write(chunk)
-        self.size = offset + size
-        return offset, size, crc
+def read_manifest(folder: str) -> Any:
+    manifest = read_json(folder, "manifest.json")
+    if manifest["format"] > FORMAT:
+        raise ValueError(f"the save has format {manifest['format']}, and this release reads formats up to {FORMAT}")
+    return manifest
 
 
 def write_json(folder: str, name: str, value: object) -> None:
@@ -119,31 +87,29 @@ def _remove_leftovers(root: str, now: float) -> None:
             shutil.rmtree(entry.path, ignore_errors=True)
 
 
+def complete_saves(volumes: list[str]) -> list[str]:
+    patterns = [os.path.join(glob.escape(root), "*", "manifest.json") for volume in volumes for root in _roots(volume)]
+    folders = [os.path.dirname(path) for pattern in patterns for path in glob.glob(pattern)]
+    return [folder for folder in folders if not folder.endswith(_PARTIAL)]
+
+
 def find_earlier(volumes: list[str], name: str, server_started: str) -> dict[str, Any]:
     """Find a save with this name from before a restart. It is the only copy of that state, and must be kept."""
     for root in [root for volume in volumes for root in _roots(volume)]:
         path = os.path.join(root, name)
         with contextlib.suppress(OSError):
-            manifest = reader.read_manifest(path)
+            manifest = read_manifest(path)
             if manifest["server_started"] != server_started and not os.path.exists(os.path.join(path, _RESTORED)):
                 return {"path": path, "skipped": manifest["skipped"]}
     return {}
 
 
-def _programs() -> dict[str, str]:
-    importer: Any = reader.__loader__
-    return {
-        "load.py": importer.get_source(reader.__name__),
-        "pickler.py": importer.get_source(reader.CLOUDPICKLE),
-        reopen_sessions.CONFIG_FILE: importer.get_source(reopen_sessions.__name__) + "\n\ninstall(__file__)\n",
-    }
-
-
 def prepare(volumes: list[str], name: str) -> dict[str, Any]:
-    """Make the folder that the kernels write to, with the programs that reopen the save or load it by hand."""
+    """Make the folder that the kernels write to, with the program that loads the save."""
     volume = _choose_volume(volumes)
     if volume is None:
         return {"reason": "NoVolume", "cause": "it has no writable persistent volume"}
+    importer: Any = __loader__  # type: ignore[name-defined]
     for root in _roots(volume):
         folder = os.path.join(root, name + _PARTIAL)
         try:
@@ -154,9 +120,8 @@ def prepare(volumes: list[str], name: str) -> dict[str, Any]:
             os.utime(root)
             _remove_leftovers(root, os.path.getmtime(root))
             os.mkdir(folder, 0o700)
-            for file_name, program in _programs().items():
-                with private_file(os.path.join(folder, file_name)) as file:
-                    file.write(program.encode())
+            with private_file(os.path.join(folder, "load.py")) as file:
+                file.write((importer.program() + _LOAD_PY).encode())
             return {"path": folder}
         except OSError as error:
             shutil.rmtree(folder, ignore_errors=True)
@@ -166,13 +131,18 @@ def prepare(volumes: list[str], name: str) -> dict[str, Any]:
     return {"reason": "NoVolume", "cause": f"its volume at {volume} cannot be written to ({problem})"}
 
 
-def commit(folder: str, manifest: dict[str, Any]) -> dict[str, Any]:
-    write_json(folder, "manifest.json", {"format": reader.FORMAT, **manifest})
+def commit(folder: str, manifest: dict[str, Any], spare: bool = False) -> dict[str, Any]:
+    """Complete a save. A `spare` one was made only as a check, so no restart will restore it."""
+    write_json(folder, "manifest.json", {"format": FORMAT, **manifest})
+    if spare:
+        write_json(folder, _RESTORED, {})
     _sync(folder)
     path = folder.removesuffix(_PARTIAL)
     remove(path)
     os.rename(folder, path)
     _sync(os.path.dirname(path))
+    if spare:
+        _keep_as_spare(path)
     return {"path": path}
 
 
@@ -191,7 +161,7 @@ def remove(path: str) -> None:
 def discard(path: str, server_started: str) -> None:
     """Remove a save, unless an earlier run of the server made it. In that case it is the only copy of the state."""
     with contextlib.suppress(FileNotFoundError):
-        if reader.read_manifest(path)["server_started"] != server_started:
+        if read_manifest(path)["server_started"] != server_started:
             return
     remove(path)
 
@@ -199,17 +169,52 @@ def discard(path: str, server_started: str) -> None:
 def inspect_save(path: str) -> dict[str, Any]:
     """Return the saved kernels or, if the save is already restored, the marks that `mark_restored` recorded."""
     if os.path.exists(os.path.join(path, _RESTORED)):
-        marks = reader.read_json(path, _RESTORED)
-        mark_restored(path, marks)  # The earlier clean-up may have been interrupted.
-        return {"restored": marks}
-    return {"kernels": reader.read_manifest(path)["kernels"]}
+        return {"restored": read_json(path, _RESTORED)}
+    return {"kernels": read_manifest(path)["kernels"]}
 
 
 def mark_restored(path: str, marks: dict[str, str]) -> None:
-    """Delete a restored save's data. One small file stays, to tell a repeated restore that the save was not lost."""
     write_json(path, _RESTORED, marks)
     _sync(path)
-    for name in os.listdir(path):
+    _keep_as_spare(path)
+
+
+def _keep_as_spare(path: str) -> None:
+    """Keep a save that no restart needs, for `%sublet restore`, in place of older ones of the same notebooks.
+
+    It is not kept if the volume would then lack the room for another like it.
+    """
+    notebooks = _notebooks_in(path)
+    for other in _spares(os.path.dirname(path)):
+        if other != path and _notebooks_in(other) <= notebooks:
+            _delete_data(other)
+    if shutil.disk_usage(path).free - DISK_RESERVE < sum(entry.stat().st_size for entry in os.scandir(path)):
+        _delete_data(path)
+
+
+def _notebooks_in(path: str) -> set[str]:
+    with contextlib.suppress(OSError, ValueError):
+        return {session["path"] for kernel in read_manifest(path).get("kernels", []) for session in kernel["sessions"]}
+    return set()
+
+
+def _spares(root: str) -> list[str]:
+    folders = map(os.path.dirname, glob.glob(os.path.join(glob.escape(root), "*", _RESTORED)))
+    return [folder for folder in folders if not folder.endswith(_PARTIAL) and len(os.listdir(folder)) > 1]
+
+
+def delete_spares(folder: str) -> bool:
+    """Make room for the save in `folder`. Return whether there was anything to delete."""
+    before = shutil.disk_usage(folder).free
+    for spare in _spares(os.path.dirname(folder)):
+        _delete_data(spare)
+    return shutil.disk_usage(folder).free > before
+
+
+def _delete_data(path: str) -> None:
+    """One small file stays, to tell a repeated restore that the save was not lost."""
+    # The manifest goes first, so that a half-deleted save never looks complete.
+    for name in sorted(os.listdir(path), key=lambda name: name != "manifest.json"):
         # NFS renames a deleted file to .nfs* while it is still mapped.
         if name != _RESTORED and not name.startswith(".nfs"):
             os.remove(os.path.join(path, name))

@@ -1,71 +1,92 @@
-"""Find what a user has built up in a kernel: variables, imports, settings and random state."""
+"""Find the user's variables, and what the cells that they ran say about them."""
 
 from __future__ import annotations
 
-import importlib
-import os
+import ast
+import contextlib
+import functools
 import re
-import sys
 import types
 from typing import Any
 
-from .reader import RANDOM_STATE, environment_changes, process_state
+from .process import process_state, shell
 
-_IPYTHON_NAME = re.compile(r"__\w+__|_i{1,3}|_i?\d+|_[iod]h|_exit_code")
-_POD_VARIABLE = re.compile(
-    r".*VISIBLE_DEVICES|GPU_DEVICE_ORDINAL|HOSTNAME|(NVIDIA|KUBERNETES|JPY|JUPYTER|JUPYTERHUB|SUBLET|KMP|_+KMP)_.*"
-    r"|.*_SERVICE_(HOST|PORT).*"
-)
-
-
-def shell() -> Any:
-    return importlib.import_module("IPython").get_ipython()
+_IPYTHON_NAME = re.compile(r"__\w+__|_i{1,3}|_i\d+|_[iod]h|_exit_code|_{1,3}")
+_IPYTHON_VALUES = ("In", "Out", "get_ipython", "exit", "quit", "open")
+_OUTPUT = re.compile(r"_\d+")
 
 
 def variables() -> dict[str, Any]:
     """Return the user's variables. Modules, functions and constants come first, as other objects need them to load."""
-    hidden = shell().user_ns_hidden
-    found = [
-        (name, value)
+    found = [(name, value) for name, value in _named().items() if not _is_hidden(name, value)]
+    return dict(sorted(found, key=lambda item: not comes_first(item[1])))
+
+
+def comes_first(value: object) -> bool:
+    return issubclass(type(value), (types.ModuleType, types.FunctionType, str, int, float))
+
+
+def hidden_variables() -> dict[str, Any]:
+    """Return what IPython set for the user: cells' results, and names from `%pylab` or startup files."""
+    return {name: value for name, value in _named().items() if _is_hidden(name, value) and name not in _IPYTHON_VALUES}
+
+
+def _named() -> dict[str, Any]:
+    # Tools such as torch.compile put names of their own in the namespace. Those begin with two underscores.
+    return {
+        name: value
         for name, value in list(shell().user_ns.items())
         if isinstance(name, str)
         and not _IPYTHON_NAME.fullmatch(name)
-        and not (name in hidden and hidden[name] is value)
-    ]
-    early = (types.ModuleType, types.FunctionType, str, int, float)
-    return dict(sorted(found, key=lambda item: not issubclass(type(item[1]), early)))
+        and (not name.startswith("__") or any(name in cell for cell in cells()))
+    }
+
+
+def _is_hidden(name: str, value: object) -> bool:
+    hidden = shell().user_ns_hidden
+    return bool(_OUTPUT.fullmatch(name)) or (name in hidden and hidden[name] is value)
 
 
 def count_variables() -> int:
     return len(variables())
 
 
-def random_states() -> dict[str, Any]:
-    states = {"random": importlib.import_module("random").getstate()}
-    if "numpy.random" in sys.modules:
-        states["numpy"] = sys.modules["numpy.random"].get_state(legacy=False)
-    torch = sys.modules.get("torch")
-    if torch:
-        states["torch"] = torch.get_rng_state()
-        live = torch.cuda.get_rng_state_all() if torch.cuda.is_initialized() else []
-        cuda = live + process_state().get("cuda random state", [])[len(live) :]
-        if cuda:
-            states["torch.cuda"] = cuda
-    return {RANDOM_STATE + library: state for library, state in states.items()}
+def cells() -> list[str]:
+    """Return the cells that the user has run, with magics translated to Python."""
+    return list(shell().history_manager.input_hist_parsed)
 
 
-def settings(values: dict[str, Any]) -> dict[str, Any]:
-    packages = {value.__name__.partition(".")[0] for value in values.values() if type(value) is types.ModuleType}
-    try:
-        cwd = os.getcwd()
-    except OSError:  # The working directory was deleted.
-        cwd = ""
-    return {
-        "cwd": cwd,
-        "sys_path": [entry for entry in sys.path if isinstance(entry, str)],
-        "environ": {name: value for name, value in environment_changes().items() if not _POD_VARIABLE.fullmatch(name)},
-        # `import xml.dom.minidom` binds only `xml`, so the submodules have to be recorded separately.
-        "submodules": [
-            name for name in list(sys.modules) if "." in name and "._" not in name and name.split(".")[0] in packages
-        ],
-    }
+def is_leftover(name: str) -> bool:
+    """Return whether the variable was last set as the target of a `for` or a `with` statement."""
+    return bool(re.fullmatch("_{1,3}", name)) or _last_bindings().get(name, False)
+
+
+@functools.cache
+def _last_bindings() -> dict[str, bool]:
+    found: dict[str, bool] = {}
+    for cell in cells():
+        with contextlib.suppress(SyntaxError, ValueError, RecursionError):
+            _note_bindings(ast.parse(cell), found)
+    return found
+
+
+def _note_bindings(node: ast.AST, found: dict[str, bool], in_target: bool = False) -> None:
+    if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+        found[node.id] = in_target
+    elif isinstance(node, (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)):
+        found[node.name] = False
+    elif not isinstance(node, (ast.Lambda, ast.comprehension)):
+        target = node.target if isinstance(node, (ast.For, ast.AsyncFor)) else getattr(node, "optional_vars", None)
+        for child in ast.iter_child_nodes(node):
+            _note_bindings(child, found, in_target or child is target)
+
+
+def allowed() -> list[str]:
+    """Return the names that the user has allowed to differ, with `%sublet allow`."""
+    names: list[str] = process_state().setdefault("allowed", [])
+    return names
+
+
+def is_allowed(name: str) -> bool:
+    """A module's name allows everything in that module."""
+    return any(name == each or name.startswith((each + ".", each + "[")) for each in allowed())

@@ -8,7 +8,11 @@ from dev.locking import locked
 from dev.paths import CACHE, ROOT
 from dev.shell import run
 
-PACKAGES = ["torch==2.13.0", "keras==3.16.0", "scikit-learn", "matplotlib", "pandas", "ipykernel", "jupyter-server"]
+PACKAGES = [
+    *("torch==2.13.0", "lightning==2.6.6", "transformers==5.27.1", "keras==3.16.0", "tensorflow-cpu==2.22.1"),
+    *("jax==0.10.2", "flax==0.12.8", "spacy==3.8.21", "xgboost-cpu==3.2.0", "polars==2.2.0"),
+    *("scikit-learn", "matplotlib", "pandas", "ipykernel", "jupyter-server"),
+]
 
 
 def python_with_frameworks():

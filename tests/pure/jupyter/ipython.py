@@ -7,7 +7,8 @@ from unittest.mock import ANY
 
 from sublet.jupyter.kernel_payload import expression
 
-SHORT_OF_MEMORY = """
+# A cell that begins with a comment only prepares the process, and is kept out of the history.
+SHORT_OF_MEMORY = """# Little memory is free.
 import builtins, io
 def open_meminfo(path, *args, real=open, io=io, **options):
     return io.StringIO("MemAvailable: 30000 kB") if path == "/proc/meminfo" else real(path, *args, **options)
@@ -23,11 +24,12 @@ def in_ipython(folder, *steps, python=sys.executable):
 import json, sys
 from IPython import InteractiveShell
 shell = InteractiveShell.instance()
+answers, sys.stdout = sys.stdout, sys.stderr
 for is_call, code in json.load(sys.stdin):
     if is_call:
-        print(json.dumps(eval(code, shell.user_ns)._repr_json_()))
+        print(json.dumps(eval(code, shell.user_ns)._repr_json_()), file=answers, flush=True)
     else:
-        shell.run_cell(code, silent=True).raise_error()
+        shell.run_cell(code, store_history=not code.startswith('#')).raise_error()
 """
     script = [(False, step) if isinstance(step, str) else (True, expression(*step)) for step in steps]
     done = subprocess.run(
@@ -40,6 +42,25 @@ for is_call, code in json.load(sys.stdin):
     )
     assert done.returncode == 0, done.stdout + done.stderr
     return [json.loads(line) for line in done.stdout.splitlines()]
+
+
+SAVED = {"result": {"skipped": [], "files": []}}
+
+
+def restoring(volume):
+    folder = str(volume / ".sublet" / "s")
+    return "restorer.restore", {"folder": folder, "stem": "0", "notebook": "a.ipynb", "notice": ""}
+
+
+def through_a_loan(volume, before, after, python=sys.executable):
+    """Save, restore, save and restore, each time in a new process, and then run `after`. Return what was skipped."""
+    saved = in_ipython(volume, *([before] if isinstance(before, str) else before), *saving(volume), python=python)[1]
+    assert "skipped" in saved.get("result", ()), saved
+    lent, _, again, _ = in_ipython(volume, restoring(volume), *saving(volume), python=python)
+    assert lent == FINE
+    assert "skipped" in again.get("result", ()), again
+    assert in_ipython(volume, restoring(volume), after, python=python) == [FINE]
+    return saved["result"]["skipped"]
 
 
 def saving(volume, seconds=120):

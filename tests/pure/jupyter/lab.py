@@ -95,6 +95,11 @@ class Lab:
         self.start(environment)
         await self.ready()
 
+    def drop_seal(self):
+        """A seal ends with its server. This ends it in a server that stands in for the next one too."""
+        for seal in self.runtime.glob("sublet-seal-*"):
+            seal.unlink(missing_ok=True)
+
     def _http(self):
         xsrf = {"Cookie": "_xsrf=ab", "X-XSRFToken": "ab"}
         headers = {"Authorization": f"token {self.token}"} if self.token else xsrf
@@ -159,7 +164,8 @@ class Lab:
         return await jupyter.save(self.server, **defaults | {"roots": []} | overrides)
 
     async def exchange(self, marks=None, status="It holds 2 GPUs."):
-        return await jupyter.exchange(self.server, marks or {}, status=status, max_keep=timedelta(hours=8))
+        letter = {"status": status, "max_keep": timedelta(hours=8), "volumes": [str(self.home)]}
+        return await jupyter.exchange(self.server, marks or {}, **letter)
 
     async def restore(self, path, notice="Sublet lent your GPUs."):
         return await jupyter.restore(self.server, str(path), notice=notice, timeout=120)

@@ -10,9 +10,9 @@ import tarfile
 import pytest
 
 from sublet.jupyter import NotSaved, revival_environment
+from sublet.kernel.blocks import checksum
 from sublet.kernel.ephemeral_files import mounts
 from sublet.kernel.file_archive import unpack
-from sublet.kernel.reader import checksum
 from tests.pure.jupyter.lab import Lab
 
 IMAGE = ("site-packages/lib/__init__.py", "site-packages/lib/old.py", "site-packages/lib-1.dist-info/METADATA")
@@ -87,7 +87,7 @@ async def test_jupyters_own_files_in_tmp_are_not_carried_and_the_users_are(tmp_p
         await lab.ready()
         assert (await lab.restore(saved.path, notice="")).problems == ()
         assert await lab.run(f"print(x, open({str(lab.tmp / 'kernel-1.json')!r}).read())") == "1 mine"
-        assert [path.name for path in lab.home.glob(".sublet/*/*")] == ["restored.json"]
+        assert (lab.home / ".sublet/loan-1/restored.json").exists()
     finally:
         lab.stop()
 
@@ -133,6 +133,17 @@ async def test_too_much_blocks_or_is_named_and_a_newer_file_is_kept(lab, tmp_pat
     assert (lab.home / ".sublet/loan-1/files.tar").exists()
 
 
+async def test_an_ephemeral_volume_and_the_cached_files_that_variables_name_are_carried(lab, tmp_path):
+    write(tmp_path, "scratch/result", "root/.cache/hub/used", "root/.cache/hub/other", text="kept")
+    await lab.run(f"data = {{'file': {str(tmp_path / 'root/.cache/hub/used')!r}}}")
+    saved = await lab.save(roots=[str(tmp_path / "root")], scratch=[str(tmp_path / "scratch")])
+    await lab.close_all()
+    for name in ("scratch", "root"):
+        shutil.rmtree(tmp_path / name)
+    assert (await lab.restore(saved.path)).problems == ()
+    assert {path.name for path in tmp_path.rglob("*") if path.is_file()} == {"result", "used"}
+
+
 def test_only_mounts_that_end_with_the_pod_are_searched():
     table = r"""1 0 0:1 / / rw,relatime - overlay overlay rw
 2 1 0:2 / /dev/shm rw - tmpfs shm rw
@@ -141,4 +152,9 @@ def test_only_mounts_that_end_with_the_pod_are_searched():
 5 1 0:3 / /data rw - nfs4 files:/data rw
 6 1 0:4 / /secret ro - tmpfs tmpfs rw
 7 1 0:5 / /ram rw - tmpfs tmpfs rw"""
-    assert [place for place, ephemeral in mounts(table).items() if ephemeral] == ["/", "/my scratch", "/ram"]
+    assert [place for place, ephemeral in mounts(table).items() if ephemeral] == [
+        "/",
+        "/dev/shm",
+        "/my scratch",
+        "/ram",
+    ]

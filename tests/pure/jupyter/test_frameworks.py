@@ -3,7 +3,7 @@
 import pytest
 
 from tests.pure.jupyter.frameworks import python_with_frameworks
-from tests.pure.jupyter.ipython import FINE, SHORT_OF_MEMORY, in_ipython, saving
+from tests.pure.jupyter.ipython import FINE, SHORT_OF_MEMORY, in_ipython, restoring, saving
 from tests.pure.jupyter.lab import STOCK, Lab
 
 pytestmark = pytest.mark.slow
@@ -110,9 +110,30 @@ weights += 1
 assert weights.mean() == {} and "0.buffers" in open("/proc/self/maps").read()
 assert sys._sublet["devices"][weights.untyped_storage()._cdata][0] == "cuda:63"
 """
-    folder = str(tmp_path / ".sublet" / "s")
-    restore = ("restorer.restore", {"folder": folder, "stem": "0", "notebook": "a.ipynb", "notice": ""})
     in_ipython(tmp_path, as_if_on_gpu, *saving(tmp_path), python=python)
     for value in (2, 3):
-        steps = (SHORT_OF_MEMORY, restore, check.format(value), *saving(tmp_path))
+        steps = (SHORT_OF_MEMORY, restoring(tmp_path), check.format(value), *saving(tmp_path))
         assert in_ipython(tmp_path, *steps, python=python)[0] == FINE
+
+
+def test_what_is_added_to_a_model_during_a_loan_follows_it_and_other_new_tensors_are_named(tmp_path, python):
+    as_if_on_gpu = """
+import sys, torch
+device, model, labels = torch.device("cuda:63"), torch.nn.Sequential(torch.nn.Linear(2, 2)), torch.ones(2)
+sys._sublet = {"devices": {each.untyped_storage()._cdata: ("cuda:63", None) for each in model.parameters()}}"""
+    while_lent = """
+model.append(torch.nn.Linear(2, 1).to(device))
+batch, optimizer = torch.ones(2).to(device), torch.optim.Adam(model.parameters())
+model(batch).sum().backward(); optimizer.step()"""
+    check = """
+home = lambda tensor: sys._sublet["devices"].get(tensor.untyped_storage()._cdata, ["cpu"])[0]
+added = model[1].weight
+assert {home(added), home(added.grad), home(optimizer.state[added]["exp_avg"])} == {"cuda:63"}
+assert home(labels) == home(batch) == "cpu"
+assert ("device", "cuda:63") == sys._sublet["homes"][id(device)][0]"""
+    in_ipython(tmp_path, as_if_on_gpu, *saving(tmp_path), python=python)
+    saved = in_ipython(tmp_path, restoring(tmp_path), while_lent, *saving(tmp_path), python=python)[2]
+    assert saved["result"]["skipped"] == [
+        "batch (it was made while the GPUs were lent, so it stays on the CPU; move it with .to(device))"
+    ]
+    assert in_ipython(tmp_path, restoring(tmp_path), check, python=python) == [FINE]

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.pure.jupyter.ipython import FINE, SHORT_OF_MEMORY, in_ipython, saving
+from tests.pure.jupyter.ipython import FINE, SAVED, SHORT_OF_MEMORY, in_ipython, restoring, saving
 
 ON_GPU = """
 import cudf, cupy as cp, numpy as np, pandas as pd
@@ -42,12 +42,12 @@ assert type(series) is cudf.Series and list(index.to_pandas()) == [3, 4]
 def test_gpu_objects_wait_for_the_gpu_and_go_back_to_it(tmp_path, memory, while_lent):
     shutil.copytree(Path(__file__).with_name("stand_ins"), tmp_path, dirs_exist_ok=True)
     folder = str(tmp_path / ".sublet" / "s")
-    restore = ("restorer.restore", {"folder": folder, "stem": "0", "notebook": "a.ipynb", "notice": ""})
+    restore = restoring(tmp_path)
     mark_restored = ("store.mark_restored", {"path": folder, "marks": {}})
     (tmp_path / "gpu").touch()
-    assert in_ipython(tmp_path, memory, ON_GPU, *saving(tmp_path))[1] == {"result": {"skipped": []}}
+    assert in_ipython(tmp_path, memory, ON_GPU, *saving(tmp_path))[1] == SAVED
     (tmp_path / "gpu").unlink()
     loaded, _, _, saved, _ = in_ipython(tmp_path, memory, restore, mark_restored, LENT, while_lent, *saving(tmp_path))
-    assert (loaded, saved) == (FINE, {"result": {"skipped": []}})
+    assert (loaded, saved) == (FINE, SAVED)
     (tmp_path / "gpu").touch()
     assert in_ipython(tmp_path, memory, restore, BACK) == [FINE]

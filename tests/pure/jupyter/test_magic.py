@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from sublet.jupyter import Requests, api, read_activity, unchanged
+from sublet.jupyter import NotSaved, Requests, api, read_activity, unchanged
 from tests.pure.jupyter.lab import eventually
 
 HAS_MAGIC = "print(bool(get_ipython().find_line_magic('sublet')))"
@@ -67,8 +67,8 @@ async def test_later_requests_cancel_earlier_ones_and_bad_ones_change_nothing(la
         "keep 2": "say how long",
         "keep -1h": "say how long",
         "keep 9h": "allows at most %sublet keep 8h",
-        "lend now": "use %sublet status",
-        "give": "use %sublet status",
+        "lend now": "use %sublet with one of: status",
+        "give": "use %sublet with one of: status",
     }.items():
         assert error in await lab.run(f"%sublet {line}")
     assert (await lab.exchange(marks)).requests == kept
@@ -144,3 +144,34 @@ async def test_the_first_magics_requests_are_read_and_a_lost_letter_revives_no_o
     assert (await lab.exchange(marks)).requests.lend
     path.unlink()
     assert (await lab.exchange(marks)).requests == Requests()
+
+
+async def test_check_names_what_blocks_and_allow_lets_the_loan_go_ahead(lab):
+    await lab.exchange()
+    await lab.run("import hashlib; kept, digest, numbers = [1], hashlib.md5(), (n for n in range(2))")
+    report = await lab.run("%sublet check")
+    assert report.startswith("A loan would not go ahead, because these would not come back as they are:\n  digest (")
+    assert report.endswith("%sublet allow digest")
+    assert lab.saves() == []
+    assert "'digets' is not a variable" in await lab.run("%sublet allow digets")
+    assert await lab.run("%sublet allow digest") == "A loan may change or lose: digest."
+    assert (await lab.run("%sublet check")).startswith("A loan would go ahead.")
+    saved = await lab.save()
+    assert [item.split()[1] for item in saved.skipped] == ["digest", "numbers"]
+    await lab.run("%sublet allow --none")
+    with pytest.raises(NotSaved, match="cannot save digest"):
+        await lab.save(save_id="again")
+
+
+async def test_the_save_from_an_idle_warning_is_offered_after_a_crash(lab):
+    await lab.exchange()
+    assert "there is no save of this notebook" in await lab.run("%sublet restore")
+    await lab.run("x, y = [1], 2")
+    await lab.save(spare=True)
+    await lab.close_all()
+    assert await lab.run("y = 0", "other.ipynb") == ""
+    assert (await lab.run("y = 3")).endswith("To load it, run: %sublet restore")
+    report = await lab.run("%sublet restore")
+    assert report.startswith("Restored 1 variable from the save of ")
+    assert "y (set again since the restart; the newer value was kept)" in report
+    assert await lab.run("print(x, y)") == "[1] 3"

@@ -14,9 +14,11 @@ async def refusal(lab, **overrides):
 
 async def test_unsavable_variables_and_other_languages(lab):
     await lab.run("""
-class Unwritable:
+class Owner:
+    def __del__(self): pass
+class Unwritable(Owner):
     def __reduce__(self): raise TypeError("never")
-class Unreadable:
+class Unreadable(Owner):
     def __reduce__(self): return int, ("not a number",)
 class ndarray:
     __module__ = "cupy"
@@ -25,7 +27,7 @@ unwritable, unreadable, on_gpu, good = [shared, Unwritable()], Unreadable(), nda
     before = await read_activity(lab.server)
     refused = await refusal(lab)
     assert refused.reason == "UnsavableVariable"
-    assert refused.message.startswith("a.ipynb: cannot save unwritable (TypeError: never), on_gpu (")
+    assert refused.message.startswith("a.ipynb: cannot save unwritable (saved without a part of it: a Unwritable: Type")
     assert await read_activity(lab.server, refused.marks) == before
 
     await lab.open("r.ipynb", kernel="ir")

@@ -1,11 +1,17 @@
 """The saver and loader in a plain IPython process, for failures that need no server."""
 
-from tests.pure.jupyter.ipython import in_ipython, saving
+from tests.pure.jupyter.ipython import SAVED, in_ipython, restoring, saving
 
 
 def test_the_saver_stops_by_itself_when_time_is_up(tmp_path):
-    stuck = "import time\nclass Stuck:\n    def __reduce__(self): time.sleep(3600)\nstuck = Stuck()"
-    _, answer = in_ipython(tmp_path, stuck, *saving(tmp_path, seconds=0.2)[:2])
+    stuck = """
+import signal, time
+class Stuck:
+    def __reduce__(self):
+        assert 0 < signal.setitimer(signal.ITIMER_REAL, 0.01)[0] < 120  # This brings the saver's alarm forward.
+        time.sleep(3600)
+stuck = Stuck()"""
+    _, answer = in_ipython(tmp_path, stuck, *saving(tmp_path)[:2])
     assert answer["result"]["reason"] == "Timeout"
 
 
@@ -20,15 +26,14 @@ def test_checking_a_save_runs_no_destructors(tmp_path):
     owner = "import os\nclass Owner:\n    def __del__(self): os.remove('owned')\nowner = Owner()"
     (tmp_path / "owned").touch()
     _, answer, _ = in_ipython(tmp_path, owner, *saving(tmp_path), "assert os.path.exists('owned')")
-    assert answer == {"result": {"skipped": []}}
+    assert answer == SAVED
 
 
 def test_damage_to_one_array_loses_only_that_array(tmp_path):
-    in_ipython(tmp_path, "import numpy as np; hurt, whole = np.ones(8), np.ones(8)", *saving(tmp_path))
+    in_ipython(tmp_path, "import numpy as np; hurt, whole = np.full(8, 33, 'u1'), np.ones(8)", *saving(tmp_path))
     folder = tmp_path / ".sublet" / "s"
-    with (folder / "0.buffers").open("r+b") as buffers:
-        buffers.write(b"!")
-    restore = ("restorer.restore", {"folder": str(folder), "stem": "0", "notebook": "a.ipynb", "notice": ""})
+    (folder / "0.buffers").write_bytes((folder / "0.buffers").read_bytes().replace(b"!" * 8, b"?" * 8))
+    restore = restoring(tmp_path)
     (answer,) = in_ipython(tmp_path, restore, "assert whole.sum() == 8")
     assert answer["result"]["problems"] == ["hurt (ValueError: its saved data is damaged)"]
 
@@ -53,7 +58,7 @@ os.fsync = watching
 get_ipython().user_ns_hidden.update(synced=synced, watching=watching)
 """
     check = "assert 1 << 20 < max(np.diff(sizes).max() for sizes in synced.values()) <= 80 << 20"
-    assert in_ipython(tmp_path, watch, *saving(tmp_path), check)[1] == {"result": {"skipped": []}}
+    assert in_ipython(tmp_path, watch, *saving(tmp_path), check)[1] == SAVED
 
 
 def test_python_3_8_is_refused_by_name(tmp_path):
@@ -73,4 +78,4 @@ cuda, utils = Module(is_initialized=bool), Module(data=Module(DataLoader=()))
 """)
     _, answer = in_ipython(tmp_path, "import torch; weights = torch.Tensor()", *saving(tmp_path)[:2])
     assert answer["result"]["reason"] == "UnsavableVariable"
-    assert "weights (TypeError: torch 1.13.1 is not supported; upgrade to torch 2.0" in answer["result"]["cause"]
+    assert "weights (torch 1.13.1 is not supported; upgrade to torch 2.0" in answer["result"]["cause"]

@@ -44,7 +44,7 @@ with open("runs", "a") as written: written.write("x")
 CHECK = """
 assert sys.modules["cloudpickle"] is None and not [name for name in sys.modules if name.startswith("_sublet")]
 assert os.path.basename(os.getcwd()) == "lib" and isinstance(thing, mine.Thing) and xml.dom.minidom.parseString
-assert os.environ["MY_SETTING"] == "on" and "CUDA_VISIBLE_DEVICES" not in os.environ
+assert os.environ["MY_SETTING"] == "on" and os.environ["CUDA_VISIBLE_DEVICES"] == "0,1"
 rate = 10
 assert scaled(1) == 10 and model.total() == 660 and fib(10) == 55 and fib.cache_info().maxsize == 7
 assert holder["model"] is model and model.weights is grid and type(model) is Model and colour is Colour.RED
@@ -55,7 +55,7 @@ mapped[1] = 6; mapped.flush()
 assert list(np.fromfile("mapped.bin", "i4")) == [5, 6, 0, 0]
 frame.loc[0, "n"] = 5
 assert frame.n.sum() == 7 and list(frame.s) == ["a", "b"] and frame.t[0].year == 2026
-assert holder["lock"].acquire(False) and holder["log"] is None and "numbers" not in dir() and shell is get_ipython()
+assert holder["lock"].acquire(False) and holder["log"].tell() == 4 and "numbers" not in dir() and shell is get_ipython()
 assert np.random.rand() == np.random.RandomState(1).rand()
 seeded = random.Random(1)  # IPython draws a few numbers whenever a client connects, to pick its tip of the day
 assert random.getrandbits(32) in [seeded.getrandbits(32) for _ in range(1000)]
@@ -73,18 +73,14 @@ async def test_every_kernel_survives_a_loan_and_the_give_back(lab):
     saved = await lab.save(volumes=[str(lab.data / "scratch"), str(lab.home)])
     folder = Path(saved.path)
     assert folder == lab.home / ".sublet" / "loan-1"
-    assert saved.skipped == (
-        "a.ipynb: written (a file handle)",
-        "a.ipynb: numbers (a generator)",
-        "a.ipynb: holder (saved, but a file handle inside it becomes None)",
-    )
+    assert saved.skipped == ("a.ipynb: numbers (a generator)",)
     assert {stat.S_IMODE(path.stat().st_mode) for path in lab.home.glob(".sublet/*/*")} == {0o600}
     assert {stat.S_IMODE(path.stat().st_mode) for path in (folder, folder.parent)} == {0o700}
 
     await lab.close_all()
     lent = await lab.restore(saved.path)
     assert lent.problems == ()
-    assert [path.name for path in lab.home.glob(".sublet/*/*")] == ["restored.json"]
+    assert (folder / "restored.json").exists()
     assert await lab.restore(saved.path) == lent
     saved = await lab.save(save_id="give-back/1", marks=lent.marks)
     assert (await read_activity(lab.server, saved.marks)).last_used is None
@@ -92,18 +88,22 @@ async def test_every_kernel_survives_a_loan_and_the_give_back(lab):
     await lab.close_all()
     back = await lab.restore(saved.path, notice='Your "GPUs" are back.')
     assert back.problems == ()
+    assert [path.name for path in lab.home.glob(".sublet/loan-1/*")] == ["restored.json"]
     assert (await read_activity(lab.server, back.marks)).last_used is None
     assert (await lab.open(), await lab.open(ODD_PATH)) == ids
     notice = await lab.run(CHECK)
-    assert notice.startswith('Your "GPUs" are back.\nSkipped: written (a file handle), numbers (a generator)')
+    assert notice.startswith('Your "GPUs" are back.\nSkipped: numbers (a generator)')
     assert await lab.run("print(rate)") == "10"
     assert await lab.run("print(other)", ODD_PATH) == 'Your "GPUs" are back.\nsecond kernel'
     assert (await read_activity(lab.server, back.marks)).last_used
 
 
 async def test_a_partial_restore_keeps_the_rest_the_users_newer_values_and_the_save(lab):
-    (lab.home / "gone.py").write_text("class Thing: pass")
+    library = lab.home / "site-packages"
+    library.mkdir()
+    (library / "gone.py").write_text("class Thing: pass")
     await lab.run("""
+import os, sys; sys.path.append(os.path.abspath("site-packages"))
 from gone import Thing
 shared = {"n": 1}
 inner = [2]
@@ -112,19 +112,19 @@ alias, first, last, after, newer = [broken], broken["first"], broken["last"], [s
 """)
     saved = await lab.save()
     await lab.close_all()
-    (lab.home / "gone.py").rename(lab.home / "away.py")
+    (library / "gone.py").rename(library / "away.py")
     await lab.run("newer = 'new'")
 
     restored = await lab.restore(saved.path)
-    assert [problem.split()[1] for problem in restored.problems] == ["Thing", "broken", "alias", "newer"]
+    assert [problem.split()[1] for problem in restored.problems] == ["newer", "Thing", "broken", "alias"]
     assert "No module named 'gone'" in restored.problems[1]
     assert (await read_activity(lab.server, restored.marks)).last_used
     notice = await lab.run("assert (first, last, newer) == ([3], [4], 'new') and after[0] is shared; del after")
-    assert "Not restored: Thing (" in notice
+    assert "Not restored: newer (set again since the restart; the newer value was kept), Thing (" in notice
     assert (await lab.restore(saved.path)).problems == restored.problems
     assert await lab.run("print('after' in dir())") == "False"
 
-    (lab.home / "away.py").rename(lab.home / "gone.py")
+    (library / "away.py").rename(library / "gone.py")
     await lab.run(notice.partition("To try again, run: ")[2])
     assert await lab.run("print(alias[0] is broken, type(broken['thing']).__name__, newer)") == "True Thing new"
 
@@ -143,6 +143,7 @@ async def test_format_1_still_opens(lab):
     """Never regenerate this save: users' volumes hold ones like it."""
     folder = shutil.copytree(Path(__file__).parent / "format-1", lab.home / ".sublet" / "old")
     shutil.copy(Path(cloudpickle.__file__).with_name("cloudpickle.py"), folder / "pickler.py")
+    shutil.copy(folder / "load.txt", folder / "load.py")  # It has another name here, so that no formatter changes it.
     assert (await lab.restore(folder)).problems == ()
     await lab.run("""
 assert settings["grid"] is grid and grid.tolist() == [[0, 1, 2], [3, 4, 5]] and np.shares_memory(row, grid)

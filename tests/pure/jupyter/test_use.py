@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import pytest
 
-from sublet.jupyter import JupyterError, NotSaved, discard, read_activity, unchanged
+from sublet.jupyter import JupyterError, NotSaved, channel, discard, read_activity, unchanged
 from sublet.jupyter.helper_kernel import HELPER_PATH
-from tests.pure.jupyter.lab import appears, eventually
+from tests.pure.jupyter.lab import Lab, appears, eventually
 
 # Saving this variable creates the file "saving", and then blocks until the file "go" exists.
 GATE = """
@@ -16,7 +16,7 @@ class Gate:
     def __reduce__(self):
         open("saving", "w").close()
         while not os.path.exists("go"): time.sleep(0.02)
-        return int, ()
+        return Gate, ()
 gate = Gate()"""
 
 
@@ -84,6 +84,24 @@ async def test_a_cell_queued_behind_the_saver_is_use(lab):
         await tab.output(cell)
     assert not await unchanged(lab.server, saved.marks)
     assert (await read_activity(lab.server, saved.marks)).last_used > before.last_used
+
+
+async def test_a_save_may_outlast_jupyters_time_limit_for_an_unanswered_ping(tmp_path, monkeypatch):
+    monkeypatch.setattr(channel, "_PONG_SECONDS", 0.1)
+    lab = Lab(tmp_path, options=['--ServerApp.tornado_settings={"ws_ping_interval": 500, "ws_ping_timeout": 3000}'])
+    lab.start()
+    try:
+        await lab.ready()
+        await lab.run(GATE)
+        saving = asyncio.create_task(lab.save())
+        await appears(lab.home / "saving")
+        await lab.open("unread.ipynb")
+        async with lab.tab("unread.ipynb"):  # This socket is opened after Sublet's own, and is not read either.
+            await eventually(lambda: asyncio.to_thread(lambda: "ping timeout" in (lab.data / "log").read_text()))
+        (lab.home / "go").touch()
+        assert (await saving).path
+    finally:
+        lab.stop()
 
 
 async def test_interrupting_the_saver_cancels_the_loan(lab):

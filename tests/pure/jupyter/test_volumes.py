@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
 
@@ -26,7 +27,7 @@ def test_the_volume_is_the_one_nearest_to_the_users_own_files(tmp_path, monkeypa
         (tmp_path / name).mkdir(parents=True)
     monkeypatch.setenv("HOME", str(tmp_path / "home/ada"))
     monkeypatch.chdir(tmp_path / "srv")
-    monkeypatch.setattr(store, "_programs", dict)
+    monkeypatch.setattr(store, "__loader__", SimpleNamespace(program=str))
     prepared = store.prepare([str(tmp_path / name) for name in volumes], "s")
     assert prepared == {"path": str(tmp_path / chosen / ".sublet/s.partial")}
 
