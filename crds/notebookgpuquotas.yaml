@@ -193,6 +193,15 @@ spec:
                 x-kubernetes-validations:
                 - message: must be a duration, such as 0s, 30m or 1h30m
                   rule: self.matches('^(([0-9]{1,6}(?:[.][0-9]{1,3})?)(h|m|s))+$')
+              evictionWait:
+                default: 5m
+                description: The longest that an eviction, as by a drain, waits for a notebook's cells and its save.
+                  0s saves nothing.
+                maxLength: 32
+                type: string
+                x-kubernetes-validations:
+                - message: must be a duration, such as 0s, 30m or 1h30m
+                  rule: self.matches('^(([0-9]{1,6}(?:[.][0-9]{1,3})?)(h|m|s))+$')
             type: object
             x-kubernetes-validations:
             - fieldPath: .minGpusPerNotebook

@@ -188,6 +188,12 @@ rules:
 - apiGroups:
   - ''
   resources:
+  - pods/eviction
+  verbs:
+  - create
+- apiGroups:
+  - ''
+  resources:
   - services
   - configmaps
   - events
@@ -564,6 +570,10 @@ spec:
           containerPort: 8080
         - name: metrics
           containerPort: 9090
+        lifecycle:
+          preStop:
+            sleep:
+              seconds: 3
         startupProbe:
           httpGet:
             path: /readyz
@@ -595,7 +605,7 @@ webhooks:
 - name: grants.sublet.dev
   admissionReviewVersions:
   - v1
-  sideEffects: None
+  sideEffects: NoneOnDryRun
   failurePolicy: Ignore
   timeoutSeconds: 5
   clientConfig:
@@ -621,6 +631,14 @@ webhooks:
     operations:
     - CREATE
   - apiGroups:
+    - ''
+    apiVersions:
+    - v1
+    resources:
+    - pods/eviction
+    operations:
+    - CREATE
+  - apiGroups:
     - sublet.dev
     apiVersions:
     - v1alpha1
@@ -630,9 +648,11 @@ webhooks:
     - CREATE
   matchConditions:
   - name: could-be-a-notebook-with-gpus
-    expression: 'request.kind.kind == ''GpuLoan'' ? request.dryRun : !(has(object.metadata.ownerReferences) && object.metadata.ownerReferences.exists(o,
-      o.kind == ''GpuTrainingJob'' && has(o.controller) && o.controller)) && object.spec.containers.exists(c, has(c.resources)
-      && has(c.resources.limits) && c.resources.limits.exists(name, name.contains(''/'')))'
+    expression: 'request.kind.kind == ''Eviction'' ? !request.dryRun : request.kind.kind == ''GpuLoan'' ? request.dryRun
+      : !(has(object.metadata.ownerReferences) && object.metadata.ownerReferences.exists(o, o.kind == ''GpuTrainingJob''
+      && has(o.controller) && o.controller)) && (has(object.metadata.annotations) && ''hub.jupyter.org/username''
+      in object.metadata.annotations || object.spec.containers.exists(c, has(c.resources) && has(c.resources.limits)
+      && c.resources.limits.exists(name, name.contains(''/''))))'
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
@@ -651,6 +671,7 @@ spec:
       - v1
       resources:
       - pods
+      - pods/eviction
       - services
       - configmaps
       operations:
@@ -683,6 +704,8 @@ spec:
   - name: not-a-notebook-trial
     expression: '!(request.operation == ''CREATE'' && request.resource.resource == ''pods'' && has(request.dryRun)
       && request.dryRun && has(object.metadata.annotations) && ''sublet.dev/trial-grant'' in object.metadata.annotations)'
+  - name: not-an-eviction-trial
+    expression: '!(request.kind.kind == ''Eviction'' && has(request.dryRun) && request.dryRun)'
   variables:
   - name: pod
     expression: request.resource.resource == 'pods'

@@ -7,6 +7,8 @@ data:
   jupyterhub_config.py: |
     import os
 
+    import kubespawner
+
     c.JupyterHub.authenticator_class = "dummy"
     c.Authenticator.allow_all = True
     c.JupyterHub.allow_named_servers = True
@@ -23,7 +25,6 @@ data:
         {"name": "admin", "services": ["admin"]},
     ]
 
-    c.JupyterHub.spawner_class = "kubespawner.KubeSpawner"
     c.KubeSpawner.image = "sublet/singleuser:dev"
     c.KubeSpawner.http_timeout = 120  # a small machine starts JupyterLab slowly
     c.KubeSpawner.storage_pvc_ensure = True
@@ -43,6 +44,24 @@ data:
             },
         },
     ]
+
+    # The user "form" gets a form that changes the spawner itself, as many Hubs' forms do. The Hub does not store that.
+    def apply_form(form, spawner):
+        spawner.image = form["image"][0]
+        spawner.extra_resource_limits = {"nvidia.com/gpu": form["gpus"][0]}
+        spawner.environment = {"DATASET": form["dataset"][0]}
+        spawner.priority_class_name = form["priority"][0]
+        return {}
+
+    class Spawner(kubespawner.KubeSpawner):
+        def __init__(self, **options):
+            super().__init__(**options)
+            if self.user.name == "form":
+                self.profile_list, self.image, self.options_from_form = [], "sublet/busybox:dev", apply_form
+                fields = ("image", "gpus", "dataset", "priority")
+                self.options_form = "".join(f'<label>{name} <input name="{name}"></label>' for name in fields)
+
+    c.JupyterHub.spawner_class = Spawner
 ---
 apiVersion: v1
 kind: ServiceAccount

@@ -112,6 +112,7 @@ def lab(shared_lab, kubelet):
     asyncio.run(shared_lab.ready())
     serve(kubelet)
     yield shared_lab
+    shared_lab.drop_seal()
     asyncio.run(shared_lab.close_all())
 
 

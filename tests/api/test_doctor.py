@@ -92,6 +92,22 @@ def test_rival_cullers(sublet, kubectl):
     assert [cure for cure in ("cull.enabled", "ENABLE_CULLING", "remove cull_idle_timeout") if cure not in found] == []
 
 
+def test_a_hub_whose_open_tabs_would_be_logged_out(sublet, kubectl):
+    def server(name, **env):
+        made = pod(name)
+        made["metadata"]["annotations"] = {"hub.jupyter.org/username": name}
+        made["spec"]["containers"][0]["env"] = [{"name": key, "value": value} for key, value in env.items()]
+        return made
+
+    subdomain = {"JUPYTERHUB_HOST": "https://hub.test", "JUPYTERHUB_PUBLIC_URL": "https://ada.hub.test/user/ada/"}
+    kubectl.apply(server("plain"), server("kept", JUPYTERHUB_KEEPS_LOGINS="1", **subdomain))
+    assert "ok: open tabs of 2 servers stay logged in" in findings(sublet, "JupyterHub")
+    kubectl.apply(server("ada", **subdomain))
+    found = findings(sublet, "JupyterHub")
+    assert f"fault: in {kubectl.namespace}, a server with an open tab does not lend" in found
+    assert "keep_logins.py" in found
+
+
 def test_a_notebook_with_no_quota_and_one_that_cannot_be_probed(sublet, kubectl, lab):
     kubectl.apply(owner(server=lab.server, env=[{"name": "JUPYTER_TOKEN", "value": "wrong"}]))
     until_holding(kubectl, 2)

@@ -32,6 +32,7 @@ def test_a_notebook_is_active_then_lends_and_claims_across_an_operator_restart(
         operator.start()
         until_listed(kubectl, "Lent", says="%sublet claim", held=0)
         kubectl.apply(quota(idleAfter="30m", **policy))
+        lab.drop_seal()
         asyncio.run(lab.run("%sublet claim"))
         until_listed(kubectl, "Active", held=2)
     finally:

@@ -75,13 +75,21 @@ class JupyterLab:
         return [cell["source"] for cell in self._contents("GET", name)["content"]["cells"]]
 
     @contextmanager
-    def tab(self, name):
-        """Opens NAME.ipynb in a workspace and a browser profile of its own. A failure leaves a screenshot."""
+    def tab(self, name, hub_user=None):
+        """Opens NAME.ipynb in a workspace and a browser profile of its own. A failure leaves a screenshot.
+
+        With `hub_user`, the browser is not given the token, and logs in to JupyterHub instead.
+        """
         with self._browser.new_context(viewport={"width": 1280, "height": 900}, locale="en-US") as context:
             context.set_default_timeout(_PATIENCE_MS)
             page = context.new_page()
             try:
-                page.goto(f"{self._url}/lab/workspaces/{name}/tree/{name}.ipynb?token={self._token}")
+                url = f"{self._url}/lab/workspaces/{name}/tree/{name}.ipynb"
+                page.goto(url if hub_user else f"{url}?token={self._token}")
+                if hub_user:
+                    page.get_by_label("Username").fill(hub_user)
+                    page.get_by_label("Password").fill("any")
+                    page.get_by_role("button", name="Sign in").click()
                 tab = Tab(page)
                 tab.until_idle()
                 yield tab
@@ -101,9 +109,10 @@ class Tab:
     def __init__(self, page):
         self.page = page
         self._cells = page.locator(".jp-Notebook .jp-CodeCell")
-        # This dialog appears during each restart, and stays until it is closed.
-        outage = page.locator(".jp-Dialog", has_text="Server Connection Error")
-        page.add_locator_handler(outage, lambda: outage.get_by_role("button", name="Close").click(), no_wait_after=True)
+        # One of these dialogs appears during each restart, and stays until it is closed. The second is JupyterHub's.
+        outage = page.locator(".jp-Dialog", has_text=re.compile("Server Connection Error|Server unavailable"))
+        close = outage.get_by_role("button", name=re.compile("^(Close|Dismiss)$"))
+        page.add_locator_handler(outage, lambda: close.click(), no_wait_after=True)
 
     def until_idle(self):
         expect(self.page.locator("#jp-main-statusbar")).to_contain_text("| Idle")

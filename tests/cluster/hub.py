@@ -72,6 +72,16 @@ class Server:
         self._request("POST", f"{self._api}/servers/{self.name}", options)
         self.until_ready()
 
+    def start_from_form(self, **fields):
+        """Logs in and fills in the Hub's form, as a browser does."""
+        with self.hub.kubectl.forwarded("service/hub", 8000) as port, requests.Session() as browser:
+            browser.trust_env = False
+            for page, form in (("login?next=/hub/home", {"username": self.user, "password": "any"}), ("spawn", fields)):
+                url = f"http://127.0.0.1:{port}/hub/{page}"
+                browser.get(url, timeout=_SECONDS).raise_for_status()
+                browser.post(url, form | {"_xsrf": browser.cookies["_xsrf"]}, timeout=_SECONDS).raise_for_status()
+        self.until_ready()
+
     def until_ready(self):
         def ready():
             record = self.record()
@@ -84,15 +94,12 @@ class Server:
         name = self.hub.request("GET", f"{self._api}/servers/{self.name}")["state"].get("pod_name")
         return self.hub.kubectl.get("pod", name) if name else {}
 
-    def run(self, code):
-        """Runs a cell, and returns what it printed.
-
-        The requests go straight to the pod, because this Hub's proxy garbles an "@" in a path.
-        """
+    def run(self, code, path="a.ipynb"):
+        """Runs a cell through the Hub's proxy, and returns what it printed."""
         base_url = self.until_ready()["url"]
-        session = {"path": "a.ipynb", "name": "a.ipynb", "type": "notebook", "kernel": {"name": "python3"}}
+        session = {"path": path, "name": path, "type": "notebook", "kernel": {"name": "python3"}}
         options = {"header": {"Authorization": f"token {self.token}"}, "http_no_proxy": ["*"]}
-        with self.hub.kubectl.forwarded(f"pod/{self.pod()['metadata']['name']}", 8888) as port:
+        with self.hub.kubectl.forwarded("service/hub", 8000) as port:
             api = f"127.0.0.1:{port}{base_url}api"
             kernel = _send("POST", f"http://{api}/sessions", session, self.token)["kernel"]["id"]
             url = f"ws://{api}/kernels/{kernel}/channels"

@@ -1,7 +1,10 @@
 """Notebooks for the loan tests."""
 
+from contextlib import nullcontext
+
 from dev.demo.notebook import Notebook, gpus_of
-from tests.objects import example, job
+from tests import kubeflow
+from tests.objects import claim, example, job
 
 HOLD = "trap 'exit 0' TERM; sleep 3600 & wait"
 
@@ -11,6 +14,15 @@ def lab(kind="StatefulSet"):
     owner, volume = example("notebook")
     owner["kind"] = kind
     return owner, volume
+
+
+def owned_by(kubectl, kind):
+    """For one kind of owner: the controller that it needs running, its manifests, and its notebook."""
+    if kind != "Notebook":
+        return nullcontext(), lab(kind), Notebook(kubectl)
+    manifests = kubeflow.notebook("lab", claim="home"), claim("home")
+    notebook = Notebook(kubectl, base_url=f"/notebook/{kubectl.namespace}/lab")
+    return kubeflow.KubeflowController(kubectl), manifests, notebook
 
 
 def container_of(owner):

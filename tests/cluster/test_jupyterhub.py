@@ -7,8 +7,10 @@ import pytest
 
 from dev.demo.kubectl import Kubectl
 from dev.demo.notebook import gpus_of
+from tests.cluster.browser import jupyterlab
 from tests.cluster.hub import JupyterHub, Server
 from tests.cluster.notebooks import borrower
+from tests.cluster.test_browser import DRAFT
 from tests.objects import GPU, env_of, quota, until_job
 
 pytestmark = pytest.mark.slow
@@ -93,6 +95,71 @@ def test_a_named_server_shrinks_and_comes_back_with_its_variables_and_its_profil
     until_whole(server)
     assert server.run("print(answer, alias is answer)").endswith("[42, 43] True")
     assert server.record()["user_options"] == {"profile": "gpu"}
+
+
+@pytest.mark.timeout(1800)
+def test_an_open_tab_runs_its_next_cell_and_saves_its_edits_after_a_loan_and_the_give_back(hub, tmp_path):
+    kubectl = hub.kubectl
+    kubectl.apply(quota(idleAfter="25s"))
+    server = Server(hub, "browser")
+    server.start(profile="gpu")
+
+    with (
+        kubectl.forwarded("service/hub", 8000) as port,
+        jupyterlab(f"http://127.0.0.1:{port}/user/browser", server.token, tmp_path) as jupyter,
+    ):
+        jupyter.create("open")
+        with jupyter.tab("open", hub_user="browser") as tab:
+            tab.turn_off_autosave()
+            assert tab.run("numbers = [1]; print(numbers)") == "[1]"
+            tab.write(DRAFT)
+            until_listed(kubectl, ["Idle"], gpus=2)
+
+            kubectl.apply(borrower())
+            until_listed(kubectl, ["Lent"], gpus=0)
+            until_job(kubectl, phase="Running")
+            output = tab.run("numbers.append(2); print(numbers)")
+            assert "lent 2 GPUs" in output
+            assert output.endswith("[1, 2]")
+            assert DRAFT not in jupyter.saved_cells("open")
+            tab.save()
+            assert DRAFT in jupyter.saved_cells("open")
+
+            tab.write(second_draft := f"{DRAFT} * 2")
+            kubectl("delete", "gtj", "train")
+            until_whole(server)
+            assert tab.run("print(numbers)").endswith("[1, 2]")
+            assert second_draft not in jupyter.saved_cells("open")
+            tab.save()
+            assert second_draft in jupyter.saved_cells("open")
+
+
+def test_a_server_keeps_what_its_form_chose_and_its_images_configuration(hub):
+    """Without the form, this user's server would get an image that has no Jupyter, and no GPUs."""
+    kubectl = hub.kubectl
+    priority = {"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "value": -5}
+    kubectl.apply(quota(idleAfter="3s"), priority | {"metadata": {"name": "from-the-form"}})
+    server = Server(hub, "form")
+    server.start_from_form(image="sublet/singleuser:dev", gpus="2", dataset="flights", priority="from-the-form")
+    assert server.record()["user_options"] == {}
+    server.run("answer = 42")
+
+    def check_settings():
+        spec = server.pod()["spec"]
+        assert (spec["containers"][0]["image"], spec["priority"]) == ("sublet/singleuser:dev", -5)
+        # A restore would bring back the kernel's own variables, so these are read from a new kernel.
+        code = "import os; print(*map(os.environ.get, ['DATASET', 'JUPYTER_CONFIG_PATH', 'CONFIGURED_BY']))"
+        assert server.run(code, f"{uuid.uuid4().hex}.ipynb").endswith("flights /opt/jupyter the image")
+        assert server.run("print(answer)").endswith("42")
+
+    kubectl.apply(borrower())
+    until_listed(kubectl, ["Lent"], gpus=0)
+    check_settings()
+    kubectl("delete", "gtj", "train")
+    until_whole(server)
+    check_settings()
+    assert "NVIDIA_VISIBLE_DEVICES" not in env_of(server.pod()["spec"]["containers"][0])
+    kubectl("delete", "priorityclass", "from-the-form")
 
 
 def test_a_stopped_server_keeps_its_volume_and_is_restored_when_its_user_starts_it(hub):

@@ -67,7 +67,7 @@ def test_a_notebook_is_not_disturbed_in_vain_or_at_the_cost_of_its_work(kubectl)
     until_job(kubectl, phase="Queued", says="pod waiting is Pending and would take any that come free")
     assert kubectl.items("gpuloans") == []
 
-    Notebook(kubectl).run("class Stubborn:\n    def __reduce__(self): raise ValueError('no')\nprecious = Stubborn()")
+    Notebook(kubectl).run("import hashlib; precious = hashlib.sha256()")
     kubectl("delete", "pod", "waiting")
     assert uid(until_notebook(kubectl, "Idle", says="precious")) == uid(before)
     until_job(kubectl, phase="Queued", says="precious")

@@ -13,7 +13,7 @@ from tests.objects import events, quota, until_job
 WRITE_OUTSIDE_THE_VOLUME = """
 import os, pathlib
 pathlib.Path('/tmp/notes.txt').write_text('kept')
-handle = open('/tmp/notes.txt')
+handle, numbers = open('/tmp/notes.txt'), (n for n in range(3))
 """
 
 
@@ -29,12 +29,12 @@ def test_the_magic_keeps_lends_and_claims_and_every_kernel_keeps_its_work(kubect
     first.run(WRITE_OUTSIDE_THE_VOLUME + "%sublet lend")
     until_notebook(kubectl, "Lent", gpus=0)
     notice = first.run("print(pathlib.Path('/tmp/notes.txt').read_text())")
-    assert all(part in notice for part in ("You offered", "%sublet claim", "handle"))
+    assert all(part in notice for part in ("You offered", "%sublet claim", "numbers (a generator)"))
     assert notice.endswith("kept")
 
     first.run("%sublet claim")
     until_notebook(kubectl, "Active", gpus=2)
-    assert last_line(kubectl, "print(pathlib.Path('/tmp/notes.txt').read_text())") == "kept"
+    assert last_line(kubectl, "print(handle.read())") == "kept"
     assert second.run("print(table.x.sum())").endswith("3")
 
 
@@ -61,7 +61,7 @@ class Slow:
     def __reduce__(self):
         open('/dev/shm/saving', 'w').close()
         while not os.path.exists('/dev/shm/enough'): time.sleep(0.1)
-        return int, ()
+        return Slow, ()
 slow = Slow()
 """
 

@@ -1,13 +1,10 @@
 """Notebooks with each kind of owner lend GPUs by shrinking and by stopping. JupyterHub is in test_jupyterhub.py."""
 
-from contextlib import nullcontext
-
 import pytest
 
 from dev.demo.notebook import Notebook, gpus_of
-from tests import kubeflow
-from tests.cluster.notebooks import borrower, lab, last_line, until_notebook
-from tests.objects import claim, quota, until_job
+from tests.cluster.notebooks import borrower, lab, last_line, owned_by, until_notebook
+from tests.objects import quota, until_job
 
 slow = pytest.mark.slow
 
@@ -32,12 +29,7 @@ def until_all(kubectl, *expected):
     ],
 )
 def test_a_notebook_lends_and_comes_back_with_its_variables(kubectl, kind, action):
-    if kind == "Notebook":
-        controller = kubeflow.KubeflowController(kubectl)
-        manifests = kubeflow.notebook("lab", claim="home"), claim("home")
-        notebook = Notebook(kubectl, base_url=f"/notebook/{kubectl.namespace}/lab")
-    else:
-        controller, manifests, notebook = nullcontext(), lab(kind), Notebook(kubectl)
+    controller, manifests, notebook = owned_by(kubectl, kind)
     with controller:
         kubectl.apply(quota(idleAfter="3s", action=action), *manifests)
         until_all(kubectl, ("Idle", 2))

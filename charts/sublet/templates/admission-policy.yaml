@@ -11,7 +11,7 @@ spec:
     resourceRules:
       - apiGroups: [""]
         apiVersions: [v1]
-        resources: [pods, services, configmaps]
+        resources: [pods, pods/eviction, services, configmaps]
         operations: [CREATE, UPDATE, DELETE]
       - apiGroups: [apps]
         apiVersions: [v1]
@@ -34,6 +34,9 @@ spec:
       expression: >-
         !(request.operation == 'CREATE' && request.resource.resource == 'pods' && has(request.dryRun) && request.dryRun
         && has(object.metadata.annotations) && 'sublet.dev/trial-grant' in object.metadata.annotations)
+    # It also sends a notebook's eviction as a dry run. A real one is refused below, because no job owns it.
+    - name: not-an-eviction-trial
+      expression: "!(request.kind.kind == 'Eviction' && has(request.dryRun) && request.dryRun)"
   variables:
     - {name: pod, expression: "request.resource.resource == 'pods'"}
     - {name: priorityClass, expression: "request.resource.resource == 'priorityclasses'"}

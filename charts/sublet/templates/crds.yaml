@@ -867,6 +867,15 @@ spec:
                 x-kubernetes-validations:
                 - message: must be a duration, such as 0s, 30m or 1h30m
                   rule: self.matches('^(([0-9]{1,6}(?:[.][0-9]{1,3})?)(h|m|s))+$')
+              evictionWait:
+                default: 5m
+                description: The longest that an eviction, as by a drain, waits for a notebook's cells and its save.
+                  0s saves nothing.
+                maxLength: 32
+                type: string
+                x-kubernetes-validations:
+                - message: must be a duration, such as 0s, 30m or 1h30m
+                  rule: self.matches('^(([0-9]{1,6}(?:[.][0-9]{1,3})?)(h|m|s))+$')
             type: object
             x-kubernetes-validations:
             - fieldPath: .minGpusPerNotebook
@@ -1143,6 +1152,21 @@ spec:
                   crashed:
                     description: Its server is not running, so there is no state to save.
                     type: boolean
+                  evicted:
+                    description: An eviction is the cause, so Sublet only saves the notebook, and the evicting client
+                      ends the pod.
+                    type: boolean
+                  cellsInterrupted:
+                    description: Sublet has interrupted the running cells, because the eviction could wait no longer.
+                    type: boolean
+                  failedSaves:
+                    description: How often saving or sealing has failed while the eviction waited.
+                    type: integer
+                  evictableUntil:
+                    format: date-time
+                    type: string
+                    description: Until when the webhook lets an eviction through. The kernels are sealed meanwhile,
+                      unless saving has failed.
                   takenDown:
                     description: Its owner has been asked to end the old pod.
                     type: boolean
@@ -1153,6 +1177,11 @@ spec:
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
                     description: What a stopped notebook's pod needs from a node.
+                  settings:
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                    description: The old pod's image and options, which the webhook gives to the next pod that Sublet
+                      asks JupyterHub for.
                   node:
                     type: string
                     description: Where room is kept for the replacement.
@@ -1226,6 +1255,10 @@ spec:
                   restores:
                     description: In how many servers a restore has been begun.
                     type: integer
+                  time:
+                    format: date-time
+                    type: string
+                    description: When the finished save began. It holds the variables as they were then.
                 required:
                 - id
                 type: object

@@ -48,6 +48,10 @@ spec:
             - {name: webhook, containerPort: 9443}
             - {name: health, containerPort: 8080}
             - {name: metrics, containerPort: 9090}
+          # A drain evicts this pod and the node's notebooks together. It must answer for them until the Service has
+          # dropped it, because an eviction that the webhook does not answer goes ahead with no save.
+          lifecycle:
+            preStop: {sleep: {seconds: 3}}
           startupProbe:
             httpGet: {path: /readyz, port: webhook, scheme: HTTPS}
             periodSeconds: 1

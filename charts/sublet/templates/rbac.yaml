@@ -64,6 +64,10 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [get, create, patch, delete]
+  # Only as a dry run, to learn whether a PodDisruptionBudget holds up a notebook's eviction.
+  - apiGroups: [""]
+    resources: [pods/eviction]
+    verbs: [create]
   - apiGroups: [""]
     resources: [services, configmaps, events]
     verbs: [create]

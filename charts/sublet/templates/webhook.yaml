@@ -18,8 +18,9 @@ metadata:
 webhooks:
   - name: grants.sublet.dev
     admissionReviewVersions: [v1]
-    sideEffects: None
-    # No pod is ever blocked because the operator is down.
+    # It notes an eviction that it refuses on the pod.
+    sideEffects: NoneOnDryRun
+    # No pod and no eviction is ever blocked because the operator is down.
     failurePolicy: Ignore
     timeoutSeconds: 5
     # The operator fills in caBundle and service.path, which holds a token. Setting either here would reset it.
@@ -42,6 +43,11 @@ webhooks:
         apiVersions: [v1]
         resources: [pods]
         operations: [CREATE]
+      # A notebook's eviction waits for a save. The request does not carry the pod, so no selector can narrow this.
+      - apiGroups: [""]
+        apiVersions: [v1]
+        resources: [pods/eviction]
+        operations: [CREATE]
       # Before it restarts a notebook, the operator checks with a dry run that the webhook is reached.
       - apiGroups: [sublet.dev]
         apiVersions: [v1alpha1]
@@ -50,8 +56,10 @@ webhooks:
     matchConditions:
       - name: could-be-a-notebook-with-gpus
         expression: >-
+          request.kind.kind == 'Eviction' ? !request.dryRun :
           request.kind.kind == 'GpuLoan' ? request.dryRun :
           !(has(object.metadata.ownerReferences)
           && object.metadata.ownerReferences.exists(o, o.kind == 'GpuTrainingJob' && has(o.controller) && o.controller))
-          && object.spec.containers.exists(c,
-          has(c.resources) && has(c.resources.limits) && c.resources.limits.exists(name, name.contains('/')))
+          && (has(object.metadata.annotations) && 'hub.jupyter.org/username' in object.metadata.annotations
+          || object.spec.containers.exists(c,
+          has(c.resources) && has(c.resources.limits) && c.resources.limits.exists(name, name.contains('/'))))

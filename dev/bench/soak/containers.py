@@ -6,6 +6,8 @@ from dev.bench.notebook import serving
 from dev.bench.soak.run import Run, at_most, until
 from dev.bench.soak.sandbox import Sandbox
 from dev.faults.observer.objects import variables_of
+from sublet.jupyter import CONFIG_FILE
+from sublet.notebooks.admission.pod_patch import CONFIG_ANNOTATION
 
 TRAINER_IMAGE, JUPYTER_IMAGE = "trainer", "jupyter"
 MISSING_IMAGE, MISSING_CONFIG_MAP = "no-such-image", "no-such-config-map"
@@ -42,6 +44,9 @@ async def _serve_jupyter(run: Run, sandbox: Sandbox) -> int:
     home = next(Path(mount["mountPath"]) for mount in container["volumeMounts"] if mount["name"] == "home")
     variables = variables_of(sandbox.pod) | {"PYTHONPATH": str(Path(__file__).with_name("site"))}
     variables |= {"CLOCK_SKEW_SECONDS": str(sandbox.machine.clock_skew), "PYTHONDONTWRITEBYTECODE": "1"}
+    if config := sandbox.pod["metadata"].get("annotations", {}).get(CONFIG_ANNOTATION):  # A kubelet would mount it.
+        (home / ".jupyter").mkdir(exist_ok=True)
+        (home / ".jupyter" / CONFIG_FILE).write_text(config)
     async with serving(home, sandbox.address, container["ports"][0]["containerPort"], variables) as sandbox.server:
         await until(lambda: sandbox.must_stop)
         sandbox.server = None

@@ -1,7 +1,11 @@
-# A stock JupyterHub with KubeSpawner, for the local cluster. Its proxy is the Python port of
-# configurable-http-proxy, which needs no Node.js. The configuration is in ../hub.yaml.
+# A stock JupyterHub with KubeSpawner, for the local cluster. The configuration is in ../hub.yaml.
 ARG BASE=python:3.11-slim-bookworm
 FROM ${BASE}
+
+# The Python port of this proxy leaves a browser's WebSocket open when its server has gone, so tabs would not reconnect.
+RUN apt-get update \
+ && apt-get install --yes --no-install-recommends node-configurable-http-proxy \
+ && rm -rf /var/lib/apt/lists/*
 
 COPY requirements.txt /tmp/
 RUN pip install --no-cache-dir --no-deps --requirement /tmp/requirements.txt \

@@ -11,6 +11,7 @@ from sublet.text import printable
 Step = Literal["Kept", "Saving", "Saved", "Restarting", "Stopped", "Restoring", "Lent"]
 Cause = Literal["Job", "Idle", "Asked", "Cap"]
 
+_MAX_FAILED_SAVES = 3
 
 _AnyObject = Annotated[Json, WithJsonSchema({"type": "object", "x-kubernetes-preserve-unknown-fields": True})]
 
@@ -79,6 +80,8 @@ class Save(Model):
     """When the server that is saved or restored started, by its node's clock. If that changes, it has restarted."""
     restores: int = 0
     """In how many servers a restore has been begun."""
+    time: datetime | None = None
+    """When the finished save began. It holds the variables as they were then."""
 
 
 # Earlier versions kept the save in `move`. These are its fields there, and their names in `save`.
@@ -102,12 +105,22 @@ class Move(Model):
     """It looks busy, but its GPUs have been quiet for gpuQuietLimit."""
     crashed: bool = False
     """Its server is not running, so there is no state to save."""
+    evicted: bool = False
+    """An eviction is the cause, so Sublet only saves the notebook, and the evicting client ends the pod."""
+    cells_interrupted: bool = False
+    """Sublet has interrupted the running cells, because the eviction could wait no longer."""
+    failed_saves: int = 0
+    """How often saving or sealing has failed while the eviction waited."""
+    evictable_until: datetime | None = None
+    """Until when the webhook lets an eviction through. The kernels are sealed meanwhile, unless saving has failed."""
     taken_down: bool = False
     """Its owner has been asked to end the old pod."""
     owner_stopped: bool = False
     """Sublet has stopped its owner, and must start it again."""
     pod: _AnyObject | None = None
     """What a stopped notebook's pod needs from a node."""
+    settings: _AnyObject | None = None
+    """The old pod's image and options, which the webhook gives to the next pod that Sublet asks JupyterHub for."""
     node: str | None = None
     """Where room is kept for the replacement."""
     due: datetime | None = None
@@ -134,6 +147,10 @@ class Move(Model):
     """Deprecated: read as status.save.serverStarted, and no longer written."""
     restores: int | None = None
     """Deprecated: read as status.save.restores, and no longer written."""
+
+    @property
+    def saving_given_up(self) -> bool:
+        return self.failed_saves >= _MAX_FAILED_SAVES
 
 
 class LoanStatus(Model):

@@ -35,6 +35,7 @@ REQUESTED_ANNOTATION = f"{GROUP}/gpus-requested"
 RESOURCE_ANNOTATION = f"{GROUP}/gpu-resource"
 ADMISSION_UID_ANNOTATION = f"{GROUP}/admission"
 PINNED_ANNOTATION = f"{GROUP}/pinned-to"
+EVICTION_ANNOTATION = f"{GROUP}/eviction"
 SCHEDULING_GATE = f"{GROUP}/loan"
 
 # The webhook adds this to the dry run of a GpuLoan, which proves that the API server calls the webhook.

@@ -76,6 +76,8 @@ class QuotaSpec(Model):
     busy kernel cannot be saved, so Preserve still spares one."""
     max_keep: DurationOrZero = "8h"
     """The most time in any 24 hours for which a user can pin a notebook's GPUs."""
+    eviction_wait: DurationOrZero = "5m"
+    """The longest that an eviction, as by a drain, waits for a notebook's cells and its save. 0s saves nothing."""
 
     def allows(self, requested: int) -> int:
         """Returns how many of the GPUs that one replica asks for it may hold."""

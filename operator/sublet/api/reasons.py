@@ -230,7 +230,7 @@ class Reason(StrEnum):
     NO_VOLUME = "NoVolume", f"mount a PersistentVolumeClaim that its user can write to{_OR_BEST_EFFORT}"
     NO_SPACE = "NoSpace", f"free some space or enlarge the volume{_OR_BEST_EFFORT}"
     NO_MEMORY = "NoMemory", f"delete large variables or raise the memory limit{_OR_BEST_EFFORT}"
-    UNSAVABLE_VARIABLE = "UnsavableVariable", f"delete what cannot be saved{_OR_BEST_EFFORT}"
+    UNSAVABLE_VARIABLE = "UnsavableVariable", "run %sublet check in it, and delete what that names or use %sublet allow"
     UNCHECKED_SAVE = "UncheckedSave", f"delete variables that are slow to load or crash Python{_OR_BEST_EFFORT}"
     UNSUPPORTED_KERNEL = "UnsupportedKernel", f"shut that kernel down{_OR_BEST_EFFORT}"
     FILES_OUTSIDE_VOLUME = (
@@ -252,6 +252,7 @@ class Reason(StrEnum):
     IDLE_WARNING = "IdleWarning", "run a cell or `%sublet keep` to keep its GPUs"
     FEWER_GPUS = "FewerGpus", "stop another notebook, or ask an admin to raise the cap"
     LENDING = "Lending"
+    EVICTING = "Evicting"
     CALLED_OFF = "CalledOff"
     GIVING_BACK = "GivingBack"
     FALLING_BACK = "FallingBack"
@@ -277,7 +278,7 @@ BLOCKED_CURES = {
     Reason.NO_SPACE: "free or add space on the notebook's volume",
     Reason.NO_MEMORY: "raise the notebook's memory limit",
     Reason.TIMEOUT: "keep less in the notebook's variables, or give it a faster volume",
-    Reason.UNSAVABLE_VARIABLE: f"delete the variable that the notebook's message names{_OR_BEST_EFFORT}",
+    Reason.UNSAVABLE_VARIABLE: f"its user can delete or allow what %sublet check names{_OR_BEST_EFFORT}",
     Reason.UNCHECKED_SAVE: f"delete variables that are slow to load{_OR_BEST_EFFORT}",
     Reason.UNSUPPORTED_KERNEL: f"shut down kernels that are not Python{_OR_BEST_EFFORT}",
     Reason.FILES_OUTSIDE_VOLUME: f"keep packages and files on the notebook's volume or in its image{_OR_BEST_EFFORT}",

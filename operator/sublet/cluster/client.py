@@ -118,6 +118,11 @@ class Client:
     async def delete(self, kind: Kind, namespace: str, name: str, options: Json) -> Json:
         return await self._request("DELETE", kind, namespace, name, body=options)
 
+    async def try_eviction(self, kind: Kind, namespace: str, name: str) -> None:
+        """Sends an eviction as a dry run. It raises ApiError if a real one would be refused."""
+        body = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}}
+        await self._request("POST", kind, namespace, name, "eviction", body=body, params={"dryRun": "All"})
+
     async def select(self, kind: Kind, namespace: str, labels: str = "", *, fields: str = "") -> list[Json]:
         params = {"labelSelector": labels, "fieldSelector": fields}
         items: list[Json] = (await self._request("GET", kind, namespace, params=params))["items"]

@@ -41,6 +41,19 @@ def unpinned(requirements: PodRequirements, node: str) -> PodRequirements:
     return replace(requirements, rules=tuple(rules))
 
 
+def without_pin(affinity: Json, node: str) -> Json:
+    """Undoes `pinned`."""
+    affinity = copy.deepcopy(affinity)
+    node_affinity, added = _section(affinity, "nodeAffinity"), {"key": NODE_NAME, "operator": "In", "values": [node]}
+    terms = node_affinity.get(_REQUIRED, {}).get("nodeSelectorTerms", [])
+    for term in terms:
+        if rest := [field for field in term.pop("matchFields", None) or () if field != added]:
+            term["matchFields"] = rest
+    if not any(terms):  # An empty term would match no node.
+        node_affinity.pop(_REQUIRED, None)
+    return affinity
+
+
 def _section(parent: Json, key: str) -> Json:
     section: Json = parent.get(key) or {}
     parent[key] = section

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from sublet.client import ApiError, Client, Forbidden
-from sublet.doctor import cullers, gpus, installation, notebooks, permissions
+from sublet.doctor import cullers, gpus, hubs, installation, notebooks, permissions
 from sublet.doctor.context import Context, Finding
 
 # To add a check, write one function and list it here.
@@ -17,6 +17,7 @@ _CHECKS = {
     "Device plugin": gpus.device_plugin,
     "Prometheus": gpus.prometheus,
     "Idle cullers": cullers.find_cullers,
+    "JupyterHub": hubs.open_tabs,
     "Notebooks": notebooks.each_notebook,
 }
 

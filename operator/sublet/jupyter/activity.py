@@ -96,6 +96,10 @@ async def read_activity(server: Server, marks: Marks = MappingProxyType({})) -> 
 async def unchanged(server: Server, marks: Marks) -> bool:
     """Return whether the user has done nothing since the start of the save that returned `marks`."""
     async with connect(server) as api:
-        edits = await (await ServerState.read(api)).edits(api)
-        now = await ServerState.read(api)  # Read this last, because the restart comes right after it.
-    return now.fingerprint(marks, edits) == marks.get(AFTER_SAVE)
+        return await state_if_unchanged(api, marks) is not None
+
+
+async def state_if_unchanged(api: Api, marks: Marks) -> ServerState | None:
+    edits = await (await ServerState.read(api)).edits(api)
+    now = await ServerState.read(api)  # Read this last, because the restart comes right after it.
+    return now if now.fingerprint(marks, edits) == marks.get(AFTER_SAVE) else None

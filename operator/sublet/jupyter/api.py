@@ -19,6 +19,7 @@ from yarl import URL
 from sublet.api.reasons import Reason
 from sublet.bounded_http import read_body
 from sublet.jupyter.model import JupyterError, Server
+from sublet.kernel.reopen_sessions import HOLD_ENDPOINT
 
 READ_SECONDS = 10.0
 CHANGE_SECONDS = 60.0  # Starting a kernel on a busy node is slow.
@@ -54,6 +55,7 @@ class KernelRef(BaseModel):
 class Kernel(KernelRef):
     last_activity: Instant
     execution_state: Literal["starting", "idle", "busy", "restarting", "dead"]
+    connections: int = 0
 
 
 class Session(BaseModel):
@@ -249,6 +251,9 @@ class Api:
     async def start_kernel(self, kernel: KernelRef) -> Kernel:
         return await self._fetch(_KERNEL, "POST", "kernels", {"name": kernel.name, "kernel_id": kernel.id})
 
+    async def interrupt(self, kernel_id: str) -> None:
+        await self._request("POST", f"kernels/{kernel_id}/interrupt")
+
     async def open_session(self, session: dict[str, Any]) -> tuple[str, KernelRef]:
         """Create a session, unless one exists at the same path. Return the session's id and its kernel."""
         opened = await self._fetch(TypeAdapter(Session), "POST", "sessions", session)
@@ -258,6 +263,15 @@ class Api:
 
     async def close_session(self, session_id: str) -> None:
         await self._request("DELETE", f"sessions/{session_id}")
+
+    async def hold(self, release: dict[str, Any] | None = None) -> list[str]:
+        """Call `sublet.kernel.reopen_sessions`. Return the ids of the saved kernels that their user has restarted."""
+        try:
+            return await self._fetch(TypeAdapter(list[KernelId]), "POST" if release else "GET", HOLD_ENDPOINT, release)
+        except HttpError as error:
+            if error.status == 404:  # The server does not run that code, and so holds nothing back.
+                return []
+            raise
 
     async def websocket(self, kernel_id: str, client_id: str) -> aiohttp.ClientWebSocketResponse:
         with translate_errors():

@@ -2,6 +2,8 @@
 
 import asyncio
 import json
+import socket as tcp
+import sys
 import uuid
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
@@ -14,13 +16,13 @@ from pydantic import BaseModel
 from sublet.jupyter.api import Api, Kernel, parse, translate_errors
 from sublet.jupyter.kernel_payload import expression
 from sublet.jupyter.model import JupyterError
+from sublet.kernel.reopen_sessions import OWN_CLIENT
 
 T = TypeVar("T")
 
-# `sublet.kernel.reopen_sessions` looks for this prefix, to let a restore connect ahead of the user's browser tabs.
-_OWN_CLIENT = "sublet-"
 # A browser tab sends these messages merely because it is open, so they do not count as use.
 _PASSIVE_MESSAGES = frozenset({"", "kernel_info_request", "comm_info_request", "debug_request"})
+_PONG_SECONDS = 5
 
 
 class KernelFailure(JupyterError):
@@ -66,6 +68,8 @@ class Channel:
         self._client_id = client_id
         self._socket = socket
         self.used_by_others = False
+        self.yields_to_user = False
+        """Whether a call fails as soon as another client uses the kernel. It may still run, behind the user's cell."""
 
     async def language(self) -> str:
         return (await self._request("kernel_info_request", {})).language_info.name.lower()
@@ -155,7 +159,7 @@ class Channel:
         reply, idle = None, False
         while reply is None or not idle:
             message = await self._receive()
-            if yield_to_user and self.used_by_others:
+            if (yield_to_user or self.yields_to_user) and self.used_by_others:
                 return _Reply()
             if message and message.parent_header.msg_id == request_id:
                 if message.channel == "shell":
@@ -166,6 +170,7 @@ class Channel:
     async def _receive(self) -> _Message | None:
         with translate_errors():
             frame = await self._socket.receive()
+            self._acknowledge()
             # Binary frames hold widget data. The status messages around them name the client that caused them.
             if frame.type is aiohttp.WSMsgType.BINARY:
                 return None
@@ -180,9 +185,27 @@ class Channel:
             self.used_by_others = True
         return message
 
+    def _acknowledge(self) -> None:
+        """Send TCP's acknowledgement now. Jupyter holds back its next message until then, which costs 40 ms a call."""
+        if sys.platform == "linux" and (connection := self._socket.get_extra_info("socket")):
+            with suppress(OSError):
+                connection.setsockopt(tcp.IPPROTO_TCP, tcp.TCP_QUICKACK, 1)
+
 
 @asynccontextmanager
 async def open_channel(api: Api, kernel_id: str) -> AsyncIterator[Channel]:
-    client_id = _OWN_CLIENT + uuid.uuid4().hex
+    client_id = OWN_CLIENT + uuid.uuid4().hex
     async with await api.websocket(kernel_id, client_id) as socket:
-        yield Channel(api, kernel_id, client_id, socket)
+        pongs = asyncio.create_task(_keep_alive(socket))
+        try:
+            yield Channel(api, kernel_id, client_id, socket)
+        finally:
+            pongs.cancel()
+
+
+async def _keep_alive(socket: aiohttp.ClientWebSocketResponse) -> None:
+    """Jupyter closes a socket that answers no ping for 90 s, and nothing reads this one while another kernel works."""
+    with suppress(OSError, aiohttp.ClientError):
+        while True:
+            await asyncio.sleep(_PONG_SECONDS)
+            await socket.pong()

@@ -7,6 +7,7 @@ need not be stored in a Kubernetes object.
 
 import asyncio
 import re
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from datetime import timedelta
 from types import NoneType
@@ -30,7 +31,7 @@ from sublet.jupyter.api import (
 from sublet.jupyter.channel import KernelFailure, open_channel
 from sublet.jupyter.helper_kernel import helper_kernel
 from sublet.jupyter.kernel_payload import version
-from sublet.jupyter.model import Exchanged, JupyterError, Marks, Server
+from sublet.jupyter.model import Exchanged, JupyterError, Marks, Policy, Server
 from sublet.jupyter.own_activity import MAILBOX, MAX_KERNELS, NOTICE, last_use, mark, without_closed_kernels
 from sublet.jupyter.user_requests import (
     Kind,
@@ -63,6 +64,10 @@ class _Letter(BaseModel):
     version: str
     status: str = ""
     max_keep: float = 0
+    volumes: list[str] = []
+    scratch: list[str] = []
+    policy: str = "Preserve"
+    """`%sublet check` and `%sublet restore` need these three."""
     written: Seconds = 0
     """When the letter was written. This is by the notebook's clock, because the magic compares it with that clock."""
     receipts: dict[Kind, Receipt] = {}
@@ -79,7 +84,17 @@ class _Mailbox(LenientModel):
     requests: RawRequests | None = None
 
 
-async def exchange(server: Server, marks: Marks, *, status: str, max_keep: timedelta, run: str = "") -> Exchanged:
+async def exchange(
+    server: Server,
+    marks: Marks,
+    *,
+    status: str,
+    max_keep: timedelta,
+    run: str = "",
+    volumes: Sequence[str] = (),
+    scratch: Sequence[str] = (),
+    policy: Policy = "Preserve",
+) -> Exchanged:
     """Publish `status`, install the magic where it is missing, and return the user's active requests.
 
     `run` identifies this run of the server. A claim or lend request from an earlier run was fulfilled by the restart,
@@ -87,9 +102,16 @@ async def exchange(server: Server, marks: Marks, *, status: str, max_keep: timed
     requests.
     """
     updated = dict(marks)
+    news = {
+        "status": one_line(status, 1000),
+        "max_keep": max_keep.total_seconds(),
+        "volumes": list(volumes),
+        "scratch": list(scratch),
+        "policy": policy,
+    }
     with translate_errors():
         async with connect(server) as api:
-            receipts = await _exchange(api, updated, one_line(status, 1000), max_keep.total_seconds(), run)
+            receipts = await _exchange(api, updated, news, run)
     return Exchanged(active_requests(receipts, run, max_keep), updated)
 
 
@@ -98,12 +120,12 @@ async def leave_notice(server: Server, notice: str) -> Marks:
     marks = {NOTICE: one_line(notice, 1000)}
     with suppress(JupyterError), translate_errors():
         async with connect(server) as api:
-            await _exchange(api, marks, "", timedelta(days=1).total_seconds(), run=None)
+            await _exchange(api, marks, {"status": "", "max_keep": timedelta(days=1).total_seconds()}, run=None)
     return marks
 
 
 async def _exchange(
-    api: Api, marks: dict[str, str], status: str, max_keep: float, run: str | None
+    api: Api, marks: dict[str, str], news: Mapping[str, object], run: str | None
 ) -> dict[Kind, Receipt]:
     """Read and update the mailbox, and update `marks` in place. With no `run`, new requests wait for a later call."""
     section, now = marks.get(MAILBOX, ""), clock.now().timestamp()
@@ -118,7 +140,7 @@ async def _exchange(
         receipts = found.letter.receipts if found.letter else None
         if run is not None or receipts is None:
             receipts = await issue_receipts(api, found.requests or RawRequests(), receipts, run)
-        letter = letter.model_copy(update={"status": status, "max_keep": max_keep, "receipts": receipts})
+        letter = letter.model_copy(update={**news, "receipts": receipts})
         if NOTICE in marks:
             letter.notice = _Notice(text=marks[NOTICE], time=now)
         if letter != found.letter or abs(api.server_time().timestamp() - letter.written) > RENEW_SECONDS:

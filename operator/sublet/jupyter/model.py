@@ -67,6 +67,13 @@ class Saved:
     marks: Marks
 
 
+@dataclass(frozen=True)
+class Sealed:
+    unused: bool
+    """Whether the user has done nothing since the save. Only then is every kernel sealed."""
+    marks: Marks
+
+
 class NotSaved(Exception):
     """The save failed, so the notebook must not be restarted. `message` gives the cause and the cure."""
 

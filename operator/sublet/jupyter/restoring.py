@@ -1,6 +1,7 @@
 """Recreate a save's sessions in a restarted server, and load their state into the new kernels."""
 
 import asyncio
+from collections.abc import Sequence
 from contextlib import suppress
 from types import NoneType
 from typing import Any
@@ -44,16 +45,31 @@ class _Loaded(BaseModel):
 async def restore(server: Server, path: str, *, notice: str, timeout: float) -> Restored:
     """Restore the save in `path`, and show `notice` to the user on their next cell.
 
-    JupyterError is raised only when another attempt may succeed. The save is deleted only if everything came back.
+    JupyterError is raised only when another attempt may succeed, and the user's cells then go on waiting for it. The
+    save is marked as restored only if everything came back.
     """
     if not path:
         return Restored((), await leave_notice(server, notice) if notice else {})
     with translate_errors():
         async with asyncio.timeout(timeout), connect(server) as api:
             try:
-                return await _restore_all(api, path, notice)
+                restored = await _restore_all(api, path, notice)
             except KernelFailure as error:
-                return Restored(short_list([f"the save cannot be opened ({error})"]), {})
+                restored = Restored(short_list([f"the save cannot be opened ({error})"]), {})
+            await _release(api, None, restored.problems)
+    return restored
+
+
+async def abandon_restore(server: Server, problems: Sequence[str]) -> None:
+    """Tell a server that no restore is coming, so that it stops holding back the user's cells. Raises JupyterError."""
+    async with connect(server) as api:
+        await _release(api, None, problems)
+
+
+async def _release(api: Api, kernel_id: str | None, problems: Sequence[str]) -> None:
+    """End the hold on a saved kernel, or on all. If there are `problems`, the waiting cells are cancelled, not run."""
+    why = f"Sublet could not restore {'; '.join(short_list(problems))}" if problems else ""
+    await api.hold({"kernel_id": kernel_id, "problem": why})
 
 
 async def _restore_all(api: Api, path: str, notice: str) -> Restored:
@@ -70,7 +86,8 @@ async def _restore_all(api: Api, path: str, notice: str) -> Restored:
             problems = list(short_list(await helper.call(list[str], "file_archive.unpack", folder=path, since=since)))
         except KernelFailure as error:
             problems = [f"the files from outside the volume ({error})"]
-        arguments = {"folder": path, "notice": notice, "files": list(problems)}
+        lost_files = list(problems)
+        arguments = {"folder": path, "notice": notice, "files": lost_files}
 
         # Open every session before loading any, so that open tabs find their kernels while the slow part runs.
         started: list[tuple[_SavedKernel, str]] = []
@@ -93,6 +110,7 @@ async def _restore_all(api: Api, path: str, notice: str) -> Restored:
             except KernelFailure as error:
                 failed = [f"all variables ({error})"]
             problems += [f"{_label(saved)}: {problem}" for problem in failed]
+            await _release(api, saved.id, [*failed, *lost_files])
 
         # Loading one kernel can get another killed for lack of memory. Jupyter then restarts that one, empty.
         ended = await helper.call(list[int], "processes.ended", pids=[each.pid for each in loaded.values()])
@@ -132,6 +150,8 @@ async def _start(api: Api, saved: _SavedKernel, before: ServerState, taken: set[
 async def _load(
     api: Api, saved: _SavedKernel, kernel_id: str, before: ServerState, arguments: dict[str, Any], marks: dict[str, str]
 ) -> _Loaded:
+    if saved.id in await api.hold():
+        raise KernelFailure("its user restarted the kernel")
     # A kernel with the saved id was started by `reopen_sessions` or by an earlier attempt, not by the user.
     existing = kernel_id != saved.id and any(kernel.id == kernel_id for kernel in before.kernels)
     seen = await api.kernel(kernel_id)
@@ -146,13 +166,3 @@ async def _load(
             used = loaded.ran_cells or (existing and not loaded.repeated)
             marks[kernel_id] = mark(moved, seen.last_activity if used else None)
     return loaded
-
-
-def revival_environment(path: str) -> dict[str, str]:
-    """Return the environment variables for the pod that will restore the save in `path`.
-
-    They make the server run the save's copy of `sublet.kernel.reopen_sessions`, which reopens the sessions under the
-    ids that open browser tabs remember. They do no harm once the save is gone.
-    """
-    # The variable is a list of paths separated by colons.
-    return {"JUPYTER_CONFIG_PATH": path} if path and ":" not in path else {}

@@ -52,6 +52,8 @@ class _Outcome(BaseModel):
     cause: str = ""
     path: str = Field("", max_length=1024)
     skipped: list[str] = []
+    files: list[str] = []
+    """The files in caches that the kernel's variables point at."""
 
 
 class _Packed(BaseModel):
@@ -69,6 +71,8 @@ async def save(
     timeout: float,
     force: bool = False,
     roots: Sequence[str] | None = None,
+    scratch: Sequence[str] = (),
+    spare: bool = False,
 ) -> Saved:
     """Save the server's kernels, and its files outside `volumes`, to one of those volumes.
 
@@ -77,17 +81,19 @@ async def save(
 
     With `force`, work that is already running does not stop the save. It is left out, and named in `Saved.skipped`.
     `roots` are the folders to search for files outside the volumes. By default they are all of the container's file
-    systems that a restart erases.
+    systems that a restart erases. `scratch` folders are searched as well. A `spare` save is made as a check, and no
+    restart follows it.
     """
     deadline = asyncio.get_running_loop().time() + timeout
     async with connect(server) as api:
         with translate_errors():
             async with asyncio.timeout_at(deadline):
                 before = await ServerState.read(api)
-        attempt = _Save(api, before, policy, marks, deadline, force)
+        attempt = _Save(api, before, policy, marks, deadline, force, spare)
         try:
             async with asyncio.timeout_at(deadline):
-                return await attempt.run(_folder_name(save_id), list(volumes), None if roots is None else list(roots))
+                search = {"roots": None if roots is None else list(roots), "scratch": list(scratch)}
+                return await attempt.run(_folder_name(save_id), list(volumes), search)
         except TimeoutError:
             raise attempt.not_saved(Reason.TIMEOUT, "saving took too long") from None
         except NoPython as error:
@@ -130,23 +136,25 @@ def _folder_name(save_id: str) -> str:
 
 class _Save:
     def __init__(
-        self, api: Api, before: ServerState, policy: Policy, marks: Marks, deadline: float, force: bool
+        self, api: Api, before: ServerState, policy: Policy, marks: Marks, deadline: float, force: bool, spare: bool
     ) -> None:
         self._api = api
         self._before = before
         self._policy = policy
         self._force = force
+        self._spare = spare
         # Kernels get an earlier deadline, which leaves time for them to reply and for the save to be committed.
         self._kernel_deadline = deadline - min(15.0, (deadline - asyncio.get_running_loop().time()) / 4)
         self._marks = without_closed_kernels(without_save_marks(marks), before.kernels)
         self._saved: list[dict[str, Any]] = []
         self._lost: list[str] = []  # Whole kernels, files and running work that the save leaves out.
         self._skipped: list[str] = []  # Single variables that the save leaves out.
+        self._referenced: list[str] = []
 
     def not_saved(self, reason: Reason, cause: str) -> NotSaved:
         return NotSaved(reason, f"{one_line(cause, 500)}; {reason.cure}", dict(self._marks))
 
-    async def run(self, name: str, volumes: list[str], roots: list[str] | None) -> Saved:
+    async def run(self, name: str, volumes: list[str], search: dict[str, Any]) -> Saved:
         if self._before.busy and (not self._force or self._policy == "Preserve"):
             raise self.not_saved(Reason.IN_USE, f"it {self._before.busy}")
         if len(self._before.kernels) > MAX_KERNELS:
@@ -159,8 +167,9 @@ class _Save:
             if self._policy == "Discard":
                 done = _Outcome(skipped=self._lost)
             else:
-                done = await self._save_all(helper, name, volumes, roots)
-        return Saved(done.path, short_list(done.skipped), self._marks | running | {AFTER_SAVE: fingerprint})
+                done = await self._save_all(helper, name, volumes, search)
+        after = {} if self._spare else running | {AFTER_SAVE: fingerprint}
+        return Saved(done.path, short_list(done.skipped), self._marks | after)
 
     async def _check_unused(self, helper: Channel, work: Work) -> dict[str, str]:
         if work.kind:
@@ -191,7 +200,7 @@ class _Save:
         sessions = self._sessions(kernel)
         return one_line(sessions[0].path, 80) if sessions else f"kernel {kernel.id}"
 
-    async def _save_all(self, helper: Channel, name: str, volumes: list[str], roots: list[str] | None) -> _Outcome:
+    async def _save_all(self, helper: Channel, name: str, volumes: list[str], search: dict[str, Any]) -> _Outcome:
         since = await self._api.started()
         started = since.isoformat()
         earlier = await helper.call(_Outcome, "store.find_earlier", volumes=volumes, name=name, server_started=started)
@@ -205,13 +214,15 @@ class _Save:
         try:
             for kernel in kernels:
                 await self._save_kernel(kernel, folder)
-            packed = await self._save_files(helper, folder, roots=roots, volumes=volumes, since=since.timestamp())
+            packed = await self._save_files(helper, folder, volumes=volumes, since=since.timestamp(), **search)
             skipped = list(short_list(self._lost + self._skipped))
             if not self._saved and not packed:
                 await _remove_partial(helper, folder)
                 return _Outcome(skipped=skipped)
             manifest = {"server_started": started, "kernels": self._saved, "skipped": skipped, "lost": self._lost}
-            committed = await helper.call(_Outcome, "store.commit", folder=folder.path, manifest=manifest)
+            committed = await helper.call(
+                _Outcome, "store.commit", folder=folder.path, manifest=manifest, spare=self._spare
+            )
         except (NotSaved, JupyterError):
             with suppress(JupyterError):
                 await _remove_partial(helper, folder)
@@ -221,7 +232,9 @@ class _Save:
     async def _save_files(self, helper: Channel, folder: _Outcome, **search: object) -> bool:
         strict = self._policy == "Preserve"
         try:
-            files = await helper.call(_Packed, "file_archive.pack", folder=folder.path, strict=strict, **search)
+            files = await helper.call(
+                _Packed, "file_archive.pack", folder=folder.path, strict=strict, referenced=self._referenced, **search
+            )
         except KernelFailure as error:
             if strict:
                 raise
@@ -244,6 +257,7 @@ class _Save:
         if outcome.reason:
             self._lost.append(f"{label}: all variables ({one_line(outcome.cause)})")
         elif folder.path:
+            self._referenced += outcome.files
             self._skipped += [f"{label}: {item}" for item in outcome.skipped]
             saved_sessions = [session.model_dump(include={"id", "path", "name", "type"}) for session in sessions]
             self._saved.append({"stem": stem, "id": kernel.id, "name": kernel.name, "sessions": saved_sessions})

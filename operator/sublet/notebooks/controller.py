@@ -24,6 +24,7 @@ from sublet.notebooks.eligibility import restart_checks
 from sublet.notebooks.eligibility.assess import assess
 from sublet.notebooks.eligibility.assessment import Assessment
 from sublet.notebooks.eligibility.user_requests import UserRequests, user_requests_of
+from sublet.notebooks.loan import save_check
 from sublet.notebooks.loan.next_action import Answer, next_action
 from sublet.notebooks.loan.preflight import Preflight
 from sublet.notebooks.model import Notebook
@@ -239,6 +240,9 @@ class NotebookController:
             if due and self._tasks.start(notebook.key, partial(self._run_action, action, memo)):
                 memo.acted_on = state
             return
+        if save_check.is_due(view, now):
+            self._tasks.start(notebook.key, partial(self._check_save, notebook, memo))
+            return
         due = view.activity is None or now > view.activity.time + interval(notebook)
         if due and notebook.record.step in ("Kept", "Saved", "Lent", "Stopped") and not notebook.replicas:
             routine = view.activity is not None and notebook.record.move is None
@@ -274,6 +278,13 @@ class NotebookController:
         async with self._unproven_probes if memo.activity is None or memo.activity.error else self._probes:
             memo.activity = await probes.gather(self._deps, view.notebook, memo.activity, status_for(view))
             memo.current = True
+
+    async def _check_save(self, notebook: Notebook, memo: _NotebookMemo) -> None:
+        assert memo.activity
+        try:
+            memo.activity = await save_check.run(self._deps, notebook, memo.activity)
+        finally:
+            memo.current, memo.acted_at = False, clock.now()
 
     def _notify(self, view: NotebookView, now: datetime) -> None:
         notification, pod = notification_for(view, now), view.notebook.pod

@@ -34,6 +34,20 @@ def covers(loan: GpuLoan, pod: Pod) -> bool:
     return not OWNERS[loan.spec.owner_kind].UNTRUSTED_IDENTITY or loan.status.pod_name in ("", pod.name)
 
 
+def notebook_of(cache: Cache, pod: Pod) -> Notebook | None:
+    """Returns the notebook that the pod belongs to, if it is one with an owner."""
+    identity = identify(pod)
+    if identity is None:
+        return None
+    loan = cache.loans.get(pod.namespace, identity.loan_name)
+    quotas = quotas_by_namespace(cache)[pod.namespace]
+    if loan is None and not selecting(pod, quotas):
+        return None
+    pods = [each for each in cache.pods_in(pod.namespace, workers=False) if identify(each) == identity]
+    found = _of_one_owner(pod.namespace, identity, sorted(pods, key=lambda each: each.metadata.created), quotas, loan)
+    return next((each for each in found if any(own.uid == pod.uid for own in each.pods)), None)
+
+
 def find_notebooks(cache: Cache) -> list[Notebook]:
     quotas = quotas_by_namespace(cache)
     loans = {(loan.namespace, Identity.of(loan.spec)): loan for loan in cache.loans if loan.spec.owner_kind in OWNERS}
@@ -48,16 +62,21 @@ def find_notebooks(cache: Cache) -> list[Notebook]:
         elif not pod.ended and (quota := next(iter(selecting(pod, quotas[pod.namespace])), None)):
             found.append(Notebook(pod.namespace, quota.spec.gpu_resource, None, (pod,), quota))
     for (namespace, identity), pods in groups.items():
-        loan = loans.get((namespace, identity))
-        # Each pod that claims the identity is a notebook of its own. Only the real one will pass a probe.
-        if OWNERS[identity.kind].UNTRUSTED_IDENTITY:
-            claimants, pods = pods, [pod for pod in pods if loan and covers(loan, pod)][:1]
-            for pod in claimants:
-                if pod not in pods:
-                    found += _of_one_identity(namespace, identity, [pod], quotas[namespace], None)
-        found += _of_one_identity(namespace, identity, pods, quotas[namespace], loan)
+        found += _of_one_owner(namespace, identity, pods, quotas[namespace], loans.get((namespace, identity)))
     policy = cache.policy
     return [replace(each, ceiling=ceiling_for(policy.of(each.namespace), each.user)) for each in found]
+
+
+def _of_one_owner(
+    namespace: str, identity: Identity, pods: list[Pod], quotas: Quotas, loan: GpuLoan | None
+) -> Iterator[Notebook]:
+    """If any pod can claim the identity, each that does is a notebook of its own. Only the real one passes a probe."""
+    if OWNERS[identity.kind].UNTRUSTED_IDENTITY:
+        claimants, pods = pods, [pod for pod in pods if loan and covers(loan, pod)][:1]
+        for pod in claimants:
+            if pod not in pods:
+                yield from _of_one_identity(namespace, identity, [pod], quotas, None)
+    yield from _of_one_identity(namespace, identity, pods, quotas, loan)
 
 
 def _of_one_identity(

@@ -98,6 +98,8 @@ def explain_notebook(notebook: Notebook, now: datetime) -> Explanation:
     )
     if record and record.pins and record.pins[-1].end > now and row.gpus_held:
         cures = [f"`sublet keep {name} --for 0` lets it lend again."]
+    elif row.reason == Reason.EVICTING:
+        cures = [f"It restarts with its variables within {policy.eviction_wait}, unless the drain is given up."]
     elif row.idle_but_blocked:
         cures = ["It lends once what the message names is cured.", *specific]
     else:

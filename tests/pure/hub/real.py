@@ -31,8 +31,10 @@ def token_of(service):
 
 
 class RealHub:
-    def __init__(self, folder):
+    def __init__(self, folder, config=""):
+        """`config` is Python, as in jupyterhub_config.py."""
         self.folder = folder
+        (folder / "config.py").write_text(config)
         with socket.create_server(("127.0.0.1", 0)) as free:
             self.port = free.getsockname()[1]
         self.url = f"http://127.0.0.1:{self.port}/jupyter"
@@ -112,6 +114,9 @@ class RealHub:
 
     def port_of(self, pod):
         return self._spec(pod.name)["port"]
+
+    def containers_of(self, pod):
+        return [{"name": "notebook", "env": self._spec(pod.name)["env"]}]
 
     def _spec(self, name):
         return json.loads((self.folder / name / "pod.json").read_text())

@@ -51,7 +51,10 @@ class FileSpawner(SimpleLocalProcessSpawner):
         else:
             self.port = random_port()
             self.listener = web.Application([(".*", Alive)]).listen(self.port, "127.0.0.1")
-        (self.folder / "pod.json").write_text(json.dumps({"token": self.api_token, "port": self.port}))
+        env = [
+            {"name": name, "value": value} for name, value in self.get_env().items() if name.startswith("JUPYTERHUB")
+        ]
+        (self.folder / "pod.json").write_text(json.dumps({"token": self.api_token, "port": self.port, "env": env}))
         return "127.0.0.1", self.port
 
     async def poll(self):

@@ -1,6 +1,6 @@
 """What `verify` returns opens a real jupyterhub-singleuser, over REST and WebSockets."""
 
-from contextlib import suppress
+from contextlib import asynccontextmanager, suppress
 from datetime import timedelta
 
 import aiohttp
@@ -17,14 +17,19 @@ async def reach(real, hub, user):
     return jupyter.Server(pod.ip, real.port_of(pod), verified.base_url, verified.token)
 
 
-async def run(server, code):
+@asynccontextmanager
+async def tab_of(server):
     api = f"http://{server.host}:{server.port}{server.base_url}api"
     session = {"path": "a.ipynb", "name": "a.ipynb", "type": "notebook", "kernel": {"name": "python3"}}
     async with aiohttp.ClientSession(headers={"Authorization": f"token {server.token}"}) as http:
         opened = await (await http.post(URL(f"{api}/sessions", encoded=True), json=session)).json()
         async with http.ws_connect(URL(f"{api}/kernels/{opened['kernel']['id']}/channels", encoded=True)) as socket:
-            tab = Tab(socket)
-            return await tab.output(await tab.submit(code))
+            yield Tab(socket)
+
+
+async def run(server, code):
+    async with tab_of(server) as tab:
+        return await tab.output(await tab.submit(code))
 
 
 async def test_probing_is_not_activity_and_variables_survive_a_restart_through_the_hub(real, hub):

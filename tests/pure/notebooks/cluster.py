@@ -9,14 +9,17 @@ import itertools
 import json
 import time
 from dataclasses import dataclass, field
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 import jsonpatch
 
 from sublet import clock, jupyter
 from sublet.api import GpuLoan, GpuTrainingJob, NotebookGpuQuota
+from sublet.api.base import EPOCH
+from sublet.cluster.client import ApiError
 from sublet.cluster.kinds import Event, StatefulSet
 from sublet.cluster.pod import Pod
+from sublet.notebooks.admission.evictions import Evictions
 from sublet.notebooks.admission.grants import Grants
 from sublet.notebooks.admission.webhook import review
 from tests.objects import GPU
@@ -33,12 +36,22 @@ class Server:
     started: object
     variables: dict = field(default_factory=dict)
     uses: frozenset = frozenset()
+    sealed_until: datetime = EPOCH
+    busy: bool = False
+    obeys_interrupts: bool = True
+
+    @property
+    def sealed(self):
+        return clock.now() < self.sealed_until
 
 
 class Jupyter:
     """Stands in for the functions of `sublet.jupyter`. A pod's address is its name, and nothing connects to it."""
 
-    CALLS = ("read_activity", "exchange", "look_inside", "unchanged", "save", "find_save", "restore", "discard")
+    CALLS = (
+        *("read_activity", "exchange", "look_inside", "seal", "unseal", "interrupt_cells"),
+        *("save", "find_save", "restore", "discard"),
+    )
 
     def __init__(self, cluster):
         self.cluster, self.servers, self.disk, self.save_error = cluster, {}, {}, None
@@ -49,8 +62,9 @@ class Jupyter:
         return self.servers[address.host]
 
     async def read_activity(self, address, marks=None):
-        uses = self._server(address).uses
-        return jupyter.Activity(None, max(uses, default=None), 1, uses)
+        server = self._server(address)
+        busy = "is running a cell" if server.busy else None
+        return jupyter.Activity(busy, max(server.uses, default=None), 1, server.uses)
 
     async def exchange(self, address, marks, **_):
         self._server(address)
@@ -60,14 +74,28 @@ class Jupyter:
         server, now = self._server(address), clock.now()
         return jupyter.Inside(None, marks, now - server.started, {use: now - use for use in server.uses})
 
-    async def unchanged(self, address, marks):
-        return not (await self.read_activity(address)).used_since(marks)
+    async def seal(self, address, marks, *, seconds):
+        """It seals even a notebook that was used, as the real one may."""
+        self._server(address).sealed_until = clock.now() + timedelta(seconds=seconds)
+        return jupyter.Sealed(not (await self.read_activity(address)).used_since(marks), marks)
+
+    async def unseal(self, address):
+        self._server(address).sealed_until = EPOCH
+
+    async def interrupt_cells(self, address):
+        if self._server(address).obeys_interrupts:
+            self.cluster.finish_cell(address.host.removesuffix("-0"))
+        self.cluster.did("interrupt", address.host)
 
     async def save(self, address, *, save_id, marks, **_):
         server, path = self._server(address), f"/home/{save_id}"
+        assert not server.sealed
         if self.save_error:
             raise self.save_error
-        self.disk.setdefault(path, dict(server.variables))
+        marks = (await self.read_activity(address)).noted_in(marks)
+        if server.busy:
+            return jupyter.Saved("", ("all variables (it was running a cell)",), marks)
+        self.disk[path] = dict(server.variables)
         self.cluster.did("save", address.host)
         return jupyter.Saved(path, ("log (an open file)",), marks)
 
@@ -93,6 +121,7 @@ class Cluster(World):
     def __init__(self, monkeypatch, gpus=2):
         self.seconds, self.log, self.jupyter, self.gpus = 0, [], Jupyter(self), gpus
         self.dies_after, self.dead, self.webhook_up, self.makes_pods = None, False, True, True
+        self.budget_refusal = None
         self._pod_numbers = itertools.count(1)
         monkeypatch.setattr(clock, "now", lambda: at(self.seconds))
         monkeypatch.setattr(time, "monotonic", lambda: 1e6 + self.seconds)
@@ -124,8 +153,44 @@ class Cluster(World):
 
     def run_cell(self, name="lab", **variables):
         server = self.jupyter.servers[f"{name}-0"]
+        assert not server.sealed, "the cell was refused"
         server.variables |= variables
         server.uses = frozenset([clock.now()])
+
+    def start_cell(self, name="lab", **variables):
+        self.run_cell(name, **variables)
+        self.jupyter.servers[f"{name}-0"].busy = True
+
+    def finish_cell(self, name="lab"):
+        self.jupyter.servers[f"{name}-0"].busy = False
+        self.run_cell(name)
+
+    async def evict(self, name="lab-0", **request):
+        """Asks once to evict a pod. Returns the refusal, or None if the pod is now ending. Time passes meanwhile."""
+        request = {"uid": "1", "namespace": "team", "name": name, "object": {}} | request
+        review = asyncio.create_task(Evictions(self.cache, self, lambda work: work).review({"request": request}))
+        await asyncio.sleep(0)
+        while not review.done():
+            await self.tick()
+        if not (response := review.result()["response"])["allowed"]:
+            assert response["status"]["code"] == 429
+            return response["status"]["message"]
+        if not self.budget_refusal:
+            self.end_pod(name)
+        return self.budget_refusal
+
+    async def drain(self, every=5, seconds=1000):
+        """Asks as `kubectl drain` does. Returns how long the eviction took, or None if it gave up after `seconds`."""
+        began = self.seconds
+        while await self.evict():
+            await self.idle(every)
+            if self.seconds >= began + seconds:
+                return None
+        return self.seconds - began
+
+    async def idle(self, seconds):
+        for _ in range(seconds):
+            await self.tick()
 
     def add_job(self, name="train"):
         self.submit(name, workers=1, gpusPerWorker=2)
@@ -224,7 +289,15 @@ class Cluster(World):
             self.did("status", patched["status"])
         return patched
 
+    async def try_eviction(self, kind, namespace, name):
+        if self.budget_refusal:
+            raise ApiError(self.budget_refusal, 429, "TooManyRequests")
+
     async def merge(self, kind, namespace, name, changes, part=""):
+        if kind is Pod:
+            await self.admit("merge", kind, namespace, changes)
+            annotations = self._annotations(kind, name) | changes["metadata"]["annotations"]
+            return self._change(kind, name, "metadata", annotations=annotations)
         if kind is not StatefulSet:
             return await super().merge(kind, namespace, name, changes, part)
         self.scale(changes["spec"]["replicas"], name)
@@ -237,6 +310,7 @@ class Cluster(World):
             or "sublet.dev/notebook" not in (await self.get(kind, namespace, name))["metadata"]["labels"]
         ):
             return await super().delete(kind, namespace, name, options)
+        assert name not in self.jupyter.servers or self.jupyter.servers[name].sealed
         pod = self.end_pod(name)
         self.did("delete", name)
         return pod

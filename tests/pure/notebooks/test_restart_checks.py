@@ -62,7 +62,7 @@ def test_the_restarts_of_a_deployments_replicas_are_counted_together():
 
 def test_a_request_in_the_template_does_not_follow_a_restart():
     pod = raw_pod(nodeName=None, metadata={"annotations": {"sublet.dev/claim": "true", "sublet.dev/lend": "true"}})
-    assert admitted(pod, loan(step="Restarting"))["metadata"]["annotations"] == {}
+    assert admitted(pod, loan(step="Restarting"))["metadata"]["annotations"].keys() == {"jupyter.sublet.dev/config"}
 
 
 @pytest.mark.parametrize(

@@ -107,6 +107,7 @@ async def test_a_cell_that_is_run_after_the_save_calls_the_restart_off(cluster, 
     assert (cluster.story()[-4:], cluster.jupyter.disk) == ([step, "Kept", "discard", "Kept"], {})
     assert (cluster.held(), cluster.variables()) == (2, VARIABLES | {"later": 1})
     assert "gpusGranted" not in cluster.loan()
+    assert not cluster.jupyter.servers["lab-0"].sealed
 
 
 @pytest.mark.parametrize(
@@ -211,3 +212,18 @@ async def test_a_request_to_keep_the_gpus_is_granted_once_however_long_it_is(clu
     cluster.add_job()
     await cluster.reach("Lent")
     assert cluster.loan()["pins"] == granted
+
+
+async def test_a_server_that_each_restore_kills_is_told_to_stop_holding_cells(cluster, monkeypatch):
+    async def killing_restore(*_, **__):
+        cluster.restart_container()
+        raise jupyter.JupyterError("Jupyter closed the connection")
+
+    async def abandon_restore(address, problems):
+        cluster.did("abandon", address.host)
+
+    monkeypatch.setattr(jupyter, "restore", killing_restore)
+    monkeypatch.setattr(jupyter, "abandon_restore", abandon_restore)
+    await begin_loan(cluster, "Lent")
+    assert cluster.story()[-3:] == ["Restoring", "abandon", "Lent"]
+    assert cluster.loan()["problems"] == ["all variables (its server ended during 5 attempts)"]

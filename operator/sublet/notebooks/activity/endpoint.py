@@ -74,7 +74,16 @@ def persistent_paths(pod: Pod) -> list[str]:
         for volume in pod.spec.volumes
         if volume.nfs is not None or (volume.persistent_volume_claim and not volume.persistent_volume_claim.read_only)
     }
-    return [m.mount_path for m in jupyter_container(pod).volume_mounts if m.name in lasting and not m.read_only]
+    return _writable_paths(pod, lasting)
+
+
+def scratch_paths(pod: Pod) -> list[str]:
+    """Returns where generic ephemeral volumes are mounted. From inside the pod, they look like lasting ones."""
+    return _writable_paths(pod, {volume.name for volume in pod.spec.volumes if volume.ephemeral})
+
+
+def _writable_paths(pod: Pod, volumes: set[str]) -> list[str]:
+    return [m.mount_path for m in jupyter_container(pod).volume_mounts if m.name in volumes and not m.read_only]
 
 
 def crashing(pod: Pod) -> bool:

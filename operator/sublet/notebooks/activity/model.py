@@ -18,6 +18,18 @@ _GRACE = timedelta(seconds=60)
 
 
 @dataclass(frozen=True)
+class SaveCheck:
+    """What a trial save at the idle warning found."""
+
+    quiet_since: datetime
+    """The start of the quiet time in which it was made. It says nothing about the notebook after any later use."""
+    refusal: str = ""
+    """Why a loan would be refused, with the cure."""
+    differences: tuple[str, ...] = ()
+    """What a loan would leave out or change."""
+
+
+@dataclass(frozen=True)
 class Activity:
     pod_uid: str
     """Empty for a notebook that has no pod."""
@@ -48,6 +60,7 @@ class Activity:
     gpu_error: str | None = None
     gpu_unprovable: str | None = None
     """Why the GPU metrics could never prove that the notebook's GPUs are quiet."""
+    save_check: SaveCheck | None = None
 
     magic_requests: Requests | None = None
     """What the user has asked for with `%sublet`."""

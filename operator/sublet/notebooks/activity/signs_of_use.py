@@ -17,6 +17,7 @@ from datetime import datetime, timedelta
 from sublet import clock, jupyter
 from sublet.api.base import EPOCH, parse_duration
 from sublet.cluster.pod import Pod
+from sublet.notebooks.activity.endpoint import persistent_paths, scratch_paths
 from sublet.notebooks.activity.model import Activity
 from sublet.notebooks.dependencies import Dependencies
 from sublet.notebooks.model import Notebook
@@ -54,9 +55,16 @@ async def _user_requests(probe: Probe, activity: Activity) -> Activity:
     """Reads what the user has asked for with `%sublet`, and updates what `%sublet status` shows."""
     if not probe.may_run_code:
         return activity
-    max_keep = parse_duration(probe.notebook.policy.max_keep)
-    run = f"{activity.pod_uid} {activity.started}"
-    exchanged = await jupyter.exchange(probe.server, activity.marks, status=probe.status, max_keep=max_keep, run=run)
+    exchanged = await jupyter.exchange(
+        probe.server,
+        activity.marks,
+        status=probe.status,
+        max_keep=parse_duration(probe.notebook.policy.max_keep),
+        run=f"{activity.pod_uid} {activity.started}",
+        volumes=persistent_paths(probe.pod),
+        scratch=scratch_paths(probe.pod),
+        policy=probe.notebook.policy.state,
+    )
     return replace(activity, magic_requests=exchanged.requests, marks=exchanged.marks)
 
 

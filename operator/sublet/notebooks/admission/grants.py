@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from sublet.api import NotebookGpuQuota, names
+from sublet.api.base import Json
 from sublet.cluster.cache import Cache
 from sublet.cluster.pod import Pod
 from sublet.notebooks.discovery import covers, quotas_by_namespace, selecting
@@ -83,6 +84,13 @@ class Grants:
         usage = _Usage(pod.namespace, grant.capped_by, user_of(pod), grant.gpus)
         self._reservations[admission_uid] = _Reservation(usage, pod.name, time.monotonic() + _RESERVATION_SECONDS)
         return replace(grant, admission_uid=admission_uid)
+
+    def settings_for(self, pod: Pod) -> Json | None:
+        """Returns the old pod's `Owner.settings`, if this is the pod that Sublet has asked its owner for."""
+        identity = identify(pod)
+        loan = self._cache.loans.get(pod.namespace, identity.loan_name) if identity else None
+        move = loan.status.move if loan and covers(loan, pod) and loan.status.step == "Restarting" else None
+        return move.settings if move and move.owner_stopped else None
 
     def decide(self, pod: Pod, *, with_reservations: bool = False) -> Grant | None:
         """Returns None if the pod is no notebook. `with_reservations` also counts pods that are not cached yet."""

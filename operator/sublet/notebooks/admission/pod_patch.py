@@ -1,9 +1,12 @@
 """Applies a grant to a new pod, as a JSON Patch. The owner's template is never touched."""
 
+from pathlib import PurePosixPath
+
 from sublet.api import names
 from sublet.api.base import Json
 from sublet.cluster.pod import Pod
-from sublet.jupyter import revival_environment
+from sublet.hub.pod_settings import with_settings
+from sublet.jupyter import CONFIG_FILE, revival_environment, server_config
 from sublet.notebooks.activity.endpoint import jupyter_container
 from sublet.notebooks.admission.grants import Grant
 from sublet.snapshot.requirements import amounts
@@ -11,6 +14,11 @@ from sublet.snapshot.requirements import amounts
 _OURS = (names.REQUESTED_ANNOTATION, names.RESOURCE_ANNOTATION, names.ADMISSION_UID_ANNOTATION, names.PINNED_ANNOTATION)
 _REQUESTS = (names.CLAIM_ANNOTATION, names.LEND_ANNOTATION)
 _VISIBLE_DEVICES = "NVIDIA_VISIBLE_DEVICES"
+# The cache keeps every annotation with the prefix `sublet.dev/`, so this long one has another.
+CONFIG_ANNOTATION = f"jupyter.{names.GROUP}/config"
+_CONFIG_VOLUME = "sublet-jupyter-config"
+# Jupyter searches the first group of folders or, if JUPYTER_PLATFORM_DIRS is set, the second.
+_CONFIG_FOLDERS = (("/etc/jupyter", "/usr/local/etc/jupyter"), ("/etc/xdg/jupyter",))
 
 
 def patch_for(raw: Json, pod: Pod, grant: Grant) -> list[Json]:
@@ -23,8 +31,12 @@ def patch_for(raw: Json, pod: Pod, grant: Grant) -> list[Json]:
     if grant.gpus < grant.requested:
         annotations |= {names.REQUESTED_ANNOTATION: str(grant.requested), names.RESOURCE_ANNOTATION: grant.resource}
         operations += _shrink(raw["spec"], grant.resource, grant.gpus)
-    if grant.save_path:
-        operations += _revive(raw["spec"], pod, grant.save_path, operations)
+    # The dry run before a restart gets the mount too, so that a policy which forbids it is found in time.
+    if grant.save_path or grant.expected or names.TRIAL_ANNOTATION in given:
+        index = pod.spec.containers.index(jupyter_container(pod))
+        annotations[CONFIG_ANNOTATION] = server_config()
+        operations += _mount_server_config(raw["spec"], index)
+        operations += _name_save(raw["spec"], index, grant.save_path, operations) if grant.save_path else []
     if grant.admission_uid:
         annotations[names.ADMISSION_UID_ANNOTATION] = grant.admission_uid
     if annotations != given:
@@ -33,6 +45,14 @@ def patch_for(raw: Json, pod: Pod, grant: Grant) -> list[Json]:
     if grant.gate and {"name": names.SCHEDULING_GATE} not in gates:
         operations.append(_add("/spec/schedulingGates", [*gates, {"name": names.SCHEDULING_GATE}]))
     return operations
+
+
+def as_before(raw: Json, settings: Json | None) -> tuple[Json, list[Json]]:
+    """Gives a new pod the `Owner.settings` of the one that it replaces. Returns that pod, and the patch to make it."""
+    if not settings:
+        return raw, []
+    raw = with_settings(raw, settings)
+    return raw, [_add("/metadata/labels", raw["metadata"]["labels"]), _add("/spec", raw["spec"])]
 
 
 def _shrink(spec: Json, resource: str, granted: int) -> list[Json]:
@@ -56,16 +76,33 @@ def _shrink(spec: Json, resource: str, granted: int) -> list[Json]:
     return operations
 
 
-def _revive(spec: Json, pod: Pod, save_path: str, earlier: list[Json]) -> list[Json]:
-    """Makes the new server reopen the old sessions under their old ids, so that open tabs stay attached."""
-    index = pod.spec.containers.index(jupyter_container(pod))
+def _name_save(spec: Json, index: int, save_path: str, earlier: list[Json]) -> list[Json]:
+    """Makes the new server reopen the save's sessions, and hold back their cells until they are restored."""
     path, env = f"/spec/containers/{index}/env", spec["containers"][index].get("env") or []
     env = next((operation["value"] for operation in earlier if operation["path"] == path), env)
     variables = revival_environment(save_path)
-    if any(variable["name"] in variables for variable in env):
+    ours = [{"name": name, "value": value.replace("$", "$$")} for name, value in variables.items()]
+    return [_add(path, [*(variable for variable in env if variable["name"] not in variables), *ours])]
+
+
+def _mount_server_config(spec: Json, index: int) -> list[Json]:
+    """Mounts the annotation that holds `server_config` as one file, beside whatever configuration the image has.
+
+    A variable such as JUPYTER_CONFIG_PATH would replace the image's value, which a webhook cannot see.
+    """
+    volumes, mounts = spec.get("volumes") or [], spec["containers"][index].get("volumeMounts") or []
+    if any(volume["name"] == _CONFIG_VOLUME for volume in volumes):
         return []
+    ours = []
+    for folders in _CONFIG_FOLDERS:
+        # A file cannot be mounted inside a read-only volume, and would leave its mount point behind in any other.
+        paths = (PurePosixPath(folder, CONFIG_FILE) for folder in folders)
+        free = [path for path in paths if not any(path.is_relative_to(mount["mountPath"]) for mount in mounts)]
+        ours += [{"name": _CONFIG_VOLUME, "mountPath": str(path), "subPath": CONFIG_FILE} for path in free[:1]]
+    item = {"path": CONFIG_FILE, "fieldRef": {"fieldPath": f"metadata.annotations['{CONFIG_ANNOTATION}']"}}
     return [
-        _add(path, [*env, *({"name": name, "value": value.replace("$", "$$")} for name, value in variables.items())])
+        _add("/spec/volumes", [*volumes, {"name": _CONFIG_VOLUME, "downwardAPI": {"items": [item]}}]),
+        _add(f"/spec/containers/{index}/volumeMounts", [*mounts, *ours]),
     ]
 
 

@@ -1,4 +1,4 @@
-"""Answers the API server's admission reviews. It sizes and gates notebook pods, and refuses nothing."""
+"""Answers the API server's admission reviews. It sizes and gates new notebook pods, and refuses none."""
 
 import base64
 import json
@@ -10,7 +10,7 @@ from sublet.cluster.client import Client
 from sublet.cluster.parsing import read
 from sublet.cluster.pod import Pod
 from sublet.notebooks.admission.grants import Grant, Grants
-from sublet.notebooks.admission.pod_patch import patch_for
+from sublet.notebooks.admission.pod_patch import as_before, patch_for
 from sublet.snapshot.requirements import gpus_of
 
 _MAX_DIGITS = 6
@@ -18,9 +18,14 @@ _MAX_DIGITS = 6
 
 async def review(grants: Grants, body: Json) -> Json:
     request = body["request"]
-    response: Json = {"uid": request["uid"], "allowed": True}
+    response: Json = {"allowed": True}
     if operations := await _operations(grants, request):
         response |= {"patchType": "JSONPatch", "patch": base64.b64encode(json.dumps(operations).encode()).decode()}
+    return answer(request, response)
+
+
+def answer(request: Json, response: Json) -> Json:
+    response = {"uid": request["uid"]} | response
     return {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}
 
 
@@ -28,13 +33,15 @@ async def _operations(grants: Grants, request: Json) -> list[Json]:
     if request["kind"]["kind"] == GpuLoan.KIND:
         stamp = {"op": "add", "path": "/metadata/annotations", "value": {ANSWERED_ANNOTATION: "true"}}
         return [stamp] if request.get("dryRun") else []
-    pod = read(Pod, request["object"])
-    pod = pod.replace(metadata=pod.metadata.replace(namespace=request["namespace"]))
+    raw = request["object"] | {"metadata": request["object"]["metadata"] | {"namespace": request["namespace"]}}
+    pod = read(Pod, raw)
+    raw, restoring = as_before(raw, grants.settings_for(pod))
+    pod = read(Pod, raw) if restoring else pod
     if request.get("dryRun"):
         grant = _dry_run_grant(pod) or grants.decide(pod)
     else:
         grant = await grants.admit(pod, request["uid"])
-    return patch_for(request["object"], pod, grant) if grant else []
+    return restoring + patch_for(raw, pod, grant) if grant else []
 
 
 def _dry_run_grant(pod: Pod) -> Grant | None:

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from datetime import datetime
 
+from sublet.api.reasons import Reason
 from sublet.cluster.pod import Pod
 from sublet.notebooks.activity.model import Activity
 from sublet.notebooks.eligibility.assessment import Assessment
@@ -26,6 +27,11 @@ def assess(notebook: Notebook, activity: Activity | None, user_requests: UserReq
     if pod is None:
         return Assessment("Waiting", "has no pod")
     saving = Assessment("Saving", "is having its variables saved", idle_since=record.since)
+    if move and move.evicted:
+        detail = "its variables are being saved"
+        if record.step == "Saved":
+            detail = "it waits for a running cell" if activity and activity.in_cell else "it waits for the next request"
+        return Assessment("Saving", "is being evicted", detail, record.since, reason=Reason.EVICTING)
     if move and (record.step == "Saving" or activity is None):
         # Jupyter would report Sublet's own save as work, so activity is ignored. The save itself watches for the user.
         if move.to_gpus > move.from_gpus:

@@ -12,10 +12,12 @@ from sublet.cluster.workqueue import Work
 from sublet.notebooks.activity.endpoint import crashing, running_since
 from sublet.notebooks.admission.gates import lift_gate
 from sublet.notebooks.dependencies import Dependencies
+from sublet.notebooks.eligibility.eviction import CLOCK_TOLERANCE, Eviction, eviction_of
 from sublet.notebooks.eligibility.restart_checks import why_given_up
 from sublet.notebooks.loan import state_machine as events
 from sublet.notebooks.loan.preflight import Preflight
 from sublet.notebooks.loan.save_and_stop import SaveAndStop
+from sublet.notebooks.loan.save_for_eviction import SaveForEviction
 from sublet.notebooks.loan.start_and_restore import StartAndRestore
 from sublet.notebooks.loan.status_writer import StatusWriter
 from sublet.notebooks.model import Notebook, gated
@@ -39,6 +41,11 @@ def next_action(
     """`resize` is the planner's answer for this notebook. Returns None if there is nothing to do but wait."""
     notebook, record = view.notebook, view.notebook.record
     move, save = record.move, record.save
+    eviction = None if deps.releasing else eviction_of(notebook, now)
+    if move is None and eviction and notebook.pod and now < eviction.due:
+        # A good probe shows that the server answers, and that its owner knows the pod.
+        answers = view.activity is not None and not view.activity.error
+        return SaveForEviction(deps, view, notebook.pod, eviction).begin if answers else None
     if move is None:
         return _at_rest(deps, preflight, view, resize, now)
     assert save
@@ -56,7 +63,11 @@ def next_action(
     if save.server_started and running_since(own) != save.server_started and not move.taken_down:
         return _report(deps, notebook, events.ServerLost(own))
     stopping = SaveAndStop(deps, preflight, view, own)
-    return stopping.end_pod if record.step == "Restarting" else _saving_or_saved(view, stopping, resize)
+    if record.step == "Restarting":
+        return stopping.end_pod
+    if eviction:
+        return _being_evicted(view, SaveForEviction(deps, view, own, eviction), eviction, now)
+    return _saving_or_saved(view, stopping, None if move.evicted else resize)
 
 
 def _report(deps: Dependencies, notebook: Notebook, event: events.Event) -> Work:
@@ -70,10 +81,29 @@ def _saving_or_saved(view: NotebookView, stopping: SaveAndStop, resize: Answer) 
         if record.step == "Saved" and (view.activity is None or view.activity.error):
             return None  # The server may have died, and the save would then be all that is left.
         why = assessment.detail if assessment.phase == "Saving" else ""
+        why = "nothing asks for its eviction any more" if record.move and record.move.evicted else why
         return partial(stopping.call_off, why or "it was used, or the GPUs are no longer to be moved")
     if record.step == "Saving":
         return stopping.save
     return partial(stopping.commit, resize) if isinstance(resize, Resize) and resize.restart else None
+
+
+def _being_evicted(view: NotebookView, evicting: SaveForEviction, eviction: Eviction, now: datetime) -> Work | None:
+    record, activity, move = view.notebook.record, view.activity, view.notebook.record.move
+    assert move
+    if not move.evicted:
+        return evicting.begin
+    if record.step == "Saving":
+        return evicting.save
+    if move.evictable_until and now < move.evictable_until:
+        return None
+    if now >= eviction.expected_until:  # The user is disturbed only while a client keeps asking.
+        return evicting.unseal if move.evictable_until and now > move.evictable_until + CLOCK_TOLERANCE else None
+    if activity is None:
+        return None
+    if activity.in_cell:
+        return evicting.interrupt_cells if now > eviction.cells_due and not move.cells_interrupted else None
+    return evicting.release
 
 
 def _after_old_pod(

@@ -9,7 +9,7 @@ from sublet.api.loan import Move, Obstacle
 from sublet.api.reasons import Reason, counted_reason
 from sublet.cluster.client import ApiError
 from sublet.cluster.pod import Pod
-from sublet.notebooks.activity.endpoint import crashing, persistent_paths
+from sublet.notebooks.activity.endpoint import crashing, persistent_paths, scratch_paths
 from sublet.notebooks.dependencies import Dependencies
 from sublet.notebooks.eligibility.restart_checks import refusal_for
 from sublet.notebooks.loan import state_machine as events
@@ -22,6 +22,8 @@ from sublet.planner.model import Resize
 from sublet.text import count
 
 SAVE_SECONDS = 600
+_SEAL_SECONDS = 45  # This is how long an owner or an evicting client gets to begin the pod's deletion.
+_MAX_SEALED_GRACE_SECONDS = 300
 _RETRY_SOON = timedelta(seconds=15)
 _WHY = {
     "Idle": "it is idle, and its quota has reclaim: WhenIdle",
@@ -82,6 +84,7 @@ class SaveAndStop:
                 server,
                 save_id=record.save.id,
                 volumes=persistent_paths(self._pod),
+                scratch=scratch_paths(self._pod),
                 policy=self._notebook.policy.state,
                 marks=record.marks,
                 timeout=SAVE_SECONDS,
@@ -106,7 +109,7 @@ class SaveAndStop:
         await self._loan.report(events.Committed(self._pod, resize, view.assessment.lends, view.user_requests.on_owner))
 
     async def end_pod(self) -> None:
-        """Checks one last time, and ends the pod.
+        """Seals the kernels, checks one last time, and ends the pod.
 
         This is apart from `commit` so that the check is repeated after an operator restart, and before each retry.
         """
@@ -119,13 +122,15 @@ class SaveAndStop:
         if not move.owner_stopped and (obstacle := await self._check_next_pod(move.to_gpus, move.node, stop=move.stop)):
             await self.call_off(obstacle.message, obstacle)
             return
-        unused = await self._unused_since_save(move)
+        unused = await self._seal(move)
         if not move.taken_down and not unused:
             why = "it was used during the save" if unused is False else "it stopped answering after the save"
             await self.call_off(why, _obstacle(Reason.IN_USE if unused is False else Reason.UNREACHABLE, why))
         elif unused is not False:
             if not move.taken_down:
-                await self._loan.report(events.EndingPod(self._pod, move.stop or self._owner.REPLACES_BY_STOPPING))
+                stops = move.stop or self._owner.REPLACES_BY_STOPPING
+                settings = await self._owner.settings(self._pod, self._notebook.resource)
+                await self._loan.report(events.EndingPod(self._pod, stops, settings))
             self._deps.client.fence()  # Requests to a JupyterHub bypass the client's own check that it still leads.
             try:
                 await (self._owner.stop if move.stop else self._owner.replace)(self._pod)
@@ -135,7 +140,7 @@ class SaveAndStop:
                 await self._announce_restart(move)
 
     async def call_off(self, why: str, obstacle: Obstacle | None = None, *, failed: bool = False) -> None:
-        """Ends the move and deletes its save, but only if the server that was saved still answers."""
+        """Ends the move, lifts its seal and deletes its save, but only if the server that was saved still answers."""
         pod, move, save = self._pod, self._loan.record.move, self._loan.record.save
         assert move
         assert save
@@ -146,6 +151,9 @@ class SaveAndStop:
             await self._loan.report(events.CallOffPostponed(pod, obstacle, failure))
             return
         await self._loan.report(events.CalledOff(pod, obstacle, failure))
+        if save.path is not None:
+            with suppress(jupyter.JupyterError):  # The seal also expires by itself.
+                await jupyter.unseal(await self._owner.server(pod))
         await self._loan.announce(Reason.CALLED_OFF, f"{pod.name} is not restarted: {why}")
         if save.path and not move.taken_down:
             with suppress(jupyter.JupyterError):  # A save that is left behind wastes only disk space.
@@ -180,14 +188,17 @@ class SaveAndStop:
             return _obstacle(refusal.reason, refusal.message)
         return None
 
-    async def _unused_since_save(self, move: Move) -> bool | None:
-        """Returns None if the server does not answer."""
+    async def _seal(self, move: Move) -> bool | None:
+        """Returns whether the notebook is unused since the save, and so is sealed. None if it does not answer."""
         if move.crashed:
             return crashing(self._pod)
         try:
-            return await jupyter.unchanged(await self._owner.server(self._pod), self._loan.record.marks)
+            server = await self._owner.server(self._pod)
+            sealed = await jupyter.seal(server, self._loan.record.marks, seconds=seal_seconds(self._pod))
         except jupyter.JupyterError:
             return None
+        await self._loan.report(events.SealAttempted(sealed.marks))
+        return sealed.unused
 
     async def _save_failed(self, obstacle: Obstacle, marks: jupyter.Marks) -> None:
         metrics.FAILED_SAVES.labels(counted_reason(obstacle.reason)).inc()
@@ -211,6 +222,11 @@ class SaveAndStop:
         if before is None or before.reason != obstacle.reason:
             message = f"{self._pod.name} is not restarted: {obstacle.message}"
             await self._loan.announce(obstacle.reason, message, warning=obstacle.reason != Reason.IN_USE)
+
+
+def seal_seconds(pod: Pod) -> float:
+    """How long a seal lasts if nothing lifts it. A preStop hook can keep Jupyter running for the whole grace period."""
+    return _SEAL_SECONDS + min(pod.spec.termination_grace_period_seconds, _MAX_SEALED_GRACE_SECONDS)
 
 
 def _obstacle(reason: Reason, message: str, pause: timedelta = _RETRY_SOON) -> Obstacle:

@@ -77,14 +77,19 @@ class StartAndRestore:
         if self._move.crashed:
             await self._finish(pod, [], {})
             return
+        given_up = [f"all variables (its server ended during {_MAX_RESTORES} attempts)"]
         if save.path and (started != save.server_started or not save.restores):
-            if save.restores >= _MAX_RESTORES:
-                await self._finish(pod, [f"all variables (its server ended during {save.restores} attempts)"], {})
+            if save.restores > _MAX_RESTORES:  # It ends even when nothing is loaded.
+                await self._finish(pod, given_up, {})
                 return
             await self._loan.report(events.RestoreBegan(started))
         try:
             server = await self._owner.server(pod)
-            unrecorded = self._move.interrupted and not save.path
+            if (self._loan.record.save or save).restores > _MAX_RESTORES:
+                await jupyter.abandon_restore(server, given_up)
+                await self._finish(pod, given_up, {})
+                return
+            unrecorded = self._move.interrupted and save.path is None
             if unrecorded and (path := await jupyter.find_save(server, save_id=save.id, volumes=persistent_paths(pod))):
                 await self._loan.report(events.SaveFound(path))
                 return
@@ -116,6 +121,8 @@ class StartAndRestore:
 
     def _outcome(self, pod: Pod) -> Reason:
         gpus, before = self._notebook.gpus(pod), self._move.from_gpus
+        if self._move.evicted and self._notebook.record.gpus_granted is None:
+            return Reason.RESTORED
         if gpus < before or self._notebook.record.gpus_granted is not None:
             return Reason.LENT
         return Reason.GIVEN_BACK if gpus > before else Reason.RESTORED
@@ -127,15 +134,29 @@ class StartAndRestore:
         state = "restored its variables" if save.path else "had no variables to restore"
         if not save.path and (save.skipped or policy.state == "Discard"):
             state = f"could not keep {some(save.skipped, 5)}" if save.skipped else "discarded its variables"
-        if move.interrupted and move.to_gpus == move.from_gpus:
+        if move.evicted:
+            happened = f"This notebook was evicted from its node, and now has {has}. {self._kept_from_eviction(state)}"
+        elif move.interrupted and move.to_gpus == move.from_gpus:
             saved = "Sublet has restored the variables that it had just saved."
             return f"This notebook was restarted, and has {has}. {saved}" if save.path else ""
-        if not notebook.short(pod) and notebook.gpus(pod) >= move.from_gpus:
+        elif not notebook.short(pod) and notebook.gpus(pod) >= move.from_gpus:
             return f"Sublet restarted this notebook with its {has} and {state}."
-        happened = f"{_WHY[notebook.record.cause or 'Cap']}, so Sublet restarted it with {has} and {state}."
+        else:
+            happened = f"{_WHY[notebook.record.cause or 'Cap']}, so Sublet restarted it with {has} and {state}."
         if not notebook.short(pod):
             return happened
         by_itself = policy.give_back == "WhenFree" and policy.reclaim != "WhenIdle"
         when = "when they are free and it is quiet, or " if by_itself else ""
         lent = count(notebook.entitled(pod) - notebook.gpus(pod), "GPU")
         return f"{happened} It has lent {lent}, which come back {when}when you run: %sublet claim"
+
+    def _kept_from_eviction(self, state: str) -> str:
+        move, save = self._move, self._save
+        if save.path is None and not save.skipped:
+            return "Its pod ended before Sublet could save its variables."
+        interrupted = " It interrupted a running cell in order to save them." if move.cells_interrupted else ""
+        if not save.path:
+            return f"Sublet {state}."
+        when = f" as they were at {save.time:%Y-%m-%d %H:%M:%S} UTC" if save.time else ""
+        sealed = move.evictable_until is not None and not move.saving_given_up
+        return f"Sublet {state}{when}.{interrupted}" + ("" if sealed else " What any later cell did is lost.")

@@ -6,7 +6,7 @@ A running pod cannot change its GPUs, so both lending them and giving them back 
 
 TRANSITIONS, at the end of this file, lists each event with the steps that it can leave and enter. A step is recorded
 before its work is done, so the operator can die at any instant. If something else ends the pod or its server on the
-way, the move still goes on to Restoring, so that no save is forgotten.
+way, the move still goes on to Restoring, so that no save is forgotten. An eviction is a move that expects this.
 """
 
 from abc import ABC, abstractmethod
@@ -15,11 +15,13 @@ from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from typing import Any, Self
 
+from sublet.api.base import Json
 from sublet.api.loan import Borrower, Cause, LoanStatus, Move, Obstacle, Pin, Save, Step
 from sublet.api.reasons import Reason
 from sublet.cluster.pod import Pod
 from sublet.notebooks.activity.endpoint import crashing, running_since
 from sublet.notebooks.activity.model import Activity
+from sublet.notebooks.eligibility.eviction import CLOCK_TOLERANCE
 from sublet.notebooks.model import Notebook
 from sublet.notebooks.snapshot import scheduling_fields
 from sublet.planner.model import Resize
@@ -139,7 +141,8 @@ class _Loan:
     def interrupt(self, granted: int | None, what: str) -> Self:
         """Leaves the notebook with the GPUs that it had. The save may have caused this, so it counts as a failure."""
         loan = self.set_move(to_gpus=self.move.from_gpus, stop=False, interrupted=True)
-        loan = loan.count_failure(f"{what} while Sublet was saving it; check its memory limit and its events")
+        if not loan.move.evicted:
+            loan = loan.count_failure(f"{what} while Sublet was saving it; check its memory limit and its events")
         loan = loan.set(gpus_granted=granted, obstacle=None)
         return loan.set(cause=None, borrower=None, lent_on=None) if granted is None else loan
 
@@ -217,7 +220,8 @@ class SaveFinished(Event):
     marks: Mapping[str, str]
 
     def apply(self, loan: _Loan) -> _Loan:
-        loan = loan.set_save(path=self.path, skipped=[printable(item, 200) for item in self.skipped])
+        skipped = [printable(item, 200) for item in self.skipped]
+        loan = loan.set_save(path=self.path, skipped=skipped, time=loan.status.since)
         return loan.enter("Saved").set(marks=dict(self.marks), obstacle=None)
 
 
@@ -242,9 +246,8 @@ class CallOffPostponed(CalledOff):
     """The move should be called off, but the server does not answer, so the save may be all that is left."""
 
     def apply(self, loan: _Loan) -> _Loan:
-        return (
-            self._undo(loan).set(move=loan.move.replace(taken_down=False, owner_stopped=False, due=None)).enter("Saved")
-        )
+        move = loan.move.replace(taken_down=False, owner_stopped=False, due=None, evictable_until=None)
+        return self._undo(loan).set(move=move).enter("Saved")
 
 
 @dataclass(frozen=True)
@@ -255,6 +258,81 @@ class SaveDiscarded(Event):
 
     def apply(self, loan: _Loan) -> _Loan:
         return loan.set(marks=dict(self.marks))
+
+
+# Saving for an eviction
+
+
+@dataclass(frozen=True)
+class EvictionBegan(Event):
+    """An eviction waits for a save. It takes over a move that has begun, together with that move's save."""
+
+    pod: Pod
+    activity: Activity | None
+    save_id: str
+
+    def apply(self, loan: _Loan) -> _Loan:
+        pod, gpus, under_way = self.pod, loan.notebook.gpus(self.pod), loan.status.move is not None
+        loan = loan.set(move=Move(from_gpus=gpus, to_gpus=gpus, evicted=True), obstacle=None)
+        if loan.status.gpus_granted is None:
+            loan = loan.set(cause=None, borrower=None, lent_on=None)
+        if under_way:
+            return loan if loan.status.step == "Saved" else loan.enter("Saving")
+        assert self.activity
+        loan = loan.set(save=Save(id=self.save_id, server_started=running_since(pod)))
+        return loan.enter("Saving", pod).observe(pod, self.activity)
+
+
+@dataclass(frozen=True)
+class SaveMissed(Event):
+    """The user got in the way of a save, or saving or sealing failed. Any earlier save stands."""
+
+    marks: Mapping[str, str]
+    failure: str | None = None
+
+    def apply(self, loan: _Loan) -> _Loan:
+        loan = loan.set(marks=dict(self.marks or loan.status.marks))
+        if self.failure is not None:
+            loan = loan.set_move(failed_saves=loan.move.failed_saves + 1)
+        if loan.move.saving_given_up and not loan.save.path:
+            loan = loan.set_save(skipped=[printable(f"any variable ({self.failure})", 200)])
+        return loan.enter("Saved") if loan.save.path or loan.move.saving_given_up else loan
+
+
+class InterruptingCells(Event):
+    """The eviction can wait no longer for the running cells, and Sublet is about to interrupt them."""
+
+    def apply(self, loan: _Loan) -> _Loan:
+        return loan.set_move(cells_interrupted=True)
+
+
+@dataclass(frozen=True)
+class SaveOutdated(Event):
+    """The notebook has been used since its save, or a kernel that the save left out has become idle."""
+
+    marks: Mapping[str, str]
+
+    def apply(self, loan: _Loan) -> _Loan:
+        loan = loan.set_move(evictable_until=None).set_save(path=loan.save.path or None)
+        return loan.set(marks=dict(self.marks)).enter("Saving")
+
+
+@dataclass(frozen=True)
+class PodReleased(Event):
+    """The save is current and the kernels are sealed, or Sublet has given up. The webhook lets an eviction through."""
+
+    until: datetime
+    marks: Mapping[str, str]
+
+    def apply(self, loan: _Loan) -> _Loan:
+        return loan.set_move(evictable_until=self.until).set(marks=dict(self.marks))
+
+
+class ReleaseExpired(Event):
+    """No eviction has come, and Sublet is about to lift the seal."""
+
+    def apply(self, loan: _Loan) -> _Loan:
+        return loan.set_move(evictable_until=None)
 
 
 # Ending the old pod
@@ -278,14 +356,25 @@ class Committed(Event):
 
 
 @dataclass(frozen=True)
+class SealAttempted(Event):
+    """Sublet has run code in the kernels to seal them, which must not be taken for use."""
+
+    marks: Mapping[str, str]
+
+    def apply(self, loan: _Loan) -> _Loan:
+        return loan if self.marks == loan.status.marks else loan.set(marks=dict(self.marks))
+
+
+@dataclass(frozen=True)
 class EndingPod(Event):
     """The last checks have passed, and Sublet is about to end the old pod."""
 
     pod: Pod
     stops_owner: bool
+    settings: Json | None = None
 
     def apply(self, loan: _Loan) -> _Loan:
-        loan = loan.set_move(taken_down=True, owner_stopped=self.stops_owner)
+        loan = loan.set_move(taken_down=True, owner_stopped=self.stops_owner, settings=self.settings)
         return loan.await_pod(self.pod.spec.termination_grace_period_seconds)
 
 
@@ -296,10 +385,13 @@ class PodLost(Event):
         status = loan.status
         # The operator may have died after the save had finished and before it could record that.
         unrecorded = status.step == "Saving" and not loan.move.crashed and loan.notebook.policy.state != "Discard"
-        if not (status.step == "Restoring" or loan.save.path or unrecorded):
+        # An evicted notebook goes on even with no save, so that its user is told what was lost.
+        if not (status.step == "Restoring" or loan.save.path or unrecorded or loan.move.evicted):
             return loan.rest()
         loan = loan.set_move(node=None, requests={}, charge={}, taken_down=True, owner_stopped=False, interrupted=True)
         if status.step != "Restoring":
+            if (until := loan.move.evictable_until) and loan.now > until + CLOCK_TOLERANCE:
+                loan = loan.set_move(evictable_until=None)  # The operator was down, so the seal may have expired.
             loan = loan.set_move(pod=status.last_pod).interrupt(status.gpus_granted, "its pod ended")
         return loan.await_pod().enter("Restarting")
 
@@ -311,6 +403,7 @@ class ServerLost(Event):
     pod: Pod
 
     def apply(self, loan: _Loan) -> _Loan:
+        loan = loan.set_move(evicted=False, evictable_until=None)
         return loan.interrupt(loan.notebook.grant_before_restart(self.pod), "its server ended").enter("Restoring")
 
 
@@ -350,6 +443,7 @@ class StartedByUser(Event):
     def apply(self, loan: _Loan) -> _Loan:
         unused = loan.move.stop and loan.status.last_used is None
         loan = _leave_stopped(loan).set_move(node=None, to_gpus=loan.notebook.gpus(self.pod), owner_stopped=False)
+        loan = loan.set_move(settings=None)  # The user may have chosen others.
         why = "something starts it again after each stop, and nobody uses it; use action: Shrink"
         return loan.count_failure(why) if unused else loan
 
@@ -425,7 +519,7 @@ class NewPodRunning(Event):
         gpus, lent = notebook.gpus(pod), notebook.short(pod) and loan.status.lending
         loan = loan.enter("Restoring", pod)
         loan = loan.set(gpus_granted=gpus if lent else None, gpus_requested=notebook.requested(pod))
-        if move.failed:
+        if move.failed or move.evicted:
             return loan.set(obstacle=backoff)
         as_intended = gpus <= move.to_gpus if move.to_gpus < move.from_gpus else gpus >= move.to_gpus
         return loan.clear_failures() if as_intended else loan.back_off(_wrong_size(loan, pod))
@@ -557,7 +651,15 @@ TRANSITIONS: dict[type[Event], tuple[tuple[Step, ...], tuple[Step, ...]]] = {
     CallOffPostponed:   (("Saving", "Saved", "Restarting"),       ("Saved",)),
     SaveDiscarded:      (_AT_REST,                                _SAME),
 
+    EvictionBegan:      (("Saving", "Saved", *_AT_REST),          ("Saving", "Saved")),
+    SaveMissed:         (("Saving", "Saved"),                     ("Saving", "Saved")),
+    InterruptingCells:  (("Saved",),                              _SAME),
+    SaveOutdated:       (("Saved",),                              ("Saving",)),
+    PodReleased:        (("Saved",),                              _SAME),
+    ReleaseExpired:     (("Saved",),                              _SAME),
+
     Committed:          (("Saved",),                              ("Restarting",)),
+    SealAttempted:      (("Restarting",),                         _SAME),
     EndingPod:          (("Restarting",),                         _SAME),
     PodLost:            (("Saving", "Saved", "Restoring"),        ("Restarting", *_AT_REST)),
     ServerLost:         (("Saving", "Saved", "Restarting"),       ("Restoring",)),

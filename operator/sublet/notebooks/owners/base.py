@@ -112,6 +112,10 @@ class Owner(ABC):
     async def next_pod(self, pod: Pod | None, resource: str) -> Json | None:
         """Returns the pod that the owner would create next, without a name. None if there is no way to tell."""
 
+    async def settings(self, pod: Pod, resource: str) -> Json | None:
+        """Returns what the webhook must copy from this pod to the next, if the owner has no template that keeps it."""
+        return None
+
     async def _existing(self, kind: type[Resource], name: str) -> Json:
         try:
             found = await self.deps.client.get(kind, self.namespace, name)

@@ -6,10 +6,14 @@ from dataclasses import replace
 from sublet.api import names
 from sublet.api.base import Json
 from sublet.api.reasons import Reason
+from sublet.cluster.pinning import without_pin
 from sublet.cluster.pod import HUB_TOKEN_VARIABLE, Pod
 from sublet.hub import Hub, HubError, HubPod, HubServer
-from sublet.jupyter import JupyterError, Server
-from sublet.notebooks.activity.endpoint import address_of, jupyter_container, requested_by
+from sublet.hub.logins import CURE, why_tabs_are_logged_out
+from sublet.hub.pod_settings import settings_of
+from sublet.jupyter import JupyterError, Server, has_open_tab
+from sublet.kernel.reopen_sessions import SAVE_VARIABLE
+from sublet.notebooks.activity.endpoint import address_of, crashing, jupyter_container, requested_by
 from sublet.notebooks.owners.base import Identity, Owner, OwnerError, WouldNotReturn
 from sublet.snapshot.requirements import gpus_of
 
@@ -46,6 +50,15 @@ class JupyterHubOwner(Owner):
             await self._verify(pod, fresh=True)
         except HubError as error:
             raise WouldNotReturn(str(error)) from error
+        raw = await self.deps.client.get(Pod, pod.namespace, pod.name)
+        if (why := why_tabs_are_logged_out(raw["spec"]["containers"])) and await self._may_have_open_tab(pod):
+            raise WouldNotReturn(f"a restart would log its open tab out, because {why}; close the tab, or {CURE}")
+
+    async def _may_have_open_tab(self, pod: Pod) -> bool:
+        try:
+            return await has_open_tab(await self.server(pod))
+        except JupyterError:
+            return not crashing(pod)
 
     async def next_pod(self, pod: Pod | None, resource: str) -> Json | None:
         """The Hub exposes no template, so this returns the running pod without admission's known changes."""
@@ -53,6 +66,10 @@ class JupyterHubOwner(Owner):
             return None
         raw = await self.deps.client.get(Pod, pod.namespace, pod.name)
         spec = {field: value for field, value in raw["spec"].items() if field not in _FILLED_IN}
+        if node := pod.metadata.annotations.get(names.PINNED_ANNOTATION):
+            spec["affinity"] = without_pin(spec.get("affinity") or {}, node)
+        for container in spec["containers"]:
+            container["env"] = [each for each in container.get("env") or () if not _added_by_webhook(each, pod)]
         if lacking := requested_by(pod, resource) - gpus_of(pod.spec, resource):
             main = jupyter_container(pod)
             gpus = str(lacking + gpus_of(pod.spec.replace(containers=(main,), init_containers=()), resource))
@@ -60,6 +77,10 @@ class JupyterHubOwner(Owner):
             for side in ("limits", "requests"):
                 resources.setdefault(side, {})[resource] = gpus
         return {"metadata": {key: raw["metadata"].get(key, {}) for key in ("labels", "annotations")}, "spec": spec}
+
+    async def settings(self, pod: Pod, resource: str) -> Json | None:
+        template = await self.next_pod(pod, resource)
+        return template and settings_of(template, jupyter_container(pod).name)
 
     async def replace(self, pod: Pod) -> None:
         await self.stop(pod)
@@ -73,7 +94,7 @@ class JupyterHubOwner(Owner):
             await self._hub.stop(*who)
 
     async def start(self) -> None:
-        """Starts the server with no options, so that the Hub uses the profile of its last start."""
+        """Starts the server with no options, so that the Hub uses those of its last start."""
         with OwnerError.instead_of(HubError):
             await self._hub.start(self.identity.name, self.identity.server or "", {})
 
@@ -89,3 +110,9 @@ class JupyterHubOwner(Owner):
         return await self._hub.verify(
             HubPod(pod.namespace, pod.name, pod.uid, pod.status.pod_ip or "", *who), fresh=fresh
         )
+
+
+def _added_by_webhook(variable: Json, pod: Pod) -> bool:
+    shrunk = names.REQUESTED_ANNOTATION in pod.metadata.annotations
+    hides_gpus = variable == {"name": "NVIDIA_VISIBLE_DEVICES", "value": "void"}
+    return variable["name"] == SAVE_VARIABLE or (shrunk and hides_gpus)

@@ -6,10 +6,10 @@ from datetime import datetime, timedelta
 from sublet.api import names
 from sublet.api.reasons import Reason
 from sublet.cluster.writer import NewEvent
-from sublet.notebooks.activity.model import interval
+from sublet.notebooks.activity.model import SaveCheck, interval
 from sublet.notebooks.model import gated
 from sublet.notebooks.view import NotebookView
-from sublet.text import count, printable
+from sublet.text import count, printable, some
 
 # An operator that has just started does not announce again what happened longer ago than this.
 _STILL_RECENT = timedelta(seconds=30)
@@ -32,6 +32,11 @@ def notification_for(view: NotebookView, now: datetime) -> Notification | None:
     if view.wait and now > pod.metadata.created + timedelta(seconds=2):
         message = f"{who} waits {'for its GPUs' if pod.spec.node_name else 'to start'}: {view.wait.message}"
         return Notification((pod.uid, "waits"), NewEvent(Reason.WAITING, message, warning=True))
+    check = view.activity and view.activity.save_check
+    if check and view.activity and check.quiet_since == view.activity.quiet_since(pod) and (found := _found(check)):
+        return Notification(
+            (pod.uid, found), NewEvent(Reason.IDLE_WARNING, f"{who} is going idle. {found}", warning=True)
+        )
     if assessment.lends_at and notebook.warn_before:
         window = assessment.lends_at - notebook.warn_before, assessment.lends_at + interval(notebook) + _STILL_RECENT
         if window[0] <= now < window[1]:
@@ -55,6 +60,14 @@ def notification_for(view: NotebookView, now: datetime) -> Notification | None:
         message = f"{who} starts with {gpus} of its {count(notebook.requested(pod), 'GPU')}: {', and '.join(caps)}."
         return Notification((pod.uid, "short"), NewEvent(Reason.FEWER_GPUS, message, warning=True))
     return None
+
+
+def _found(check: SaveCheck) -> str:
+    if check.refusal:
+        return f"It will keep its GPUs, because a loan would not bring everything back: {check.refusal}."
+    if check.differences:
+        return f"A loan would bring back everything except {some(check.differences, 5)}. `%sublet check` says more."
+    return ""
 
 
 def status_for(view: NotebookView) -> str:

@@ -12,6 +12,7 @@ import secrets
 import ssl
 import time
 from datetime import datetime
+from functools import partial
 from typing import NoReturn
 
 from aiohttp import web
@@ -24,6 +25,7 @@ from sublet.cluster.client import ApiError, Client
 from sublet.cluster.kinds import WebhookConfiguration
 from sublet.cluster.parsing import loads
 from sublet.cluster.pod import Pod
+from sublet.notebooks.admission import evictions
 from sublet.notebooks.admission.grants import Grants
 from sublet.notebooks.admission.webhook import review
 from sublet.runtime.webhook.certificate import Certificate
@@ -48,6 +50,7 @@ class WebhookServer:
         self._tokens: list[str] = []
         self._checking, self._checked_at = asyncio.Lock(), 0.0
         self._main_loop = self._serving_loop = asyncio.get_running_loop()
+        self._evictions = evictions.Evictions(cache, client, partial(run_on, self._main_loop))
 
     async def run(self, address: str, port: int) -> NoReturn:
         """Serves until cancelled. The port opens only once the cache is filled, so it is also the readiness probe."""
@@ -132,11 +135,15 @@ class WebhookServer:
             if not self._has_token(request):
                 raise web.HTTPForbidden(text="only the API server may call this webhook")
         try:
-            body = loads(await request.read())
-            return web.json_response(await holding(self._cache.lock, review(self._grants, body)))
+            return web.json_response(await holding(self._cache.lock, self._review(loads(await request.read()))))
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             # The error's text could quote the pod, and with it a token.
             raise web.HTTPBadRequest(text=f"not an admission review: {type(error).__name__}") from None
+
+    async def _review(self, body: Json) -> Json:
+        if body["request"]["kind"]["kind"] == evictions.KIND:
+            return await self._evictions.review(body)
+        return await review(self._grants, body)
 
     async def _ready(self, request: web.Request) -> web.Response:
         return web.Response(text="ok")
