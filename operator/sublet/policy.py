@@ -16,7 +16,7 @@ _MAX_VALUES = 200_000
 
 _Gpus = Annotated[int, Field(ge=0, le=INT32_MAX)]
 _Duration = Annotated[str, Field(pattern=r"^([0-9]{1,6}(\.[0-9]{1,3})?[hms]){1,3}$")]
-_DURATIONS = ("min_run_time", "max_grace_period", "usage_half_life")
+_DURATIONS = ("time_slice", "min_run_time", "max_grace_period", "usage_half_life")
 
 
 class BadPolicy(Exception):
@@ -49,6 +49,10 @@ class ShareDocument(_Strict):
 class PolicyDocument(_Strict):
     paused: bool | None = None
     """Stops all new loans and preemptions."""
+    defragment: bool | None = None
+    """Whether checkpointing jobs are moved to empty a node for a blocked gang."""
+    time_slice: _Duration | None = None
+    """How long a checkpointing gang runs before it yields to its own namespace's long-waiting jobs. 0s is for ever."""
     min_run_time: _Duration | None = None
     """How long a gang runs before it can be preempted."""
     max_grace_period: _Duration | None = None

@@ -68,6 +68,11 @@ class Reason(StrEnum):
         "It starts after the job that the room is kept for.",
         "It can run in the gap if it has a checkpoint, or an activeDeadlineSeconds that ends in time.",
     )
+    WAITING_FOR_UNLENT_GPUS = (
+        "WaitingForUnlentGpus",
+        "It starts when other GPUs come free.",
+        "It can use these if it has a checkpoint, or an activeDeadlineSeconds, and a grace period that fits that time.",
+    )
     WAITING_IN_QUEUE = "WaitingInQueue", "It starts after the jobs ahead of it.", _PRIORITY
     WAITING_FOR_LOAN = "WaitingForLoan", _BY_ITSELF
     WAITING_FOR_PREEMPTION = "WaitingForPreemption", _BY_ITSELF

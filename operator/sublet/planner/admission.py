@@ -1,7 +1,9 @@
 """Finds the least disruptive room for one job or waiting notebook, and books it."""
 
-from collections.abc import Callable, Container, Sequence
+from collections import Counter
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from sublet.planner import wait_messages
 from sublet.planner.capacity import ClusterCapacity
@@ -12,13 +14,15 @@ from sublet.planner.model import (
     Plan,
     PodUsage,
     Resize,
+    Restart,
+    RestartCause,
     Snapshot,
     Start,
     Stay,
     Wait,
 )
-from sublet.planner.placement import Reservation, place
-from sublet.planner.preemption.candidates import Candidates
+from sublet.planner.placement import Reservation, allowed_slots, free_slots, place
+from sublet.planner.preemption.candidates import Candidate, Candidates
 from sublet.planner.preemption.search import PreemptionTargets, find_targets
 from sublet.planner.quotas import Shortfall
 from sublet.planner.reservation import Reservations
@@ -60,46 +64,102 @@ class Admission:
     def admit(self, job: PendingWorkload) -> bool:
         """Books room for a job and records its answer. Returns False if no room can be found or made."""
         assignment = self.find_assignment(job)
-        if assignment is None:
-            return False
-        self.reservations.release(job)
-        wait = self.make_room(job, assignment)
-        now, nodes = self._snapshot.now, assignment.targets.nodes
-        pods = tuple(PodUsage(job.namespace, job.title, job.requirements, node) for node in nodes)
-        ends_by = now + job.time_limit if job.time_limit else None
-        workload = AdmittedWorkload(job.key, job.namespace, job.name, pods, now, job.priority, job.preemptible, ends_by)
-        self.capacity.admit(workload, Stay.STAYING if assignment.free_now else Stay.ARRIVING)
-        self._log.put(self._plan.jobs, job.key, wait or Start(nodes, assignment.backfills))
+        if assignment:
+            self.book(job, assignment)
+            self.answer(job, assignment)
+        return assignment is not None
+
+    def resume(self, job: PendingWorkload) -> bool:
+        """Books the nodes that were chosen for a moved or resized job, unless they have been taken meanwhile."""
+        capacity, sized = self.capacity, replace(job, workers=len(job.destination))
+
+        def is_free(when: Horizon) -> bool:
+            slots = allowed_slots(capacity, sized, when, free_slots(capacity, sized, when))
+            enough = all(slots.get(node, 0) >= workers for node, workers in Counter(job.destination).items())
+            return enough and not capacity.quotas.shortfall_of(sized, when)
+
+        with self.candidates.bounds.applied_to(job):
+            if not is_free(Horizon.AFTER_TERMINATIONS):
+                return False
+            assignment = Assignment(PreemptionTargets(job.destination), job.ready and is_free(Horizon.NOW), ())
+        self.book(sized, assignment)
+        self.answer(sized, assignment)
         return True
+
+    def book(self, job: PendingWorkload, assignment: Assignment) -> None:
+        """Takes an assignment's room from its lenders and victims, and gives it to the job. The plan is unchanged."""
+        self.reservations.release(job)
+        self._take(job, assignment)
+        now = self._snapshot.now
+        pods = tuple(PodUsage(job.namespace, job.title, job.requirements, node) for node in assignment.targets.nodes)
+        rights = job.priority, job.preemptible, now + job.time_limit if job.time_limit else None
+        workload = AdmittedWorkload(job.key, job.namespace, job.name, pods, now, *rights, grace=job.grace)
+        self.capacity.admit(workload, Stay.STAYING if assignment.free_now else Stay.ARRIVING)
+
+    def answer(self, job: PendingWorkload, assignment: Assignment, restarts: Mapping[str, Restart] = {}) -> None:
+        """Writes a booked assignment into the plan."""
+        nodes = assignment.targets.nodes
+        backfills = assignment.backfills + self.candidates.bounds.deadline_promises(job, nodes)
+        self._log.put(self._plan.jobs, job.key, self.order(job, assignment, restarts) or Start(nodes, backfills))
 
     def would_gain(self, job: PendingWorkload) -> bool:
         """Whether a job would get room or a reservation. This changes nothing."""
         with self._log.trial():
             return self.find_assignment(job) is not None or any(self.reservations.propose(job))
 
-    def find_assignment(self, job: PendingWorkload) -> Assignment | None:
-        """Tries free GPUs, then those about to be free, then those of idle notebooks, then those of preemptible jobs.
+    def find_assignment(self, job: PendingWorkload, *, spare_only: bool = False) -> Assignment | None:
+        """Tries free GPUs, then those about to be free, those of idle notebooks, of elastic gangs, and of victims.
 
-        Nodes on which the job has failed come after all others, and the node of the latest failure comes last.
+        Nodes on which the job has failed come after all others, and the node of the latest failure comes last. With
+        `spare_only`, no job is disturbed, and no reserved room is used.
         """
-        assignment = self._cheapest_assignment(job)
+        with self.candidates.bounds.applied_to(job):
+            return self._with_stale_quota(job, self._cheapest_assignment(job, spare_only))
+
+    def find_among(
+        self, job: PendingWorkload, victims: Callable[[PendingWorkload], list[Candidate]]
+    ) -> Assignment | None:
+        """Makes room for a blocked job by stopping some of the given victims, besides loans and shrinks."""
+        candidates, every = self.candidates, self._others_reservations(job)
+        with candidates.bounds.applied_to(job):
+            if not (offered := victims(job)):
+                return None
+            offered += candidates.lenders_for(job) + candidates.extra_workers_for(job)
+            targets = find_targets(self.capacity, candidates, job.on_other_nodes if job.avoid else job, offered, every)
+            return self._with_stale_quota(job, Assignment(targets, False, every)) if targets else None
+
+    def spare_gpus(self, job: PendingWorkload) -> Counter[str]:
+        """The GPUs of the job's kind that each node has free or could borrow."""
+        free = self.capacity.free(job.gpu_resource)
+        spare = Counter({node: free[node] for node in sorted(self.capacity.with_room(job.gpu_resource, 1))})
+        for lender in self.candidates.lenders_for(job):
+            for node, amounts in lender.frees.items():
+                spare[node] += amounts.get(job.gpu_resource, 0)
+        self.capacity.steps.spend(1 + len(spare) // 8)
+        return spare
+
+    def _others_reservations(self, job: PendingWorkload) -> list[Reservation]:
+        return [each for each in self.reservations.against(job.namespace) if each.job.key != job.key]
+
+    def _with_stale_quota(self, job: PendingWorkload, assignment: Assignment | None) -> Assignment | None:
         if assignment is None or assignment.free_now:
             return assignment
         targets = assignment.targets
         short = self.capacity.quotas.recorded_shortfall(job, [*targets.lenders, *targets.victims])
         return replace(assignment, stale_quota=short) if short else assignment
 
-    def _cheapest_assignment(self, job: PendingWorkload) -> Assignment | None:
-        every = [each for each in self.reservations.against(job.namespace) if each.job.key != job.key]
+    def _cheapest_assignment(self, job: PendingWorkload, spare_only: bool) -> Assignment | None:
+        every = self._others_reservations(job)
         binding = [each for each in self.reservations.binding(job) if not self.reservations.can_backfill(job, each)]
         choices: list[_Choice] = [(every, ())]
         # A job backfills reserved room only if it can run nowhere else.
-        if len(binding) < len(every):
+        if len(binding) < len(every) and not spare_only:
             yields_to = {each.job.key for each in every if each not in binding and not each.job.notebook}
             choices.append((binding, tuple(sorted(yields_to))))
+        free, disturbing = self._in_free_room, partial(self._by_disturbing, stops_jobs=not spare_only)
         if not job.avoid:
-            return self._in_free_room(job, choices) or self._by_disturbing(job, choices)
-        free, disturbing, elsewhere = self._in_free_room, self._by_disturbing, job.on_other_nodes
+            return free(job, choices) or disturbing(job, choices)
+        elsewhere = job.on_other_nodes
         return (
             free(elsewhere, choices)
             or (disturbing(elsewhere, choices) if job.disturbs_to_avoid else None)
@@ -121,9 +181,9 @@ class Admission:
                         return Assignment(PreemptionTargets(nodes), when is Horizon.NOW, respected, backfills)
         return None
 
-    def _by_disturbing(self, job: PendingWorkload, choices: Sequence[_Choice]) -> Assignment | None:
+    def _by_disturbing(self, job: PendingWorkload, choices: Sequence[_Choice], stops_jobs: bool) -> Assignment | None:
         capacity, candidates, every = self.capacity, self.candidates, choices[0][0]
-        if not job.may_disturb or not (job.ready or job.key in self._snapshot.borrowers):
+        if not job.may_disturb or not (job.ready or job.destination or job.key in self._snapshot.borrowers):
             return None
         if job.key in self._searched_in_vain and not job.reserved:
             return None
@@ -131,38 +191,56 @@ class Admission:
         for respected, backfills in choices if lenders else ():
             if targets := find_targets(capacity, candidates, job, lenders, respected):
                 return Assignment(targets, False, respected, backfills)
-        # No job is preempted for one that would only backfill.
-        if (victims := candidates.victims_for(job)) and (
-            targets := find_targets(capacity, candidates, job, lenders + victims, every)
-        ):
-            return Assignment(targets, False, every)
+        # No job is stopped for one that would only backfill.
+        for offered in candidates.jobs_to_stop_for(job) if stops_jobs else ():
+            if targets := find_targets(capacity, candidates, job, lenders + offered, every):
+                return Assignment(targets, False, every)
         return None
 
     def make_room(self, job: PendingWorkload, assignment: Assignment) -> Wait | None:
-        """Orders the assignment's loans and preemptions.
+        """Takes an assignment's room from its lenders and victims, and returns what `order` does."""
+        self._take(job, assignment)
+        return self.order(job, assignment)
+
+    def _take(self, job: PendingWorkload, assignment: Assignment) -> None:
+        targets = assignment.targets
+        for lender in targets.lenders:
+            self.candidates.take(lender)
+        for victim in targets.victims:
+            self.candidates.take(victim)
+        self.reservations.count(job, targets.nodes, assignment.respected)
+
+    def order(self, job: PendingWorkload, assignment: Assignment, restarts: Mapping[str, Restart] = {}) -> Wait | None:
+        """Orders the assignment's loans and preemptions. `restarts` has the victims that are not preempted outright.
 
         Returns what the job waits for, or None if its room is free now.
         """
         targets, short = assignment.targets, assignment.stale_quota
         # Nothing is restarted or preempted until every lender has saved, because any of the saves may still fail, and
         # until a dry run has shown that every victim can start again.
-        uncleared = {victim.key for victim in targets.victims if not victim.dry_run_fresh}
+        uncleared = {victim.part_of or victim.key for victim in targets.victims if not victim.dry_run_fresh}
         if uncleared:
             self._log.assign(self._plan, "victims_to_check", self._plan.victims_to_check | uncleared)
         go = job.dry_run_fresh and not (short or uncleared) and all(lender.saved for lender in targets.lenders)
         for lender in targets.lenders:
-            self.candidates.take(lender)
             self._log.put(self._plan.notebooks, lender.key, Resize(lender.shrunk, lender.node, go, borrower=job))
-        for victim in targets.victims:
-            self.candidates.take(victim)
-            if go:
-                self._log.put(self._plan.victims, victim.key, job)
-        self.reservations.count(job, targets.nodes, assignment.respected)
+        restarts = {
+            **restarts,
+            **{gang: self._shrink(gang) for gang in {each.part_of for each in targets.victims} if gang},
+        }
+        for key in dict.fromkeys(victim.part_of or victim.key for victim in targets.victims) if go else ():
+            self._log.put(self._plan.victims, key, self._plan.victims.get(key, job))
+            if key in restarts:
+                self._log.put(self._plan.restarts, key, restarts[key])
         if short:
             return replace(wait_messages.awaiting_recount(short), borrowing=assignment.disturbs)
         if assignment.disturbs:
-            return wait_messages.awaiting_room(job, targets)
+            return wait_messages.awaiting_room(job, targets, restarts)
         return None if assignment.free_now else wait_messages.awaiting_exits()
+
+    def _shrink(self, gang: str) -> Restart:
+        remaining = self.capacity.admitted_workloads[gang].pods
+        return Restart(RestartCause.SHRINK, tuple(pod.node for pod in remaining if pod.node))
 
 
 def _on_avoided_nodes(

@@ -1,7 +1,7 @@
 """Tracks the room on each node, both now and once terminating pods have gone and promised pods have arrived."""
 
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 
@@ -47,7 +47,12 @@ class ClusterCapacity:
         self._eligible: dict[str, dict[str, Node]] = {}
         self.foreign_pods: list[ForeignPendingPod] = []
         self.equivalent_foreign_pods: list[list[ForeignPendingPod]] = []
-        self._loans: dict[str, tuple[LentGpus, ...]] = {}
+        self.loans: dict[str, tuple[LentGpus, ...]] = {}
+        """The GPUs that are on loan, by node."""
+        self.now = snapshot.now
+        self._preemptible_gpus: dict[str, int] | None = None
+        self._first_admitted, self._admitted_since = snapshot.admitted_workloads, defaultdict[str, list[str]](list)
+        self._withheld_once_vacated: dict[str, tuple[tuple[str, Resources], ...]] = {}
         for loan in snapshot.lent_gpus:
             self._add_loan(loan)
         self._count(snapshot)
@@ -116,6 +121,9 @@ class ClusterCapacity:
 
     def admit(self, workload: AdmittedWorkload, stay: Stay) -> None:
         self.log.put(self.admitted_workloads, workload.key, workload)
+        self._count_preemptible(workload, 1)
+        for node in workload.frees:
+            self.log.append(self._admitted_since[node], workload.key)
         self._book_workload(workload, stay, 1)
         for node, amounts in workload.frees.items() if stay is Stay.ARRIVING else ():
             self._promise(node, amounts)
@@ -127,27 +135,79 @@ class ClusterCapacity:
             self._book(target.namespace, target.node, target.shrunk, Stay.ARRIVING, sign)
         else:
             self._book_workload(target, Stay.ARRIVING, -sign)
+            for node, amounts in self._withheld_once_vacated.get(target.key, ()):
+                self._take(node, amounts, Stay.ARRIVING, sign)
 
     def preempt(self, workload: AdmittedWorkload) -> None:
+        """Counts a gang, or one worker of an elastic gang, as terminating."""
+        self._count_preemptible(workload, -1)
+        if workload.part_of:
+            pods = list((gang := self.admitted_workloads[workload.part_of]).pods)
+            pods.remove(workload.pods[0])
+            self.log.put(self.admitted_workloads, gang.key, replace(gang, pods=tuple(pods)))
         self.log.delete(self.admitted_workloads, workload.key)
         self.vacate(workload)
+
+    def withdraw(self, workload: AdmittedWorkload) -> None:
+        """Takes back the admission of a gang that was to start now."""
+        self._count_preemptible(workload, -1)
+        self.log.delete(self.admitted_workloads, workload.key)
+        self._book_workload(workload, Stay.STAYING, -1)
+
+    def withhold(self, node: str, resource: str, amount: int) -> None:
+        """Hides free room from the searches of one trial."""
+        self._take(node, {resource: amount}, Stay.STAYING, 1)
+
+    def withhold_once_vacated(self, keys: Iterable[str], node: str, resource: str, amount: int) -> None:
+        """Hides from the searches of one trial a part of the room that these workloads would free."""
+        for key in keys:
+            withheld = *self._withheld_once_vacated.get(key, ()), (node, {resource: amount})
+            self.log.put(self._withheld_once_vacated, key, withheld)
+
+    def gangs_on(self, node: str) -> list[AdmittedWorkload]:
+        gangs = map(self.admitted_workloads.get, dict.fromkeys(self._gangs_on[node] + self._admitted_since[node]))
+        return [gang for gang in gangs if gang and node in gang.frees]
+
+    @cached_property
+    def _gangs_on(self) -> dict[str, list[str]]:
+        """The keys of the gangs that were on each node when the cycle began."""
+        keys = defaultdict(list)
+        for workload in self._first_admitted:
+            for node in workload.frees:
+                keys[node].append(workload.key)
+        return keys
+
+    @property
+    def preemptible_gpus(self) -> Mapping[str, int]:
+        """The GPUs that preemptible gangs hold on each node."""
+        if (held := self._preemptible_gpus) is None:
+            held = defaultdict(int)
+            for workload in self.admitted_workloads.values():
+                for node, gpus in workload.gpus_by_node if workload.preemptible else ():
+                    held[node] += gpus
+            self.log.assign(self, "_preemptible_gpus", held)
+        return held
+
+    def _count_preemptible(self, workload: AdmittedWorkload, sign: int) -> None:
+        if (held := self._preemptible_gpus) is not None and workload.preemptible:
+            for node, gpus in workload.gpus_by_node:
+                self.log.put(held, node, held[node] + sign * gpus)
 
     def shrink(self, lender: Lender) -> None:
         """Counts a lender's pod as terminating, and promises room to its smaller replacement."""
         self.vacate(lender)
         self._promise(lender.node, lender.shrunk.requests)
-        self._add_loan(
-            LentGpus(lender.key, lender.namespace, lender.name, lender.node, lender.gpu_resource, lender.gpus)
-        )
+        where = lender.key, lender.namespace, lender.name, lender.node, lender.gpu_resource
+        self._add_loan(LentGpus(*where, lender.gpus, lender.claim_within, self.now))
 
     def _add_loan(self, loan: LentGpus) -> None:
-        self.log.put(self._loans, loan.node, (*self._loans.get(loan.node, ()), loan))
+        self.log.put(self.loans, loan.node, (*self.loans.get(loan.node, ()), loan))
 
     def end_loans_of(self, key: str) -> None:
         """Notes that a notebook is getting its GPUs back, on whichever node."""
-        for node, loans in self._loans.items():
+        for node, loans in self.loans.items():
             if any(loan.key == key for loan in loans):
-                self.log.put(self._loans, node, tuple(loan for loan in loans if loan.key != key))
+                self.log.put(self.loans, node, tuple(loan for loan in loans if loan.key != key))
 
     def free_on_loan(self, node: str, resource: str, when: Horizon) -> list[LentGpus]:
         """Which of a node's free GPUs are on loan, and from whom.
@@ -155,10 +215,10 @@ class ClusterCapacity:
         A node's GPUs are interchangeable, so the free ones count as lent first: they are what a claim could have back
         without a preemption. If fewer are free than were lent, the notebooks are served in the order of their keys.
         """
-        if node not in self._loans or node not in self.nodes:
+        if node not in self.loans or node not in self.nodes:
             return []
         free, found = self.room(self.nodes[node], when).get(resource, 0), []
-        for loan in sorted(self._loans[node], key=lambda loan: loan.key):
+        for loan in sorted(self.loans[node], key=lambda loan: loan.key):
             if loan.gpu_resource == resource and (gpus := min(free, loan.gpus)) > 0:
                 found.append(replace(loan, gpus=gpus))
                 free -= gpus

@@ -1,22 +1,30 @@
 """One planning cycle: the order in which jobs and notebooks get their turn."""
 
+from collections.abc import Callable
 from functools import partial
 
 from sublet.planner.admission import Admission
 from sublet.planner.capacity import ClusterCapacity
 from sublet.planner.deferral import Turns
+from sublet.planner.defragmentation import Defragmentation
+from sublet.planner.demand import Demand
+from sublet.planner.elastic import Growth
+from sublet.planner.estimates import estimate_starts
 from sublet.planner.explainer import Explainer
 from sublet.planner.feasibility import Feasibility
 from sublet.planner.model import DEFERRED, Deferred, PendingWorkload, Plan, Round, Snapshot, Wait
 from sublet.planner.neighbors import with_reverse_anti_affinity
 from sublet.planner.notebooks import NotebookPlanner
 from sublet.planner.ordering import QueueOrder, by_age
-from sublet.planner.work_budget import Steps
+from sublet.planner.time_slices import TimeSlices
+from sublet.planner.work_budget import Budget, Steps
 
 # A message that names the holders of GPUs changes whenever a job ends, and each change is a status write. So only the
 # jobs at the head of the queue get such a message, and then the first job of each namespace, up to a limit.
 DETAILED_HEAD, DETAILED_AT_MOST = 20, 50
 _NO_ROUND = Round()
+# Moves and time slices each get this many steps in a cycle. The jobs that they do not reach just wait.
+REARRANGING_STEPS = 50_000
 
 
 def plan(
@@ -38,8 +46,9 @@ def plan(
     cycle.serve_claims()
     cycle.serve_pending_notebooks()
     cycle.serve_queue()
+    cycle.rearrange()
     cycle.reclaim_excess()
-    cycle.give_back()
+    cycle.hand_out_what_is_left()
     cycle.choose_holder()
     if explain and explain_queue:
         cycle.explain_queue()
@@ -60,7 +69,11 @@ class _Cycle:
 
     def serve_borrowers(self) -> None:
         """GPUs that were lent or freed by a preemption go to the job that they were taken for. It is never deferred."""
-        for job in sorted((job for job in self._snapshot.jobs if job.key in self._snapshot.borrowers), key=by_age):
+        borrowers = self._snapshot.borrowers
+        first = sorted((job for job in self._snapshot.jobs if job.destination or job.key in borrowers), key=by_age)
+        # The nodes that were chosen for a moved or resized job are kept for it in the same way.
+        displaced = [job for job in first if job.destination and not self._admission.resume(job)]
+        for job in [job for job in first if not job.destination] + displaced:
             self._admission.admit(job)
 
     def serve_claims(self) -> None:
@@ -82,7 +95,7 @@ class _Cycle:
 
     def serve_queue(self) -> None:
         """The first blocked job gets a reservation, and the jobs behind it may backfill."""
-        queue = [job for job in self._snapshot.jobs if job.key not in self._plan.jobs]
+        queue = self._blocked()
         for job in self._order.passed_by_guarantees(queue):
             self._reservations.offer(job, nodes=False)
         # These jobs may use room that similar jobs may not: their own reservation, or that of their backfillers.
@@ -102,6 +115,17 @@ class _Cycle:
             self._plan.reserved = self._plan.reserved or job.key
         return admitted
 
+    def rearrange(self) -> None:
+        """Jobs that are still blocked get room by moves, and then from gangs that have used up their time slice."""
+        for method in () if self._turns.stopped else (Defragmentation, TimeSlices):
+            way = method(self._snapshot, self._admission)
+            blocked = [job for job in self._blocked() if job.ready and job.may_disturb and job.preempts]
+            admit = partial(_within, self._capacity.steps.budget(REARRANGING_STEPS), way.admit)
+            self._order.serve(way.worth_trying(blocked), admit, lambda _: True, self._reservations.holders())
+
+    def _blocked(self) -> list[PendingWorkload]:
+        return [job for job in self._snapshot.jobs if job.key not in self._plan.jobs]
+
     def reclaim_excess(self) -> None:
         """Idle notebooks give up the GPUs that exceed a cap, or that they were asked to give up."""
         for lender in sorted(self._snapshot.lenders, key=lambda each: (not each.save_begun, each.idle_since, each.key)):
@@ -111,14 +135,18 @@ class _Cycle:
             elif not isinstance(self._plan.notebooks.get(lender.key), Deferred):
                 self._notebooks.reclaim_excess(lender)
 
-    def give_back(self) -> None:
-        """GPUs that are still free return to the notebooks that lent them, unless deferred work may need them."""
+    def hand_out_what_is_left(self) -> None:
+        """Spare GPUs go to elastic gangs, and then to the notebooks that lent them, unless other work may need them."""
         unclaimed = [request for request in self._requests if not request.claimed]
         if self._turns.stopped:
             for request in unclaimed:
                 self._plan.notebooks.setdefault(request.key, DEFERRED)
-        else:
-            self._notebooks.give_back_what_is_left(unclaimed)
+            self._plan.contention = self._snapshot.contention
+            return
+        demand = Demand(self._snapshot, self._admission, self._blocked())
+        Growth(self._snapshot, self._admission, self._plan, demand).run()
+        self._notebooks.give_back_what_is_left(unclaimed, demand)
+        self._plan.contention = demand.remembered()
 
     def choose_holder(self) -> None:
         """A job keeps the reservation while it waits for loans, preemptions or terminations, or is deferred."""
@@ -152,14 +180,20 @@ class _Cycle:
                 detailed += 1
             else:
                 result.jobs[job.key] = brief[job.key].wait if job.key in brief else DEFERRED
+        result.estimates = estimate_starts(self._snapshot, self._admission, result, never_fits)
         result.explained = True
 
     def finish(self) -> Plan:
         result = self._plan
         asked = {each.key for each in self._snapshot.lenders} | {each.key for each in self._requests}
         result.not_resized = asked - result.notebooks.keys()
+        result.overstayed = self._admission.candidates.bounds.overstayed()
         result.steps, result.round = self._capacity.steps.spent, self._turns.next_round(self._deferred)
         return result
+
+
+def _within(budget: Budget, admit: Callable[[PendingWorkload], bool], job: PendingWorkload) -> bool | None:
+    return None if budget.exhausted else admit(job)
 
 
 def _usual(snapshot: Snapshot, steps: Steps) -> Feasibility | None:

@@ -13,7 +13,7 @@ from sublet.planner.capacity import ClusterCapacity
 from sublet.planner.constraints import Node, plus
 from sublet.planner.feasibility import Feasibility
 from sublet.planner.foreign_pods import foreign_pods_for
-from sublet.planner.model import AdmittedWorkload, BriefReason, Horizon, PendingWorkload, PodUsage, Stay, Wait
+from sublet.planner.model import BriefReason, Horizon, PendingWorkload, PodUsage, Stay, Wait
 from sublet.planner.ordering import similar_groups
 from sublet.planner.placement import free_slots, place, slots_in, usable
 from sublet.planner.preemption.candidates import Candidate, Candidates
@@ -93,8 +93,11 @@ class Explainer:
         if short := capacity.quotas.shortfall_of(job, Horizon.AFTER_TERMINATIONS):
             message = some([wait_messages.over_quota(short), *self._charged(job, short)], SHOWN)
             return Wait(Reason.QUOTA_EXCEEDED, message, quota_key=short.key)
-        if place(capacity, job, Horizon.AFTER_TERMINATIONS):
-            return self._held_back(job)
+        if nodes := place(capacity, job, Horizon.AFTER_TERMINATIONS):
+            with (bounds := self._candidates.bounds).applied_to(job):
+                if place(capacity, job, Horizon.AFTER_TERMINATIONS):
+                    return self._held_back(job)
+            return wait_messages.would_overstay(job, bounds.closed_to(job, nodes))
         if (
             job.requirements.pod_rules
             and usable(job, slots := free_slots(capacity, job, Horizon.AFTER_TERMINATIONS)) >= job.workers
@@ -226,18 +229,12 @@ class Explainer:
         for each in self._capacity.pod_usages.get(node.name, ()):
             if each.stay is not Stay.LEAVING:
                 doing = _doing(job, each) + obstacles.get((each.namespace, each.title), "")
+                if each.claim_within and not self._candidates.bounds.lends_for(each, job):
+                    doing += f", but lends {wait_messages.only_for_brief_work(each.claim_within)}"
                 yield each.namespace, each.title, doing, each.requirements.requests.get(job.gpu_resource, 0)
-        for workload in self._admitted_workloads[node.name]:
+        for workload in self._capacity.gangs_on(node.name):
             gpus = workload.frees[node.name].get(job.gpu_resource, 0)
             yield workload.namespace, f"job {workload.name}", self._candidates.protection(job, workload), gpus
-
-    @cached_property
-    def _admitted_workloads(self) -> dict[str, list[AdmittedWorkload]]:
-        by_node = defaultdict(list)
-        for workload in self._capacity.admitted_workloads.values():
-            for name in workload.frees:
-                by_node[name].append(workload)
-        return by_node
 
 
 def _split(jobs: Sequence[PendingWorkload]) -> list[list[PendingWorkload]]:

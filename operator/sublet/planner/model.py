@@ -1,16 +1,20 @@
 """The planner's input, a `Snapshot`, and its output, a `Plan`."""
 
-from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
-from enum import Enum, auto
+from enum import Enum, StrEnum, auto
 from functools import cached_property
 from sys import intern
 from typing import NamedTuple
 
-from sublet.planner.constraints import TOTAL_GPUS, Node, PodRequirements, Requirement, Resources, Scopes, plus
+from sublet.planner.constraints import TOTAL_GPUS, Node, PodRequirements, Requirement, Resources, Scopes, gpus_in, plus
+from sublet.planner.contention import Contention
 from sublet.planner.pod_rules import AntiAffinity, PodIdentity
 from sublet.planner.policy import Policy
+
+# A job that has used up a time slice queues behind the jobs that are submitted within this time.
+_YIELDS_FOR = timedelta(hours=24)
 
 
 class Horizon(Enum):
@@ -51,6 +55,10 @@ class PodUsage:
     """Details of `doing`, which only the notebook's own namespace may see."""
     may_lend: int = 0
     """For a notebook in use, the GPUs that it could lend once it is idle."""
+    claim_within: timedelta | None = None
+    """For a notebook, its quota's claimWithin."""
+    gone_by: datetime | None = None
+    """For a terminating pod, when its grace period ends."""
 
 
 class Neighbor(NamedTuple):
@@ -118,6 +126,7 @@ class PendingWorkload:
     name: str
     created: datetime
     workers: int
+    """The fewest workers that it can start with."""
     requirements: PodRequirements
     gpu_resource: str
     layout: Layout = Layout.PACKED
@@ -147,6 +156,18 @@ class PendingWorkload:
     """True if the workload is a notebook's pod and not a job."""
     home: str | None = None
     """For a notebook, the node on which its current pod runs."""
+    max_workers: int = 0
+    """The most workers that an elastic gang can use."""
+    grace: timedelta = timedelta(0)
+    """The longest time that its workers would take to stop if it were preempted."""
+    requeued: datetime | None = None
+    """When the job last returned to the queue, or None if it has waited since it was created."""
+    yielded: datetime | None = None
+    """When the job was last stopped at the end of a time slice."""
+    destination: tuple[str, ...] = ()
+    """For a job that was stopped to be moved or resized, the node that was chosen for each worker."""
+    queue_time: datetime = field(init=False, compare=False, repr=False)
+    """The time that decides its place among the jobs of equal rank."""
     gpus: int = field(init=False, compare=False)
     similarity_key: str = field(init=False, compare=False, repr=False)
     """Equal for jobs that differ only in how much they request of resources other than GPUs.
@@ -155,12 +176,21 @@ class PendingWorkload:
     """
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "queue_time", self.yielded + _YIELDS_FOR if self.yielded else self.created)
         object.__setattr__(self, "gpus", self.requirements.quota_usage.get(TOTAL_GPUS, 0) * self.workers)
         gpus = self.gpus, self.gpu_resource, self.requirements.requests.get(self.gpu_resource)
         gang = self.workers, self.layout.name, self.confined_by, self.requirements.similarity_key
-        rights = self.priority, self.preempts, self.preemptible, self.time_limit, self.reserved, self.ready
+        rights = self.priority, self.preempts, self.preemptible, self.time_limit, self.grace, self.reserved, self.ready
         avoidance = tuple(self.avoid), self.disturbs_to_avoid, self.may_disturb
         object.__setattr__(self, "similarity_key", intern(repr((self.namespace, *gpus, *gang, *rights, *avoidance))))
+
+    @property
+    def gpus_per_worker(self) -> int:
+        return self.requirements.requests.get(self.gpu_resource, 0)
+
+    @property
+    def waiting_since(self) -> datetime:
+        return self.requeued or self.created
 
     @property
     def on_other_nodes(self) -> "PendingWorkload":
@@ -191,6 +221,28 @@ class PendingWorkload:
         return f"{'notebook' if self.notebook else 'job'} {self.name}"
 
 
+@dataclass(frozen=True, slots=True)
+class Resumption:
+    """What the planner must know to stop a gang that nobody outranks, and to start it again elsewhere or resized."""
+
+    key: str
+    """The key that the job will have in the queue."""
+    gpu_resource: str
+    layout: Layout = Layout.PACKED
+    confined_by: str | None = None
+    avoid: tuple[str, ...] = ()
+    min_workers: int = 0
+    """For an elastic gang, the fewest workers that it can run with."""
+    max_workers: int = 0
+    checkpoints: bool = True
+    """False if the job is preemptible only by default, and has not been seen to write a checkpoint."""
+    moves: int = 0
+    """How often the job has been moved."""
+    shrinks: int = 0
+    startup: timedelta = timedelta(seconds=15)
+    """How long the job takes to start."""
+
+
 @dataclass(frozen=True)
 class AdmittedWorkload:
     """A job's admitted gang. Its pods are counted from here, and are not repeated in `Snapshot.pod_usages`."""
@@ -210,6 +262,41 @@ class AdmittedWorkload:
     """The PodDisruptionBudgets that cover the gang. Each is listed once for every pod that it covers."""
     dry_run_fresh: bool = True
     """True if the job's next worker has just passed a dry run, so the job could start again after a preemption."""
+    grace: timedelta = timedelta(0)
+    """The longest time that its workers take to stop."""
+    checkpointed: datetime | None = None
+    """When this gang was last seen to write a checkpoint."""
+    checkpoints_on_stop: bool = False
+    """True if the job has been seen to write a checkpoint when it is told to stop."""
+    resumption: Resumption | None = None
+    part_of: str | None = None
+    """If this stands for one worker of an elastic gang, the key of that gang."""
+
+    def worker_key(self, index: int) -> str:
+        """The key of the workload that stands for one worker of an elastic gang."""
+        return f"{self.key}/worker {index:04}"
+
+    def unsaved_seconds(self, now: datetime) -> int:
+        """For how long the gang has done work that it would lose if it were stopped now."""
+        saved = now if self.checkpoints_on_stop else max(self.started, self.checkpointed or self.started)
+        return max(0, int((now - saved).total_seconds()))
+
+    def restarted(self, workers: int, now: datetime) -> PendingWorkload:
+        """The job as it would queue after a stop, to start with this many workers."""
+        how = self.resumption
+        assert how
+        return PendingWorkload(
+            *(how.key, self.namespace, self.name, self.started, workers, self.pods[0].requirements, how.gpu_resource),
+            layout=how.layout,
+            confined_by=how.confined_by,
+            avoid=how.avoid,
+            disturbs_to_avoid=False,
+            dry_run_fresh=self.dry_run_fresh,
+            priority=self.priority,
+            preemptible=not self.budgets,
+            time_limit=max(self.ends_by - now, timedelta(seconds=1)) + self.grace if self.ends_by else None,
+            grace=self.grace,
+        )
 
     @cached_property
     def started_at(self) -> float:
@@ -224,6 +311,10 @@ class AdmittedWorkload:
             if pod.node:
                 freed[pod.node] = plus(freed.get(pod.node, {}), pod.requirements.requests)
         return freed
+
+    @cached_property
+    def gpus_by_node(self) -> tuple[tuple[str, int], ...]:
+        return tuple((node, gpus_in(amounts)) for node, amounts in self.frees.items())
 
     @cached_property
     def refunds(self) -> Resources:
@@ -269,6 +360,8 @@ class Lender:
     """True if the save of its variables is under way or done."""
     saved: bool = False
     budgets: tuple[str, ...] = ()
+    claim_within: timedelta | None = None
+    """The notebook lends only for work that can be gone within this time."""
 
     @property
     def gpus(self) -> int:
@@ -310,6 +403,10 @@ class LentGpus:
     node: str
     gpu_resource: str
     gpus: int
+    claim_within: timedelta | None = None
+    """Only work that can be gone within this time may use them."""
+    since: datetime | None = None
+    """A gang that started before this time is not running on them."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -332,6 +429,8 @@ class GiveBackRequest:
     """If True, the planner only says whether there would be room, and sets none aside."""
     preempts: bool = True
     """Whether a claim may preempt jobs. It may if the GPUs were lent or are guaranteed."""
+    settling: timedelta = timedelta(0)
+    """Unless they are claimed, the GPUs go back only after they have stayed free for this long."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -380,6 +479,12 @@ class Snapshot:
     usual_nodes: tuple[Node, ...] | None = None
     """Every node in its best recent state, or None if no node is in a worse state now."""
     lent_gpus: tuple[LentGpus, ...] = ()
+    expected_jobs: tuple[PendingWorkload, ...] = ()
+    """The jobs that will return to the queue when their back-off ends."""
+    contention: Contention = field(default_factory=Contention)
+    """The `contention` of the last plan."""
+    run_times: Mapping[str, Sequence[float]] = field(default_factory=dict)
+    """For how many seconds recent jobs ran, in ascending order: by namespace, and under "" for the whole cluster."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -404,6 +509,24 @@ class Wait:
     """The notebooks in the job's namespace that would each keep it from fitting an otherwise empty cluster."""
     quota_key: str = ""
     """The key of the quota in which the workload waits for room, such as requests.cpu."""
+    until: datetime | None = field(default=None, compare=False)
+    """For a claim, the latest time at which its room will be free, if that is known."""
+
+
+class RestartCause(StrEnum):
+    """Why a gang is stopped that nobody has the right to preempt. The values are stored in jobs' statuses."""
+
+    MOVE = "Move"
+    SHRINK = "Shrink"
+    GROW = "Grow"
+    TIME_SLICE = "TimeSlice"
+
+
+@dataclass(frozen=True, slots=True)
+class Restart:
+    cause: RestartCause
+    nodes: tuple[str, ...] = ()
+    """The node of each worker of the next gang. Empty if the job must wait for its turn."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -470,12 +593,19 @@ class Plan:
     """Why a claim, or a pending notebook that has no gate, has to wait."""
     victims: dict[str, PendingWorkload] = field(default_factory=dict)
     """The admitted jobs to preempt, each with the job or notebook that needs its room."""
+    restarts: dict[str, Restart] = field(default_factory=dict)
+    """The victims that are not preempted outright."""
     victims_to_check: set[str] = field(default_factory=set)
     """The chosen victims that need a dry run of their next worker before the preemption can go ahead."""
     reserved: str | None = None
     """The key of the workload that holds the reservation."""
     positions: dict[str, int] = field(default_factory=dict)
     """Each waiting job's place in the queue, from 1."""
+    estimates: dict[str, datetime] = field(default_factory=dict)
+    """When each waiting job should start, if there is a basis for saying."""
+    overstayed: set[str] = field(default_factory=set)
+    """The notebooks whose lent GPUs have been taken by pods that may not be gone within their claimWithin."""
+    contention: Contention = field(default_factory=Contention, compare=False)
     steps: int = field(default=0, compare=False)
     """How much work the cycle took. See `work_budget.py`."""
     round: Round = Round()

@@ -1,14 +1,18 @@
 """The planner's decisions about notebooks: claims, new pods, caps and give-backs."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Container, Hashable, Iterable
 from dataclasses import replace
+from datetime import UTC, datetime, timedelta
+from math import inf
 
 from sublet.planner import wait_messages
 from sublet.planner.admission import Admission
 from sublet.planner.constraints import PodRequirements, is_cap, plus
+from sublet.planner.demand import Demand
 from sublet.planner.explainer import Explainer
 from sublet.planner.foreign_pods import displacing_pod, wants_claim_of
 from sublet.planner.model import (
+    AdmittedWorkload,
     ForeignPendingPod,
     GiveBackRequest,
     Horizon,
@@ -47,6 +51,7 @@ class NotebookPlanner:
             if assignment is None:
                 proposal = admission.reservations.propose(workload) if request.preempts else Proposal()
                 admission.reservations.keep(proposal)  # the explanation mentions the reservation
+                until = self._free_by(workload) if self._explain and not foreign_pod else None
                 wait = (
                     wait_messages.would_lose_its_place(workload, foreign_pod)
                     if foreign_pod
@@ -54,11 +59,12 @@ class NotebookPlanner:
                 )
         if assignment is None:
             admission.reservations.keep(proposal)
-            self._log.put(self._plan.waiting, request.key, wait)
+            self._log.put(self._plan.waiting, request.key, replace(wait, until=until))
             return False
+        until = self._vacated_by(assignment.targets.nodes[0], assignment.targets.victims)
         wait = admission.make_room(workload, assignment) or wait_messages.awaiting_exits()
         self._book_restart(request, assignment.targets.nodes[0])
-        self._log.put(self._plan.waiting, request.key, wait)
+        self._log.put(self._plan.waiting, request.key, replace(wait, until=until))
         # A stopped notebook has nothing to save.
         if request.node:
             self._log.put(
@@ -68,26 +74,49 @@ class NotebookPlanner:
             )
         return True
 
-    def give_back_what_is_left(self, requests: Iterable[GiveBackRequest]) -> None:
-        """Returns free GPUs to notebooks that have not claimed them.
+    def _free_by(self, claim: PendingWorkload) -> datetime | None:
+        """The latest time at which a blocked claim will have room, going by deadlines and minimum run times."""
+        if self._capacity.quotas.shortfall_of(claim, Horizon.EMPTY_CLUSTER):
+            return None
+        soonest = self._admission.reservations.soonest(claim)
+        # If this estimate sees no obstacle, the claim is blocked by something that has no known end.
+        if soonest is None or not self._capacity.now.timestamp() < soonest.until < inf:
+            return None
+        gangs = [each for each in self._capacity.admitted_workloads.values() if soonest.nodes.keys() & each.frees]
+        grace = max((each.grace for each in gangs if each.preemptible or each.ends_by), default=timedelta(0))
+        return datetime.fromtimestamp(soonest.until, UTC) + grace
+
+    def _vacated_by(self, node: str, victims: Iterable[AdmittedWorkload]) -> datetime:
+        now = self._capacity.now
+        stopping = (each.gone_by for each in self._capacity.pod_usages.get(node, ()) if each.gone_by)
+        return max([now, *stopping, *(now + victim.grace for victim in victims)])
+
+    def give_back_what_is_left(self, requests: Iterable[GiveBackRequest], demand: Demand) -> None:
+        """Returns free GPUs that no work wants to notebooks that have not claimed them.
 
         If one notebook finds no room, equivalent notebooks are skipped, unless their own node has the GPUs free.
         """
         refused: set[Hashable] = set()
         for request in requests:
+            wanted = () if request.passive else demand.wanted_nodes(request.gpu_resource)
+            if len(wanted) == len(self._capacity.nodes):
+                continue
             quotas = self._capacity.quotas.is_limited(request.namespace) and request.namespace
             like = (
                 quotas,
+                request.passive,
                 request.gpu_resource,
                 request.requirements.equivalence_key,
                 request.with_all_gpus.equivalence_key,
             )
             at_home = self._could_grow_in_place(request)
-            if (at_home or like not in refused) and not self.give_back(request):
+            if (at_home or like not in refused) and not self.give_back(request, wanted):
                 refused.add(like)
             elif request.key in self._plan.notebooks:
                 # The room that this notebook leaves may suit one that was refused.
                 refused.clear()
+                if not demand.has_settled(request.key, request.settling):
+                    self._log.delete(self._plan.notebooks, request.key)
 
     def _could_grow_in_place(self, request: GiveBackRequest) -> bool:
         resource = request.gpu_resource
@@ -102,13 +131,16 @@ class NotebookPlanner:
         room = plus(capacity.room(node, Horizon.AFTER_TERMINATIONS), request.requirements.requests)
         return displacing_pod(capacity, node, room, [request.requirements], [request.with_all_gpus])
 
-    def give_back(self, request: GiveBackRequest) -> bool:
-        """Gives a notebook its GPUs back if they are free now, on its own node if possible. Returns whether it did."""
+    def give_back(self, request: GiveBackRequest, wanted: Container[str] = ()) -> bool:
+        """Gives a notebook its GPUs back if they are free now, on its own node if possible. Returns whether it did.
+
+        The nodes in `wanted` are left to other work.
+        """
         if request.key in self._plan.notebooks:
             return True
         capacity, workload = self._capacity, self._as_workload(request, self._displacing_pod(request))
         respected = self._admission.reservations.against(request.namespace)
-        with self._log.trial():
+        with self._log.trial(), self._admission.candidates.bounds.applied_to(workload):
             capacity.remove(request.namespace, request.node, request.requirements)
             if capacity.quotas.shortfall_of(workload, Horizon.NOW) or not reserved_quota_allows(
                 capacity, workload, respected
@@ -117,7 +149,7 @@ class NotebookPlanner:
             homes = allowed_slots(
                 capacity, workload, Horizon.NOW, free_slots(capacity, workload, Horizon.NOW, respected)
             )
-        if not homes:
+        if not (homes := {name: slots for name, slots in homes.items() if name not in wanted}):
             return False
         free = {name: capacity.room(capacity.nodes[name], Horizon.NOW).get(request.gpu_resource, 0) for name in homes}
         home = min(homes, key=lambda name: (name != request.node, free[name], name))

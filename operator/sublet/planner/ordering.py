@@ -14,7 +14,7 @@ _Rank = tuple[bool, int, bool, float, datetime, str, str]
 _Turn = Callable[[PendingWorkload], bool | None]
 """Returns whether a job has found room, or None if it is deferred."""
 _REMEMBERED_REFUSALS = 8
-by_age = attrgetter("created", "namespace", "name")
+by_age = attrgetter("queue_time", "namespace", "name")
 
 
 def similar_groups(jobs: Iterable[PendingWorkload]) -> list[list[PendingWorkload]]:
@@ -126,4 +126,4 @@ class QueueOrder:
         load = (self._usage.get(job.namespace, 0) + held) / share.weight
         # The holder of the reservation ranks above fair share, or a large job would lose its room whenever shares
         # shift.
-        return not guaranteed, -job.priority, not job.reserved, load, job.created, job.namespace, job.name
+        return not guaranteed, -job.priority, not job.reserved, load, job.queue_time, job.namespace, job.name

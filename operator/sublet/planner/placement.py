@@ -1,15 +1,15 @@
 """Chooses nodes for a gang. A slot is room for one of its workers."""
 
-from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from itertools import islice
 
 from sublet.planner.capacity import ClusterCapacity
 from sublet.planner.constraints import Resources, copies
 from sublet.planner.model import Horizon, Layout, PendingWorkload
 from sublet.planner.topology import Slots, Topology
+
+_Ranks = dict[str, tuple[int, int]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,19 +87,42 @@ def allowed_slots(capacity: ClusterCapacity, job: PendingWorkload, when: Horizon
     return Topology(capacity, job, when).narrow(slots) if job.requirements.pod_rules and slots else slots
 
 
+def preference(capacity: ClusterCapacity, job: PendingWorkload) -> Callable[[str], tuple[int, int]]:
+    """A sort key that puts the best node first, among nodes that would take equally many of a job's workers.
+
+    A full node is best, so that whole nodes stay free. But one GPU that cannot be moved keeps its node from ever being
+    emptied, so such work is kept apart from the work that can be.
+    """
+    resource, free = job.gpu_resource, capacity.free(job.gpu_resource)
+    if not (capacity.policy.defragment and job.gpus_per_worker):
+        return lambda name: (0, free[name])
+    nodes, movable = capacity.nodes, capacity.preemptible_gpus
+
+    def key(name: str) -> tuple[int, int]:
+        moving = movable.get(name, 0)
+        fixed = max(0, nodes[name].allocatable.get(resource, 0) - free[name] - moving)
+        if job.preemptible:
+            return fixed > 0, free[name]
+        return -fixed if fixed else moving > 0, free[name]
+
+    return key
+
+
 def _pack_fullest_first(
     capacity: ClusterCapacity, job: PendingWorkload, when: Horizon, respected: Sequence[Reservation]
 ) -> tuple[str, ...] | None:
     """A fast path for most gangs. It chooses what `arrange` would, without counting the slots of every node."""
     gpus, free = job.requirements.requests[job.gpu_resource], capacity.free(job.gpu_resource)
     allowed = capacity.eligible_nodes(job.requirements)
-    nodes = sorted(sorted(capacity.with_room(job.gpu_resource, gpus)), key=free.__getitem__)
+    nodes = sorted(sorted(capacity.with_room(job.gpu_resource, gpus)), key=preference(capacity, job))
     capacity.steps.spend(1 + len(nodes) // 8)
     slots, chosen = dict[str, int](), list[str]()
     # Each pass looks for nodes that take this many workers. No node that takes more is left, or is needed.
-    each = min(job.workers, free[nodes[-1]] // gpus)
+    each = min(job.workers, max(map(free.__getitem__, nodes)) // gpus)
     while each:
-        for name in islice(nodes, bisect_left(nodes, each * gpus, key=free.__getitem__), None):
+        for name in nodes:
+            if free[name] < each * gpus:
+                continue
             if name not in slots:
                 capacity.steps.spend(1)
                 slots[name] = name in allowed and slots_in(job, name, capacity.room(allowed[name], when), respected)
@@ -120,7 +143,7 @@ def usable(job: PendingWorkload, slots: Slots) -> int:
 def arrange(capacity: ClusterCapacity, job: PendingWorkload, slots: Slots) -> tuple[str, ...] | None:
     """Chooses a slot for each worker, or returns None if there are too few.
 
-    It prefers one type of GPU, then few topology domains, then few nodes, and then the fullest nodes.
+    It prefers one type of GPU, then few topology domains, then few nodes, and then goes by `preference`.
     """
     if usable(job, slots) < job.workers:
         return None
@@ -128,16 +151,15 @@ def arrange(capacity: ClusterCapacity, job: PendingWorkload, slots: Slots) -> tu
     if job.layout is Layout.SPREAD and not job.confined_by:
         turns = sorted((turn, name) for name, number in left.items() for turn in range(number))
         return tuple(name for _, name in turns[: job.workers])
-    free = {
-        name: capacity.room(capacity.nodes[name], Horizon.AFTER_TERMINATIONS).get(job.gpu_resource, 0) for name in left
-    }
+    key = preference(capacity, job)
+    ranks = {name: key(name) for name in left}
     for label in (capacity.policy.gpu_type_label, capacity.policy.topology_label):
         if label and job.workers > 1:
-            left = _within_few(capacity, label, job.workers, left, free)
-    return _pack(job.workers, left, free)
+            left = _within_few(capacity, label, job.workers, left, ranks)
+    return _pack(job.workers, left, ranks)
 
 
-def _within_few(capacity: ClusterCapacity, label: str, workers: int, slots: Slots, free: Slots) -> dict[str, int]:
+def _within_few(capacity: ClusterCapacity, label: str, workers: int, slots: Slots, ranks: _Ranks) -> dict[str, int]:
     """Narrows the slots to nodes with as few different values of a label as the gang needs."""
     domains: dict[str, dict[str, int]] = defaultdict(dict)
     for name, number in slots.items():
@@ -145,9 +167,9 @@ def _within_few(capacity: ClusterCapacity, label: str, workers: int, slots: Slot
     if len(domains) == 1:
         return dict(slots)
 
-    def tightness(candidate: Slots) -> tuple[int, int, int]:
-        nodes = set(_pack(workers, candidate, free))
-        return len(nodes), sum(free[name] for name in nodes), sum(candidate.values())
+    def tightness(candidate: Slots) -> tuple[int, ...]:
+        nodes = set(_pack(workers, candidate, ranks))
+        return len(nodes), *map(sum, zip(*map(ranks.__getitem__, nodes), strict=True)), sum(candidate.values())
 
     chosen: dict[str, int] = {}
     rest = [domains[value] for value in sorted(domains, key=lambda value: (-sum(domains[value].values()), value))]
@@ -157,9 +179,9 @@ def _within_few(capacity: ClusterCapacity, label: str, workers: int, slots: Slot
     return min((chosen | domain for domain in rest if sum(domain.values()) >= missing), key=tightness)
 
 
-def _pack(workers: int, slots: Slots, free: Slots) -> tuple[str, ...]:
+def _pack(workers: int, slots: Slots, ranks: _Ranks) -> tuple[str, ...]:
     left, chosen = dict(slots), list[str]()
     while missing := workers - len(chosen):
-        best = min(left, key=lambda name: (-min(left[name], missing), free[name], name))
+        best = min(left, key=lambda name: (-min(left[name], missing), ranks[name], name))
         chosen += [best] * min(left.pop(best), missing)
     return tuple(chosen)

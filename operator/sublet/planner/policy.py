@@ -33,6 +33,9 @@ class Policy:
     defaults: Share = Share()
     namespaces: Mapping[str, Share] = field(default_factory=dict)
     paused: bool = False
+    defragment: bool = True
+    time_slice: timedelta = timedelta(hours=10)
+    """Zero turns time slices off."""
     min_run_time: timedelta = timedelta(minutes=1)
     max_grace_period: timedelta = timedelta(minutes=10)
     usage_half_life: timedelta = timedelta(hours=24)

@@ -54,7 +54,7 @@ class Reservations:
         self.on_nodes: Reservation | None = None
         self._in_quotas: dict[str, Reservation] = {}
         self._never_fits: dict[Hashable, None] = {}
-        """The placement keys of the jobs that would not fit even after every possible release."""
+        """The keys that are shared by jobs that would not fit even after every possible release."""
 
     def holders(self) -> set[str]:
         return {each.job.key for each in (self.on_nodes, *self._in_quotas.values()) if each}
@@ -100,7 +100,7 @@ class Reservations:
         if not job.may_disturb:
             return Proposal()
         spare = self._capacity.quotas.spare(job, Horizon.AFTER_TERMINATIONS)
-        if (self.on_nodes and not spare) or job.placement_key in self._never_fits:
+        if (self.on_nodes and not spare) or self._never_key(job) in self._never_fits:
             return Proposal()
         wants_nodes = nodes and self.on_nodes is None and reserved_quota_allows(self._capacity, job, self.binding(job))
         wants_quota = bool(spare) and job.namespace not in self._in_quotas
@@ -110,9 +110,7 @@ class Reservations:
         wants_nodes &= quota.until <= self._now + self._min_run
         if not (wants_nodes or wants_quota):
             return Proposal()
-        reservation = self._on_nodes(job, with_disruption=True)
-        if reservation is None and not job.notebook:
-            self._log.put(self._never_fits, job.placement_key, None)
+        reservation = self.soonest(job)
         if reservation and wants_nodes and max(reservation.until, quota.until) <= self._now:
             # The job could start now by this estimate, yet it is blocked. Some rule that is not modelled here must
             # protect a lender or a victim, so reserve without counting on them.
@@ -124,7 +122,25 @@ class Reservations:
         in_quotas = (self._in_quota(job, spare, reservation.until) or quota) if wants_quota else None
         return Proposal(reservation if wants_nodes else None, in_quotas)
 
+    def could_start(self, job: PendingWorkload) -> bool:
+        """Whether the nodes would have room for a blocked job after every possible end and loan."""
+        if self.on_nodes and self.on_nodes.job.key == job.key:
+            return True
+        return self._never_key(job) not in self._never_fits and self.soonest(job) is not None
+
+    def soonest(self, job: PendingWorkload) -> Reservation | None:
+        """The room on nodes that would come free first for a blocked job, after every possible end and loan."""
+        reservation = self._on_nodes(job, with_disruption=True)
+        if reservation is None and not job.notebook:
+            self._log.put(self._never_fits, self._never_key(job), None)
+        return reservation
+
+    def _never_key(self, job: PendingWorkload) -> Hashable:
+        return job.equivalence_key if self._candidates.bounds.in_use else job.placement_key
+
     def release(self, job: PendingWorkload) -> None:
+        if self.on_nodes and self.on_nodes.job is job:
+            self._log.assign(self, "on_nodes", None)
         if (reservation := self._in_quotas.get(job.namespace)) and reservation.job is job:
             self._log.delete(self._in_quotas, job.namespace)
 
@@ -148,8 +164,9 @@ class Reservations:
         if usable(job, free_slots(self._capacity, job, Horizon.EMPTY_CLUSTER)) < job.workers:
             return None
         find = self._soonest if all(rule.claim for rule in job.requirements.pod_rules) else self._by_pod_rules
-        reservation = find(job.on_other_nodes, with_disruption) if job.avoid else None
-        return replace(reservation, job=job) if reservation else find(job, with_disruption)
+        with self._candidates.bounds.applied_to(job, for_good=True):
+            reservation = find(job.on_other_nodes, with_disruption) if job.avoid else None
+            return replace(reservation, job=job) if reservation else find(job, with_disruption)
 
     def _by_pod_rules(self, job: PendingWorkload, with_disruption: bool) -> Reservation | None:
         """Reserves for a job with pod rules, counting on as few releases as it needs, in their expected order.
@@ -277,7 +294,12 @@ class Reservations:
                 releases[name].append((self._now, 0, candidate.target.key, amounts))
         for node, pod_usages in self._capacity.pod_usages.items() if not self._policy.paused else ():
             for each in pod_usages:
-                if node and each.may_lend and each.stay is Stay.STAYING:
+                if (
+                    node
+                    and each.may_lend
+                    and each.stay is Stay.STAYING
+                    and self._candidates.bounds.lends_for(each, job)
+                ):
                     gpus = min(each.may_lend, each.requirements.requests.get(job.gpu_resource, 0))
                     releases[node].append((inf, inf, f"{each.namespace}/{each.title}", {job.gpu_resource: gpus}))
         return releases

@@ -1,5 +1,9 @@
 """The messages that tell a job or a notebook why it waits. Names from other namespaces never appear."""
 
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from datetime import timedelta
+
 from sublet.api.reasons import Reason
 from sublet.planner.constraints import (
     CAP_PREFIX,
@@ -11,26 +15,31 @@ from sublet.planner.constraints import (
     available,
     is_cap,
 )
-from sublet.planner.model import ForeignPendingPod, Layout, PendingWorkload, Wait
+from sublet.planner.model import ForeignPendingPod, Layout, LentGpus, PendingWorkload, Restart, RestartCause, Wait
 from sublet.planner.pod_rules import PodRule
 from sublet.planner.preemption.restarts import RestartObstacle
 from sublet.planner.preemption.search import PreemptionTargets
 from sublet.planner.quotas import Shortfall
-from sublet.text import count, some
+from sublet.text import count, duration, some
 
 SHOWN = 4
+_STOPPING: dict[RestartCause | None, str] = {RestartCause.MOVE: "moving", RestartCause.SHRINK: "shrinking"}
 
 
 def awaiting_exits() -> Wait:
     return Wait(Reason.WAITING_FOR_PODS_TO_STOP, "its room is reserved; the pods that are there now are stopping")
 
 
-def awaiting_room(job: PendingWorkload, targets: PreemptionTargets) -> Wait:
+def awaiting_room(job: PendingWorkload, targets: PreemptionTargets, restarts: Mapping[str, Restart]) -> Wait:
     lenders = dict.fromkeys(title(job.namespace, each.namespace, f"notebook {each.name}") for each in targets.lenders)
-    victims = dict.fromkeys(title(job.namespace, each.namespace, f"job {each.name}") for each in targets.victims)
+    victims: dict[str, dict[str, None]] = defaultdict(dict)
+    for each in targets.victims:
+        restart = restarts.get(each.part_of or each.key)
+        verb = _STOPPING.get(restart.cause if restart else None, "preempting")
+        victims[verb][title(job.namespace, each.namespace, f"job {each.name}")] = None
     gpus = count(sum(lender.gpus for lender in targets.lenders), "GPU")
     parts = [f"borrowing {gpus} from {some(list(lenders), SHOWN, ', ')}; saving variables first"] if lenders else []
-    parts += [f"preempting {some(list(victims), SHOWN, ', ')}"] if victims else []
+    parts += [f"{verb} {some(list(names), SHOWN, ', ')}" for verb, names in victims.items()]
     return Wait(Reason.WAITING_FOR_LOAN if lenders else Reason.WAITING_FOR_PREEMPTION, "; ".join(parts), borrowing=True)
 
 
@@ -42,6 +51,17 @@ def awaiting_recount(short: Shortfall) -> Wait:
 def ruled_out(job: PendingWorkload, rule: PodRule) -> Wait:
     reason = Reason.WAITING_FOR_VOLUME if rule.claim else Reason.WAITING_FOR_PLACEMENT
     return Wait(reason, f"{needs(job)}; there is room, but not where {rule.source} allows it")
+
+
+def would_overstay(job: PendingWorkload, loans: Sequence[LentGpus]) -> Wait:
+    lenders = dict.fromkeys(title(job.namespace, each.namespace, f"notebook {each.name}") for each in loans)
+    bound = min(each.claim_within for each in loans if each.claim_within)
+    free = f"the free GPUs are on loan from {some(list(lenders), SHOWN, ', ')}, {only_for_brief_work(bound)}"
+    return Wait(Reason.WAITING_FOR_UNLENT_GPUS, f"{needs(job)}; {free}")
+
+
+def only_for_brief_work(claim_within: timedelta) -> str:
+    return f"only for work that can be gone within claimWithin ({duration(claim_within)})"
 
 
 def would_lose_its_place(job: PendingWorkload, foreign_pod: ForeignPendingPod) -> Wait:

@@ -11,7 +11,7 @@ from sublet.simulation.outcome import Outcome
 from sublet.simulation.replay import SCHEDULERS, replay
 from sublet.simulation.scenario import Scenario
 
-TITLES = {"fifo": "FIFO", "culler": "Culler", "sublet": "Sublet", "oracle": "Oracle"}
+TITLES = {"fifo": "FIFO", "culler": "Culler", "backfill": "Backfill", "sublet": "Sublet", "oracle": "Oracle"}
 
 
 @dataclass(frozen=True)

@@ -1,16 +1,17 @@
-"""Simulates the notebook controller: it offers notebooks to the planner, and carries out saves and restarts."""
+"""Puts a simulated notebook before the operator's own rules for lending, and plays out its saves and restarts."""
 
 from dataclasses import dataclass, field
 
-from sublet.planner.constraints import PodRequirements
+from sublet.notebooks.activity.model import Activity
+from sublet.notebooks.eligibility.assess import assess
+from sublet.notebooks.eligibility.give_back import settling_time
+from sublet.notebooks.eligibility.user_requests import UserRequests
 from sublet.planner.model import GiveBackRequest, Lender, PodUsage, Resize, Stay
 from sublet.simulation.clock import Timer
 from sublet.simulation.notebook import Notebook
-from sublet.simulation.snapshot import GPU, node_index, node_name, requirements, time_of
+from sublet.simulation.notebook_objects import as_the_operator_sees_it
+from sublet.simulation.snapshot import GPU, minute_of, node_index, node_name, requirements, time_of
 from sublet.simulation.training import Site
-
-_SETTLING = 1
-"""Unclaimed GPUs go back only after staying free for this many minutes."""
 
 
 @dataclass
@@ -28,71 +29,68 @@ class Loan:
     def __init__(self, site: Site, notebook: Notebook, idle_after: int) -> None:
         self._site, self._clock, self._notebook, self._idle_after = site, site.clock, notebook, idle_after
         self._saving, self._going_idle = Timer(site.clock), Timer(site.clock)
-        self._begun = self._saved = False
-        self._offered_since: int | None = None
+        self._saving_for: int | None = None
+        """While a save is under way or done, the number of GPUs that the notebook is to have next."""
+        self._saved = False
         self.borrower: str | None = None
         """The key of the workload for which the current save is being made."""
         self.offer = Offer()
 
     def changed(self) -> None:
-        notebook, since = self._notebook, self._notebook.quiet_since
+        notebook = self._notebook
         if notebook.busy or notebook.node is None:
             self.cancel()
-        if since is not None and (left := since + self._idle_after - self._clock.now) > 0:
-            self._going_idle.set(left, self.changed)
-            since = None
-        self.offer = self._make_offer(since)
-
-    def _make_offer(self, idle_since: int | None) -> Offer:
-        notebook, offer = self._notebook, Offer()
         if notebook.node is None:
-            return offer
-        node, held, title = node_name(notebook.node), requirements(notebook.held), f"notebook {notebook.key}"
+            self.offer = Offer()
+        elif notebook.restarting_with is None:
+            self.offer = self._assess(node_name(notebook.node))
+        elif notebook.restarting_with < notebook.held:
+            shrunk = self._pod(notebook.restarting_with, Stay.ARRIVING)
+            self.offer = Offer([self._pod(notebook.held, Stay.LEAVING), shrunk])
+        else:
+            self.offer = Offer([self._pod(notebook.held, may_lend=notebook.held)])
 
-        def occupy(pod: PodRequirements, stay: Stay = Stay.STAYING, may_lend: int = 0) -> None:
-            offer.pod_usages.append(PodUsage(notebook.team, title, pod, node, stay, may_lend=may_lend))
+    def _pod(self, gpus: int, stay: Stay = Stay.STAYING, may_lend: int = 0) -> PodUsage:
+        notebook = self._notebook
+        node = node_name(notebook.node or 0)
+        return PodUsage(notebook.team, f"notebook {notebook.key}", requirements(gpus), node, stay, may_lend=may_lend)
 
-        where = notebook.key, notebook.team, notebook.key, node, GPU
-        if notebook.restarting_with is not None and notebook.restarting_with < notebook.held:
-            occupy(held, Stay.LEAVING)
-            occupy(requirements(notebook.restarting_with), Stay.ARRIVING)
-            return offer
-        occupy(held, may_lend=notebook.held if idle_since is None else 0)
-        if idle_since is not None and notebook.held:
-            offer.lender = Lender(
-                *where, held, requirements(0), time_of(idle_since), save_begun=self._begun, saved=self._saved
-            )
-        if notebook.restarting_with is None and notebook.held < notebook.gpus:
-            since, claimed = time_of(notebook.pod_started), notebook.asked_at is not None
+    def _assess(self, node: str) -> Offer:
+        notebook, now, claimed = self._notebook, time_of(self._clock.now), self._notebook.asked_at is not None
+        seen = as_the_operator_sees_it(notebook.gpus, notebook.held, self._saving_for, self._saved, self._idle_after)
+        started, busy = time_of(notebook.pod_started), "is running a cell" if notebook.busy else None
+        activity = Activity("", now, time_of(notebook.last_used), running_since=started, busy=busy, inspected_at=now)
+        assessment = assess(seen, activity, UserRequests(claim=claimed), now)
+        if assessment.lends_at and assessment.lends_at > now:
+            self._going_idle.set(round(minute_of(assessment.lends_at)) - self._clock.now, self.changed)
+        offer = Offer([self._pod(notebook.held, may_lend=notebook.held if assessment.lends_later else 0)])
+        where = notebook.key, notebook.team, notebook.key, node, GPU, requirements(notebook.held)
+        since, begun = assessment.idle_since or started, self._saving_for is not None
+        if assessment.lends:
+            offer.lender = Lender(*where, requirements(0), since, save_begun=begun, saved=self._saved)
+        if assessment.may_take_back:
             offer.give_back_request = GiveBackRequest(
-                *where, held, requirements(notebook.gpus), since, claimed, self._saved
+                *where, requirements(notebook.gpus), since, claimed, self._saved, settling=settling_time(seen)
             )
         return offer
 
     def follow(self, resize: Resize) -> bool:
         """Takes the next step of a resize. Returns True if that step was the restart."""
-        notebook, now = self._notebook, self._clock.now
-        gpus, node = resize.requirements.requests[GPU], node_index(resize.node)
-        if not self._begun and gpus > notebook.held and notebook.asked_at is None:
-            self._offered_since = now if self._offered_since is None else self._offered_since
-            if now < self._offered_since + _SETTLING:
-                self._clock.wake(self._offered_since + _SETTLING)
-                return False
+        gpus = resize.requirements.requests[GPU]
         self.borrower = resize.borrower.key if resize.borrower else None
-        if not self._begun:
-            self._begun = True
+        if self._saving_for is None:
+            self._saving_for = gpus
             self._saving.set(self._site.costs.save, self._finish_saving)
             self.changed()
         elif resize.restart:
             self.cancel()
-            notebook.start(node, gpus)
+            self._notebook.start(node_index(resize.node), gpus)
             return True
         return False
 
     def cancel(self) -> None:
         self._saving.cancel()
-        self._begun = self._saved = False
-        self._offered_since = self.borrower = None
+        self._saving_for, self._saved, self.borrower = None, False, None
 
     def _finish_saving(self) -> None:
         self._saved = True

@@ -4,6 +4,8 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from statistics import fmean, median
+from typing import NamedTuple
 
 from sublet.simulation.meter import Meter
 from sublet.simulation.notebook import Notebook
@@ -25,6 +27,48 @@ class Waits:
         return cls(len(jobs), sum(minutes) / len(minutes), minutes[math.ceil(len(minutes) * 95 / 100) - 1], minutes[-1])
 
 
+class Estimate(NamedTuple):
+    """What a scheduler told a job that had not yet started."""
+
+    job: Training
+    minute: int
+    start: float | None
+    """The minute in which the job should start, or None if the scheduler could not say."""
+
+
+@dataclass(frozen=True)
+class EstimateErrors:
+    samples: int
+    estimated: float
+    """The share of the samples that had an estimate. The other figures are about those."""
+    median_wait_minutes: float
+    """How long the jobs really had left to wait."""
+    median_error_minutes: float
+    p90_error_minutes: float
+    within_factor_of_two: float
+    too_early: float
+
+    @classmethod
+    def of(cls, samples: Sequence[Estimate]) -> "EstimateErrors | None":
+        waits = [
+            (max(1, start - minute), (job.first_started or 0) - minute)
+            for job, minute, start in samples
+            if start is not None
+        ]
+        if not waits:
+            return None
+        errors = sorted(abs(told - real) for told, real in waits)
+        return cls(
+            samples=len(samples),
+            estimated=len(waits) / len(samples),
+            median_wait_minutes=median(real for _, real in waits),
+            median_error_minutes=median(errors),
+            p90_error_minutes=errors[math.ceil(len(errors) * 0.9) - 1],
+            within_factor_of_two=fmean(real / 2 <= told <= real * 2 for told, real in waits),
+            too_early=fmean(told < real for told, real in waits),
+        )
+
+
 @dataclass(frozen=True)
 class Outcome:
     """The figures of one replay. A share is None if there was no minute in which to measure it."""
@@ -41,6 +85,9 @@ class Outcome:
     wait_by_team: Mapping[str, Waits]
     fairness: float | None
     preemptions: int
+    """These include the moves."""
+    moves: int
+    start_estimates: EstimateErrors | None
     recovered_gpu_hours: float
     interruptions: int
     notebook_restarts: int
@@ -53,7 +100,12 @@ class Outcome:
 
 
 def summarize(
-    meter: Meter, jobs: Sequence[Training], notebooks: Sequence[Notebook], wall: float, cpu: float
+    meter: Meter,
+    jobs: Sequence[Training],
+    notebooks: Sequence[Notebook],
+    estimates: Sequence[Estimate],
+    wall: float,
+    cpu: float,
 ) -> Outcome:
     return Outcome(
         gpu_use=meter.use.value,
@@ -68,6 +120,8 @@ def summarize(
         wait_by_team=_grouped(sorted(jobs, key=lambda job: job.spec.team), lambda job: job.spec.team),
         fairness=meter.fairness.value,
         preemptions=sum(job.preemptions for job in jobs),
+        moves=sum(job.moves for job in jobs),
+        start_estimates=EstimateErrors.of(estimates),
         recovered_gpu_hours=meter.recovered_minutes / 60,
         interruptions=sum(each.interruptions for each in notebooks),
         notebook_restarts=sum(each.restarts for each in notebooks),

@@ -16,7 +16,7 @@ from sublet.simulation.sessions import DAY
 from sublet.text import printable
 
 FORMATS = (".png", ".svg", ".pdf")
-_COLOURS = {"fifo": "#777777", "culler": "#E69F00", "sublet": "#0072B2", "oracle": "#009E73"}
+_COLOURS = {"fifo": "#777777", "culler": "#CC79A7", "backfill": "#E69F00", "sublet": "#0072B2", "oracle": "#009E73"}
 _TEAMS_SHOWN = 12
 
 

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Mapping
 
-from sublet.simulation.fifo import Culler, Fifo
+from sublet.simulation.baselines import Backfill, Culler, Fifo
 from sublet.simulation.notebook import Notebook
 from sublet.simulation.oracle import Oracle
 from sublet.simulation.outcome import Outcome, summarize
@@ -14,6 +14,7 @@ from sublet.simulation.training import Phase, Training
 SCHEDULERS: Mapping[str, type[Scheduler]] = {
     "fifo": Fifo,
     "culler": Culler,
+    "backfill": Backfill,
     "sublet": SubletScheduler,
     "oracle": Oracle,
 }
@@ -47,4 +48,6 @@ def replay(scheduler: Scheduler, job_ended: Callable[[], None] = lambda: None) -
     if stuck := sum(job.phase is not Phase.DONE for job in jobs):
         raise Stalled(f"{stuck} of the jobs never started, although the cluster was empty")
     site.meter.run(clock.now, max(clock.now, scenario.period))
-    return summarize(site.meter, jobs, notebooks, time.perf_counter() - wall, time.process_time() - cpu)
+    return summarize(
+        site.meter, jobs, notebooks, scheduler.estimates, time.perf_counter() - wall, time.process_time() - cpu
+    )

@@ -55,6 +55,8 @@ def _table(comparison: Comparison, by_team: bool) -> Table:
     row("Longest wait, min", lambda o: f"{o.wait.max_minutes:,}")
     row("Fairness", lambda o: percent(o.fairness))
     row("Preemptions", lambda o: f"{o.preemptions:,}")
+    row("  that were moves", lambda o: f"{o.moves:,}")
+    row("Start estimate's error, min", lambda o: f"{e.median_error_minutes:,.0f}" if (e := o.start_estimates) else "-")
     row("Recovered GPU-hours", lambda o: f"{o.recovered_gpu_hours:,.0f}")
     row("Interruptions", lambda o: f"{o.interruptions:,}")
     row("Notebook restarts", lambda o: f"{o.notebook_restarts:,}")

@@ -6,6 +6,7 @@ from sublet.simulation.clock import Clock
 from sublet.simulation.meter import Meter
 from sublet.simulation.nodes import Nodes
 from sublet.simulation.notebook import Notebook
+from sublet.simulation.outcome import Estimate
 from sublet.simulation.scenario import Scenario
 from sublet.simulation.training import Site, Training
 
@@ -17,6 +18,7 @@ class Scheduler(ABC):
         self.clock, self.nodes = self.site.clock, self.site.nodes
         self.notebooks: dict[str, Notebook] = {}
         """The notebooks that are open."""
+        self.estimates: list[Estimate] = []
 
     def _build_site(self) -> Site:
         nodes = Nodes(self.scenario.nodes, self.settings.gpus_per_node)

@@ -4,7 +4,7 @@ from datetime import UTC, datetime, timedelta
 from functools import cache, lru_cache
 
 from sublet.planner.constraints import NON_PREEMPTIBLE_GPUS, TOTAL_GPUS, Node, PodRequirements
-from sublet.planner.model import AdmittedWorkload, PendingWorkload, PodUsage, Start, Stay
+from sublet.planner.model import AdmittedWorkload, PendingWorkload, PodUsage, Resumption, Start, Stay
 from sublet.simulation.training import Training
 
 GPU = "nvidia.com/gpu"
@@ -15,6 +15,10 @@ _PODS_PER_NODE = 10**9
 @lru_cache(maxsize=4096)
 def time_of(minute: int) -> datetime:
     return _MINUTE_ZERO + timedelta(minutes=minute)
+
+
+def minute_of(time: datetime) -> float:
+    return (time - _MINUTE_ZERO) / timedelta(minutes=1)
 
 
 @cache
@@ -37,7 +41,7 @@ def requirements(gpus: int, *, non_preemptible: bool = False) -> PodRequirements
     return pod.charged(TOTAL_GPUS, NON_PREEMPTIBLE_GPUS) if non_preemptible else pod.charged(TOTAL_GPUS)
 
 
-def queued(job: Training) -> PendingWorkload:
+def queued(job: Training, now: datetime) -> PendingWorkload:
     spec = job.spec
     return PendingWorkload(
         job.key,
@@ -50,14 +54,18 @@ def queued(job: Training) -> PendingWorkload:
         priority=spec.priority,
         preemptible=bool(spec.preemptible),
         time_limit=timedelta(minutes=job.time_limit) if job.time_limit else None,
+        requeued=now if job.preemptions else None,
     )
 
 
-def admitted(job: PendingWorkload, start: Start, now: datetime) -> AdmittedWorkload:
+def admitted(job: PendingWorkload, start: Start, moves: int, now: datetime) -> AdmittedWorkload:
+    """A simulated job that is preemptible writes a checkpoint when it is told to stop."""
     pods = tuple(PodUsage(job.namespace, job.title, job.requirements, name) for name in start.nodes)
     ends_by = now + job.time_limit if job.time_limit else None
     return AdmittedWorkload(
-        job.key, job.namespace, job.name, pods, now, job.priority, job.preemptible, ends_by, start.backfills
+        *(job.key, job.namespace, job.name, pods, now, job.priority, job.preemptible, ends_by, start.backfills),
+        checkpoints_on_stop=True,
+        resumption=Resumption(f"{job.key}/next", GPU, moves=moves) if job.preemptible else None,
     )
 
 

@@ -7,6 +7,8 @@ from datetime import datetime, timedelta
 
 from sublet.planner import plan
 from sublet.planner.constraints import PodRequirements
+from sublet.planner.contention import Contention
+from sublet.planner.estimates import RunTimes
 from sublet.planner.fair_share import Usage
 from sublet.planner.model import (
     AdmittedWorkload,
@@ -16,15 +18,23 @@ from sublet.planner.model import (
     Plan,
     PodUsage,
     Resize,
+    Restart,
+    RestartCause,
     Snapshot,
     Start,
+    Wait,
 )
 from sublet.simulation import snapshot
 from sublet.simulation.loans import Loan
 from sublet.simulation.notebook import Notebook
+from sublet.simulation.outcome import Estimate
 from sublet.simulation.scenario import Scenario
 from sublet.simulation.scheduler import Scheduler
 from sublet.simulation.training import Phase, Training
+
+_MOST_MINUTES_BETWEEN_CYCLES = 10
+# Explaining the queue is slow, so the estimates of its start times are only sampled.
+_MINUTES_BETWEEN_ESTIMATES = 60
 
 
 class SubletScheduler(Scheduler):
@@ -40,6 +50,10 @@ class SubletScheduler(Scheduler):
         self._leaving: dict[str, list[PodUsage]] = {}
         self._borrowers: set[str] = set()
         self._reserved: str | None = None
+        self._destinations: dict[str, tuple[str, ...]] = {}
+        self._yielded: dict[str, datetime] = {}
+        self._contention, self._run_times = Contention(), RunTimes()
+        self._estimates_due = 0
         self._loans: dict[str, Loan] = {}
         self._moving: dict[str, Loan] = {}
         """The loans of the notebooks that the last plan resized."""
@@ -50,9 +64,18 @@ class SubletScheduler(Scheduler):
         self._admitted_workloads.pop(job.key, None)
         self._leaving.pop(job.key, None)
         if job.phase is Phase.QUEUED:
-            self._jobs[job.key], self._queue[job.key] = job, snapshot.queued(job)
+            self._jobs[job.key] = job
+            self._enqueue(job, ready=True)
         else:
             del self._jobs[job.key]
+            self._run_times.add(job.spec.team, 60 * min(job.spec.duration, job.spec.deadline or job.spec.duration))
+
+    def _enqueue(self, job: Training, *, ready: bool) -> None:
+        queued = snapshot.queued(job, snapshot.time_of(self.clock.now))
+        if job.preemptions:
+            destination, yielded = self._destinations.get(job.key, ()), self._yielded.get(job.key)
+            queued = replace(queued, ready=ready, destination=destination, yielded=yielded)
+        self._queue[job.key] = queued
 
     def notebook_changed(self, notebook: Notebook) -> None:
         super().notebook_changed(notebook)
@@ -70,10 +93,32 @@ class SubletScheduler(Scheduler):
         now = snapshot.time_of(self.clock.now)
         self._bind_pending()
         if self.site.meter.total.wanted or any(each.held < each.gpus for each in self.notebooks.values()):
-            self._carry_out(plan(self._snapshot(now), explain=False), now)
+            self._carry_out(self._plan(now), now)
         else:
             self._carry_out(Plan(), now)
         self._usage = self._usage.changed(now, self.site.meter.held, self._policy.usage_half_life)
+
+    def _plan(self, now: datetime) -> Plan:
+        minute = self.clock.now
+        explain = bool(self._queue) and minute >= self._estimates_due
+        result = plan(self._snapshot(now), explain=explain)
+        self._contention = result.contention
+        if explain:
+            self._estimates_due = minute + _MINUTES_BETWEEN_ESTIMATES
+            self._note_estimates(result)
+        # Some of the planner's rules depend on the time alone.
+        if result.contention.spare_since:
+            self.clock.wake(minute + 1)
+        elif self._admitted_workloads or self.notebooks:
+            self.clock.wake(minute + _MOST_MINUTES_BETWEEN_CYCLES - minute % _MOST_MINUTES_BETWEEN_CYCLES)
+        return result
+
+    def _note_estimates(self, result: Plan) -> None:
+        for key, wait in result.jobs.items():
+            if isinstance(wait, Wait) and self._jobs[key].first_started is None:
+                start = result.estimates.get(key)
+                minute = snapshot.minute_of(start) if start else None
+                self.estimates.append(Estimate(self._jobs[key], self.clock.now, minute))
 
     def _snapshot(self, now: datetime) -> Snapshot:
         offers = [loan.offer for loan in self._loans.values()]
@@ -105,6 +150,8 @@ class SubletScheduler(Scheduler):
             admitted_workloads=tuple(self._admitted_workloads.values()),
             policy=self._policy,
             usage=self._usage.at(now, self._policy.usage_half_life),
+            contention=self._contention,
+            run_times=self._run_times.sorted,
         )
 
     def _pending_notebooks(self) -> list[PendingNotebook]:
@@ -134,8 +181,7 @@ class SubletScheduler(Scheduler):
             if isinstance(decision, Start):
                 self._start(key, decision, now)
         for key, borrower in result.victims.items():
-            self._leaving[key] = snapshot.leaving(self._admitted_workloads.pop(key))
-            self._jobs[key].preempt()
+            self._stop(self._jobs[key], result.restarts.get(key), now)
             self._borrowed_for(borrower)
         # A simulated minute stands for many cycles, so the planner has no budget here, and defers nothing.
         resizes = {key: resize for key, resize in result.notebooks.items() if isinstance(resize, Resize)}
@@ -158,10 +204,21 @@ class SubletScheduler(Scheduler):
     def _start(self, key: str, start: Start, now: datetime) -> None:
         job = self._queue.pop(key)
         self._borrowers.discard(key)
-        self._admitted_workloads[key] = snapshot.admitted(job, start, now)
+        self._destinations.pop(key, None)
+        self._admitted_workloads[key] = snapshot.admitted(job, start, self._jobs[key].moves, now)
         self._jobs[key].start([snapshot.node_index(name) for name in start.nodes])
         if job.preemptible:
             self.clock.wake(self.clock.now + self._min_run)
+
+    def _stop(self, job: Training, restart: Restart | None, now: datetime) -> None:
+        self._leaving[job.key] = snapshot.leaving(self._admitted_workloads.pop(job.key))
+        job.preempt()
+        if restart and restart.cause is RestartCause.TIME_SLICE:
+            self._yielded[job.key] = now
+        elif restart:
+            job.moves += 1
+            self._destinations[job.key] = restart.nodes
+            self._enqueue(job, ready=False)
 
     def _borrowed_for(self, job: PendingWorkload) -> None:
         if not job.notebook:

@@ -38,7 +38,9 @@ class Training:
         self.workers = spec.gpus // self.gpus_each
         self.phase, self._since = Phase.QUEUED, spec.submitted
         self.nodes: Sequence[int] = ()
-        self.preemptions = 0
+        self.preemptions = self.moves = 0
+        """Moves also count as preemptions."""
+        self.first_started: int | None = None
         self.waited = 0
         """The job's minutes without progress: in the queue, writing checkpoints and loading them."""
         self._progress = self._active = 0
@@ -61,6 +63,7 @@ class Training:
         assert self.phase is Phase.QUEUED
         assert len(nodes) == self.workers, "a gang starts whole"
         self.nodes = nodes
+        self.first_started = self._site.clock.now if self.first_started is None else self.first_started
         for node in nodes:
             self._site.nodes.take(node, self.gpus_each)
         self._enter(Phase.RESUMING)

@@ -1,6 +1,6 @@
 """Decides whether a notebook that is short of GPUs is ready to be restarted with them. Pure."""
 
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from sublet.cluster.pod import Pod
 from sublet.notebooks.activity.endpoint import running_since
@@ -10,6 +10,12 @@ from sublet.notebooks.eligibility.user_requests import UserRequests
 from sublet.notebooks.model import Notebook
 
 _HOW_TO_CLAIM = "run `%sublet claim` in it, or annotate it with sublet.dev/claim"
+_LONGEST_SETTLING = timedelta(seconds=60)
+
+
+def settling_time(notebook: Notebook) -> timedelta:
+    """Returns for how long unclaimed GPUs must stay free before they go back. A return that has begun goes on."""
+    return min(notebook.idle_after, _LONGEST_SETTLING) if notebook.record.step in ("Lent", "Stopped") else timedelta(0)
 
 
 def why_no_gpus_yet(

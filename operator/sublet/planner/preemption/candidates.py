@@ -2,11 +2,13 @@
 
 from bisect import bisect_left
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from datetime import timedelta
 from functools import cached_property
 
 from sublet.planner.capacity import ClusterCapacity
+from sublet.planner.claim_bounds import ClaimBounds
 from sublet.planner.constraints import Resources, gpus_in
 from sublet.planner.fair_share import fair_shares
 from sublet.planner.model import AdmittedWorkload, Lender, PendingWorkload, Snapshot
@@ -14,14 +16,21 @@ from sublet.planner.preemption.restarts import RestartObstacle, can_return, rest
 
 # Costs are added up as integers. Each of these weights is larger than any possible sum of those below it.
 # This one multiplies a victim's cost once for each lower priority that preemptible jobs have.
-_STEP_IN_PRIORITY = 2**64
-_GPU_SECOND_OF_WORK = 2**120
+_STEP_IN_PRIORITY = 2**110
+_GPU_SECOND_OF_WORK = 2**220
+_SECOND_OF_AGE = 2**180
+_GPU_SECOND_OF_SHRINKING = 2**120
 _NOTEBOOK = 2**90
 _UNBEGUN_SAVE = 2**60
 _LONGEST_IDLE_SECONDS = 2**32
 # This is added to a victim's lost work, because even a job that has only just started must be started again.
 _RESTART_SECONDS = 60
 _NO_FLOOR = -1.0
+# One of this many running jobs soon ends, so their namespace's next job waits before it preempts for a fair share.
+MANY_JOBS = 8
+# After this long in the queue, such a job preempts, and a job that has never run ends others' time slices.
+PATIENCE = timedelta(hours=2)
+MAX_MOVES = 8
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -57,6 +66,23 @@ class Candidates:
         self._lenders_of: dict[str, list[Candidate]] = {}
         self._victims: dict[tuple[str, float], Candidate] = {}
         self._shares: dict[str, float] | None = None
+        self.bounds = ClaimBounds(snapshot, capacity)
+        self._extra_workers: dict[str, list[Candidate]] = {}
+        for workload in snapshot.admitted_workloads:
+            if (how := workload.resumption) and 0 < how.min_workers < len(workload.pods):
+                self._offer_extra_workers(workload, len(workload.pods) - how.min_workers)
+
+    def _offer_extra_workers(self, gang: AdmittedWorkload, extra: int) -> None:
+        """Makes each worker of an elastic gang a candidate. A budget under the gang's key keeps it at its minimum."""
+        if self._policy.paused or not gang.preemptible or self._is_new(gang):
+            return
+        self._budgets[gang.key] = extra
+        cost = self._gpu_seconds_lost(gang) * _GPU_SECOND_OF_SHRINKING
+        workers = (
+            replace(gang, key=gang.worker_key(index), pods=(pod,), budgets=(gang.key,), part_of=gang.key)
+            for index, pod in enumerate(gang.pods)
+        )
+        self._extra_workers[gang.key] = [Candidate(worker, cost, worker.frees) for worker in workers]
 
     def least_loan(self, lender: Lender, at_least: int) -> int:
         """The fewest GPUs that a notebook can lend: `at_least`, or more if a pod with the rest would not be placed."""
@@ -101,7 +127,58 @@ class Candidates:
             ]
             self._log.put(self._lenders_of, job.gpu_resource, able)
         found, own = self._lenders_of[job.gpu_resource], self._lenders.get(job.key)
+        if self.bounds.in_use:
+            found = [
+                each
+                for each in found
+                if isinstance(target := each.target, Lender) and self.bounds.lends_for(target, job)
+            ]
         return [candidate for candidate in found if candidate is not own] if own else list(found)
+
+    def jobs_to_stop_for(self, job: PendingWorkload) -> Iterator[list[Candidate]]:
+        """Yields the sets of candidates to search in turn, if loans are not enough."""
+        if extra := self.extra_workers_for(job):
+            yield extra
+        if victims := self.victims_for(job):
+            yield extra + victims
+            # A greedy search that shrinks a gang can no longer take it whole, and so may miss the only way.
+            whole = {each.target.key for each in victims}
+            if len(others := [each for each in extra if each.target.budgets[0] not in whole]) < len(extra):
+                yield others + victims
+
+    def extra_workers_for(self, job: PendingWorkload) -> list[Candidate]:
+        """The workers that elastic gangs have above their minimum, and would give up for a job."""
+        admitted = self._capacity.admitted_workloads
+        gangs = (admitted[key] for key in self._extra_workers if key in admitted and self._budgets[key])
+        return [
+            worker
+            for gang in gangs
+            if (job.notebook or job.priority >= gang.priority) and self._may_stop(gang)
+            for worker in self._extra_workers[gang.key]
+        ]
+
+    def movable_for(self, job: PendingWorkload) -> list[Candidate]:
+        """The gangs that could be moved out of a job's way. They are smaller, so they fit where it does not."""
+        return [
+            self._victim(workload, _NO_FLOOR)
+            for workload in self._resumable
+            if workload.gpus <= job.gpus and workload.priority <= job.priority
+            if 0 < workload.pods[0].requirements.requests.get(job.gpu_resource, 0) < job.gpus_per_worker
+            if workload.resumption and workload.resumption.moves < MAX_MOVES and self._may_stop(workload)
+        ]
+
+    def past_time_slice_for(self, job: PendingWorkload) -> list[Candidate]:
+        """The gangs of a job's own namespace and priority that have used up their time slice."""
+        return [
+            self._victim(workload, _NO_FLOOR)
+            for workload in self.past_time_slice.get(job.namespace, ())
+            if workload.priority == job.priority and self._may_stop(workload)
+        ]
+
+    def _may_stop(self, workload: AdmittedWorkload) -> bool:
+        return workload.key in self._capacity.admitted_workloads and (
+            not workload.budgets or self.affordable(workload.budgets)
+        )
 
     def victims_for(self, job: PendingWorkload) -> list[Candidate]:
         if not (could_preempt := self._could_preempt(job)) and job.key not in self._backfillers:
@@ -115,16 +192,19 @@ class Candidates:
                     for workload in admitted_workloads
                     if job.key not in workload.backfills and (workload.gpus or not for_gpus_only)
                 ]
-        return [
-            self._victims.get((workload.key, floor)) or self._victim(workload, floor)
-            for workload, floor in found
-            if workload.key in self._capacity.admitted_workloads
-            and (not workload.budgets or self.affordable(workload.budgets))
-        ]
+        return [self._victim(workload, floor) for workload, floor in found if self._may_stop(workload)]
 
     def _victim(self, workload: AdmittedWorkload, floor: float) -> Candidate:
         """Prices a victim. Lower priorities are cheaper, or a victim might preempt another job in its turn."""
-        cost = self._work_lost(workload) * _STEP_IN_PRIORITY ** self._priorities.index(workload.priority)
+        if known := self._victims.get((workload.key, floor)):
+            return known
+        age = int((self._snapshot.now - workload.started).total_seconds())
+        cost = self._gpu_seconds_lost(workload) * _GPU_SECOND_OF_WORK + age * _SECOND_OF_AGE
+        cost *= _STEP_IN_PRIORITY ** self._priorities.index(workload.priority)
+        if workload.key in self._extra_workers and workload.resumption:
+            # Taking the gang whole spends its budget of extra workers, so that no GPU is counted twice.
+            extra = len(workload.pods) - workload.resumption.min_workers
+            workload = replace(workload, budgets=(*workload.budgets, *[workload.key] * extra))
         candidate = self._victims[workload.key, floor] = Candidate(workload, cost, workload.frees, floor)
         return candidate
 
@@ -138,7 +218,11 @@ class Candidates:
         if job.notebook or job.priority > self._priorities[0]:
             return True
         wants = self._capacity.quotas.held[job.namespace] + job.gpus
-        return wants <= self._policy.of(job.namespace).guarantee or wants <= self._share_of(job.namespace)
+        return wants <= self._policy.of(job.namespace).guarantee or self._is_due_its_share(job, wants)
+
+    def _is_due_its_share(self, job: PendingWorkload, wants: int) -> bool:
+        patient = self._running[job.namespace] >= MANY_JOBS and self._snapshot.now < job.waiting_since + PATIENCE
+        return not patient and wants <= self._share_of(job.namespace)
 
     def protection(self, job: PendingWorkload, workload: AdmittedWorkload) -> str:
         """A clause that says why a job cannot preempt an admitted job that it outranks.
@@ -167,8 +251,14 @@ class Candidates:
         if isinstance(target, Lender):
             self._log.delete(self._lenders, target.key)
             self._capacity.shrink(target)
-        else:
-            self._capacity.preempt(target)
+            return
+        if gang := target.part_of:
+            others = [each for each in self._extra_workers[gang] if each.target is not target]
+            self._log.put(self._extra_workers, gang, others)
+            if (shrinking := self._capacity.admitted_workloads[gang]).budgets:  # All its pods restart, but only once.
+                self._charge_budgets(shrinking, 1)
+                self._log.put(self._capacity.admitted_workloads, gang, replace(shrinking, budgets=()))
+        self._capacity.preempt(target)
 
     def _charge_budgets(self, target: Lender | AdmittedWorkload, sign: int) -> None:
         for name in target.budgets:
@@ -192,7 +282,7 @@ class Candidates:
         floor: float
         if outranks or (job.gpus and wants <= self._policy.of(job.namespace).guarantee):
             floor = guarantee or _NO_FLOOR
-        elif job.gpus and job.priority == priority and wants <= self._share_of(job.namespace):
+        elif job.gpus and job.priority == priority and self._is_due_its_share(job, wants):
             floor = max(guarantee, self._share_of(namespace))
         else:
             return None
@@ -205,10 +295,25 @@ class Candidates:
     def _is_new(self, workload: AdmittedWorkload) -> bool:
         return self._snapshot.now < workload.started + self._policy.min_run_time
 
-    def _work_lost(self, workload: AdmittedWorkload) -> int:
-        """The cost of the work that a preemption loses. Sublet cannot see checkpoints, so the whole attempt counts."""
-        seconds = int((self._snapshot.now - workload.started).total_seconds()) + _RESTART_SECONDS
-        return max(1, workload.gpus) * seconds * _GPU_SECOND_OF_WORK
+    def _gpu_seconds_lost(self, workload: AdmittedWorkload) -> int:
+        return max(1, workload.gpus) * (workload.unsaved_seconds(self._snapshot.now) + _RESTART_SECONDS)
+
+    @cached_property
+    def _running(self) -> Counter[str]:
+        return Counter([workload.namespace for workload in self._snapshot.admitted_workloads])
+
+    @cached_property
+    def _resumable(self) -> list[AdmittedWorkload]:
+        return [each for each in self._preemptible if each.resumption and each.resumption.checkpoints]
+
+    @cached_property
+    def past_time_slice(self) -> dict[str, list[AdmittedWorkload]]:
+        """By namespace, the checkpointing gangs that have run for longer than a time slice."""
+        groups, oldest = defaultdict(list), self._snapshot.now - self._policy.time_slice
+        for workload in self._resumable if self._policy.time_slice else ():
+            if workload.gpus and workload.started <= oldest:
+                groups[workload.namespace].append(workload)
+        return groups
 
     @cached_property
     def _preemptible(self) -> list[AdmittedWorkload]:

@@ -1,6 +1,6 @@
-"""The baselines: a strict queue beside static notebooks, without and with an idle culler."""
+"""The baselines: a strict queue beside static notebooks, the same with an idle culler, and both with backfill."""
 
-from collections import deque
+from collections import defaultdict, deque
 
 from sublet.simulation.notebook import Notebook
 from sublet.simulation.scenario import Scenario
@@ -22,6 +22,9 @@ class Fifo(Scheduler):
     def decide(self) -> None:
         for notebook in self._without_pods():
             self._bind(notebook)
+        self._start_jobs()
+
+    def _start_jobs(self) -> None:
         while self._queue and (nodes := self.nodes.tightest(self._queue[0].gpus_each, self._queue[0].workers)):
             self._queue.popleft().start(nodes)
 
@@ -42,3 +45,24 @@ class Culler(Fifo):
 
     def _due(self, notebook: Notebook) -> int | None:
         return None if (since := notebook.quiet_since) is None else since + self.settings.cull_after
+
+
+class Backfill(Culler):
+    """Starts the oldest job that fits, as Kueue does by default, beside an idle culler."""
+
+    def __init__(self, scenario: Scenario) -> None:
+        super().__init__(scenario)
+        self._by_size: dict[int, deque[Training]] = defaultdict(deque)
+
+    def job_changed(self, job: Training) -> None:
+        if job.phase is Phase.QUEUED:
+            self._by_size[job.spec.gpus].append(job)
+
+    def _start_jobs(self) -> None:
+        sizes = {size for size, jobs in self._by_size.items() if jobs}
+        while sizes:
+            jobs = self._by_size[size := min(sizes, key=lambda size: self._by_size[size][0].key)]
+            if nodes := self.nodes.tightest(jobs[0].gpus_each, jobs[0].workers):
+                jobs.popleft().start(nodes)
+            if not (nodes and jobs):
+                sizes.remove(size)
