@@ -132,6 +132,10 @@ spec:
               lentOn:
                 type: string
                 description: The node on which it gave them up.
+              lentAt:
+                format: date-time
+                type: string
+                description: When it began to give them up.
               move:
                 properties:
                   fromGpus:

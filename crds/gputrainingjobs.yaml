@@ -154,6 +154,12 @@ spec:
                 maximum: 1024
                 minimum: 1
                 type: integer
+              minWorkers:
+                maximum: 1024
+                minimum: 1
+                type: integer
+                description: 'Makes the gang elastic: it runs with any size from this to `workers`, and restarts
+                  from its checkpoint to change size. It must be preemptible. Absent means `workers`.'
               gpusPerWorker:
                 default: 1
                 description: GPUs for each worker. 0 runs the same job on CPUs.
@@ -353,6 +359,13 @@ spec:
               rule: has(self.workload) || !has(self.framework) || self.framework != 'horovod' || has(self.command)
                 || (has(self.template) && has(self.template.spec) && has(self.template.spec.containers) && self.template.spec.containers.exists(c,
                 c.name == 'trainer' && has(c.command)))
+            - fieldPath: .minWorkers
+              message: cannot be more than spec.workers
+              rule: '!has(self.minWorkers) || self.minWorkers <= self.workers'
+            - fieldPath: .minWorkers
+              message: a gang restarts to change its size, so it must be preemptible; give it spec.checkpoint
+              rule: '!has(self.minWorkers) || self.minWorkers >= self.workers || (has(self.preemptible) ? self.preemptible
+                : has(self.checkpoint))'
             - fieldPath: .resources
               message: GPUs cannot be requested here; set spec.gpusPerWorker
               rule: '!(has(self.resources) && ((has(self.resources.limits) && (self.gpuResource in self.resources.limits
@@ -397,6 +410,9 @@ spec:
             - fieldPath: .workers
               message: is immutable; delete the job and create it again
               rule: 'has(self.workers) ? has(oldSelf.workers) && self.workers == oldSelf.workers : !has(oldSelf.workers)'
+            - fieldPath: .minWorkers
+              message: is immutable; delete the job and create it again
+              rule: 'has(self.minWorkers) ? has(oldSelf.minWorkers) && self.minWorkers == oldSelf.minWorkers : !has(oldSelf.minWorkers)'
             - fieldPath: .gpusPerWorker
               message: is immutable; delete the job and create it again
               rule: 'has(self.gpusPerWorker) ? has(oldSelf.gpusPerWorker) && self.gpusPerWorker == oldSelf.gpusPerWorker
@@ -456,7 +472,7 @@ spec:
                 type: object
                 description: How many GPUs the job requested, was allocated, sees and uses.
               conditions:
-                description: Admitted, GpusUsable, Complete and Failed.
+                description: Admitted, GpusUsable, ProgressSaved, Complete and Failed.
                 items:
                   properties:
                     type:
@@ -487,10 +503,17 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              workers:
+                type: integer
+                description: The size of the current gang, or of the last gang of a finished job.
               position:
                 type: integer
                 description: The job's place in the cluster's queue. Beyond 20 this is an upper bound, so that it
                   seldom changes.
+              estimatedStart:
+                format: date-time
+                type: string
+                description: When a queued job should start. Absent when there is no basis for a figure.
               reserved:
                 type: boolean
                 description: True while capacity is reserved for the job as it becomes free.
@@ -503,6 +526,7 @@ spec:
                 type: array
               backfills:
                 description: The uid and attempt of each job whose reserved capacity the current gang is backfilling.
+                  `claimWithin` stands for notebooks that have lent GPUs on that condition.
                 items:
                   type: string
                 maxItems: 8
@@ -516,6 +540,14 @@ spec:
                   graceSeconds:
                     description: The longest time that the workers get to stop.
                     type: integer
+                  cause:
+                    type: string
+                    description: Move, Shrink, Grow or TimeSlice. Absent if the job was preempted outright.
+                  nodes:
+                    description: For a move or a resize, the node that is kept for each worker of the next gang.
+                    items:
+                      type: string
+                    type: array
                 required:
                 - graceSeconds
                 type: object
@@ -523,6 +555,21 @@ spec:
               restarts:
                 description: Gang restarts, whatever their cause.
                 type: integer
+              moves:
+                description: The restarts that moved it to make room for a larger gang.
+                type: integer
+              shrinks:
+                description: The restarts in which it gave up workers.
+                type: integer
+              yieldTime:
+                format: date-time
+                type: string
+                description: When it was last stopped at the end of a time slice.
+              lastCheckpointTime:
+                format: date-time
+                type: string
+                description: When it was last seen to write a checkpoint. While it runs, this can be 10 minutes
+                  out of date.
               failures:
                 description: The job's own failures, which count against backoffLimit.
                 type: integer

@@ -177,6 +177,15 @@ spec:
                 - WhenFree
                 - OnRequest
                 type: string
+              claimWithin:
+                maxLength: 32
+                type: string
+                x-kubernetes-validations:
+                - message: must be a duration of at least one second, such as 90s, 30m or 1h30m
+                  rule: self.matches('^(([0-9]{1,6}(?:[.][0-9]{1,3})?)(h|m|s))+$') && duration(self) >= duration('1s')
+                description: Lends only for work that will end, or can be preempted, within this time of a claim,
+                  including its grace period. Sublet places no other work on the lent GPUs. Absent means that any
+                  work may use them.
               gpuQuietLimit:
                 maxLength: 32
                 type: string

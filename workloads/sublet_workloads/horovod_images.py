@@ -3,6 +3,7 @@
 import tempfile
 import time
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 import horovod.tensorflow as hvd
@@ -106,8 +107,8 @@ def main() -> None:
     model.compile(optimizer, tf.keras.losses.SparseCategoricalCrossentropy(from_logits=True))
 
     state = KerasState([*model.variables, *optimizer.variables])
-    settings = options.settings() | {"at world size": gang.size}  # The world size decides how many images a step has.
-    progress = Progress(gang, volume, state, settings, options.checkpoint_seconds)
+    convert_step = partial(training.rescale_step, len(data) // options.batch_size, gang.size)
+    progress = Progress(gang, volume, state, options.settings(), options.checkpoint_seconds, convert_step)
     with progress.training():
         train(model, data, options, progress)
     if volume and gang.is_leader:

@@ -67,6 +67,9 @@ class JobSpec(Model):
     """Each worker's CPU, memory and other resources, as on a container. GPUs go in gpusPerWorker."""
     workers: int = Field(1, ge=1, le=MAX_WORKERS)
     """Pods in the gang. They are admitted all together or not at all."""
+    min_workers: int | None = Field(None, ge=1, le=MAX_WORKERS)
+    """Makes the gang elastic: it runs with any size from this to `workers`, and restarts from its checkpoint to change
+    size. It must be preemptible. Absent means `workers`."""
     gpus_per_worker: int = Field(1, ge=0, le=MAX_GPUS_PER_WORKER)
     """GPUs for each worker. 0 runs the same job on CPUs."""
     gpu_resource: GpuResource = DEFAULT_GPU_RESOURCE
@@ -124,6 +127,10 @@ class Preemption(Model):
     """The uid and attempt of the job that this one was preempted for. Absent if it was for a notebook."""
     grace_seconds: int
     """The longest time that the workers get to stop."""
+    cause: str | None = None
+    """Move, Shrink, Grow or TimeSlice. Absent if the job was preempted outright."""
+    nodes: list[str] = []
+    """For a move or a resize, the node that is kept for each worker of the next gang."""
 
 
 class Priority(Model):
@@ -158,19 +165,32 @@ class JobStatus(Model):
     conditions: list[Condition] = Field(
         [], json_schema_extra={"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["type"]}
     )
-    """Admitted, GpusUsable, Complete and Failed."""
+    """Admitted, GpusUsable, ProgressSaved, Complete and Failed."""
+    workers: int | None = None
+    """The size of the current gang, or of the last gang of a finished job."""
     position: int | None = None
     """The job's place in the cluster's queue. Beyond 20 this is an upper bound, so that it seldom changes."""
+    estimated_start: datetime | None = None
+    """When a queued job should start. Absent when there is no basis for a figure."""
     reserved: bool | None = None
     """True while capacity is reserved for the job as it becomes free."""
     needs_notebooks: list[str] = Field([], max_length=MAX_NEEDED_NOTEBOOKS)
     """Notebooks in the job's namespace that must lend their GPUs before it can start, whatever else ends."""
     backfills: list[str] = Field([], max_length=8)
-    """The uid and attempt of each job whose reserved capacity the current gang is backfilling."""
+    """The uid and attempt of each job whose reserved capacity the current gang is backfilling. `claimWithin` stands
+    for notebooks that have lent GPUs on that condition."""
     preemption: Preemption | None = None
     """Present from the job's preemption until it is admitted again."""
     restarts: int = 0
     """Gang restarts, whatever their cause."""
+    moves: int = 0
+    """The restarts that moved it to make room for a larger gang."""
+    shrinks: int = 0
+    """The restarts in which it gave up workers."""
+    yield_time: datetime | None = None
+    """When it was last stopped at the end of a time slice."""
+    last_checkpoint_time: datetime | None = None
+    """When it was last seen to write a checkpoint. While it runs, this can be 10 minutes out of date."""
     failures: int = 0
     """The job's own failures, which count against backoffLimit."""
     failure: Failure | None = None
@@ -241,6 +261,15 @@ class GpuTrainingJob(CustomResource):
     @property
     def preemptible(self) -> bool:
         return self.spec.checkpoint is not None if self.spec.preemptible is None else self.spec.preemptible
+
+    @property
+    def min_workers(self) -> int:
+        return self.spec.min_workers or self.spec.workers
+
+    @property
+    def gang_size(self) -> int:
+        """The workers of the admitted gang, or else the most that the job can have."""
+        return len(self.status.nodes) or self.spec.workers
 
     @property
     def attempt_key(self) -> str:

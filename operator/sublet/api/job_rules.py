@@ -57,7 +57,7 @@ TEMPLATE_SCHEMA: Json = {
 _HAS_CONTAINERS = "has(self.template) && has(self.template.spec) && has(self.template.spec.containers)"
 FIXED_FIELDS = (
     *("framework", "workload", "image", "command", "args", "code", "env", "resources", "template", "checkpoint"),
-    *("workers", "gpusPerWorker", "gpuResource", "processes", "gpuCheck", "preemptible"),
+    *("workers", "minWorkers", "gpusPerWorker", "gpuResource", "processes", "gpuCheck", "preemptible"),
 )
 
 
@@ -107,6 +107,13 @@ SPEC_RULES = (
         f"has(self.workload) || !has(self.framework) || self.framework != 'horovod' || {_given('command')}",
         "a horovod job needs spec.command, which Sublet starts once for each rank",
         "command",
+    ),
+    rule("!has(self.minWorkers) || self.minWorkers <= self.workers", "cannot be more than spec.workers", "minWorkers"),
+    rule(
+        "!has(self.minWorkers) || self.minWorkers >= self.workers"
+        " || (has(self.preemptible) ? self.preemptible : has(self.checkpoint))",
+        "a gang restarts to change its size, so it must be preemptible; give it spec.checkpoint",
+        "minWorkers",
     ),
     rule(f"!{_names_gpus('self')}", _USE_GPUS_PER_WORKER, "resources"),
     rule(

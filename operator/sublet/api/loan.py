@@ -174,6 +174,8 @@ class LoanStatus(Model):
     """The job or notebook that the GPUs were taken for."""
     lent_on: str | None = None
     """The node on which it gave them up."""
+    lent_at: datetime | None = None
+    """When it began to give them up."""
     move: Move | None = None
     """The restart that is under way."""
     save: Save | None = None

@@ -71,6 +71,9 @@ class QuotaSpec(Model):
     give_back: Literal["WhenFree", "OnRequest"] = "WhenFree"
     """WhenFree returns the GPUs once they are free and the notebook is quiet. OnRequest waits for its
     user to claim them."""
+    claim_within: Duration | None = None
+    """Lends only for work that will end, or can be preempted, within this time of a claim, including its grace period.
+    Sublet places no other work on the lent GPUs. Absent means that any work may use them."""
     gpu_quiet_limit: Duration | None = None
     """Lends even a notebook that looks busy, if its GPUs were measured quiet for this long. It needs Prometheus. A
     busy kernel cannot be saved, so Preserve still spares one."""

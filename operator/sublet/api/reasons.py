@@ -151,6 +151,8 @@ class Reason(StrEnum):
         "It is retried. `sublet logs {name}` has its output, and `sublet cancel {name}` ends it.",
     )
     PREEMPTED = "Preempted", "Nothing is needed: it keeps its place, and resumes in its turn.", _PRIORITY
+    MOVING = "Moving", "Nothing is needed: room is kept for it, and it resumes there from its checkpoint."
+    RESIZING = "Resizing", "Nothing is needed: room is kept for it, and it resumes there from its checkpoint."
     EVICTED = "Evicted", _RETRIED
     WORKER_DELETED = "WorkerDeleted", _RETRIED
     NODE_LOST = "NodeLost", _RETRIED
@@ -180,6 +182,11 @@ class Reason(StrEnum):
     NOT_CHECKED = "NotChecked"
     NOT_REPORTED = "NotReported"
 
+    # A job's ProgressSaved condition.
+    CHECKPOINTED = "Checkpointed"
+    CHECKPOINTED_ON_STOP = "CheckpointedOnStop"
+    NO_CHECKPOINT = "NoCheckpoint", "Make it write checkpoints to $SUBLET_CHECKPOINT_DIR, at intervals and on SIGTERM."
+
     # A notebook's phase, which is also its reason when there is no more specific one.
     WAITING = "Waiting", "it starts when what is in its way ends, or when an admin raises its cap"
     ACTIVE = "Active"
@@ -189,6 +196,9 @@ class Reason(StrEnum):
     STOPPED = "Stopped"
     RESTORING = "Restoring"
     UNKNOWN = "Unknown", "look for the notebook's name in the operator's log"
+
+    # What is wrong with a loan.
+    LENT_GPUS_TAKEN = "LentGpusTaken", "ask an admin to stop or move the pod that has taken them"
 
     # Why a new notebook waits.
     WAITING_FOR_QUOTA = "WaitingForQuota", "stop another notebook, or ask an admin to raise the cap"

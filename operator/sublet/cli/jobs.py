@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from sublet import clock
 from sublet.cli import completion, output
 from sublet.cli.errors import FAILED, note
 from sublet.cli.options import (
@@ -42,7 +43,7 @@ def jobs(
     kubeconfig: Kubeconfig = None,
 ) -> None:
     """List training jobs."""
-    from sublet.views.explain import format_checkpoint, format_position
+    from sublet.views.explain import format_checkpoint, format_position, format_start
 
     client = connect(namespace, context, kubeconfig)
     named = [client.job(name_of("job", name)) for name in names or ()]
@@ -60,17 +61,25 @@ def jobs(
     else:
         shown = slice(0 if all_namespaces else 1, None if form == "wide" else -2)
         headings = (
-            *("NAMESPACE", "NAME", "PHASE", "WORKERS", "GPUS", "RESTARTS", "POSITION", "REASON", "AGE"),
+            *("NAMESPACE", "NAME", "PHASE", "WORKERS", "GPUS", "RESTARTS", "POSITION", "STARTS", "REASON", "AGE"),
             *("CHECKPOINT", "MESSAGE"),
         )
         rows = []
         for job in found:
             spec, status = job.manifest["spec"], job.manifest.get("status", {})
             created = datetime.fromisoformat(job.manifest["metadata"]["creationTimestamp"])
+            start = datetime.fromisoformat(status["estimatedStart"]) if "estimatedStart" in status else None
+            workers = status.get("workers", spec["workers"])
             row: tuple[object, ...] = (
                 *(job.namespace, job.name, output.State(status.get("phase", "Queued"))),
-                *(spec["workers"], spec["workers"] * spec["gpusPerWorker"], status.get("restarts", 0)),
-                *(format_position(status.get("position")), status.get("reason"), output.age(created)),
+                workers if workers == spec["workers"] else f"{workers}/{spec['workers']}",
+                *(workers * spec["gpusPerWorker"], status.get("restarts", 0)),
+                *(
+                    format_position(status.get("position")),
+                    format_start(start, clock.now()),
+                    status.get("reason"),
+                    output.age(created),
+                ),
                 *(format_checkpoint(status.get("checkpoint")), status.get("message")),
             )
             rows.append(list(row)[shown])

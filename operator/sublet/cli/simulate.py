@@ -33,7 +33,7 @@ def simulate(
         Path,
         typer.Argument(exists=True, dir_okay=False, help="CSV with team, gpus, submit_minute and duration_minutes."),
     ],
-    schedulers: Annotated[str, typer.Option(metavar="NAMES", help="Which to compare.")] = "fifo,culler,sublet,oracle",
+    schedulers: Annotated[str, typer.Option(metavar="NAMES", help="Which to compare.")] = "backfill,sublet,oracle",
     seed: Annotated[int, typer.Option(help="For the notebook sessions, and for which jobs checkpoint.")] = 0,
     decimal: Annotated[Decimal | None, typer.Option(help="The trace's decimal mark, if it is in doubt.")] = None,
     nodes: Annotated[int | None, in_panel(_CLUSTER, "The cluster's size.", min=1, max=_MAX_NODES)] = None,

@@ -7,7 +7,7 @@ from sublet.api.usage import Uses, month_of
 from sublet.client.notebook import with_loans
 from sublet.client.usage import add_up
 from sublet.views import gpu_allocation
-from sublet.views.explain import format_position
+from sublet.views.explain import format_position, format_start
 from sublet.views.gpu_allocation import ClusterState
 
 MAX_QUEUED = 1000
@@ -28,6 +28,7 @@ def view(cluster: ClusterState, now: datetime) -> Json:
                 "name": job.name,
                 "gpus": job.gpus,
                 "created": job.created,
+                "starts": format_start(datetime.fromisoformat(job.estimated_start), now) if job.estimated_start else "",
                 "reason": job.reason,
                 "message": job.message,
             }

@@ -16,6 +16,7 @@ from sublet.jobs.builder.pods import Images, owned_resources, worker_pod
 from sublet.jobs.lifecycle import transitions as change
 from sublet.jobs.lifecycle.teardown import Teardown
 from sublet.jobs.lifecycle.worker_state import HALT_DEADLINE
+from sublet.jobs.reports.checkpoints import PROGRESS_SAVED
 from sublet.planner.model import Start
 
 _PODS_AT_ONCE = 16
@@ -42,13 +43,13 @@ async def launch(
     and the error is returned.
     """
     status = change.current(job, change.admitted(job.status, start, clock.now()))
-    building = asyncio.Lock()
+    admitted, building = job.replace(status=status), asyncio.Lock()
 
     async def create_worker(index: int) -> None:
         """Builds each pod just before it is sent, because a thousand copies of a large template take seconds."""
         node = start.nodes[index]
         async with building:
-            pod = worker_pod(job, images, attempt=status.attempt, worker=index, node=node, restricted=restricted)
+            pod = worker_pod(admitted, images, attempt=status.attempt, worker=index, node=node, restricted=restricted)
             await asyncio.sleep(0)  # Let other tasks, such as the Lease's renewal, run between two pods.
         if priority:
             pod["spec"]["priorityClassName"] = priority["metadata"]["name"]
@@ -98,11 +99,13 @@ async def _all(writes: Iterable[Awaitable[object]]) -> None:
 async def _emit_events(writer: Writer, job: GpuTrainingJob, new: JobStatus) -> None:
     old, events = job.status, []
     if (old.phase, old.reason) != (new.phase, new.reason) and not _is_node_flap(old, new):
-        setback = new.phase == "Queued" and (job.admitted or new.reason == Reason.CREATION_REFUSED)
+        planned = new.reason in (Reason.MOVING, Reason.RESIZING)
+        setback = new.phase == "Queued" and not planned and (job.admitted or new.reason == Reason.CREATION_REFUSED)
         warning = setback or new.phase == "Failed" or (new.phase == "Starting" and new.reason != Reason.ADMITTED)
         events.append(NewEvent(new.reason, new.message, warning))
-    if (unusable := _unusable(new)) and not _unusable(old):
-        events.append(unusable)
+    for kind in ("GpusUsable", PROGRESS_SAVED):
+        if (fault := _fault(new, kind)) and not _fault(old, kind):
+            events.append(fault)
     for item in events:
         await writer.record(job.namespace, job.reference(), item)
 
@@ -117,6 +120,6 @@ def _is_node_flap(old: JobStatus, new: JobStatus) -> bool:
     )
 
 
-def _unusable(status: JobStatus) -> NewEvent | None:
-    found = (c for c in status.conditions if c.type == "GpusUsable" and c.status == "False")
+def _fault(status: JobStatus, kind: str) -> NewEvent | None:
+    found = (c for c in status.conditions if c.type == kind and c.status == "False")
     return next((NewEvent(condition.reason, condition.message, warning=True) for condition in found), None)

@@ -5,6 +5,7 @@ import logging
 from collections.abc import Iterable
 from datetime import datetime, timedelta
 from functools import partial
+from typing import NamedTuple
 
 import aiohttp
 
@@ -13,6 +14,7 @@ from sublet.api import GpuTrainingJob
 from sublet.api.base import EPOCH
 from sublet.api.job import MAX_NEEDED_NOTEBOOKS, JobStatus, Preemption
 from sublet.api.names import RECORD_ANNOTATION, TRAINER_CONTAINER
+from sublet.api.reasons import Reason
 from sublet.cluster.cache import Cache
 from sublet.cluster.client import ApiError
 from sublet.cluster.low_priority_queue import LowPriorityQueue
@@ -24,15 +26,16 @@ from sublet.jobs.builder.pods import Images, has_launcher
 from sublet.jobs.checks import config_maps
 from sublet.jobs.checks.dry_run_queue import DryRunQueue
 from sublet.jobs.launch_limiter import LaunchLimiter
-from sublet.jobs.lifecycle import backups
+from sublet.jobs.lifecycle import backups, queue_status
 from sublet.jobs.lifecycle import transitions as change
 from sublet.jobs.lifecycle.failed_writes import STALLED
 from sublet.jobs.lifecycle.teardown import Teardown, teardown
 from sublet.jobs.memo import NEVER, JobMemo, JobView, Settled
+from sublet.jobs.reports import checkpoints
 from sublet.jobs.reports.fetch import fetch_report
 from sublet.jobs.snapshot.admitted import Launch
 from sublet.jobs.snapshot.collect import JobCollector
-from sublet.planner.model import Deferred, PendingWorkload, Plan, PodUsage, Start, Wait
+from sublet.planner.model import Deferred, PendingWorkload, Plan, PodUsage, Restart, Start, Wait
 from sublet.planner.wait_messages import title
 from sublet.snapshot.builder import SnapshotBuilder
 from sublet.snapshot.requirements import ALL_PODS
@@ -96,8 +99,9 @@ class JobController:
             return True
         if memo.reported_wait != decision or not plan.explained:
             return False
-        same_place = change.shown_position(status.position, plan.positions.get(key)) == status.position
-        return same_place and bool(status.reserved) == (plan.reserved == key)
+        same_place = queue_status.shown_position(status.position, plan.positions.get(key)) == status.position
+        same_time = not queue_status.estimate_is_outdated(status, plan.estimates.get(key), now)
+        return same_place and same_time and bool(status.reserved) == (plan.reserved == key)
 
     def longest_wait(self, now: datetime) -> float:
         queued = (
@@ -112,7 +116,7 @@ class JobController:
             self._start_launch(view, view.request, decision, now)
             return
         if (claimant := plan.victims.get(job.uid)) and status.phase in ("Starting", "Running"):
-            self._start_preemption(view, claimant, now)
+            self._start_preemption(view, claimant, plan.restarts.get(job.uid), now)
             return
         if job.uid in plan.victims_to_check or (memo.victim_check and not memo.victim_check.fresh(now)):
             self._dry_runs.offer_victim(memo)
@@ -144,7 +148,9 @@ class JobController:
         if not plan.explained or (isinstance(decision, Deferred) and not view.obstacle):
             return True
         if wait and (memo.checked(now) or wait is STALLED):
-            explained = partial(_with_wait, view, wait, plan.positions.get(job.attempt_key), plan.reserved, now)
+            key = job.attempt_key
+            place = _Place(plan.positions.get(key), plan.estimates.get(key), plan.reserved == key)
+            explained = partial(_with_wait, view, wait, place, now)
             if memo.settled and wait.reason != job.status.reason:  # The status is built only when its turn comes.
                 self._unwritten.append((memo.settled, rank, lambda: self._write_status(job, explained())))
                 return True
@@ -175,14 +181,19 @@ class JobController:
             workers = (PodUsage(job.namespace, request.title, request.requirements, node) for node in start.nodes)
             view.memo.launching = Launch(start, tuple(workers), now)
 
-    def _start_preemption(self, view: JobView, claimant: PendingWorkload, now: datetime) -> None:
+    def _start_preemption(
+        self, view: JobView, claimant: PendingWorkload, restart: Restart | None, now: datetime
+    ) -> None:
         job, grace = view.job, max(1, int(self._cache.policy.max_grace_period.total_seconds()))
         preemption = Preemption(for_job=None if claimant.notebook else claimant.key, grace_seconds=grace)
+        if restart:
+            preemption = preemption.replace(cause=restart.cause.value, nodes=list(restart.nodes))
         status = change.preempted(
             view.status, title(job.namespace, claimant.namespace, claimant.title), preemption, now
         )
+        status = checkpoints.when_stopping(job, status, view.memo.checkpoint, now)
         if self._tasks.start(view.memo.subject, partial(self._preempt, job, view.memo, change.current(job, status))):
-            view.memo.preempting = preemption
+            view.memo.preempting = status
 
     async def _launch(self, job: GpuTrainingJob, memo: JobMemo, start: Start) -> None:
         try:
@@ -200,7 +211,7 @@ class JobController:
             metrics.QUEUE_WAIT.observe((clock.now() - metrics.queued_since(job, memo.suspended_at)).total_seconds())
         finally:
             self._folders.end_launch(job)
-            memo.launching, memo.reports, memo.poll_due = None, {}, EPOCH
+            memo.launching, memo.reports, memo.checkpoint, memo.poll_due = None, {}, None, EPOCH
             memo.dry_run_done = False  # The next attempt needs a new dry run.
 
     async def _create_owned_resources(self, memo: JobMemo) -> None:
@@ -224,16 +235,21 @@ class JobController:
         """Writes only the status. The next cycle tears down the pods, as for any job that is not admitted."""
         try:
             await self._write_status(job, status)
-            metrics.PREEMPTIONS.labels("job" if status.preemption and status.preemption.for_job else "notebook").inc()
+            assert status.preemption
+            if status.preemption.nodes:
+                metrics.REARRANGEMENTS.labels(status.preemption.cause).inc()
+            else:
+                metrics.PREEMPTIONS.labels("job" if status.preemption.for_job else "notebook").inc()
         finally:
             memo.preempting = None
 
     def _poll_if_due(self, view: JobView, now: datetime) -> None:
         job, memo = view.job, view.memo
-        if not (job.admitted and job.status.admission_time and job.spec.gpus_per_worker and has_launcher(job)):
+        has_news = (job.spec.gpus_per_worker or job.spec.checkpoint) and has_launcher(job)
+        if not (job.admitted and job.status.admission_time and has_news):
             memo.poll_due = NEVER if job.admitted else EPOCH
             return
-        # Poll often at first, while the frameworks load, and later only to notice GPUs coming into use.
+        # Poll often at first, while the frameworks load, and later only to notice checkpoints and GPUs in use.
         pause = min(timedelta(seconds=30), max(timedelta(seconds=2), (now - job.status.admission_time) / 10))
         if now >= memo.poll_due and self._tasks.start(f"reports of {job.uid}", partial(self._poll, view), wake=False):
             memo.poll_due = now + pause
@@ -242,17 +258,35 @@ class JobController:
         pods = [pod for pod in view.gang.workers.values() if pod.state_of(TRAINER_CONTAINER).running]
         reports = await asyncio.gather(*(fetch_report(self._http, pod) for pod in pods))
         memo, heard = view.memo, {pod.uid: report for pod, report in zip(pods, reports, strict=True) if report}
+        if (leader := view.gang.workers.get(0)) and memo.job.status.attempt == view.job.status.attempt:
+            memo.checkpoint = checkpoints.latest(memo.checkpoint, heard.get(leader.uid), clock.now())
+        # A checkpoint's age differs in every report, which would look like news.
+        heard = {uid: report.replace(checkpoint=None) for uid, report in heard.items()}
         if memo.reports | heard != memo.reports:
             memo.reports = memo.reports | heard
 
 
-def _with_wait(view: JobView, wait: Wait, position: int | None, reserved: str | None, now: datetime) -> JobStatus:
-    """The status of a queued job that waits. `reserved` is the key of the job that holds the reservation."""
+class _Place(NamedTuple):
+    """Where a job stands in the queue."""
+
+    position: int | None
+    estimated_start: datetime | None
+    reserved: bool
+
+
+def _with_wait(view: JobView, wait: Wait, place: _Place, now: datetime) -> JobStatus:
+    """The status of a queued job that waits."""
     job, message = view.job, wait.message
     if not view.obstacle and view.request and not view.request.may_disturb:
         message += f"; its last gang failed to start: {view.status.start_problem}"
+    if not view.obstacle and view.status.preemption and checkpoints.progress_saved(view.status) == Reason.NO_CHECKPOINT:
+        message += f"; {checkpoints.STOPPED_UNSAVED}"
     status = change.waiting(view.status, "Queued", wait.reason, message, now)
     if wait.quota_key == ALL_PODS and status.failure:  # The pod that is kept for its logs counts in that quota.
         status = status.replace(failure=status.failure.replace(pod=""))
-    status = change.with_position(status, position, reserved == job.attempt_key)
-    return change.current(job, status.replace(needs_notebooks=list(wait.needs[:MAX_NEEDED_NOTEBOOKS])))
+    position, needs = queue_status.shown_position(status.position, place.position), wait.needs[:MAX_NEEDED_NOTEBOOKS]
+    status = status.replace(position=position, reserved=place.reserved or None, needs_notebooks=list(needs))
+    status, estimate = change.current(job, status), place.estimated_start
+    if status != job.status or queue_status.estimate_is_outdated(status, estimate, now):
+        status = status.replace(estimated_start=estimate.replace(microsecond=0) if estimate else None)
+    return status

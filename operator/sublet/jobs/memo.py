@@ -10,7 +10,7 @@ from datetime import UTC, datetime, timedelta
 
 from sublet.api import GpuTrainingJob
 from sublet.api.base import EPOCH
-from sublet.api.job import JobStatus, Preemption
+from sublet.api.job import JobStatus
 from sublet.jobs.checks import config_maps
 from sublet.jobs.checks.dry_run import DryRun
 from sublet.jobs.checks.victims import VictimCheck
@@ -20,6 +20,7 @@ from sublet.jobs.lifecycle.failed_writes import STALLED
 from sublet.jobs.lifecycle.gang_state import FirstSeen, Gang
 from sublet.jobs.lifecycle.teardown import teardown
 from sublet.jobs.lifecycle.worker_state import halted
+from sublet.jobs.reports.checkpoints import SeenCheckpoint
 from sublet.jobs.reports.fetch import Report
 from sublet.jobs.snapshot.admitted import Launch
 from sublet.jobs.snapshot.inputs import Key, Reads
@@ -63,10 +64,11 @@ class JobMemo:
     """Set once the planner wants to preempt the job. A check that finds an obstacle is repeated until it passes."""
     victim_check_rules: int = 0
     """The version of the admission rules at the time of `victim_check`."""
-    preempting: Preemption | None = None
-    """Set while the job's preemption is being written."""
+    preempting: JobStatus | None = None
+    """The status that is being written to preempt the job."""
     reports: dict[str, Report] = field(default_factory=dict)
     """The latest report of each worker, by its pod's uid."""
+    checkpoint: SeenCheckpoint | None = None
     poll_due: datetime = EPOCH
     suspended_at: datetime = EPOCH
     """When the job was last seen suspended."""

@@ -5,6 +5,7 @@ from datetime import datetime
 from prometheus_client import Counter, Histogram
 
 from sublet.api import GpuTrainingJob
+from sublet.planner.model import RestartCause
 
 QUEUE_WAIT = Histogram(
     "sublet_queue_wait_seconds",
@@ -14,6 +15,9 @@ QUEUE_WAIT = Histogram(
 PREEMPTIONS = Counter("sublet_preemptions", "Jobs stopped to make room, by who got it.", ["claimant"])
 for _claimant in ("job", "notebook"):
     PREEMPTIONS.labels(_claimant)
+REARRANGEMENTS = Counter("sublet_rearrangements", "Gangs restarted to move them or to change their size.", ["cause"])
+for _cause in (RestartCause.MOVE, RestartCause.SHRINK, RestartCause.GROW):
+    REARRANGEMENTS.labels(_cause)
 
 
 def queued_since(job: GpuTrainingJob, suspended_at: datetime) -> datetime:

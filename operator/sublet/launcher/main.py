@@ -9,6 +9,7 @@ import traceback
 from collections.abc import Sequence
 from http import HTTPStatus
 
+from .checkpoints import CheckpointWatch
 from .commands import interpreter
 from .container import training_environment
 from .errors import Interrupted, InvalidCommand, LaunchError
@@ -49,7 +50,9 @@ def _launch(gang: Gang, command: Sequence[str], loop: Loop, report: Report) -> N
     framework.check(gang, command, environment, in_worker=True)
     _require_program(command)
 
-    gpus = GpuCheck(gang, loop, report, environment)
+    gpus, checkpoints = GpuCheck(gang, loop, report, environment), None
+    if gang.worker == 0 and (folder := environment.get("SUBLET_CHECKPOINT_DIR")):
+        checkpoints = CheckpointWatch(folder, report, lambda: loop.stop_requested)
     try:
         needs_gpu_count = framework.needs_gpu_count(gang, command)
         gpus.start(interpreter(command), framework.libraries(command), needed=needs_gpu_count)
@@ -74,6 +77,8 @@ def _launch(gang: Gang, command: Sequence[str], loop: Loop, report: Report) -> N
             loop.tick()
     finally:
         gpus.cancel()
+        if checkpoints:
+            checkpoints.finish()
 
 
 def _require_program(command: Sequence[str]) -> None:

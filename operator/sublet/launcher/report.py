@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import time
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 
@@ -33,6 +34,15 @@ class Failure:
     output: str
 
 
+@dataclass(frozen=True)
+class Checkpoints:
+    """The checkpoints that have been written since this worker started."""
+
+    seen: int
+    latest: float  # This is by the monotonic clock.
+    on_stop: bool  # The latest one was written after the worker had been told to stop.
+
+
 @dataclass
 class Report:
     visible: int | None = None
@@ -41,6 +51,7 @@ class Report:
     refused: bool = False
     failure: Failure | None = None
     invalid: bool = False  # The command itself is at fault, so a retry would fail too.
+    checkpoints: Checkpoints | None = None
 
     def without_output(self) -> Report:
         """Return the report without the training's output, for serving over the network, where any pod can read it."""
@@ -59,6 +70,9 @@ class Report:
             "refused": self.refused,
             **({"invalid": True} if self.invalid else {}),
         }
+        if written := self.checkpoints:
+            age = round(time.monotonic() - written.latest, 1)
+            document["checkpoint"] = {"number": written.seen, "age": age, "onStop": written.on_stop}
         if self.failure is None:
             return _dumps({**document, "failure": None})
 

@@ -23,6 +23,7 @@ from sublet.notebooks.discovery import find_notebooks, quotas_by_namespace
 from sublet.notebooks.eligibility import restart_checks
 from sublet.notebooks.eligibility.assess import assess
 from sublet.notebooks.eligibility.assessment import Assessment
+from sublet.notebooks.eligibility.give_back import claim_waits, with_gpus_taken
 from sublet.notebooks.eligibility.user_requests import UserRequests, user_requests_of
 from sublet.notebooks.loan import save_check
 from sublet.notebooks.loan.next_action import Answer, next_action
@@ -39,7 +40,6 @@ from sublet.snapshot.builder import SnapshotBuilder
 log = logging.getLogger(__name__)
 
 _PROBES_AT_ONCE = 64
-_MAX_SETTLING = timedelta(seconds=60)
 _PROBE_FOLLOWS_WITHIN = timedelta(seconds=10)
 _BETWEEN_RETRIES = timedelta(seconds=1)
 _BOUND_WITHIN = timedelta(seconds=30)  # kube-scheduler backs off for 10 s at most
@@ -58,8 +58,6 @@ class _NotebookMemo:
     """Whether `activity` is up to date: no action of a loan has run since the last probe."""
     shown: Assessment | None = None
     """The assessment from the last cycle."""
-    offered_since: datetime | None = None
-    """Since when the planner has been offering to give the notebook its GPUs back."""
     nominated_since: datetime | None = None
     """Since when the planner has had free room for the notebook's unbound pod."""
     waits_for: tuple[str, Wait] | None = None
@@ -164,7 +162,7 @@ class NotebookController:
             if wait := gate or plan.waiting.get(uid):
                 memo.waits_for = wait.message, wait
             elif wait := plan.waiting.get(notebook.key):
-                detail = "; ".join(filter(None, (view.assessment.detail, f"its claim waits: {wait.message}")))
+                detail = "; ".join(filter(None, (view.assessment.detail, claim_waits(wait))))
                 memo.waits_for = detail, wait
             else:
                 memo.waits_for = None
@@ -173,10 +171,12 @@ class NotebookController:
         else:
             memo.refused = memo.refused if memo.refused and memo.refused[0] == uid else (uid, now)
             view = replace(view, refused_since=memo.refused[1])
-        if memo.waits_for is None:
-            return view
-        detail, wait = memo.waits_for
-        return replace(view, assessment=replace(view.assessment, detail=detail), wait=wait)
+        if memo.waits_for:
+            detail, wait = memo.waits_for
+            view = replace(view, assessment=replace(view.assessment, detail=detail), wait=wait)
+        if notebook.key in plan.overstayed and view.assessment.phase in ("Lent", "Stopped"):
+            view = replace(view, assessment=with_gpus_taken(notebook, view.assessment))
+        return view
 
     def _assess(self, notebook: Notebook, now: datetime, within_guarantee: bool) -> NotebookView:
         memo = self._memos[notebook.key]
@@ -233,7 +233,7 @@ class NotebookController:
         notebook for the user's.
         """
         notebook, memo = view.notebook, self._memos[view.notebook.key]
-        if action := next_action(self._deps, self._preflight, view, self._debounced(view, memo, resize, now), now):
+        if action := next_action(self._deps, self._preflight, view, resize, now):
             # If these are unchanged since the last action, this is a retry, and it waits a moment.
             state = notebook.record, notebook.pods
             due = state != memo.acted_on or now > memo.acted_at + _BETWEEN_RETRIES
@@ -247,25 +247,6 @@ class NotebookController:
         if due and notebook.record.step in ("Kept", "Saved", "Lent", "Stopped") and not notebook.replicas:
             routine = view.activity is not None and notebook.record.move is None
             self._tasks.start(notebook.key, partial(self._probe, view, memo), wake=not routine)
-
-    def _debounced(self, view: NotebookView, memo: _NotebookMemo, resize: Answer, now: datetime) -> Answer:
-        """Holds back an offer of lent GPUs until they have stayed free for a while, or the user claims them.
-
-        Jobs that run back to back then cost the notebook no restarts.
-        """
-        if isinstance(resize, Deferred):
-            return resize
-        notebook = view.notebook
-        held = notebook.gpus(notebook.pod) if notebook.pod else 0
-        returning = (
-            resize and view.assessment.may_take_back and resize.requirements.requests.get(notebook.resource, 0) > held
-        )
-        if not returning or notebook.record.step not in ("Lent", "Stopped"):
-            memo.offered_since = None
-            return resize
-        memo.offered_since = memo.offered_since or now
-        waited = now >= memo.offered_since + min(notebook.idle_after, _MAX_SETTLING)
-        return resize if waited or view.user_requests.claim else None
 
     async def _run_action(self, action: Work, memo: _NotebookMemo) -> None:
         try:

@@ -94,6 +94,10 @@ class Notebook:
     def idle_after(self) -> timedelta:
         return parse_duration(self.policy.idle_after)
 
+    @cached_property
+    def claim_within(self) -> timedelta | None:
+        return parse_duration(self.policy.claim_within) if self.policy.claim_within else None
+
     @property
     def warn_before(self) -> timedelta:
         return min(self.idle_after, parse_duration(self.policy.warn_before))

@@ -11,6 +11,7 @@ from sublet.api.base import EPOCH, Json
 from sublet.api.loan import Move
 from sublet.cluster.pod import Pod
 from sublet.notebooks.eligibility.assessment import Assessment
+from sublet.notebooks.eligibility.give_back import settling_time
 from sublet.notebooks.model import Notebook, gated
 from sublet.notebooks.owners import OWNERS
 from sublet.notebooks.view import NotebookView
@@ -117,7 +118,12 @@ class NotebookSnapshot:
                 later = assessment.lends_later and not assessment.lends
                 may_lend = max(0, notebook.gpus(each) - notebook.policy.min_gpus_per_notebook) if later else 0
                 builder.count(
-                    each, f"notebook {each.name}", doing=assessment.doing, detail=assessment.detail, may_lend=may_lend
+                    each,
+                    f"notebook {each.name}",
+                    doing=assessment.doing,
+                    detail=assessment.detail,
+                    may_lend=may_lend,
+                    claim_within=notebook.claim_within,
                 )
             if nominated_node := gated(each) and ungating.get(each.uid):
                 room = replace(builder.requirements.of(each), quota_usage={})
@@ -136,7 +142,7 @@ class NotebookSnapshot:
         gpus = notebook.allows(record.gpus_requested) - (record.gpus_granted or 0)
         if record.lending and record.lent_on and gpus > 0:
             where = notebook.key, notebook.namespace, notebook.name, record.lent_on, notebook.resource
-            self._builder.lent_gpus.append(LentGpus(*where, gpus))
+            self._builder.lent_gpus.append(LentGpus(*where, gpus, notebook.claim_within, record.lent_at))
 
     def _lacks_room(self, pod: Pod) -> bool:
         """Whether the pod is unschedulable for lack of GPUs, and the planner should try to make room for it."""
@@ -163,7 +169,9 @@ class NotebookSnapshot:
         if assessment.may_take_back:
             whole, preempts = self._sized(free, entitled), self._may_preempt(entitled)
             builder.give_back_requests.append(
-                GiveBackRequest(*where, requirements, whole, since, claimed, saved, preempts=preempts)
+                GiveBackRequest(
+                    *where, requirements, whole, since, claimed, saved, False, preempts, settling_time(notebook)
+                )
             )
         if assessment.lends:
             policy = notebook.policy
@@ -172,7 +180,9 @@ class NotebookSnapshot:
             budgets = () if assessment.lends == "Asked" else builder.budgets.covering(pod.namespace, pod)
             save_begun = record.move is not None
             builder.lenders.append(
-                Lender(*where, requirements, shrunk, since, must_give_up, save_begun, saved, budgets)
+                Lender(
+                    *where, requirements, shrunk, since, must_give_up, save_begun, saved, budgets, notebook.claim_within
+                )
             )
 
     def _request_start(self, assessment: Assessment) -> None:
@@ -193,6 +203,7 @@ class NotebookSnapshot:
                     True,
                     not assessment.may_take_back,
                     preempts,
+                    settling_time(notebook) if assessment.may_take_back else timedelta(0),
                 )
             )
 

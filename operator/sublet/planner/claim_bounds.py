@@ -59,8 +59,8 @@ class ClaimBounds:
         with capacity.log.trial():
             for (node, resource), (loans, gangs) in self._by_node(closed).items():
                 left = sum(loan.gpus for loan in loans)
-                began = min(loan.since or self._now for loan in loans)
-                for gang in (gang for gang in gangs if gang.started >= began and not for_good):
+                using = (gang for gang in gangs if any(gang.started >= (each.since or gang.started) for each in loans))
+                for gang in () if for_good else using:
                     for index, pod in enumerate(gang.pods):
                         if pod.node == node and (gpus := min(left, pod.requirements.requests.get(resource, 0))):
                             left -= gpus

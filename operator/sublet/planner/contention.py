@@ -9,8 +9,8 @@ from sublet.planner.constraints import PodRequirements
 _HALF_LIFE = timedelta(hours=24)
 # Waits that add up to less than this are no sign of a busy cluster.
 _HARMLESS = timedelta(minutes=10)
-_LULL_FACTOR = 4.0
-_LONGEST_LULL = timedelta(hours=12)
+_LULL_FACTOR = 30
+_LONGEST_LULL = timedelta(hours=48)
 
 
 @dataclass(frozen=True, slots=True)

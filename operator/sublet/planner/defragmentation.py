@@ -57,7 +57,7 @@ class Defragmentation:
         admission.book(job, assignment)
         lenders, moves = list(targets.lenders), dict[str, Restart]()
         for gang in sorted((each for each in targets.victims if not each.part_of), key=lambda each: -each.gpus):
-            moved = gang.restarted(len(gang.pods), self._now)
+            moved = replace(gang.restarted(self._now), moving=True)
             if (found := admission.find_assignment(moved, spare_only=True)) is None or found.stale_quota:
                 return gang
             admission.book(moved, found)

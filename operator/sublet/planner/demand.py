@@ -24,8 +24,9 @@ class Demand:
         self._now, self._before = snapshot.now, snapshot.contention
         self._capacity, self._reservations = admission.capacity, admission.reservations
         self._checking = self._capacity.steps.budget(_CHECKING_STEPS)
-        # If no job could reserve nodes, then no job is waiting for nodes.
-        waiting = self._one_of_each_kind(blocked) if self._reservations.on_nodes else {}
+        # If nothing could reserve nodes, then nothing is waiting for nodes.
+        holder = self._reservations.on_nodes
+        waiting = self._one_of_each_kind([holder.job, *blocked]) if holder else {}
         self._shortages = {key: Shortage(job.requirements, self._now) for key, job in waiting.items()}
         for key, shortage in self._before.shortages.items():
             if not shortage.is_forgotten(self._now):

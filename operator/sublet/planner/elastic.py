@@ -3,6 +3,7 @@
 from bisect import bisect_left
 from collections.abc import Callable
 from dataclasses import replace
+from datetime import timedelta
 
 from sublet.planner.admission import Admission, Assignment
 from sublet.planner.demand import Demand
@@ -11,6 +12,9 @@ from sublet.planner.model import AdmittedWorkload, PendingWorkload, Plan, Restar
 _GROWING_STEPS = 50_000
 # Each time that a gang has had to shrink, it runs twice as long before it grows again, up to this many doublings.
 _MOST_DOUBLINGS = 6
+_RESTART_SECONDS = 15
+# Many jobs checkpoint only when they are told to stop. Trying that on a young gang risks little.
+_TRUSTED_FOR = timedelta(minutes=15)
 
 
 class Growth:
@@ -28,7 +32,7 @@ class Growth:
         small = [
             gang
             for gang in snapshot.admitted_workloads
-            if (how := gang.resumption) and how.max_workers > len(gang.pods) and how.checkpoints
+            if (how := gang.resumption) and how.max_workers > len(gang.pods)
             if gang.preemptible and gang.key not in self._plan.victims and not snapshot.policy.paused
         ]
         for gang in sorted(small, key=lambda gang: (-gang.priority, gang.started, gang.key)):
@@ -48,7 +52,7 @@ class Growth:
     def _grow(self, gang: AdmittedWorkload) -> None:
         admission, policy, how = self._admission, self._snapshot.policy, gang.resumption
         assert how
-        job = gang.restarted(len(gang.pods), self._snapshot.now)
+        job = gang.restarted(self._snapshot.now)
         most = how.max_workers
         if job.gpus_per_worker:
             most = min(most, job.workers + admission.spare_gpus(job).total() // job.gpus_per_worker)
@@ -83,7 +87,8 @@ class Growth:
         if ran < self._snapshot.policy.min_run_time * 2 ** min(how.shrinks, _MOST_DOUBLINGS):
             return False
         stay = min(ran, gang.ends_by - now) if gang.ends_by else ran
-        cost = 2 * workers * how.startup.total_seconds() + len(gang.pods) * gang.unsaved_seconds(now)
+        trusted = gang.checkpointed is None and (ran < _TRUSTED_FOR or not how.watched)
+        cost = 2 * workers * _RESTART_SECONDS + (0 if trusted else len(gang.pods) * gang.unsaved_seconds(now))
         return (workers - len(gang.pods)) * stay.total_seconds() > cost
 
     def _largest(

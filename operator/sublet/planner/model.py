@@ -166,6 +166,8 @@ class PendingWorkload:
     """When the job was last stopped at the end of a time slice."""
     destination: tuple[str, ...] = ()
     """For a job that was stopped to be moved or resized, the node that was chosen for each worker."""
+    moving: bool = False
+    """True while the planner looks for another place for a running job."""
     queue_time: datetime = field(init=False, compare=False, repr=False)
     """The time that decides its place among the jobs of equal rank."""
     gpus: int = field(init=False, compare=False)
@@ -239,8 +241,8 @@ class Resumption:
     moves: int = 0
     """How often the job has been moved."""
     shrinks: int = 0
-    startup: timedelta = timedelta(seconds=15)
-    """How long the job takes to start."""
+    watched: bool = True
+    """False if Sublet could not see the job's checkpoints."""
 
 
 @dataclass(frozen=True)
@@ -281,9 +283,9 @@ class AdmittedWorkload:
         saved = now if self.checkpoints_on_stop else max(self.started, self.checkpointed or self.started)
         return max(0, int((now - saved).total_seconds()))
 
-    def restarted(self, workers: int, now: datetime) -> PendingWorkload:
-        """The job as it would queue after a stop, to start with this many workers."""
-        how = self.resumption
+    def restarted(self, now: datetime) -> PendingWorkload:
+        """The job as it would queue after a stop, to start again at its present size."""
+        how, workers = self.resumption, len(self.pods)
         assert how
         return PendingWorkload(
             *(how.key, self.namespace, self.name, self.started, workers, self.pods[0].requirements, how.gpu_resource),
@@ -293,7 +295,7 @@ class AdmittedWorkload:
             disturbs_to_avoid=False,
             dry_run_fresh=self.dry_run_fresh,
             priority=self.priority,
-            preemptible=not self.budgets,
+            preemptible=all(budget == self.key for budget in self.budgets),
             time_limit=max(self.ends_by - now, timedelta(seconds=1)) + self.grace if self.ends_by else None,
             grace=self.grace,
         )

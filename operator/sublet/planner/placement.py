@@ -92,6 +92,7 @@ def preference(capacity: ClusterCapacity, job: PendingWorkload) -> Callable[[str
 
     A full node is best, so that whole nodes stay free. But one GPU that cannot be moved keeps its node from ever being
     emptied, so such work is kept apart from the work that can be.
+    A job that is being moved fills the gaps on such nodes.
     """
     resource, free = job.gpu_resource, capacity.free(job.gpu_resource)
     if not (capacity.policy.defragment and job.gpus_per_worker):
@@ -101,6 +102,8 @@ def preference(capacity: ClusterCapacity, job: PendingWorkload) -> Callable[[str
     def key(name: str) -> tuple[int, int]:
         moving = movable.get(name, 0)
         fixed = max(0, nodes[name].allocatable.get(resource, 0) - free[name] - moving)
+        if job.moving:
+            return fixed == 0, free[name]
         if job.preemptible:
             return fixed > 0, free[name]
         return -fixed if fixed else moving > 0, free[name]

@@ -11,6 +11,7 @@ from sublet.api.reasons import Reason
 from sublet.cluster.error_log import ErrorLog
 from sublet.planner import plan
 from sublet.planner.constraints import gpus_in
+from sublet.planner.contention import Contention
 from sublet.planner.deferral import CYCLE_STEPS
 from sublet.planner.model import GiveBackRequest, Lender, PendingNotebook, PendingWorkload, Plan, Round, Snapshot, Wait
 
@@ -60,11 +61,11 @@ class GuardedPlanner:
         self._errors = errors
         self._quarantine: dict[tuple[str, str], datetime] = {}
         """When each request, by its namespace and key, is tried again."""
-        self._round = Round()
+        self._round, self._contention = Round(), Contention()
 
     def plan(self, snapshot: Snapshot, *, explain_queue: bool) -> Plan:
         self._quarantine = {key: until for key, until in self._quarantine.items() if snapshot.now < until}
-        healthy, quarantined = self._split(snapshot)
+        healthy, quarantined = self._split(replace(snapshot, contention=self._contention))
         run = partial(plan, explain_queue=explain_queue, budget=CYCLE_STEPS, so_far=self._round)
         try:
             result = run(healthy)
@@ -75,7 +76,7 @@ class GuardedPlanner:
                 # The next cycle should succeed, so this one rewrites no job's status and calls off no save.
                 return replace(standstill(snapshot, PLANNING_FAILED), jobs={}, not_resized=set(), explained=False)
             return standstill(snapshot, PLANNING_FAILED)
-        self._round = result.round
+        self._round, self._contention = result.round, result.contention
         if quarantined:
             held = standstill(quarantined, PLANNING_FAILED)
             result.jobs.update(held.jobs)

@@ -3,7 +3,7 @@
 The job and notebook controllers add their objects, and all other pods are added here.
 """
 
-from collections.abc import Set
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 
@@ -123,6 +123,8 @@ class SnapshotBuilder:
     pending_notebooks: list[PendingNotebook] = field(default_factory=list)
     caps: list[Quota] = field(default_factory=list)
     borrowers: set[str] = field(default_factory=set)
+    expected_jobs: list[PendingWorkload] = field(default_factory=list)
+    run_times: Mapping[str, Sequence[float]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self.requirements.follow(self.cache, self.now)
@@ -145,7 +147,9 @@ class SnapshotBuilder:
         requirements = self.requirements.of(pod)
         if pod.job_uid and pod.spec.has_claims and not leaving:
             requirements = self._with_volumes(pod, requirements)
-        return PodUsage(pod.namespace, title, requirements, pod.spec.node_name or node, stay)
+        return PodUsage(
+            pod.namespace, title, requirements, pod.spec.node_name or node, stay, gone_by=deadline if leaving else None
+        )
 
     def _with_volumes(self, worker: Pod, requirements: PodRequirements) -> PodRequirements:
         """Adds the constraints of a worker's volumes.
@@ -164,13 +168,23 @@ class SnapshotBuilder:
         )
 
     def count(
-        self, pod: Pod, title: str, *, leaving: bool = False, doing: str = "", detail: str = "", may_lend: int = 0
+        self,
+        pod: Pod,
+        title: str,
+        *,
+        leaving: bool = False,
+        doing: str = "",
+        detail: str = "",
+        may_lend: int = 0,
+        claim_within: timedelta | None = None,
     ) -> None:
         if pod_usage := self.pod_usage(pod, title, leaving=leaving):
             # A terminating pod may be stuck, so no reservation may count on its GPUs.
             may_lend = 0 if pod.terminating else may_lend
             self.pod_usages.append(
-                replace(pod_usage, doing=doing, detail=detail, may_lend=may_lend) if doing else pod_usage
+                replace(pod_usage, doing=doing, detail=detail, may_lend=may_lend, claim_within=claim_within)
+                if doing
+                else pod_usage
             )
 
     def mark_counted(self, *uids: str) -> None:
@@ -207,4 +221,6 @@ class SnapshotBuilder:
             unmanaged_pod_rules=unmanaged_pods.anti_affinity,
             usual_nodes=self.requirements.nodes.usual,
             lent_gpus=tuple(self.lent_gpus),
+            expected_jobs=tuple(self.expected_jobs),
+            run_times=self.run_times,
         )

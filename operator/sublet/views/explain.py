@@ -1,8 +1,9 @@
 """Explains the state of a job or a notebook, and what would change it, for `sublet why`."""
 
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 
+from sublet import clock
 from sublet.api import GpuTrainingJob
 from sublet.api.base import Json, parse_duration
 from sublet.api.job import EXACT_POSITIONS, JobStatus
@@ -30,6 +31,15 @@ def format_position(number: int | None) -> str:
     return "" if number is None else str(number) if number <= EXACT_POSITIONS else f"<={number}"
 
 
+def format_start(estimate: datetime | None, now: datetime) -> str:
+    """Says roughly how long it is until a job's estimated start."""
+    if estimate is None:
+        return ""
+    minutes = round((estimate - now) / timedelta(minutes=1))
+    units = (("d", 24 * 60), ("h", 60), ("m", 1))
+    return next((f"in ~{round(minutes / size)}{unit}" for unit, size in units if minutes >= 2 * size), "soon")
+
+
 def format_checkpoint(checkpoint: Json | None) -> str:
     """Formats a checkpoint's claim and folder in the form that `--checkpoint` takes."""
     return f"{checkpoint['claimName']}:{checkpoint.get('subPath', '.')}" if checkpoint else ""
@@ -43,6 +53,13 @@ def explain_job(job: GpuTrainingJob) -> Explanation:
     details, cures = [], list(_job_cures(status))
     if status.position:
         details.append(f"Its place in the queue is {format_position(status.position).replace('<=', 'at most ')}.")
+    if start := status.estimated_start:
+        details.append(f"It should start {format_start(start, clock.now())}, at about {start:%Y-%m-%d %H:%M} UTC.")
+    if job.admitted and job.gang_size < job.spec.workers:
+        details.append(f"It has {job.gang_size} of its {job.spec.workers} workers, and grows when that pays.")
+    if not job.finished and any(each.reason == Reason.NO_CHECKPOINT for each in status.conditions):
+        details.append("It has been stopped with no checkpoint written.")
+        cures += Reason.NO_CHECKPOINT.cures
     if status.checkpoint:
         details.append(f"Its checkpoints are in {format_checkpoint(status.checkpoint.dump())}.")
     if status.start_problem and not job.finished and status.start_problem not in status.message:

@@ -38,6 +38,7 @@ class JobSummary:
     gpus: int
     phase: str
     position: int | None
+    estimated_start: str | None
     reason: str
     message: str
     unused: bool
@@ -80,9 +81,10 @@ def summarize_job(raw: Json) -> JobSummary:
         name=metadata["name"],
         created=metadata["creationTimestamp"],
         gpu_resource=spec["gpuResource"],
-        gpus=spec["workers"] * spec["gpusPerWorker"],
+        gpus=(status.get("workers") or spec.get("minWorkers") or spec["workers"]) * spec["gpusPerWorker"],
         phase=status.get("phase", "Queued"),
         position=status.get("position"),
+        estimated_start=status.get("estimatedStart"),
         reason=status.get("reason", ""),
         message=status.get("message", "the operator has not seen it yet"),
         unused=unusable or status.get("gpus", {}).get("used") == 0,

@@ -5,7 +5,7 @@ Every rank holds the same state, so only rank 0 uses the volume.
 
 import sys
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, Protocol
@@ -13,6 +13,8 @@ from typing import Any, Protocol
 from sublet_workloads.common import output, sigterm
 from sublet_workloads.common.checkpoint_dir import Volume
 from sublet_workloads.common.distributed import Gang
+
+_RANKS = "at world size"
 
 
 class State(Protocol):
@@ -33,6 +35,8 @@ class Progress:
     state: State
     settings: Mapping[str, int | str]
     interval: float
+    convert_step: Callable[[int, int], int] | None = None
+    """For a run whose steps depend on its number of ranks: maps a step and the ranks that made it to a step here."""
     step: int = 0
     first_step: int = 0
     _sigterm: sigterm.Termination = field(default_factory=sigterm.Termination)
@@ -60,7 +64,8 @@ class Progress:
 
     def _save(self) -> None:
         if self.volume and self.gang.is_leader:
-            header = {"step": self.step, "settings": dict(self.settings)}
+            ranks = {_RANKS: self.gang.size} if self.convert_step else {}
+            header = {"step": self.step, "settings": {**self.settings, **ranks}}
             self.volume.write(self.state.checkpoint_name, self.state.dump(header))
         self._saved_at = time.monotonic()
 
@@ -75,6 +80,7 @@ class Progress:
         try:
             header = self.state.load(content)
             step, settings = int(header["step"]), dict(header["settings"])
+            ranks = int(settings.pop(_RANKS, self.gang.size))
         except Exception as error:  # A damaged file can raise almost any exception.
             raise output.WorkloadError(
                 f"{path} is damaged, or is for another model ({type(error).__name__}). Delete it to start again."
@@ -84,7 +90,7 @@ class Progress:
                 f"{path} is from a run with {_describe(settings)}, and this one has {_describe(self.settings)}. "
                 "Use the same, or delete it to start again."
             )
-        self.step = self.first_step = step
+        self.step = self.first_step = step = self.convert_step(step, ranks) if self.convert_step else step
         if self.gang.is_leader:
             output.say(f"resuming after step {step}")
 

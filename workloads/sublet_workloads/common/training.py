@@ -45,6 +45,15 @@ def schedule(step: int, steps: int) -> float:
     return min(progress / WARM_UP, (1 - progress) / (1 - WARM_UP))
 
 
+def rescale_step(batches: int, ranks: int, step: int, old_ranks: int) -> int:
+    """Return the step at which a run goes on with another number of ranks, if each rank takes one batch in a step.
+
+    `batches` is their number in an epoch. The run stays in its epoch, and repeats a few batches rather than skip any.
+    """
+    epoch, position = divmod(step, batches // old_ranks)
+    return epoch * (batches // ranks) + position * old_ranks // ranks
+
+
 def require_finite(loss: float, step: int) -> None:
     if not math.isfinite(loss):
         raise WorkloadError(f"the loss is {loss} at step {step}. Lower --learning-rate, and delete any checkpoint.")

@@ -93,6 +93,7 @@ function jobRow(job) {
     make("td", quiet(`${job.namespace}/`), job.name),
     make("td.number", job.gpus),
     make("td", job.age),
+    make("td", job.starts),
     make("td", make("b", job.reason && `${job.reason}: `), job.message),
   );
 }

@@ -40,7 +40,10 @@ def has_launcher(job: GpuTrainingJob) -> bool:
 def worker_pod(
     job: GpuTrainingJob, images: Images, *, attempt: int, worker: int, node: str | None, restricted: bool
 ) -> Json:
-    """Builds one worker, or raises InvalidJob. With `restricted`, the pod meets that Pod Security level."""
+    """Builds one worker of the job's admitted gang, or else of its largest. Raises InvalidJob.
+
+    With `restricted`, the pod meets that Pod Security level.
+    """
     template = checked_template(job)
     spec = template.get("spec", {})
     trainer = _trainer(job, images, spec)
@@ -115,7 +118,7 @@ def _trainer(job: GpuTrainingJob, images: Images, spec: Json) -> Json:
 
 def _add_gang(job: GpuTrainingJob, spec: Json, trainer: Json, attempt: int, worker: int) -> None:
     hosts = "localhost"
-    if job.spec.workers > 1:
+    if job.gang_size > 1:
         pattern, service = object_names.host_pattern(attempt), object_names.service_name(job)
         spec["hostname"], spec["subdomain"] = pattern.format(worker), service
         hosts = f"{pattern}.{service}"  # The pod's DNS search path supplies the cluster's domain.
@@ -124,7 +127,7 @@ def _add_gang(job: GpuTrainingJob, spec: Json, trainer: Json, attempt: int, work
     gang = Gang(
         framework=job.framework,
         worker=worker,
-        workers=job.spec.workers,
+        workers=job.gang_size,
         host_pattern=hosts,
         gpus_per_worker=job.spec.gpus_per_worker,
         gpu_resource=job.spec.gpu_resource,
@@ -136,15 +139,17 @@ def _add_gang(job: GpuTrainingJob, spec: Json, trainer: Json, attempt: int, work
         wait_seconds=job.spec.startup_deadline_seconds + 60,
     )
     try:
-        delivery.check_command(
-            trainer.get("command") or [],
-            trainer.get("args") or [],
-            trainer["env"],
-            framework=gang.framework,
-            workers=gang.workers,
-            gpus_per_worker=gang.gpus_per_worker,
-            processes=gang.processes,
-        )
+        # A command that names one size would fail only when an elastic gang first ran at another.
+        for workers in sorted({job.spec.workers, job.min_workers}, reverse=True):
+            delivery.check_command(
+                trainer.get("command") or [],
+                trainer.get("args") or [],
+                trainer["env"],
+                framework=gang.framework,
+                workers=workers,
+                gpus_per_worker=gang.gpus_per_worker,
+                processes=gang.processes,
+            )
         variables = delivery.environment(gang, launched=has_launcher(job))
     except ValueError as error:
         raise InvalidJob(f"spec.command: {error}") from error

@@ -81,7 +81,7 @@ class Gang:
 
     @cached_property
     def unfinished(self) -> dict[int, Pod | None]:
-        return {index: self.workers.get(index) for index in range(self.job.spec.workers) if index not in self.finished}
+        return {index: self.workers.get(index) for index in range(self.job.gang_size) if index not in self.finished}
 
     @property
     def running(self) -> bool:

@@ -43,10 +43,11 @@ def advance(
             status = with_gpu_report(job, gang, reports, now)
         status = _with_finished_workers(job, gang, status)
         if (finished := status.finished_workers) and not gang.unfinished:
-            message = "; ".join(filter(None, (f"{count(job.spec.workers, 'worker')} finished", finished.problem)))
+            message = "; ".join(filter(None, (f"{count(job.gang_size, 'worker')} finished", finished.problem)))
             return change.ended(status.replace(result=finished.result), True, Reason.COMPLETED, message, now)
     if job.spec.suspend:
         status = change.released(status, now).replace(active_seconds=0, retry_time=None, start_problem=None)
+        status = status.replace(preemption=status.preemption.replace(nodes=[])) if status.preemption else status
         return change.waiting(status, "Suspended", Reason.SUSPENDED, "set spec.suspend to false to resume", now)
     deadline = job.spec.active_deadline_seconds
     if deadline is not None and change.active_seconds(status, now) >= deadline:
@@ -67,7 +68,7 @@ def advance(
             status, status.phase or "Running", Reason.STOPPING, f"{_headline(failure)}; stopping the others"
         )
     if gang.running:
-        message = f"{count(job.spec.workers, 'worker')} running"
+        message = f"{count(job.gang_size, 'worker')} running"
         return change.moved(status.replace(setbacks=0, start_problem=None), "Running", Reason.RUNNING, message)
     return _while_starting(job, gang, status, missing, now) if status.phase == "Starting" else status
 

@@ -1,14 +1,12 @@
 """The changes that a job's status can go through, each with the conditions that go with it."""
 
-import itertools
-from collections.abc import Iterator
 from datetime import datetime, timedelta
 
 from sublet.api import GpuTrainingJob
 from sublet.api.base import Condition
-from sublet.api.job import EXACT_POSITIONS, JobGpus, JobPhase, JobStatus, Preemption
+from sublet.api.job import JobGpus, JobPhase, JobStatus, Preemption
 from sublet.api.reasons import Reason
-from sublet.planner.model import Start
+from sublet.planner.model import RestartCause, Start
 from sublet.text import count, printable, some
 
 _MAX_BACKOFF_SECONDS = 300
@@ -27,7 +25,8 @@ def with_condition(
 
 
 def moved(status: JobStatus, phase: JobPhase, reason: str, message: str) -> JobStatus:
-    status = status if phase == "Queued" else status.replace(position=None, reserved=None, needs_notebooks=[])
+    if phase != "Queued":
+        status = status.replace(position=None, estimated_start=None, reserved=None, needs_notebooks=[])
     return status.replace(phase=phase, reason=reason, message=printable(message, _MAX_MESSAGE))
 
 
@@ -36,24 +35,24 @@ def waiting(status: JobStatus, phase: JobPhase, reason: str, message: str, now: 
     return with_condition(status, "Admitted", False, reason, status.message, now)
 
 
-def shown_position(before: int | None, position: int | None) -> int | None:
-    """The queue position to publish. Far from the head it is rounded up and seldom updated, to save writes."""
-    if position is None or position <= EXACT_POSITIONS:
-        return position
-    if before and position <= before < position * 4:
-        return before
-    bounds: Iterator[int] = (step * 10**power for power in itertools.count(1) for step in (1, 2, 5))
-    return next(bound for bound in bounds if bound >= position)
-
-
-def with_position(status: JobStatus, position: int | None, reserved: bool) -> JobStatus:
-    return status.replace(position=shown_position(status.position, position), reserved=reserved or None)
-
-
 def preempted(status: JobStatus, by: str, preemption: Preemption, now: datetime) -> JobStatus:
-    """Requeues a preempted job without a back-off. It keeps the place that its creation time gives it."""
+    """Requeues a job that is stopped for others, or to change its size, without a back-off."""
+    size, nodes = count(len(preemption.nodes), "worker"), some(sorted(set(preemption.nodes)), 5, ", ")
     status = released(status, now).replace(restarts=status.restarts + 1, preemption=preemption)
-    return waiting(status, "Queued", Reason.PREEMPTED, f"stopping to make room for {by}; it resumes in its turn", now)
+    reason, message = Reason.PREEMPTED, f"stopping to make room for {by}; it resumes in its turn"
+    match preemption.cause:
+        case RestartCause.MOVE:
+            status = status.replace(moves=status.moves + 1)
+            reason, message = Reason.MOVING, f"moving to {nodes}, to make room for {by}"
+        case RestartCause.SHRINK:
+            status = status.replace(shrinks=status.shrinks + 1)
+            reason, message = Reason.RESIZING, f"restarting with {size}, to make room for {by}"
+        case RestartCause.GROW:
+            reason, message = Reason.RESIZING, f"restarting with {size}, because there are spare GPUs"
+        case RestartCause.TIME_SLICE:
+            status = status.replace(yield_time=now)
+            message = f"its time slice is over, so it is {message}"
+    return waiting(status, "Queued", reason, message, now)
 
 
 def unable_to_return(status: JobStatus, obstacle: str) -> JobStatus:
@@ -67,6 +66,7 @@ def admitted(status: JobStatus, start: Start, now: datetime) -> JobStatus:
     status = status.replace(
         attempt=status.attempt + 1,
         nodes=list(nodes),
+        workers=len(nodes),
         backfills=list(start.backfills),
         preemption=None,
         admission_time=now,
@@ -83,6 +83,7 @@ def released(status: JobStatus, now: datetime) -> JobStatus:
     """Clears the fields that describe the admitted gang, which gives up its room on the nodes."""
     return status.replace(
         nodes=[],
+        workers=None,
         backfills=[],
         admission_time=None,
         stopping_since=None,

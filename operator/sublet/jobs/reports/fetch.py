@@ -1,10 +1,10 @@
-"""Reads the launchers' reports of GPUs and failures. They come from users' containers, so they are not trusted."""
+"""Reads the launchers' reports of GPUs, failures and checkpoints. They come from users, and are not trusted."""
 
 import aiohttp
 from pydantic import Field, ValidationError
 from yarl import URL
 
-from sublet.api.base import Model
+from sublet.api.base import INT32_MAX, Model
 from sublet.api.names import TRAINER_CONTAINER
 from sublet.cluster.pod import Pod
 from sublet.launcher.delivery import REPORT_PORT
@@ -23,6 +23,13 @@ class ProcessFailure(Model):
     output: str = ""
 
 
+class ReportedCheckpoint(Model):
+    number: int = Field(ge=1)
+    age: float = Field(ge=0, le=INT32_MAX)
+    """How many seconds ago it was seen."""
+    on_stop: bool = False
+
+
 class Report(Model):
     sublet: int
     visible: int | None = Field(None, ge=0, le=1024)
@@ -33,6 +40,7 @@ class Report(Model):
     invalid: bool = False
     """The command would have split the gang, so the launcher stopped it. The failure's output has the cure."""
     failure: ProcessFailure | None = None
+    checkpoint: ReportedCheckpoint | None = None
 
 
 def final_report(pod: Pod) -> Report | None:

@@ -22,8 +22,8 @@ def with_gpu_report(job: GpuTrainingJob, gang: Gang, live: Mapping[str, Report],
     gpus = JobGpus(
         requested=spec.workers * spec.gpus_per_worker,
         allocated=max(old.allocated, bound * spec.gpus_per_worker),
-        visible=_total([report.visible for report in reports.values()], spec.workers, old.visible),
-        used=_total([report.used for report in reports.values()], spec.workers, old.used),
+        visible=_total([report.visible for report in reports.values()], job.gang_size, old.visible),
+        used=_total([report.used for report in reports.values()], job.gang_size, old.used),
     )
     status = job.status.replace(gpus=gpus)
     if not spec.gpus_per_worker:
@@ -32,9 +32,10 @@ def with_gpu_report(job: GpuTrainingJob, gang: Gang, live: Mapping[str, Report],
         if problem := report.problem:
             message = f"worker {worker}: {printable(problem.message)}"
             return with_condition(status, "GpusUsable", False, problem.reason, message, now)
-    if len(reports) == spec.workers and gpus.visible is not None:
-        message = f"{job.framework} sees {count(gpus.visible, 'GPU')} of {gpus.requested}"
-        usable = gpus.visible >= gpus.requested
+    if len(reports) == job.gang_size and gpus.visible is not None:
+        given = job.gang_size * spec.gpus_per_worker
+        message = f"{job.framework} sees {count(gpus.visible, 'GPU')} of {given}"
+        usable = gpus.visible >= given
         return with_condition(
             status, "GpusUsable", usable, Reason.ALL_VISIBLE if usable else Reason.SOME_MISSING, message, now
         )

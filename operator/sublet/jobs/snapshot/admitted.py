@@ -4,11 +4,14 @@ from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
 from sublet.api import GpuTrainingJob
+from sublet.api.reasons import Reason
+from sublet.cluster.pod import Pod
 from sublet.jobs.lifecycle.gang_state import Gang
 from sublet.jobs.lifecycle.worker_state import halted
-from sublet.jobs.snapshot.pending import charged
+from sublet.jobs.reports.checkpoints import SeenCheckpoint, can_see_checkpoints, progress_saved
+from sublet.jobs.snapshot.pending import charged, grace_of, layout_of
 from sublet.jobs.snapshot.preemption_rights import JobPriority
-from sublet.planner.model import AdmittedWorkload, PodUsage, Start, Stay
+from sublet.planner.model import AdmittedWorkload, PodUsage, Resumption, Start, Stay
 from sublet.snapshot.builder import SnapshotBuilder
 
 
@@ -31,6 +34,7 @@ def count_job(
     preempted: bool,
     can_return: bool | None,
     unstoppable: bool = False,
+    checkpoint: SeenCheckpoint | None = None,
 ) -> AdmittedWorkload | None:
     """Counts each worker on its node from the moment of admission, before it has a pod and before that is bound.
 
@@ -58,6 +62,9 @@ def count_job(
         return None
     started = launch.time if launch else status.admission_time or builder.now
     deadline = job.spec.active_deadline_seconds
+    worker = next(iter(workers.values()), None)
+    is_whole = status.phase == "Running" and len(staying) == len(status.nodes) and not launch
+    checkpointed = checkpoint.time if checkpoint else status.last_checkpoint_time
     workload = AdmittedWorkload(
         key=job.uid,
         namespace=job.namespace,
@@ -70,6 +77,29 @@ def count_job(
         ends_by=None if deadline is None else started + timedelta(seconds=deadline - status.active_seconds),
         backfills=launch.start.backfills if launch else tuple(status.backfills),
         budgets=tuple(budgets),
+        grace=grace_of(worker, builder.policy) if worker else timedelta(0),
+        checkpointed=checkpointed,
+        checkpoints_on_stop=progress_saved(status) == Reason.CHECKPOINTED_ON_STOP,
+        resumption=_resumption(job, worker, bool(checkpointed), builder)
+        if worker and preemptible and is_whole
+        else None,
     )
     builder.admitted_workloads.append(workload)
     return workload
+
+
+def _resumption(job: GpuTrainingJob, worker: Pod, has_checkpointed: bool, builder: SnapshotBuilder) -> Resumption:
+    volumes = builder.volumes.limits(job.namespace, worker.spec, job.spec.workers, replacing=job.uid)
+    return Resumption(
+        key=job.attempt_key,
+        gpu_resource=job.spec.gpu_resource,
+        layout=layout_of(worker),
+        confined_by=volumes.single_node,
+        avoid=tuple(job.status.avoid_nodes),
+        min_workers=job.min_workers,
+        max_workers=job.spec.workers,
+        checkpoints=bool(job.spec.preemptible) or has_checkpointed,
+        moves=job.status.moves,
+        shrinks=job.status.shrinks,
+        watched=can_see_checkpoints(job),
+    )

@@ -27,10 +27,12 @@ from sublet.jobs.lifecycle.failed_writes import STALLED, FailedWrites
 from sublet.jobs.lifecycle.gang_state import Gang
 from sublet.jobs.lifecycle.state_machine import advance
 from sublet.jobs.memo import NEVER, JobMemo, JobView, Settled, only_counts_gpus, settled_until
+from sublet.jobs.reports import checkpoints
 from sublet.jobs.snapshot import pending
 from sublet.jobs.snapshot.admitted import count_job
 from sublet.jobs.snapshot.inputs import Inputs, Reads
 from sublet.jobs.snapshot.preemption_rights import JobPriority, priority_of
+from sublet.planner.estimates import RunTimes
 from sublet.planner.model import PendingWorkload, Wait
 from sublet.snapshot.builder import SnapshotBuilder
 
@@ -56,6 +58,7 @@ class JobCollector:
         """The namespaces in which dry runs hang, those in which status writes do, and those in which deletions do."""
         self._find_node = partial(cache.nodes.get, "")
         self._takes_new_jobs_until = 0.0
+        self._run_times = RunTimes()
 
     def run(self, builder: SnapshotBuilder, only: Iterable[GpuTrainingJob] | None = None) -> None:
         """Adds the jobs to the snapshot, and leaves a view of each in `views`.
@@ -64,6 +67,7 @@ class JobCollector:
         """
         self.views, now = [], builder.now
         self.sync_memos(now)
+        builder.run_times = self._run_times.sorted
         self._dry_runs.discard_stale(self._memos.values(), now)
         self._hung = [each.hung_namespaces(now) for each in (self._dry_runs, self.status_writes, self.teardowns)]
         failing = [*self._hung, self.status_writes.failing_jobs(), self.teardowns.failing_jobs()]
@@ -96,9 +100,15 @@ class JobCollector:
             elif job.spec.suspend and (memo := memos.get(job.uid)):
                 memo.suspended_at = now
         for uid, job in live.items():
+            if job.finished and not (uid in memos and memos[uid].job.finished):
+                self._note_run_time(job)
             memos[uid] = memo = memos.get(uid) or JobMemo(job)
             memo.job = job
         return [memos[uid] for uid in live]
+
+    def _note_run_time(self, job: GpuTrainingJob) -> None:
+        if job.spec.gpus_per_worker and job.status.admission_time and job.status.completion_time:
+            self._run_times.add(job.namespace, change.active_seconds(job.status, job.status.completion_time))
 
     def _hangs_in(self, namespace: str) -> bool:
         return any(namespace in each for each in self._hung)
@@ -158,6 +168,8 @@ class JobCollector:
         restored = backups.restored_workers(job, self._cache)
         gang = Gang.of(job, [*self._cache.pods_of(job), *restored], self._find_node).seen(memo.first_seen, now)
         memo.first_seen = gang.first_seen
+        if job.status.preemption:
+            memo.checkpoint = checkpoints.with_final_report(memo.checkpoint, gang, now)
         rights = priority_of(job, self._cache)
         no_return = self._obstacle_to_return(memo, gang, rights, now)
         can_return = not no_return if no_return or memo.victim_check else None
@@ -173,9 +185,13 @@ class JobCollector:
             preempted=bool(memo.preempting),
             can_return=can_return,
             unstoppable=unstoppable,
+            checkpoint=memo.checkpoint,
         )
-        if (preemption := memo.preempting or job.status.preemption) and preemption.for_job:
+        if (preemption := (memo.preempting or job.status).preemption) and preemption.for_job:
             builder.borrowers.add(preemption.for_job)
+        if memo.preempting and preemption and preemption.nodes:
+            # The room that was chosen for the job is kept for it while its status is being written.
+            self._enqueue(job.replace(status=memo.preempting), gang, rights, memo, builder)
         if memo.launching or memo.preempting:
             return JobView(job, gang, memo, job.status, queued=False, workload=workload)
         if status := backups.restored_status(job):
@@ -187,6 +203,7 @@ class JobCollector:
         if not job.finished:
             folder = checkpoint_folders.folder_of(job, lookup.code if lookup else None, restored)
             status = status.replace(priority=rights.record, checkpoint=folder)
+            status = checkpoints.with_checkpoints(gang, status, memo.checkpoint, now)
         if job.admitted or job.finished or job.spec.suspend or status.phase == "Failed":
             if job.admitted and status.phase == "Queued":
                 # The job keeps its place in the queue while its new status is being written.
@@ -233,6 +250,9 @@ class JobCollector:
         )
         if not isinstance(request, PendingWorkload):
             return None, obstacle or request
+        if pending.is_backing_off(job, now):
+            builder.expected_jobs.append(request)
+            return None, obstacle
         builder.jobs.append(request)
         return request, obstacle
 

@@ -4,16 +4,18 @@ from dataclasses import replace
 from datetime import datetime, timedelta
 
 from sublet.api import GpuTrainingJob
-from sublet.api.base import INT32_MAX
+from sublet.api.base import EPOCH, INT32_MAX
 from sublet.api.reasons import Reason
 from sublet.cluster.interning import shared
 from sublet.cluster.pod import Pod
 from sublet.jobs.builder import priority
 from sublet.jobs.checks.dry_run import DryRun
 from sublet.jobs.lifecycle.gang_state import Gang
+from sublet.jobs.metrics import queued_since
 from sublet.jobs.snapshot.preemption_rights import JobPriority
 from sublet.planner.constraints import NON_PREEMPTIBLE_GPUS, TOTAL_GPUS, PodRequirements
 from sublet.planner.model import Layout, PendingWorkload, Wait
+from sublet.planner.policy import Policy
 from sublet.snapshot.builder import SnapshotBuilder
 from sublet.snapshot.requirements import PRIORITY_SCOPE, priority_scopes
 
@@ -32,7 +34,7 @@ def own_obstacle(job: GpuTrainingJob, gang: Gang, now: datetime) -> Wait | None:
     if stuck := next((pod for pod in live if gang.stuck(pod, now)), None):
         return _awaiting_stuck(stuck, cut_off=gang.cut_off(stuck, now))
     if live:  # Two gangs must never write to one checkpoint.
-        if job.status.reason == Reason.PREEMPTED and job.status.preemption:
+        if job.status.reason in (Reason.PREEMPTED, Reason.MOVING, Reason.RESIZING) and job.status.preemption:
             return Wait(job.status.reason, job.status.message)
         return Wait(Reason.WAITING_FOR_PODS_TO_STOP, "the workers of its previous attempt are still stopping")
     return None
@@ -48,6 +50,10 @@ def _awaiting_stuck(pod: Pod, *, cut_off: bool) -> Wait:
         " back, is deleted, or has the taint node.kubernetes.io/out-of-service"
     )
     return Wait(Reason.WAITING_FOR_LOST_NODE, message)
+
+
+def is_backing_off(job: GpuTrainingJob, now: datetime) -> bool:
+    return job.status.retry_time is not None and now < job.status.retry_time - _KEEPS_ROOM_WITHIN
 
 
 def may_disturb(job: GpuTrainingJob, now: datetime) -> bool:
@@ -67,11 +73,9 @@ def request(
     ready: bool,
     dry_run_fresh: bool,
     dry_run_done: bool = True,
-) -> PendingWorkload | Wait | None:
-    """Returns the job's workload, or why it has none. Returns None while the job is backing off."""
-    retry_time, now = job.status.retry_time, builder.now
-    if retry_time and now < retry_time - _KEEPS_ROOM_WITHIN:
-        return None
+) -> PendingWorkload | Wait:
+    """Returns the job's workload, or why it has none."""
+    status, now = job.status, builder.now
     if rights.refusal:
         return rights.refusal
     if dry_run.refusal:
@@ -85,10 +89,10 @@ def request(
         namespace=job.namespace,
         name=job.name,
         created=job.metadata.created,
-        workers=job.spec.workers,
+        workers=job.min_workers,
         requirements=charged(limits.narrow(_requirements(job, dry_run, builder)), preemptible),
         gpu_resource=job.spec.gpu_resource,
-        layout=_layout(dry_run.pod),
+        layout=layout_of(dry_run.pod),
         confined_by=limits.single_node,
         avoid=tuple(job.status.avoid_nodes),
         # A worker that ran and then failed is more often at fault than its node, so nobody yields for that.
@@ -102,7 +106,17 @@ def request(
         preemptible=preemptible,
         time_limit=_time_limit(job, dry_run.pod),
         reserved=bool(job.status.reserved),
+        max_workers=job.spec.workers,
+        grace=grace_of(dry_run.pod, builder.policy),
+        requeued=queued_since(job, EPOCH) if status.attempt else None,
+        yielded=status.yield_time,
+        destination=tuple(status.preemption.nodes) if status.preemption else (),
     )
+
+
+def grace_of(worker: Pod, policy: Policy) -> timedelta:
+    """The longest time that a worker takes to stop when it is preempted."""
+    return timedelta(seconds=min(worker.spec.termination_grace_period_seconds, policy.max_grace_period.total_seconds()))
 
 
 def _requirements(job: GpuTrainingJob, dry_run: DryRun, builder: SnapshotBuilder) -> PodRequirements:
@@ -134,7 +148,7 @@ def _time_limit(job: GpuTrainingJob, pod: Pod) -> timedelta | None:
     return timedelta(seconds=seconds) if 0 < seconds <= INT32_MAX else None
 
 
-def _layout(pod: Pod) -> Layout:
+def layout_of(pod: Pod) -> Layout:
     """Chooses how to arrange workers. Hard spread constraints and anti-affinity are requirements, not layouts."""
     spec = pod.spec
     if spec.host_network or any(port.host_port for c in spec.containers for port in c.ports):

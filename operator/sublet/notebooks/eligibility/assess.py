@@ -58,7 +58,9 @@ def _at_rest(
     why_not = why_no_gpus_yet(notebook, pod, activity, user_requests, now)
     if user_requests.claim:
         use = replace(use, lends=None)
-    detail = why_not or "the rest come once they are free"
+    detail = why_not or "the rest come once they are free" + (
+        "" if user_requests.claim else " and no work waits for them"
+    )
     if notebook.record.problems:
         detail = f"not restored: {some(notebook.record.problems, 3)}; {detail}"
     if notebook.record.gpus_granted is not None:

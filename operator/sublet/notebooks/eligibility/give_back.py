@@ -1,16 +1,20 @@
 """Decides whether a notebook that is short of GPUs is ready to be restarted with them. Pure."""
 
+from dataclasses import replace
 from datetime import datetime, timedelta
 
+from sublet.api.reasons import Reason
 from sublet.cluster.pod import Pod
 from sublet.notebooks.activity.endpoint import running_since
 from sublet.notebooks.activity.model import Activity
 from sublet.notebooks.eligibility.assessment import PAUSE_WHEN_ASKED, Assessment, current_obstacle, used_within
 from sublet.notebooks.eligibility.user_requests import UserRequests
 from sublet.notebooks.model import Notebook
+from sublet.planner.model import Wait
 
 _HOW_TO_CLAIM = "run `%sublet claim` in it, or annotate it with sublet.dev/claim"
 _LONGEST_SETTLING = timedelta(seconds=60)
+_RESTART_ALLOWANCE = timedelta(seconds=15)
 
 
 def settling_time(notebook: Notebook) -> timedelta:
@@ -62,3 +66,20 @@ def assess_stopped(notebook: Notebook, user_requests: UserRequests, now: datetim
             "Stopped", "is stopped", "it starts again, with its variables, once its GPUs are free", may_take_back=True
         )
     return Assessment("Stopped", "is stopped", "start it again to have its variables back")
+
+
+def claim_waits(wait: Wait) -> str:
+    """Says why a claim waits, and when the GPUs will be back. The time is rounded up, so that it seldom changes."""
+    if wait.until is None:
+        return f"its claim waits, and no time can be given, because what is in its way has no known end: {wait.message}"
+    back = (wait.until + _RESTART_ALLOWANCE + timedelta(minutes=1)).replace(second=0)
+    return f"its claim waits, and the GPUs should be back by {back:%Y-%m-%dT%H:%M:%SZ}: {wait.message}"
+
+
+def with_gpus_taken(notebook: Notebook, assessment: Assessment) -> Assessment:
+    """Adds that the notebook's lent GPUs have gone to a pod that Sublet would not have put there."""
+    taken = (
+        f"another pod has taken its lent GPUs on {notebook.record.lent_on}, and may keep them for longer than"
+        f" claimWithin ({notebook.policy.claim_within})"
+    )
+    return replace(assessment, detail=f"{taken}; {assessment.detail}", reason=Reason.LENT_GPUS_TAKEN)

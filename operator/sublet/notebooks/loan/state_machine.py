@@ -94,7 +94,7 @@ class _Loan:
         """Ends any move, finished or not, and drops its save. The grant decides between Kept and Lent."""
         loan, current = self.set(move=None, save=None), pod or self.notebook.pod
         if self.status.gpus_granted is None:
-            return loan.set(borrower=None, cause=None, lent_on=None, last_pod=None).enter("Kept", pod)
+            return loan.set(borrower=None, cause=None, lent_on=None, lent_at=None, last_pod=None).enter("Kept", pod)
         return (loan.set(last_pod=scheduling_fields(current)) if current else loan).enter("Lent", pod)
 
     def count_failure(self, why: str) -> Self:
@@ -136,7 +136,8 @@ class _Loan:
         name = job.name if job and job.namespace == self.notebook.namespace else None
         borrower = Borrower.of("" if job.notebook else job.key, name) if job else None
         cause = lends if job or lends != "Job" else "Cap"
-        return loan.set(borrower=borrower, cause=cause, lent_on=pod.spec.node_name)
+        lent_at = self.status.lent_at if self.status.lending else self.now.replace(microsecond=0)
+        return loan.set(borrower=borrower, cause=cause, lent_on=pod.spec.node_name, lent_at=lent_at)
 
     def interrupt(self, granted: int | None, what: str) -> Self:
         """Leaves the notebook with the GPUs that it had. The save may have caused this, so it counts as a failure."""
@@ -144,7 +145,7 @@ class _Loan:
         if not loan.move.evicted:
             loan = loan.count_failure(f"{what} while Sublet was saving it; check its memory limit and its events")
         loan = loan.set(gpus_granted=granted, obstacle=None)
-        return loan.set(cause=None, borrower=None, lent_on=None) if granted is None else loan
+        return loan.set(cause=None, borrower=None, lent_on=None, lent_at=None) if granted is None else loan
 
     def observe(self, pod: Pod, activity: Activity) -> Self:
         requested = self.notebook.requested(pod)
@@ -275,7 +276,7 @@ class EvictionBegan(Event):
         pod, gpus, under_way = self.pod, loan.notebook.gpus(self.pod), loan.status.move is not None
         loan = loan.set(move=Move(from_gpus=gpus, to_gpus=gpus, evicted=True), obstacle=None)
         if loan.status.gpus_granted is None:
-            loan = loan.set(cause=None, borrower=None, lent_on=None)
+            loan = loan.set(cause=None, borrower=None, lent_on=None, lent_at=None)
         if under_way:
             return loan if loan.status.step == "Saved" else loan.enter("Saving")
         assert self.activity
