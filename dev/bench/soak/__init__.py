@@ -14,7 +14,7 @@ from contextlib import suppress
 from functools import partial
 
 from dev.bench.rig import fresh, mebibytes
-from dev.bench.soak import bad_objects, cluster, ingredients, researchers
+from dev.bench.soak import bad_objects, cluster, ingredients, rearranging, researchers
 from dev.bench.soak.admin import Admin
 from dev.bench.soak.bad_nodes import BadNodes
 from dev.bench.soak.kubelets import Kubelets
@@ -130,6 +130,7 @@ async def _act(run: Run, kubelets: Kubelets, admin: Admin, outages: Outages) -> 
             researchers.submit_canaries(run),
             researchers.delete_workers(run, kubelets),
             researchers.run_foreign_pods(run),
+            rearranging.provoke(run),
             bad_objects.submit(run),
         ):
             work.create_task(actor)

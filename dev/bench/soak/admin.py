@@ -18,6 +18,7 @@ _MALFORMED_POLICIES = ("namespaces: [", "namespaces:\n  team-a: {cap: lots}", "2
 
 async def add_notebook_quota(run: Run, namespace: str) -> None:
     spec = {"idleAfter": f"{IDLE_AFTER_SECONDS}s", "warnBefore": "0s"}
+    spec |= {"claimWithin": "30s"} if namespace == cluster.TEAM_WITH_QUOTA else {}
     await run.create(NotebookGpuQuota, namespace, {"metadata": {"name": "notebooks"}, "spec": spec})
 
 

@@ -9,9 +9,10 @@ from sublet.cluster.kinds import Node, PersistentVolume, PersistentVolumeClaim, 
 TEAMS = TEAM_WITH_CAPS, TEAM_WITH_QUOTA, TEAM_WITH_GUARANTEE = "team-a", "team-b", "team-c"
 CANARIES, OUTSIDERS = "team-canary", "team-outside"
 
-BATCH, LAB, CANARY, CONTESTED = "batch", "lab", "canary", "contested"
-"""The node pools. Notebooks run in `lab`. `canary` and `contested` are tainted, and take only jobs that name them."""
-_POOLS = {BATCH: (14, 8), LAB: (4, 4), CANARY: (1, 2), CONTESTED: (3, 2)}  # the number of nodes, and the GPUs of each
+BATCH, LAB, CANARY, CONTESTED, REARRANGED = "batch", "lab", "canary", "contested", "rearranged"
+"""The node pools. Notebooks run in `lab`. The last three are tainted, and take only jobs that name them."""
+# The number of nodes, and the GPUs of each.
+_POOLS = {BATCH: (14, 8), LAB: (4, 4), CANARY: (1, 2), CONTESTED: (3, 2), REARRANGED: (2, 4)}
 _CLOCK_SKEWS = (-2400, -45, 0, 3600)
 
 SHARED_CLAIM, SINGLE_NODE_CLAIMS = "shared-disk", ("block-disk", "local-disk")
@@ -41,7 +42,7 @@ async def build(run: Run) -> dict[str, Machine]:
 
 def _node(machine: Machine) -> Json:
     room = {"cpu": "64", "memory": "512Gi", "pods": "110", GPU: str(machine.gpus)}
-    taints = [{"key": machine.pool, "effect": "NoSchedule"}] if machine.pool in (CANARY, CONTESTED) else []
+    taints = [{"key": machine.pool, "effect": "NoSchedule"}] if machine.pool not in (BATCH, LAB) else []
     return {
         "metadata": {"name": machine.name, "labels": {"kubernetes.io/hostname": machine.name, "pool": machine.pool}},
         "spec": {"taints": taints},

@@ -1,5 +1,6 @@
 """Counts how often each thing that the soak is meant to include really happened."""
 
+from collections import Counter
 from collections.abc import Callable
 from itertools import pairwise
 
@@ -39,12 +40,16 @@ def count(history: History) -> dict[str, Counts]:
 
 def _jobs(history: History) -> Counts:
     ran = [gang for gang in gangs_of(history) if gang.running != NEVER]
-    foreign = [pod for pod in history.timelines("Pod") if pod.namespace == cluster.OUTSIDERS and gpus(pod)]
+    foreign = [pod for pod in history.timelines("Pod") if pod.name.startswith("foreign-") and gpus(pod)]
+    stops = Counter(each.kind for each in disruption.preemptions(history))
     names = [(job.namespace, job.name) for job in history.timelines(JOB)]
     return {
         "succeeded": _jobs_that(history, lambda found: found.get("phase") == "Succeeded"),
         "canaries": sum(expectation(job) == STARTS_AT_ONCE for job in history.timelines(JOB)),
-        "preemptions": sum(1 for _ in disruption.preemptions(history)),
+        "preemptions": stops["preemption"],
+        "moves": stops["Move"],
+        "shrinks": stops["Shrink"],
+        "grows": stops["Grow"],
         "failed workers": len(history.notes("training", outcome="failed")),
         "deleted workers": _jobs_with_reason(history, "WorkerDeleted"),
         "deleted and made again": len(names) - len(set(names)),

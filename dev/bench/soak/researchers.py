@@ -80,6 +80,8 @@ def _jobs_of(team: str, dice: Random) -> Iterator[tuple[str, Json]]:
         spec |= {"workers": dice.choice([1, 1, 2, 4]), "gpusPerWorker": dice.choice([1, 1, 2, 4])}
         spec |= dice.choice([{}, {}, {}, {"priorityClassName": "low"}, {"priorityClassName": "high"}])
         if kind in ("checkpoint", "made again"):
+            # The simulated trainers report no checkpoints, so only those that are declared preemptible can be moved.
+            spec |= dice.choice([{}, {"preemptible": True}, {"preemptible": True, "minWorkers": 1}])
             spec["checkpoint"] = CHECKPOINT
         elif kind == "background":
             spec |= {"checkpoint": CHECKPOINT, "priorityClassName": "low", "workers": 2, "gpusPerWorker": 6}

@@ -18,7 +18,7 @@ It imports nothing from the operator. It knows what the API server showed, and t
 from collections.abc import Callable, Iterator
 
 from dev.faults.history import History
-from dev.faults.observer import disruption, explanations, gangs, isolation, notebooks, work
+from dev.faults.observer import disruption, explanations, gangs, isolation, notebooks, thrashing, work
 
 Check = Callable[[History], Iterator[str]]
 
@@ -32,6 +32,7 @@ PROMISES: dict[str, tuple[Check, ...]] = {
         disruption.jobs_finish,
         notebooks.come_back,
     ),
+    "Nothing thrashes": (thrashing.restarts_are_rare, thrashing.moved_gangs_run_again),
     "No work is lost": (
         notebooks.keep_their_variables,
         work.one_writer_for_each_folder,

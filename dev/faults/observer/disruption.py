@@ -9,6 +9,7 @@ from dev.faults.history import LACKS_CODE, LACKS_IMAGE, NEVER, NEVER_STARTS, His
 from dev.faults.observer.notebooks import has_open_request
 from dev.faults.observer.objects import (
     JOB,
+    Gang,
     bound,
     claims_of,
     expectation,
@@ -31,15 +32,16 @@ _FORESIGHT_SECONDS = 5
 @dataclass(frozen=True)
 class Disturbance:
     kind: str
-    """`preemption` or `loan`."""
+    """`loan`, `preemption`, or the cause of a move, a resize or the end of a time slice."""
     victim: str
     time: float
     nodes: set[str]
     for_job: str
     """The uid of the job for which room was made. It is empty if the room was for a notebook."""
+    gang: Gang | None = None
 
     def __str__(self) -> str:
-        return f"the {self.kind} of {self.victim} at {self.time:.0f} s"
+        return f"the {self.kind.lower()} of {self.victim} at {self.time:.0f} s"
 
 
 def preemptions(history: History) -> Iterator[Disturbance]:
@@ -47,7 +49,8 @@ def preemptions(history: History) -> Iterator[Disturbance]:
         job = history.timeline(JOB, gang.job_uid)
         for time, version in job.versions if job else ():
             if status(version).get("attempt") == gang.attempt and (record := status(version).get("preemption")):
-                yield Disturbance("preemption", str(gang), time, gang.nodes, record.get("forJob", "").split("/")[0])
+                kind, nodes = record.get("cause", "preemption"), gang.nodes | {*record.get("nodes", ())}
+                yield Disturbance(kind, str(gang), time, nodes, record.get("forJob", "").split("/")[0], gang)
                 break
 
 
@@ -82,7 +85,7 @@ def not_in_vain(history: History) -> Iterator[str]:
         else:
             later = (gang.placed for gang in gangs[job.uid] if gang.placed > each.time - _FORESIGHT_SECONDS)
             placed = min([job.deleted, *later])
-            if _late(history, each, placed, job.namespace):
+            if started_late(history, each, placed, job.namespace):
                 yield f"{each} was for {job}, which was not placed within {STARTS_WITHIN_SECONDS} s"
 
 
@@ -94,12 +97,12 @@ def _helped_a_notebook(history: History, each: Disturbance) -> bool:
         if has_open_request(history, name, each.time, kind="claim"):
             # If the user runs a cell, Sublet postpones their claim, and other work may then take the GPUs again.
             cells = (cell.start for cell in history.notes("cell", notebook=name) if cell.end > each.time)
-            if not _late(history, each, min([placed, *cells]), pods[0].namespace):
+            if not started_late(history, each, min([placed, *cells]), pods[0].namespace):
                 return True
     return False
 
 
-def _late(history: History, each: Disturbance, placed: float, namespace: str) -> bool:
+def started_late(history: History, each: Disturbance, placed: float, namespace: str) -> bool:
     """Whether the work started late, with no change in the meantime that the operator could not have foreseen."""
     start, end = each.time - _FORESIGHT_SECONDS, each.time + STARTS_WITHIN_SECONDS
     newcomers = (pod for pod in history.timelines("Pod") if start < pod.created < end and node_of(pod) in each.nodes)

@@ -3,13 +3,17 @@
 from collections.abc import Iterator
 
 from dev.faults.history import NEVER, History, Timeline
-from dev.faults.observer.objects import Gang, ended, gangs_of, released, status
+from dev.faults.observer.objects import JOB, Gang, ended, gangs_of, released, status
 
 PARTIAL_FOR_SECONDS = 30
 
 
 def whole(history: History) -> Iterator[str]:
     for gang in gangs_of(history):
+        if (job := history.timeline(JOB, gang.job_uid)) and not (
+            (spec := job.first["spec"]).get("minWorkers", spec["workers"]) <= gang.size <= spec["workers"]
+        ):
+            yield f"{gang} has {gang.size} workers, which its spec does not allow"
         if len(gang.pods) > gang.size:
             yield f"{gang} has had {len(gang.pods)} pods for {gang.size} workers"
         forming = history.uptime(gang.created, min(gang.placed, gang.released))

@@ -111,13 +111,15 @@ def only_preemptible_jobs_are_stopped(history: History) -> Iterator[str]:
 
 def outcomes_are_true(history: History) -> Iterator[str]:
     """Checks that only a job's own failures use up its retries, and that it succeeds only if a whole gang finished."""
-    trainers, outcomes = _trainers(history), defaultdict(list)
+    trainers, outcomes, finished = _trainers(history), defaultdict(list), set()
     for gang in gangs_of(history):
         found = [trainers[pod.uid]["outcome"] for pod in gang.pods if pod.uid in trainers]
         outcomes[gang.job_uid].append(found)
+        if found == ["finished"] * gang.size:
+            finished.add(gang.job_uid)
     for job in history.timelines(JOB):
         last, failures = status(job.last), sum("failed" in found for found in outcomes[job.uid])
         if last.get("failures", 0) > failures:
             yield f"{job} was charged with {last['failures']} failures, and had {failures} of its own"
-        if last.get("phase") == "Succeeded" and ["finished"] * job.first["spec"]["workers"] not in outcomes[job.uid]:
+        if last.get("phase") == "Succeeded" and job.uid not in finished:
             yield f"{job} is said to have succeeded, but no gang finished its work"

@@ -19,7 +19,7 @@ from sublet.planner.model import Horizon, PendingWorkload, Plan, Snapshot
 from sublet.planner.placement import capped, place
 
 ESTIMATED_POSITIONS = 1000
-_ESTIMATING_STEPS = 30_000
+_ESTIMATING_STEPS = 8_000
 _REMEMBERED_RUNS = 1000
 _FEWEST_RUNS = 10
 _GOLDEN_RATIO = 0.6180339887

@@ -37,8 +37,8 @@ def node(index: int, gpus: int) -> Node:
 
 @cache
 def requirements(gpus: int, *, non_preemptible: bool = False) -> PodRequirements:
-    pod = PodRequirements({GPU: gpus, "pods": 1}, {})
-    return pod.charged(TOTAL_GPUS, NON_PREEMPTIBLE_GPUS) if non_preemptible else pod.charged(TOTAL_GPUS)
+    pod = PodRequirements({GPU: gpus, "pods": 1}, {TOTAL_GPUS: gpus})
+    return pod.charged(NON_PREEMPTIBLE_GPUS) if non_preemptible else pod
 
 
 def queued(job: Training, now: datetime) -> PendingWorkload:

@@ -1,7 +1,18 @@
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
+from sublet.planner import plan
 from sublet.planner.constraints import NON_PREEMPTIBLE_GPUS, TOTAL_GPUS, Node, PodRequirements
-from sublet.planner.model import AdmittedWorkload, GiveBackRequest, Lender, PendingWorkload, PodUsage, Snapshot, Start
+from sublet.planner.model import (
+    AdmittedWorkload,
+    GiveBackRequest,
+    Lender,
+    PendingWorkload,
+    PodUsage,
+    Resumption,
+    Snapshot,
+    Start,
+)
 from sublet.planner.policy import Policy
 
 GPU = "nvidia.com/gpu"
@@ -16,9 +27,8 @@ def node(name, gpus=2, cpu=8000, **fields):
 
 
 def requirements(gpus=0, cpu=0, **fields):
-    return PodRequirements({GPU: gpus, "cpu": cpu, "pods": 1}, {f"requests.{GPU}": gpus, "pods": 1}, **fields).charged(
-        TOTAL_GPUS
-    )
+    quota_usage = {f"requests.{GPU}": gpus, "pods": 1, TOTAL_GPUS: gpus}
+    return PodRequirements({GPU: gpus, "cpu": cpu, "pods": 1}, quota_usage, **fields)
 
 
 def job(name="train", workers=1, gpus=1, cpu=0, created=0, namespace="team", **fields):
@@ -31,6 +41,12 @@ def running(name, *on, gpus=2, cpu=0, started=0, namespace="team", preemptible=T
     worker = requirements(gpus, cpu) if preemptible else requirements(gpus, cpu).charged(NON_PREEMPTIBLE_GPUS)
     pods = tuple(PodUsage(namespace, f"job {name}", worker, each) for each in on)
     return AdmittedWorkload(name, namespace, name, pods, at(started), preemptible=preemptible, **fields)
+
+
+def movable(name, *on, gpus=1, cpu=0, started=0, **resumption):
+    return running(
+        name, *on, gpus=gpus, cpu=cpu, started=started, resumption=Resumption(f"{name}/2", GPU, **resumption)
+    )
 
 
 def pod(name, on, gpus=0, cpu=0, namespace="team", **fields):
@@ -51,6 +67,11 @@ def lent(name, on, gpus=2, cpu=0, since=0, namespace="team", **fields):
 
 def policy(**namespaces):
     return Policy(namespaces=namespaces)
+
+
+def settled(world):
+    """The plan for a world that has stayed the same for a minute."""
+    return plan(replace(world, now=world.now + timedelta(minutes=1), contention=plan(world).contention))
 
 
 def started(result):

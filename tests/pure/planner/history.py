@@ -1,14 +1,15 @@
 """A small random cluster that carries out the planner's decisions, one minute at a time."""
 
 import random
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass, replace
 from datetime import timedelta
 
 from sublet.planner import plan
 from sublet.planner.constraints import NON_PREEMPTIBLE_GPUS, TOTAL_GPUS
+from sublet.planner.contention import Contention
 from sublet.planner.fair_share import Usage
-from sublet.planner.model import AdmittedWorkload, PodUsage, Quota, Snapshot, Start, Stay
+from sublet.planner.model import AdmittedWorkload, PodUsage, Quota, RestartCause, Resumption, Snapshot, Start, Stay
 from sublet.planner.policy import Policy, Share
 from tests.pure.planner.build import GPU, at, idle, job, lent, node, requirements
 
@@ -48,6 +49,7 @@ class History:
         ]
         self.minute, self.usage, self.borrowers, self.reserved = 0, Usage(at(0)), set(), None
         self.jobs, self.left, self.queue, self.admitted_workloads, self.leaving = {}, {}, set(), {}, []
+        self.contention, self.restarts = Contention(), defaultdict(Counter)
         self.started, self.seen = set(), Counter()
 
     def submit(self, workers, gpus, minutes, **fields):
@@ -75,30 +77,37 @@ class History:
             if each.has < each.wants:
                 owed = lent(each.name, each.node, each.wants, claimed=each.busy, **fields)
                 give_back_requests.append(replace(owed, requirements=requirements(each.has)))
-        now = at(self.minute * 60)
+        now, stopping = at(self.minute * 60), {pod.title for pod in self.leaving}
         return Snapshot(
             now,
             self.nodes,
             tuple(pod_usages),
             quotas=self.quotas,
-            jobs=tuple(replace(self.jobs[name], reserved=name == self.reserved) for name in sorted(self.queue)),
+            jobs=tuple(
+                replace(self.jobs[name], reserved=name == self.reserved, ready=f"job {name}" not in stopping)
+                for name in sorted(self.queue)
+            ),
             lenders=tuple(lenders),
             give_back_requests=tuple(give_back_requests),
             borrowers=frozenset(self.borrowers),
             admitted_workloads=tuple(self.admitted_workloads.values()),
             policy=self.policy,
             usage=self.usage.at(now, self.policy.usage_half_life),
+            contention=self.contention,
         )
 
     def step(self):
         world = self.snapshot()
         result = plan(world)
-        self.leaving, self.reserved = [], result.reserved
+        self.leaving, self.reserved, self.contention = [], result.reserved, result.contention
         self._move_notebooks(result)
         self._preempt(result, world.now)
         for name, decision in result.jobs.items():
             if isinstance(decision, Start):
                 self._start(self.jobs[name], decision, world.now)
+        for name in self.queue:
+            overdue = self.jobs[name].destination and world.now > self.jobs[name].requeued + timedelta(minutes=2)
+            assert not overdue, "a moved or resized job had nowhere to go"
         self._check(world.now)
         self.minute += 1
         for name in list(self.admitted_workloads):
@@ -123,17 +132,29 @@ class History:
             victim = self.admitted_workloads.pop(name)
             assert victim.preemptible
             assert now >= victim.started + self.policy.min_run_time
-            self.seen["claims" if claimant.notebook else "preemptions"] += 1
+            restart = result.restarts.get(name)
+            self.seen[restart.cause if restart else "claims" if claimant.notebook else "preemptions"] += 1
+            self.restarts[name][restart and restart.cause] += 1
+            yielded = now if restart and restart.cause is RestartCause.TIME_SLICE else self.jobs[name].yielded
+            destination = restart.nodes if restart else ()
+            self.jobs[name] = replace(self.jobs[name], destination=destination, requeued=now, yielded=yielded)
             self.leaving += [replace(pod, stay=Stay.LEAVING) for pod in victim.pods]
             self.queue.add(name)
             self.borrowers.add(claimant.key)
 
     def _start(self, each, decision, now):
-        assert len(decision.nodes) == each.workers, "a gang is partial"
+        assert each.workers <= len(decision.nodes) <= max(each.workers, each.max_workers), "a gang is partial"
+        assert len(decision.nodes) >= len(each.destination), "a resized gang lost its room"
+        restarts = self.restarts[each.key]
+        assert restarts[RestartCause.MOVE] <= 8
+        sizes = {"min_workers": each.workers, "max_workers": each.max_workers, "shrinks": restarts[RestartCause.SHRINK]}
+        resumption = Resumption(f"{each.key}/next", GPU, moves=restarts[RestartCause.MOVE], **sizes)
         pods = tuple(PodUsage(each.namespace, each.title, each.requirements, name) for name in decision.nodes)
         ends_by = each.time_limit and now + each.time_limit
         rights = each.priority, each.preemptible, ends_by, decision.backfills
-        self.admitted_workloads[each.key] = AdmittedWorkload(each.key, each.namespace, each.name, pods, now, *rights)
+        self.admitted_workloads[each.key] = AdmittedWorkload(
+            each.key, each.namespace, each.name, pods, now, *rights, checkpoints_on_stop=True, resumption=resumption
+        )
         self.seen["backfills"] += bool(decision.backfills)
         self.queue.remove(each.key)
         self.started.add(each.key)

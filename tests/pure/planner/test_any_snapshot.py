@@ -15,10 +15,20 @@ from sublet.planner.constraints import (
     PodRequirements,
     Requirement,
 )
-from sublet.planner.model import ForeignPendingPod, Layout, LentGpus, PendingNotebook, Quota, Start, Stay, Wait
+from sublet.planner.model import (
+    ForeignPendingPod,
+    Layout,
+    LentGpus,
+    PendingNotebook,
+    Quota,
+    Resumption,
+    Start,
+    Stay,
+    Wait,
+)
 from sublet.planner.pod_rules import CLAIM, CLUSTER, Affinity, AntiAffinity, PodIdentity, TopologySpread
 from sublet.planner.policy import Policy, Share
-from tests.pure.planner.build import GPU, at, idle, job, lent, node, pod, requirements, running, snapshot
+from tests.pure.planner.build import GPU, at, idle, job, lent, node, pod, requirements, running, settled, snapshot
 
 
 def odd_snapshot(seed):
@@ -41,11 +51,13 @@ def odd_snapshot(seed):
         fields = {"layout": pick(list(Layout)), "confined_by": pick([None, None, "data"]), "priority": pick([0, 0, 1])}
         fields |= {"avoid": frozenset(pick([(), (), ("n0",)])), "time_limit": pick([None, timedelta(minutes=5)])}
         fields |= flags("ready", "dry_run_fresh", "preempts", "preemptible") | {"reserved": rng.random() < 0.2}
+        fields |= {"max_workers": pick([0, 0, 4]), "destination": pick([(), (), (), (where(), where(), where())])}
         return job(name, pick([1, 1, 2, 3]), pick([0, 1, 1, 2]), pick([0, 3000]), namespace=ns, **fields)
 
     def workload(name, ns):
         fields = {"backfills": tuple(each.key for each in jobs[: pick([0, 1])]), "budgets": pick([(), (), ("pdb",)])}
         fields |= {"ends_by": pick([None, at(0), at(2000)]), "started": pick([0, 990, 5000])} | flags("preemptible")
+        fields["resumption"] = pick([None, Resumption(f"{name}/2", GPU, min_workers=pick([0, 1]), max_workers=3)])
         return running(name, *(where() for _ in range(pick([1, 2]))), gpus=pick([0, 1, 2]), namespace=ns, **fields)
 
     def give_back_request(name, ns):
@@ -57,6 +69,9 @@ def odd_snapshot(seed):
             name, ns, at(0), GPU, requirements(pick([0, 1, 2])), name=name, **flags("gated", "guaranteed")
         )
 
+    def bound():
+        return pick([None, None, timedelta(minutes=2)])
+
     def share():
         return Share(pick([1, 3]), pick([0, 2]), pick([None, None, 2, 4]), max_non_preemptible_gpus=pick([None, 1]))
 
@@ -67,7 +82,12 @@ def odd_snapshot(seed):
         nodes=[*nodes, Node("n3", pick([{}, {"cpu": 8000, "pods": 1}]), {})],
         pods=some(lambda n, ns: pod(n, where(), 1, namespace=ns, stay=pick(list(Stay)), may_lend=pick([0, 1])), 3),
         admitted_workloads=some(workload, 5),
-        lenders=some(lambda n, ns: idle(n, where(), namespace=ns, must_give_up=pick([0, 2]), **flags("saved")), 2),
+        lenders=some(
+            lambda n, ns: idle(
+                n, where(), namespace=ns, must_give_up=pick([0, 2]), claim_within=bound(), **flags("saved")
+            ),
+            2,
+        ),
         give_back_requests=some(give_back_request, 2),
         pending_notebooks=some(pending_notebook, 2),
         foreign_pods=some(lambda n, ns: ForeignPendingPod(ns, n, requirements(1), pick([True, False])), 1),
@@ -75,7 +95,8 @@ def odd_snapshot(seed):
         borrowers=[each.key for each in jobs if rng.random() < 0.1],
         policy=Policy(share(), {"red": share()}, rng.random() < 0.1, topology_label=pick(["", "rack"])),
         budgets={"pdb": pick([0, 1])},
-        lent_gpus=some(lambda n, ns: LentGpus(n, ns, n, where(), GPU, pick([1, 2, 9])), 2),
+        lent_gpus=some(lambda n, ns: LentGpus(n, ns, n, where(), GPU, pick([1, 2, 9]), bound()), 2),
+        run_times=pick([{}, {"": [50.0 * n for n in range(40)]}]),
     )
 
 
@@ -118,7 +139,7 @@ def test_every_job_is_answered_and_hears_no_name_from_another_namespace():
     reasons = set()
     for seed in range(2000):
         world = with_pod_rules(odd_snapshot(seed), seed) if seed % 2 else odd_snapshot(seed)
-        result = plan(world)
+        result = plan(world) if seed % 3 else settled(world)
         for each in world.jobs:
             assert isinstance(result.jobs[each.key], Start) != (each.key in result.positions)
         for key, wait in (result.jobs | result.pending_notebooks | result.waiting).items():

@@ -100,6 +100,8 @@ def test_every_answer_is_explicit_and_a_round_ends_with_the_plan_that_no_budget_
     longer = 0
     for seed in range(300):
         world = with_pod_rules(odd_snapshot(seed), seed) if seed % 2 else odd_snapshot(seed)
+        # An elastic gang starts smaller while deferred work may need the rest.
+        world = replace(world, jobs=tuple(replace(each, max_workers=0) for each in world.jobs))
         unlimited, plans = plan(world), cycles(world, budget=1 + seed % 20)
         for result in plans:
             assert result.jobs.keys() == {each.key for each in world.jobs}, seed

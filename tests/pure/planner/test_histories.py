@@ -2,9 +2,11 @@
 
 from collections import Counter
 from dataclasses import replace
+from datetime import timedelta
 
 import pytest
 
+from sublet.planner.model import RestartCause
 from tests.pure.planner.history import History
 
 
@@ -33,6 +35,28 @@ def test_every_feasible_job_runs_to_its_end():
         assert world.started == set(feasible)
         seen += world.seen
     assert min(seen[kind] for kind in ("loans", "give-backs", "preemptions", "claims", "backfills")) >= 10, seen
+
+
+def test_moves_resizes_and_time_slices_break_nothing_and_starve_nobody():
+    seen = Counter()
+    for seed in range(40):
+        world = History(seed)
+        rng = world.rng
+        world.policy = replace(world.policy, time_slice=timedelta(minutes=30))
+        for _ in range(60):
+            if rng.random() < 0.3:
+                elastic = {"max_workers": 6, "preemptible": True} if rng.random() < 0.3 else {}
+                world.submit(rng.randint(1, 2), rng.choice([1, 1, 1, 2, 4]), rng.choice([3, 9, 20, 150]), **elastic)
+            use_notebooks(world, 0.05)
+            world.step()
+        for each in world.notebooks:
+            each.busy = False
+        feasible = [name for name in world.jobs if world.feasible(name)]
+        while any(world.left[name] for name in feasible):
+            assert world.minute < 2000, f"seed {seed}: {sorted(world.queue)} never end"
+            world.step()
+        seen += world.seen
+    assert min(seen[cause] for cause in RestartCause) >= 5, seen
 
 
 def test_a_large_job_starts_however_many_small_ones_keep_coming():

@@ -1,11 +1,13 @@
 """The planner tells the free GPUs that a notebook may claim back from those that nobody is owed."""
 
+from dataclasses import replace
+
 import pytest
 
 from sublet.planner import plan
 from sublet.planner.capacity import ClusterCapacity
 from sublet.planner.model import Horizon, LentGpus
-from tests.pure.planner.build import GPU, idle, job, lent, node, pod, snapshot
+from tests.pure.planner.build import GPU, at, idle, job, lent, node, pod, snapshot
 
 
 def loan(name="lab", on="node1", gpus=2, namespace="team"):
@@ -24,7 +26,7 @@ def test_a_loan_of_this_cycle_counts_once_the_lenders_pod_has_gone():
     capacity = ClusterCapacity(snapshot(lenders=[lender]))
     capacity.shrink(lender)
     assert capacity.free_on_loan("node1", GPU, Horizon.NOW) == []
-    assert capacity.free_on_loan("node1", GPU, Horizon.AFTER_TERMINATIONS) == [loan()]
+    assert capacity.free_on_loan("node1", GPU, Horizon.AFTER_TERMINATIONS) == [replace(loan(), since=at(1000))]
 
 
 @pytest.mark.parametrize(("claimed", "told"), [(False, True), (True, False)])

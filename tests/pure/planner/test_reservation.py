@@ -31,7 +31,7 @@ def test_a_job_that_ends_in_time_runs_in_the_gap():
 
 
 def test_a_preemptible_job_runs_in_the_gap_and_gives_it_up():
-    assert decide(LARGE, small(preemptible=True)).jobs["small"] == Start(("node1",), backfills=("large",))
+    assert decide(LARGE, small(preemptible=True)).jobs["small"] == Start(("node2",), backfills=("large",))
     filler = running("filler", "node1", gpus=1, backfills=("large",))
     assert decide(LARGE, admitted_workloads=[filler]).victims == {}
     assert list(plan(snapshot(LARGE, admitted_workloads=[filler])).victims) == ["filler"]
