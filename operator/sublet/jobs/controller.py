@@ -5,7 +5,6 @@ import logging
 from collections.abc import Iterable
 from datetime import datetime, timedelta
 from functools import partial
-from typing import NamedTuple
 
 import aiohttp
 
@@ -26,9 +25,10 @@ from sublet.jobs.builder.pods import Images, has_launcher
 from sublet.jobs.checks import config_maps
 from sublet.jobs.checks.dry_run_queue import DryRunQueue
 from sublet.jobs.launch_limiter import LaunchLimiter
-from sublet.jobs.lifecycle import backups, queue_status
+from sublet.jobs.lifecycle import backups
 from sublet.jobs.lifecycle import transitions as change
 from sublet.jobs.lifecycle.failed_writes import STALLED
+from sublet.jobs.lifecycle.queue_status import Place
 from sublet.jobs.lifecycle.teardown import Teardown, teardown
 from sublet.jobs.memo import NEVER, JobMemo, JobView, Settled
 from sublet.jobs.reports import checkpoints
@@ -99,9 +99,7 @@ class JobController:
             return True
         if memo.reported_wait != decision or not plan.explained:
             return False
-        same_place = queue_status.shown_position(status.position, plan.positions.get(key)) == status.position
-        same_time = not queue_status.estimate_is_outdated(status, plan.estimates.get(key), now)
-        return same_place and same_time and bool(status.reserved) == (plan.reserved == key)
+        return Place.of(plan, key).is_shown_by(status, now)
 
     def longest_wait(self, now: datetime) -> float:
         queued = (
@@ -148,9 +146,7 @@ class JobController:
         if not plan.explained or (isinstance(decision, Deferred) and not view.obstacle):
             return True
         if wait and (memo.checked(now) or wait is STALLED):
-            key = job.attempt_key
-            place = _Place(plan.positions.get(key), plan.estimates.get(key), plan.reserved == key)
-            explained = partial(_with_wait, view, wait, place, now)
+            explained = partial(_with_wait, view, wait, Place.of(plan, job.attempt_key), now)
             if memo.settled and wait.reason != job.status.reason:  # The status is built only when its turn comes.
                 self._unwritten.append((memo.settled, rank, lambda: self._write_status(job, explained())))
                 return True
@@ -266,15 +262,7 @@ class JobController:
             memo.reports = memo.reports | heard
 
 
-class _Place(NamedTuple):
-    """Where a job stands in the queue."""
-
-    position: int | None
-    estimated_start: datetime | None
-    reserved: bool
-
-
-def _with_wait(view: JobView, wait: Wait, place: _Place, now: datetime) -> JobStatus:
+def _with_wait(view: JobView, wait: Wait, place: Place, now: datetime) -> JobStatus:
     """The status of a queued job that waits."""
     job, message = view.job, wait.message
     if not view.obstacle and view.request and not view.request.may_disturb:
@@ -284,9 +272,5 @@ def _with_wait(view: JobView, wait: Wait, place: _Place, now: datetime) -> JobSt
     status = change.waiting(view.status, "Queued", wait.reason, message, now)
     if wait.quota_key == ALL_PODS and status.failure:  # The pod that is kept for its logs counts in that quota.
         status = status.replace(failure=status.failure.replace(pod=""))
-    position, needs = queue_status.shown_position(status.position, place.position), wait.needs[:MAX_NEEDED_NOTEBOOKS]
-    status = status.replace(position=position, reserved=place.reserved or None, needs_notebooks=list(needs))
-    status, estimate = change.current(job, status), place.estimated_start
-    if status != job.status or queue_status.estimate_is_outdated(status, estimate, now):
-        status = status.replace(estimated_start=estimate.replace(microsecond=0) if estimate else None)
-    return status
+    status = change.current(job, status.replace(needs_notebooks=list(wait.needs[:MAX_NEEDED_NOTEBOOKS])))
+    return place.added_to(status, job.status, now)

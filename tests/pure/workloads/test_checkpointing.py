@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+from functools import partial
 
 import pytest
 
@@ -10,6 +11,7 @@ from sublet_workloads.common.checkpoint_dir import Volume
 from sublet_workloads.common.checkpointing import Progress
 from sublet_workloads.common.distributed import Gang
 from sublet_workloads.common.output import WorkloadError
+from sublet_workloads.common.training import rescale_step
 
 
 class Alone(Gang):
@@ -65,6 +67,18 @@ def test_a_write_that_is_cut_short_leaves_the_last_checkpoint_whole(tmp_path, mo
         train(tmp_path, interval=0, at_step_3=lambda: monkeypatch.setattr(os, "fsync", lambda _: crash()))
     monkeypatch.undo()
     assert train(tmp_path) == (3, [0, 1, 2, 3, 4, 5])
+
+
+@pytest.mark.parametrize(("ranks", "step"), [(1, 46 + 20), (2, 23 + 10), (3, 15 + 6), (8, 5 + 2)])
+def test_a_run_whose_steps_grow_with_its_ranks_resumes_at_another_size(tmp_path, ranks, step):
+    header = {"step": 23 + 10, "settings": {"--seed": 0, "at world size": 2}}
+    (tmp_path / "checkpoint.json").write_text(json.dumps([[], header]))
+    progress = Progress(
+        Alone(0, ranks), Volume(tmp_path), Steps(), {"--seed": 0}, 1e9, partial(rescale_step, 46, ranks)
+    )
+    with progress.training():
+        assert progress.step == step
+    assert json.loads((tmp_path / "checkpoint.json").read_text())[1]["settings"]["at world size"] == ranks
 
 
 def test_a_finished_run_is_not_trained_again(tmp_path):

@@ -3,13 +3,43 @@
 import itertools
 from collections.abc import Iterator
 from datetime import datetime, timedelta
+from typing import NamedTuple
 
 from sublet.api.job import EXACT_POSITIONS, JobStatus
+from sublet.planner.model import Plan
 
 _NEAR_TOLERANCE, _FAR_TOLERANCE = timedelta(seconds=30), timedelta(minutes=10)
 
 
-def shown_position(before: int | None, position: int | None) -> int | None:
+class Place(NamedTuple):
+    """Where the planner has put a job in the queue."""
+
+    position: int | None
+    estimated_start: datetime | None
+    reserved: bool
+
+    @classmethod
+    def of(cls, plan: Plan, key: str) -> "Place":
+        return cls(plan.positions.get(key), plan.estimates.get(key), plan.reserved == key)
+
+    def is_shown_by(self, status: JobStatus, now: datetime) -> bool:
+        return (
+            _shown_position(status.position, self.position) == status.position
+            and bool(status.reserved) == self.reserved
+            and not _is_outdated(status, self.estimated_start, now)
+        )
+
+    def added_to(self, status: JobStatus, written: JobStatus, now: datetime) -> JobStatus:
+        """`written` is the status that the job has in the cluster. A write that is due anyway renews the estimate."""
+        status = status.replace(
+            position=_shown_position(status.position, self.position), reserved=self.reserved or None
+        )
+        if status == written and not _is_outdated(status, self.estimated_start, now):
+            return status
+        return status.replace(estimated_start=self.estimated_start and self.estimated_start.replace(microsecond=0))
+
+
+def _shown_position(before: int | None, position: int | None) -> int | None:
     """The queue position to publish. Far from the head it is rounded up and seldom updated."""
     if position is None or position <= EXACT_POSITIONS:
         return position
@@ -19,8 +49,8 @@ def shown_position(before: int | None, position: int | None) -> int | None:
     return next(bound for bound in bounds if bound >= position)
 
 
-def estimate_is_outdated(status: JobStatus, estimate: datetime | None, now: datetime) -> bool:
-    """Whether a new estimate is worth a write of its own. Otherwise it waits until something else changes."""
+def _is_outdated(status: JobStatus, estimate: datetime | None, now: datetime) -> bool:
+    """Whether a new estimate is worth a write of its own."""
     shown = status.estimated_start
     if (status.position or 0) > EXACT_POSITIONS:
         if shown is None:
