@@ -49,7 +49,7 @@ def test_a_job_that_was_never_seen_to_checkpoint_is_not_moved_and_says_so_if_pre
     metadata = {"name": kubectl.namespace}
     kubectl.apply({"apiVersion": "v1", "kind": "PersistentVolume", "metadata": metadata, "spec": volume})
     kubectl.apply(claim("disk", volumeName=kubectl.namespace, storageClassName=""))
-    scatter(kubectl, kubelet, checkpoint={"claimName": "disk"})
+    scatter(kubectl, kubelet, framework="pytorch", checkpoint={"claimName": "disk"})
     kubectl.apply(job("whole", gpusPerWorker=2))
     until_job(kubectl, "whole", reason="WaitingForGpus")
     assert kubectl.status("gtj", "small")["restarts"] == 0

@@ -13,7 +13,6 @@ from sublet.api import GpuTrainingJob
 from sublet.api.base import EPOCH
 from sublet.api.job import MAX_NEEDED_NOTEBOOKS, JobStatus, Preemption
 from sublet.api.names import RECORD_ANNOTATION, TRAINER_CONTAINER
-from sublet.api.reasons import Reason
 from sublet.cluster.cache import Cache
 from sublet.cluster.client import ApiError
 from sublet.cluster.low_priority_queue import LowPriorityQueue
@@ -267,8 +266,8 @@ def _with_wait(view: JobView, wait: Wait, place: Place, now: datetime) -> JobSta
     job, message = view.job, wait.message
     if not view.obstacle and view.request and not view.request.may_disturb:
         message += f"; its last gang failed to start: {view.status.start_problem}"
-    if not view.obstacle and view.status.preemption and checkpoints.progress_saved(view.status) == Reason.NO_CHECKPOINT:
-        message += f"; {checkpoints.STOPPED_UNSAVED}"
+    if not view.obstacle and view.status.preemption and (warning := checkpoints.unsaved_work(view.status)):
+        message += f"; {warning}"
     status = change.waiting(view.status, "Queued", wait.reason, message, now)
     if wait.quota_key == ALL_PODS and status.failure:  # The pod that is kept for its logs counts in that quota.
         status = status.replace(failure=status.failure.replace(pod=""))

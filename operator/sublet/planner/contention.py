@@ -8,7 +8,8 @@ from sublet.planner.constraints import PodRequirements
 
 _HALF_LIFE = timedelta(hours=24)
 # Waits that add up to less than this are no sign of a busy cluster.
-_HARMLESS = timedelta(minutes=10)
+_HARMLESS = timedelta(hours=1)
+_WAIT_FOR_A_LOAN = timedelta(seconds=30)
 _LULL_FACTOR = 30
 _LONGEST_LULL = timedelta(hours=48)
 
@@ -21,16 +22,17 @@ class Shortage:
     """The requirements of one such job. They say which nodes those are."""
     last_wait: datetime
     waited: timedelta = timedelta(0)
-    """For how long some such job has been blocked, as of `last_wait`. Older waits count for less."""
+    """For how long some such job has waited, as of `last_wait`. Older waits count for less, and each loan
+    counts as a short wait."""
     ongoing: bool = True
 
-    def at(self, now: datetime, *, ongoing: bool) -> "Shortage":
+    def at(self, now: datetime, ongoing: bool, new_loans: int) -> "Shortage":
         """The shortage in a later cycle."""
         if not (ongoing or self.ongoing):
             return self
         elapsed = max(timedelta(0), now - self.last_wait)
         waited = self.waited * 0.5 ** (elapsed / _HALF_LIFE) + (elapsed if self.ongoing else timedelta(0))
-        return Shortage(self.requirements, now, waited, ongoing)
+        return Shortage(self.requirements, now, waited + new_loans * _WAIT_FOR_A_LOAN, ongoing)
 
     def is_over(self, now: datetime) -> bool:
         """Whether no work is likely to want the nodes soon. The longer work has waited, the longer a lull must be."""
@@ -49,3 +51,5 @@ class Contention:
     """By GPU resource and node filter."""
     spare_since: Mapping[str, datetime] = field(default_factory=dict)
     """Since when there have been spare GPUs for each notebook that has lent, and each gang that could grow."""
+    lending: frozenset[str] = frozenset()
+    """The notebooks that the plan restarts for a loan, so that the next cycle does not count them again."""

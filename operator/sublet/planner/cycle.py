@@ -143,7 +143,7 @@ class _Cycle:
                 self._plan.notebooks.setdefault(request.key, DEFERRED)
             self._plan.contention = self._snapshot.contention
             return
-        demand = Demand(self._snapshot, self._admission, self._blocked())
+        demand = Demand(self._snapshot, self._admission, self._plan, self._blocked())
         Growth(self._snapshot, self._admission, self._plan, demand).run()
         self._notebooks.give_back_what_is_left(unclaimed, demand)
         self._plan.contention = demand.remembered()

@@ -4,13 +4,13 @@ Returning GPUs to an absent user restarts their notebook, and lending them again
 """
 
 import heapq
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence, Set
 from datetime import datetime, timedelta
 
 from sublet.planner.admission import Admission
 from sublet.planner.contention import Contention, Shortage
-from sublet.planner.model import Horizon, PendingWorkload, Snapshot
+from sublet.planner.model import Horizon, PendingWorkload, Plan, Resize, Snapshot
 
 _MOST_SHORTAGES = 64
 # Once it has spent this many steps on finding out which blocked jobs could ever start, it assumes that the rest could.
@@ -20,17 +20,24 @@ _CHECKING_STEPS = 10_000
 class Demand:
     """The work that wants GPUs at the end of one cycle."""
 
-    def __init__(self, snapshot: Snapshot, admission: Admission, blocked: Sequence[PendingWorkload]) -> None:
+    def __init__(
+        self, snapshot: Snapshot, admission: Admission, plan: Plan, blocked: Sequence[PendingWorkload]
+    ) -> None:
         self._now, self._before = snapshot.now, snapshot.contention
         self._capacity, self._reservations = admission.capacity, admission.reservations
         self._checking = self._capacity.steps.budget(_CHECKING_STEPS)
         # If nothing could reserve nodes, then nothing is waiting for nodes.
         holder = self._reservations.on_nodes
         waiting = self._one_of_each_kind([holder.job, *blocked]) if holder else {}
-        self._shortages = {key: Shortage(job.requirements, self._now) for key, job in waiting.items()}
-        for key, shortage in self._before.shortages.items():
-            if not shortage.is_forgotten(self._now):
-                self._shortages[key] = shortage.at(self._now, ongoing=key in waiting)
+        self._lending, new_loans = set[str](), Counter[tuple[str, str]]()
+        for key, resize in plan.notebooks.items():
+            if isinstance(resize, Resize) and resize.restart and (borrower := resize.borrower):
+                waiting[kind := (borrower.gpu_resource, borrower.requirements.node_filter)] = borrower
+                new_loans[kind] += key not in self._before.lending
+                self._lending.add(key)
+        known = {kind: Shortage(job.requirements, self._now) for kind, job in waiting.items()}
+        known |= {kind: each for kind, each in self._before.shortages.items() if not each.is_forgotten(self._now)}
+        self._shortages = {kind: each.at(self._now, kind in waiting, new_loans[kind]) for kind, each in known.items()}
         self._expected = list(self._one_of_each_kind(snapshot.expected_jobs).values())
         self._spare_since: dict[str, datetime] = {}
         self._wanted: dict[str, set[str]] = {}
@@ -71,7 +78,7 @@ class Demand:
         return self._now >= since + settling
 
     def remembered(self) -> Contention:
-        return Contention(self._latest(), self._spare_since)
+        return Contention(self._latest(), self._spare_since, frozenset(self._lending))
 
     def _latest(self) -> dict[tuple[str, str], Shortage]:
         return dict(heapq.nlargest(_MOST_SHORTAGES, self._shortages.items(), lambda each: (each[1].last_wait, each[0])))

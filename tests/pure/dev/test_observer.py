@@ -22,7 +22,7 @@ from dev.faults.observer import PROMISES, violations
 from dev.paths import ROOT
 from tests.pure.dev.story import GRACE, IDLE_AFTER, Story, uid
 
-WHOLE, IN_USE, IN_VAIN, LOST, TEMPLATES, SAYS_WHY, CAN_DIE, ISOLATED = PROMISES
+WHOLE, IN_USE, IN_VAIN, THRASHES, LOST, TEMPLATES, SAYS_WHY, CAN_DIE, ISOLATED = PROMISES
 CHECKPOINT = {"claimName": "data"}
 STORIES = []
 

@@ -36,7 +36,7 @@ def test_jobs_that_could_not_use_them_do_not_count():
         assert "lab" in settled(world(useless, quotas=[Quota("full", "q", {f"requests.{GPU}": 0}, {})])).notebooks
 
 
-@pytest.mark.parametrize(("busy", "lull", "returns"), [(5, 0, True), (60, 600, False), (60, 1500, True)])
+@pytest.mark.parametrize(("busy", "lull", "returns"), [(55, 0, True), (120, 600, False), (120, 1800, True)])
 def test_the_longer_work_has_waited_the_longer_they_stay_out(busy, lull, returns):
     contention = plan(world(job(workers=4), now=0)).contention
     contention = plan(world(now=60 * busy, contention=contention)).contention

@@ -8,10 +8,10 @@ from datetime import timedelta
 from random import Random
 
 import pytest
-from sublet.simulation.fifo import Fifo
 
 from dev.bench.synthetic import synthetic_trace
 from sublet.planner.policy import Policy, Share
+from sublet.simulation.baselines import Fifo
 from sublet.simulation.nodes import Nodes, Overcommitted
 from sublet.simulation.replay import SCHEDULERS, Stalled, replay
 from sublet.simulation.scenario import Costs, Scenario, Settings, Workload, gpus_per_worker, nodes_needed

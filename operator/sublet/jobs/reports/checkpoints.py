@@ -12,7 +12,7 @@ from sublet.jobs.lifecycle.transitions import with_condition
 from sublet.jobs.reports.fetch import Report, final_report
 
 PROGRESS_SAVED = "ProgressSaved"
-STOPPED_UNSAVED = "its last gang was stopped with no checkpoint written, so that gang's work is lost"
+_UNSAVED = "its last gang was stopped with no checkpoint"
 # A job may checkpoint every few seconds, and each change of its status is a write.
 _RECORDED_EVERY = timedelta(minutes=10)
 
@@ -48,11 +48,18 @@ def progress_saved(status: JobStatus) -> str | None:
     return next((each.reason for each in status.conditions if each.type == PROGRESS_SAVED), None)
 
 
+def unsaved_work(status: JobStatus) -> str | None:
+    """A clause that says so, if the job's last gang was stopped with no checkpoint."""
+    found = (each for each in status.conditions if each.type == PROGRESS_SAVED)
+    return next((each.message for each in found if each.reason in (Reason.NO_CHECKPOINT, Reason.NOT_CHECKED)), None)
+
+
 def when_stopping(job: GpuTrainingJob, status: JobStatus, seen: SeenCheckpoint | None, now: datetime) -> JobStatus:
     """Resets ProgressSaved for a gang that is about to be stopped."""
     if not can_see_checkpoints(job):
-        message = "no checkpoint was seen; that takes spec.checkpoint and spec.command, and no hostNetwork"
-        return with_condition(status, PROGRESS_SAVED, None, Reason.NOT_CHECKED, message, now)
+        return with_condition(
+            status, PROGRESS_SAVED, None, Reason.NOT_CHECKED, f"{_UNSAVED} that Sublet could see", now
+        )
     status = with_condition(status, PROGRESS_SAVED, None, Reason.STOPPING, "no checkpoint has been seen yet", now)
     return _saved(status, seen, now) if seen else status
 
@@ -61,7 +68,9 @@ def with_checkpoints(gang: Gang, status: JobStatus, seen: SeenCheckpoint | None,
     if status.preemption and seen:
         return _saved(status, seen, now)
     if status.preemption and progress_saved(status) == Reason.STOPPING and all(pod.ended for pod in gang.pods):
-        return with_condition(status, PROGRESS_SAVED, False, Reason.NO_CHECKPOINT, STOPPED_UNSAVED, now)
+        return with_condition(
+            status, PROGRESS_SAVED, False, Reason.NO_CHECKPOINT, f"{_UNSAVED} written, so its work is lost", now
+        )
     recorded, pause = status.last_checkpoint_time, _RECORDED_EVERY if status.phase == "Running" else timedelta(0)
     return (
         status.replace(last_checkpoint_time=seen.time)
