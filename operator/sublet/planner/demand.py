@@ -60,7 +60,9 @@ class Demand:
         self._expected.append(job)
 
     def wanted_nodes(self, resource: str) -> Set[str]:
-        """The nodes whose free GPUs are not to go back to notebooks unasked."""
+        """The nodes whose free GPUs are not to go back to notebooks unasked. An admin's pause lets them all go."""
+        if self._capacity.policy.paused:
+            return set()
         if resource not in self._wanted:
             wanting = [job.requirements for job in self._expected if job.gpu_resource == resource]
             for (short_of, _), shortage in self._latest().items():

@@ -75,8 +75,10 @@ class Story:
             self.change(pod, status={"phase": "Succeeded"})
         self.change(job, status={"phase": "Succeeded"})
 
-    def preempt(self, job, pods, for_job):
-        self.change(job, status={"phase": "Queued", "preemption": {"forJob": f"{uid(for_job)}/0" if for_job else ""}})
+    def preempt(self, job, pods, for_job, **more):
+        self.change(
+            job, status={"phase": "Queued", "preemption": {"forJob": f"{uid(for_job)}/0" if for_job else ""} | more}
+        )
         self.remove(*pods)
         del job["status"]["preemption"]
 

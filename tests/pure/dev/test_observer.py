@@ -54,6 +54,37 @@ def a_worker_is_made_twice(story, wrong):
     story.run_to_the_end(job, 2)
 
 
+@breaks(THRASHES, "was moved 9 times")
+def a_job_is_moved_again_and_again(story, wrong):
+    job, moves = story.job(preemptible=True), 9 if wrong else 8
+    for attempt in range(1, moves + 1):
+        story.preempt(job, story.gang(job, attempt), job, cause="Move")
+    story.run_to_the_end(job, moves + 1)
+
+
+@breaks(THRASHES, "resized 11 times")
+def a_job_is_resized_again_and_again(story, wrong):
+    job, shrinks = story.job(preemptible=True), 11 if wrong else 10
+    for attempt in range(1, shrinks + 1):
+        story.preempt(job, story.gang(job, attempt), job, cause="Shrink")
+    story.run_to_the_end(job, shrinks + 1)
+
+
+@breaks(THRASHES, "after its start")
+def a_gang_grows(story, wrong):
+    pods = story.gang(job := story.job(preemptible=True))
+    story.at(5 if wrong else 40).preempt(job, pods, job, cause="Grow")
+    story.run_to_the_end(job, 2)
+
+
+@breaks(THRASHES, "had nowhere to go")
+def a_job_is_moved(story, wrong):
+    moved, large = story.job(preemptible=True), story.job("large")
+    story.preempt(moved, story.gang(moved), large, cause="Move")
+    story.run_to_the_end(large)
+    story.at(60 if wrong else 10).run_to_the_end(moved, 2)
+
+
 @breaks(WHOLE, "two gangs at once")
 def the_next_gang_starts(story, wrong):
     pods = story.gang(job := story.job(preemptible=True))
