@@ -33,7 +33,9 @@ def simulate(
         Path,
         typer.Argument(exists=True, dir_okay=False, help="CSV with team, gpus, submit_minute and duration_minutes."),
     ],
-    schedulers: Annotated[str, typer.Option(metavar="NAMES", help="Which to compare.")] = "backfill,sublet,oracle",
+    schedulers: Annotated[
+        str, typer.Option(metavar="NAMES", help="Which to compare.")
+    ] = "fifo,culler,backfill,sublet,oracle",
     seed: Annotated[int, typer.Option(help="For the notebook sessions, and for which jobs checkpoint.")] = 0,
     decimal: Annotated[Decimal | None, typer.Option(help="The trace's decimal mark, if it is in doubt.")] = None,
     nodes: Annotated[int | None, in_panel(_CLUSTER, "The cluster's size.", min=1, max=_MAX_NODES)] = None,
@@ -109,7 +111,7 @@ def simulate(
 
     with _plain_errors(trace):
         workload = Workload(read.jobs, settings)
-    scenarios = [workload.on(nodes)] if nodes else [workload.at_load(each) for each in loads]
+        scenarios = [workload.on(nodes)] if nodes else [workload.at_load(each) for each in loads]
     for scenario in scenarios:
         if not scenario.jobs:
             fail(f"nothing to replay: the trace has only {' and '.join(scenario.left_out)}")

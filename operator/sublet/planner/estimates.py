@@ -7,7 +7,7 @@ neither, it is infinite, and the jobs that depend on it get no estimate.
 
 import heapq
 from bisect import bisect_right, insort
-from collections import defaultdict, deque
+from collections import deque
 from collections.abc import Container, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from itertools import count
@@ -117,7 +117,7 @@ class _Forecast:
         return start
 
     def _first_slots(self, job: PendingWorkload) -> Mapping[str, int]:
-        """How many GPUs of each node the job would take. Empty if some of them have no known time."""
+        """How many GPUs of each node the job would take. Empty if too few are ever known to come free."""
         times, each = self._times(job.gpu_resource), job.gpus_per_worker
         at_once = job.workers if job.confined_by else 1
         size, key = each * at_once, (job.gpu_resource, job.requirements.node_filter, each * at_once)
@@ -125,21 +125,22 @@ class _Forecast:
             nodes = self._capacity.eligible_nodes(job.requirements)
             heap = self._soonest[key] = sorted((self._now, node) for node in nodes if len(times.get(node, ())) >= size)
             self._capacity.steps.spend(len(nodes) // 8)
-        taken: dict[str, int] = defaultdict(int)
-        found, full = 0, []
-        while heap and found < job.workers and heap[0][0] < inf:
+        taken: dict[str, int] = {}
+        further: list[tuple[float, str]] = []  # These are the next slots on the nodes in `taken`.
+        for _ in range(job.workers // at_once):
+            while heap and heap[0][0] < (actual := times[node := heap[0][1]][size - 1]):
+                self._capacity.steps.spend(1)
+                heapq.heapreplace(heap, (actual, node))
             self._capacity.steps.spend(1)
-            believed, node = heapq.heappop(heap)
-            gpus = taken.get(node, 0) + size
-            if gpus > len(times[node]) or capped(job, gpus // each) < gpus // each:
-                full.append(node)
-                continue
-            if times[node][gpus - 1] <= believed:
-                taken[node], found = gpus, found + at_once
-            heapq.heappush(heap, (times[node][gpus - 1], node))
-        for node in {*full, *taken}:
+            if not (heap or further):
+                break
+            _, node = heapq.heappop(further if further and (not heap or further[0] <= heap[0]) else heap)
+            gpus = taken[node] = taken.get(node, 0) + size
+            if gpus + size <= len(times[node]) and capped(job, gpus // each + 1) > gpus // each:
+                heapq.heappush(further, (times[node][gpus + size - 1], node))
+        for node in taken:
             heapq.heappush(heap, (times[node][size - 1], node))
-        return taken if found == job.workers else {}
+        return taken if sum(taken.values()) == each * job.workers else {}
 
     def _times(self, resource: str) -> dict[str, list[float]]:
         if resource not in self._nodes:

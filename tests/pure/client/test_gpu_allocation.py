@@ -5,7 +5,7 @@ from tests.objects import GPU, pod
 
 
 def training(name, phase="Running"):
-    return JobSummary(name, "team", name, "", GPU, 2, phase, None, "Running", "", False)
+    return JobSummary(name, "team", name, "", GPU, 2, phase, None, None, "Running", "", False)
 
 
 def shares(cluster):

@@ -104,7 +104,7 @@ def test_a_bad_option_is_refused_before_any_replay(simulate, options, message):
     [
         ("a,x,0,5", "row 2, column gpus: 'x' must be a number"),
         ("a,0,0,5", "no job asks for a GPU"),
-        ("a,100000,0,144000", "20,000 notebook users for 100 days are too many to model; give fewer --notebooks"),
+        ("a,8000,0,1440000", "1,600 notebook users for 1,000 days are too many to model; give fewer --notebooks"),
     ],
 )
 def test_a_bad_trace_is_one_line(simulate, tmp_path, row, message):

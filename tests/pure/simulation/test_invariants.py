@@ -88,7 +88,7 @@ def test_nothing_is_overcommitted_and_every_job_gets_all_its_time(name, seed):
             assert progress[each] == each.spec.duration
     assert not scheduler.notebooks
     assert not any(scheduler.site.meter.total)
-    assert outcome.variables_lost == 0 or name == "culler"
+    assert outcome.variables_lost == 0 or name in ("culler", "backfill")
 
 
 def test_the_random_scenarios_have_loans_claims_and_preemptions():

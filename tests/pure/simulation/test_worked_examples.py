@@ -5,7 +5,7 @@ from datetime import timedelta
 import pytest
 
 from sublet.planner.policy import Policy, Share
-from sublet.simulation.scenario import Costs
+from sublet.simulation.scenario import Costs, Settings, Workload
 from sublet.simulation.sessions import User, Visit
 from tests.pure.simulation.build import job, run, user, waits
 
@@ -24,6 +24,24 @@ def test_fifo_lets_nothing_pass_a_blocked_job():
     assert outcome.minutes_well_used == pytest.approx(50 / 140)
     assert outcome.free_while_work_waits == pytest.approx(90 / 2 / 140)
     assert outcome.minutes_only_whole_nodes_wanted == pytest.approx(10 / 140)
+
+
+def test_backfill_lets_any_job_pass_a_blocked_one():
+    outcome = run("backfill", job(1, 0, 100, "a"), job(2, 10, 50, "b"), job(1, 20, 200, "c"))
+    assert waits(outcome) == {"a": 0, "b": 210, "c": 0}
+
+
+def test_a_move_costs_a_checkpoint_and_a_resume():
+    jobs = job(1, 0, 100, "moved", preemptible=True), job(1, 1, 100, "firm"), job(2, 10, 10, "large")
+    outcome = run("sublet", *jobs, nodes=2)
+    assert (waits(outcome), outcome.moves) == ({"moved": 1 + 2, "firm": 0, "large": 1}, 1)
+
+
+def test_jobs_that_are_left_out_count_for_nothing():
+    fitting, too_large = [job(8, 0, 3000), job(4, 3000, 10)], job(64, 9000, 9000, "other")
+    with_it, without = (Workload(jobs, Settings()).on(2) for jobs in ([*fitting, too_large], fitting))
+    assert with_it.left_out == {"jobs that do not fit the cluster": 1}
+    assert (with_it.load, with_it.users, with_it.period) == (without.load, without.users, without.period)
 
 
 def test_gpus_that_the_waiting_work_could_not_fill_are_not_counted_as_wanted():
