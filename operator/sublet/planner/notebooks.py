@@ -99,7 +99,7 @@ class NotebookPlanner:
         refused: set[Hashable] = set()
         for request in requests:
             wanted = () if request.passive else demand.wanted_nodes(request.gpu_resource)
-            if len(wanted) == len(self._capacity.nodes):
+            if request.key in self._plan.notebooks or len(wanted) == len(self._capacity.nodes):
                 continue
             quotas = self._capacity.quotas.is_limited(request.namespace) and request.namespace
             like = (

@@ -32,7 +32,7 @@ def test_it_prints_a_table_and_keeps_progress_apart(simulate):
     assert "8 GPUs at 200% load: 2 jobs" in result.stdout
     assert "Left out, jobs that ask for no GPU: 1" in result.stdout
     assert [TITLES[name] for name in SCHEDULERS] in lines
-    assert ["5-8", "GPUs", *["30/60"] * 4] in lines
+    assert ["5-8", "GPUs", *["30/60"] * 5] in lines
     assert "Sublet on 8 GPUs" in result.stderr
 
 
