@@ -100,17 +100,21 @@ spec:
               code:
                 properties:
                   configMapName:
-                    description: A ConfigMap in the job's namespace, with the files as an archive in binaryData["code.tar.gz"].
                     maxLength: 253
                     minLength: 1
                     type: string
+                    description: A ConfigMap in the job's namespace, with the files as an archive in binaryData["code.tar.gz"].
+                  sha256:
+                    maxLength: 64
+                    pattern: ^[0-9a-f]{64}$
+                    type: string
+                    description: In place of a ConfigMap, the digest of an archive that `sublet run` has put in
+                      the job's output folder.
                   requirements:
                     maxLength: 1024
                     minLength: 1
                     type: string
                     description: A file in the archive. pip installs what it lists on top of the image's packages.
-                required:
-                - configMapName
                 type: object
                 description: Files to unpack in /workspace, where the command then runs. Without an image, the framework's
                   bundled one is used. `sublet run` fills this in.
@@ -255,6 +259,53 @@ spec:
                 - claimName
                 type: object
                 description: A folder of a volume that is mounted in every worker at $SUBLET_CHECKPOINT_DIR.
+              output:
+                properties:
+                  claimName:
+                    description: A PersistentVolumeClaim in the job's namespace. It can be ReadWriteOnce, because
+                      workers need not mount it.
+                    maxLength: 253
+                    minLength: 1
+                    type: string
+                  subPath:
+                    maxLength: 255
+                    minLength: 1
+                    type: string
+                    description: A folder of the claim. By default it is the job's name.
+                    x-kubernetes-validations:
+                    - message: must be a folder inside the claim, with no leading / and no ..
+                      rule: '!self.startsWith(''/'') && !self.matches(''(^|/)[.][.](/|$)'')'
+                required:
+                - claimName
+                type: object
+                description: Where the workers' logs, and the files that they write in their working directory,
+                  are kept. It needs a command, and Python 3.9 or later in the image. It does not make the job preemptible.
+              after:
+                items:
+                  maxLength: 63
+                  minLength: 1
+                  type: string
+                maxItems: 1000
+                type: array
+                description: Jobs in its namespace that must succeed first. If one fails or is deleted unfinished,
+                  this one fails.
+              concurrency:
+                properties:
+                  group:
+                    description: A name that the jobs share.
+                    maxLength: 253
+                    minLength: 1
+                    type: string
+                  max:
+                    description: The job starts only while fewer than this many jobs of the group run in its namespace.
+                    maximum: 2147483647
+                    minimum: 1
+                    type: integer
+                required:
+                - group
+                - max
+                type: object
+                description: Limits how many jobs of a group run at once. They start in the order of their creation.
               priorityClassName:
                 maxLength: 253
                 minLength: 1
@@ -293,6 +344,10 @@ spec:
                 default: false
                 description: Stops the workers and keeps the job out of the queue until it is false again.
                 type: boolean
+              cancel:
+                type: boolean
+                description: Stops the job for good. It fails with the reason Cancelled, and keeps its record, logs
+                  and files.
               gpuCheck:
                 default: Warn
                 description: 'What to do when the framework cannot see its GPUs: report it, fail the job, or do
@@ -359,6 +414,15 @@ spec:
               rule: has(self.workload) || !has(self.framework) || self.framework != 'horovod' || has(self.command)
                 || (has(self.template) && has(self.template.spec) && has(self.template.spec.containers) && self.template.spec.containers.exists(c,
                 c.name == 'trainer' && has(c.command)))
+            - fieldPath: .code
+              message: needs configMapName, or else sha256 and spec.output
+              rule: '!has(self.code) || (has(self.code.sha256) ? has(self.output) && !has(self.code.configMapName)
+                : has(self.code.configMapName))'
+            - fieldPath: .output
+              message: needs spec.command, because Sublet cannot watch an image's own entrypoint
+              rule: '!has(self.output) || has(self.workload) || has(self.command) || (has(self.template) && has(self.template.spec)
+                && has(self.template.spec.containers) && self.template.spec.containers.exists(c, c.name == ''trainer''
+                && has(c.command)))'
             - fieldPath: .minWorkers
               message: cannot be more than spec.workers
               rule: '!has(self.minWorkers) || self.minWorkers <= self.workers'
@@ -431,6 +495,12 @@ spec:
               message: is immutable; delete the job and create it again
               rule: 'has(self.preemptible) ? has(oldSelf.preemptible) && self.preemptible == oldSelf.preemptible
                 : !has(oldSelf.preemptible)'
+            - fieldPath: .output
+              message: is immutable; delete the job and create it again
+              rule: 'has(self.output) ? has(oldSelf.output) && self.output == oldSelf.output : !has(oldSelf.output)'
+            - fieldPath: .after
+              message: is immutable; delete the job and create it again
+              rule: 'has(self.after) ? has(oldSelf.after) && self.after == oldSelf.after : !has(oldSelf.after)'
             description: What to run.
           status:
             properties:
@@ -524,6 +594,11 @@ spec:
                   type: string
                 maxItems: 64
                 type: array
+              awaited:
+                additionalProperties:
+                  type: string
+                description: For each job in spec.after that has been seen, its uid, or Succeeded.
+                type: object
               backfills:
                 description: The uid and attempt of each job whose reserved capacity the current gang is backfilling.
                   `claimWithin` stands for notebooks that have lent GPUs on that condition.
@@ -715,3 +790,6 @@ spec:
             <= oldSelf.spec.activeDeadlineSeconds)'
           message: cannot be extended while the job runs in room that is reserved for another
           fieldPath: .spec.activeDeadlineSeconds
+        - rule: '!has(self.spec.after) || !(self.metadata.name in self.spec.after)'
+          message: cannot name the job itself
+          fieldPath: .spec.after

@@ -80,6 +80,18 @@ rules:
   verbs:
   - list
 - apiGroups:
+  - sublet.dev
+  resources:
+  - gpuclusters
+  verbs:
+  - create
+- apiGroups:
+  - sublet.dev
+  resources:
+  - gpuclusters/status
+  verbs:
+  - patch
+- apiGroups:
   - ''
   resources:
   - pods
@@ -209,6 +221,12 @@ rules:
 - apiGroups:
   - ''
   resources:
+  - secrets
+  verbs:
+  - create
+- apiGroups:
+  - ''
+  resources:
   - events
   verbs:
   - list
@@ -326,6 +344,29 @@ rules:
   - secrets
   verbs:
   - create
+- apiGroups:
+  - ''
+  resources:
+  - persistentvolumeclaims
+  verbs:
+  - create
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: sublet-cluster-view
+  labels:
+    app.kubernetes.io/name: sublet
+    app.kubernetes.io/instance: sublet
+rules:
+- apiGroups:
+  - sublet.dev
+  resources:
+  - gpuclusters
+  verbs:
+  - get
+  - list
+  - watch
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -386,6 +427,22 @@ subjects:
 - kind: ServiceAccount
   name: sublet
   namespace: sublet-system
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: sublet-cluster-view
+  labels:
+    app.kubernetes.io/name: sublet
+    app.kubernetes.io/instance: sublet
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: sublet-cluster-view
+subjects:
+- apiGroup: rbac.authorization.k8s.io
+  kind: Group
+  name: system:authenticated
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
@@ -563,6 +620,7 @@ spec:
         - --webhook-configuration=sublet
         - --workload-registry=sublet
         - --workload-tag=0.1.0
+        - --storage-image=sublet/operator:0.1.0
         ports:
         - name: webhook
           containerPort: 9443
@@ -674,6 +732,7 @@ spec:
       - pods/eviction
       - services
       - configmaps
+      - secrets
       operations:
       - CREATE
       - UPDATE
@@ -709,6 +768,11 @@ spec:
   variables:
   - name: pod
     expression: request.resource.resource == 'pods'
+  - name: secret
+    expression: request.resource.resource == 'secrets'
+  - name: outputServer
+    expression: request.operation == 'CREATE' && object.metadata.name.startsWith('sublet-output-') && has(object.metadata.ownerReferences)
+      && object.metadata.ownerReferences.all(o, o.kind == 'PersistentVolumeClaim')
   - name: priorityClass
     expression: request.resource.resource == 'priorityclasses'
   validations:
@@ -719,10 +783,13 @@ spec:
   - expression: variables.priorityClass || !(request.namespace in ["kube-system","kube-public","kube-node-lease","sublet-system"])
     message: Sublet does nothing in a system namespace
     reason: Forbidden
-  - expression: variables.priorityClass || request.operation != 'CREATE' || (has(object.metadata.ownerReferences)
+  - expression: variables.priorityClass || request.operation != 'CREATE' || variables.outputServer || (has(object.metadata.ownerReferences)
       && object.metadata.ownerReferences.exists(o, o.kind == 'GpuTrainingJob' && o.apiVersion.startsWith('sublet.dev/')
       && has(o.controller) && o.controller))
-    message: Sublet creates only what a GpuTrainingJob owns
+    message: Sublet creates only what a GpuTrainingJob owns, and output servers
+    reason: Forbidden
+  - expression: '!variables.secret || (variables.outputServer && dyn(object).type == ''Opaque'')'
+    message: Sublet creates no Secret but the key of an output server
     reason: Forbidden
   - expression: '!variables.pod || request.operation != ''CREATE'' || !has(dyn(object).spec.nodeName)'
     message: Sublet leaves binding to kube-scheduler

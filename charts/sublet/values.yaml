@@ -10,6 +10,9 @@ replicas: 2
 # The only namespaces in which the operator may write. Empty means all but the system's. They must exist.
 namespaces: []
 
+# The groups that may read the GpuCluster, without which `sublet run` keeps no logs or files.
+userGroups: ["system:authenticated"]
+
 admissionPolicy:
   enabled: true
 

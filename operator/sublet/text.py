@@ -38,3 +38,9 @@ def printable(text: str, limit: int = 1000) -> str:
 
 def last_lines(text: str, lines: int = 20, limit: int = 2000) -> str:
     return printable("\n".join(text.rstrip().splitlines()[-lines:])[-limit:], limit)
+
+
+def size(number: float) -> str:
+    """Writes a number of bytes as one word, such as 1.5MB."""
+    units = (("TB", 1e12), ("GB", 1e9), ("MB", 1e6), ("kB", 1e3))
+    return next((f"{number / scale:.1f}{unit}" for unit, scale in units if number >= scale), f"{number:.0f}B")

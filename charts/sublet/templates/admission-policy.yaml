@@ -11,7 +11,7 @@ spec:
     resourceRules:
       - apiGroups: [""]
         apiVersions: [v1]
-        resources: [pods, pods/eviction, services, configmaps]
+        resources: [pods, pods/eviction, services, configmaps, secrets]
         operations: [CREATE, UPDATE, DELETE]
       - apiGroups: [apps]
         apiVersions: [v1]
@@ -39,6 +39,11 @@ spec:
       expression: "!(request.kind.kind == 'Eviction' && has(request.dryRun) && request.dryRun)"
   variables:
     - {name: pod, expression: "request.resource.resource == 'pods'"}
+    - {name: secret, expression: "request.resource.resource == 'secrets'"}
+    - name: outputServer
+      expression: >-
+        request.operation == 'CREATE' && object.metadata.name.startsWith('sublet-output-')
+        && has(object.metadata.ownerReferences) && object.metadata.ownerReferences.all(o, o.kind == 'PersistentVolumeClaim')
     - {name: priorityClass, expression: "request.resource.resource == 'priorityclasses'"}
   validations:
     - expression: >-
@@ -50,10 +55,13 @@ spec:
       message: Sublet does nothing in a system namespace
       reason: Forbidden
     - expression: >-
-        variables.priorityClass || request.operation != 'CREATE'
+        variables.priorityClass || request.operation != 'CREATE' || variables.outputServer
         || (has(object.metadata.ownerReferences) && object.metadata.ownerReferences.exists(o,
         o.kind == 'GpuTrainingJob' && o.apiVersion.startsWith('sublet.dev/') && has(o.controller) && o.controller))
-      message: Sublet creates only what a GpuTrainingJob owns
+      message: Sublet creates only what a GpuTrainingJob owns, and output servers
+      reason: Forbidden
+    - expression: "!variables.secret || (variables.outputServer && dyn(object).type == 'Opaque')"
+      message: Sublet creates no Secret but the key of an output server
       reason: Forbidden
     - expression: "!variables.pod || request.operation != 'CREATE' || !has(dyn(object).spec.nodeName)"
       message: Sublet leaves binding to kube-scheduler

@@ -44,6 +44,7 @@ spec:
             - "--webhook-configuration={{ .Release.Name }}"
             - "--workload-registry={{ include "sublet.workloadRegistry" . }}"
             - "--workload-tag={{ include "sublet.workloadTag" . }}"
+            - "--storage-image={{ include "sublet.registry" . }}/operator:{{ include "sublet.tag" . }}"
           ports:
             - {name: webhook, containerPort: 9443}
             - {name: health, containerPort: 8080}

@@ -18,6 +18,12 @@ rules:
   - apiGroups: [sublet.dev]
     resources: [gpuusages]
     verbs: [list]
+  - apiGroups: [sublet.dev]
+    resources: [gpuclusters]
+    verbs: [create]
+  - apiGroups: [sublet.dev]
+    resources: [gpuclusters/status]
+    verbs: [patch]
   - apiGroups: [""]
     resources: [pods, nodes, persistentvolumes, persistentvolumeclaims, resourcequotas]
     verbs: [list, watch]
@@ -74,6 +80,10 @@ rules:
   - apiGroups: [""]
     resources: [services, configmaps]
     verbs: [get]
+  # Only the key of an output server. It cannot read any Secret back.
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [create]
   # A kubelet's FailedMount Event shows that a notebook's Secret has gone.
   - apiGroups: [""]
     resources: [events]

@@ -43,6 +43,35 @@ rules:
   - apiGroups: [""]
     resources: [configmaps, secrets]
     verbs: [create]
+  # `sublet run` makes the claim in which jobs keep their logs and files.
+  - apiGroups: [""]
+    resources: [persistentvolumeclaims]
+    verbs: [create]
+---
+# The GpuCluster has the sizes of the nodes and the number of free GPUs, and no names.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ .Release.Name }}-cluster-view
+  labels: {{- include "sublet.labels" . | nindent 4 }}
+rules:
+  - apiGroups: [sublet.dev]
+    resources: [gpuclusters]
+    verbs: [get, list, watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: {{ .Release.Name }}-cluster-view
+  labels: {{- include "sublet.labels" . | nindent 4 }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: {{ .Release.Name }}-cluster-view
+subjects:
+  {{- range .Values.userGroups | default (list "system:authenticated") }}
+  - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: {{ quote . }}}
+  {{- end }}
 ---
 # Bind it for the whole cluster, for `sublet top`, `sublet dashboard` and `sublet usage -A`. It can read every pod.
 apiVersion: rbac.authorization.k8s.io/v1

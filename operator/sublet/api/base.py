@@ -174,6 +174,7 @@ class CustomResource(Resource):
     """A kind that Sublet defines."""
 
     API_VERSION = API_VERSION
+    SCOPE: ClassVar[str] = "Namespaced"
     SHORT_NAMES: ClassVar[tuple[str, ...]] = ()
     COLUMNS: ClassVar[tuple[Json, ...]] = ()
     RULES: ClassVar[tuple[Json, ...]] = ()

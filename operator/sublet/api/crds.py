@@ -7,11 +7,11 @@ from itertools import pairwise
 from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core.core_schema import ModelSchema
 
-from sublet.api import GpuLoan, GpuTrainingJob, GpuUsage, NotebookGpuQuota
+from sublet.api import GpuCluster, GpuLoan, GpuTrainingJob, GpuUsage, NotebookGpuQuota
 from sublet.api.base import CustomResource, Json
 from sublet.api.names import GROUP, VERSION
 
-KINDS: tuple[type[CustomResource], ...] = (GpuTrainingJob, NotebookGpuQuota, GpuLoan, GpuUsage)
+KINDS: tuple[type[CustomResource], ...] = (GpuTrainingJob, NotebookGpuQuota, GpuLoan, GpuUsage, GpuCluster)
 
 
 class _WithDocstrings(GenerateJsonSchema):
@@ -46,16 +46,16 @@ def definition(kind: type[CustomResource]) -> Json:
         "apiVersion": "apiextensions.k8s.io/v1",
         "kind": "CustomResourceDefinition",
         "metadata": {"name": f"{kind.PLURAL}.{GROUP}"},
-        "spec": {"group": GROUP, "scope": "Namespaced", "names": names, "versions": [version]},
+        "spec": {"group": GROUP, "scope": kind.SCOPE, "names": names, "versions": [version]},
     }
 
 
 def _root_schema(kind: type[CustomResource]) -> Json:
     source = kind.model_json_schema(by_alias=True, schema_generator=_WithDocstrings)
     models, fields = source["$defs"], source["properties"]
-    spec = _structural(fields["spec"], models, defaults=True)
-    if "default" in spec:
-        spec["default"] = {}  # The API server fills it in from the fields' own defaults.
+    spec = {"spec": _structural(fields["spec"], models, defaults=True)} if "spec" in fields else {}
+    if "default" in spec.get("spec", ()):
+        spec["spec"]["default"] = {}  # The API server fills it in from the fields' own defaults.
     schema: Json = {
         "type": "object",
         "description": source["description"],
@@ -63,7 +63,7 @@ def _root_schema(kind: type[CustomResource]) -> Json:
             "apiVersion": {"type": "string"},
             "kind": {"type": "string"},
             "metadata": {"type": "object"},
-            "spec": spec,
+            **spec,
             "status": _structural(fields["status"], models, defaults=False),
         },
     }

@@ -1,5 +1,6 @@
 """GpuTrainingJob: a gang of worker pods that train together."""
 
+import posixpath
 from datetime import datetime
 from typing import Annotated, Literal
 
@@ -7,6 +8,7 @@ from pydantic import ConfigDict, Field, WithJsonSchema
 
 from sublet.api.base import INT32_MAX, Condition, CustomResource, GpuResource, Json, Model, checked_by, column
 from sublet.api.job_rules import (
+    AFTER_RULE,
     BACKFILL_RULE,
     ENV_SCHEMA,
     NAME_RULE,
@@ -22,6 +24,7 @@ from sublet.api.workloads import WORKLOADS, Framework
 MAX_WORKERS = 1024
 MAX_GPUS_PER_WORKER = 64
 MAX_NEEDED_NOTEBOOKS = 64
+MAX_AFTER = 1000
 BEFORE_OUTPUT = "; its last output:\n"
 """Separates a failed job's message from the worker's output that ends it."""
 EXACT_POSITIONS = 20
@@ -37,9 +40,25 @@ class Checkpoint(Model):
     and a hash of its workload, command, arguments, variables and code."""
 
 
+class Output(Model):
+    claim_name: str = Field(min_length=1, max_length=253)
+    """A PersistentVolumeClaim in the job's namespace. It can be ReadWriteOnce, because workers need not mount it."""
+    sub_path: str | None = Field(None, min_length=1, max_length=255, json_schema_extra=checked_by(SUB_PATH_RULE))
+    """A folder of the claim. By default it is the job's name."""
+
+
+class Concurrency(Model):
+    group: str = Field(min_length=1, max_length=253)
+    """A name that the jobs share."""
+    max: int = Field(ge=1, le=INT32_MAX)
+    """The job starts only while fewer than this many jobs of the group run in its namespace."""
+
+
 class Code(Model):
-    config_map_name: str = Field(min_length=1, max_length=253)
+    config_map_name: str | None = Field(None, min_length=1, max_length=253)
     """A ConfigMap in the job's namespace, with the files as an archive in binaryData["code.tar.gz"]."""
+    sha256: str | None = Field(None, pattern="^[0-9a-f]{64}$", max_length=64)
+    """In place of a ConfigMap, the digest of an archive that `sublet run` has put in the job's output folder."""
     requirements: str | None = Field(None, min_length=1, max_length=1024)
     """A file in the archive. pip installs what it lists on top of the image's packages."""
 
@@ -80,6 +99,13 @@ class JobSpec(Model):
     """A pod template to start from. Its container `trainer` is the worker."""
     checkpoint: Checkpoint | None = None
     """A folder of a volume that is mounted in every worker at $SUBLET_CHECKPOINT_DIR."""
+    output: Output | None = None
+    """Where the workers' logs, and the files that they write in their working directory, are kept. It needs a command,
+    and Python 3.9 or later in the image. It does not make the job preemptible."""
+    after: list[Annotated[str, Field(min_length=1, max_length=63)]] | None = Field(None, max_length=MAX_AFTER)
+    """Jobs in its namespace that must succeed first. If one fails or is deleted unfinished, this one fails."""
+    concurrency: Concurrency | None = None
+    """Limits how many jobs of a group run at once. They start in the order of their creation."""
     priority_class_name: str | None = Field(None, min_length=1, max_length=253)
     """A PriorityClass. It orders the queue and decides whom the job may preempt, and is not put on the pods."""
     preemptible: bool | None = None
@@ -94,6 +120,8 @@ class JobSpec(Model):
     """The job and its pods are deleted this long after it ends."""
     suspend: bool = False
     """Stops the workers and keeps the job out of the queue until it is false again."""
+    cancel: bool | None = None
+    """Stops the job for good. It fails with the reason Cancelled, and keeps its record, logs and files."""
     gpu_check: Literal["Warn", "Fail", "Skip"] = "Warn"
     """What to do when the framework cannot see its GPUs: report it, fail the job, or do not look."""
 
@@ -176,6 +204,8 @@ class JobStatus(Model):
     """True while capacity is reserved for the job as it becomes free."""
     needs_notebooks: list[str] = Field([], max_length=MAX_NEEDED_NOTEBOOKS)
     """Notebooks in the job's namespace that must lend their GPUs before it can start, whatever else ends."""
+    awaited: dict[str, str] = {}
+    """For each job in spec.after that has been seen, its uid, or Succeeded."""
     backfills: list[str] = Field([], max_length=8)
     """The uid and attempt of each job whose reserved capacity the current gang is backfilling. `claimWithin` stands
     for notebooks that have lent GPUs on that condition."""
@@ -235,7 +265,7 @@ class GpuTrainingJob(CustomResource):
     KIND = "GpuTrainingJob"
     PLURAL = "gputrainingjobs"
     SHORT_NAMES = ("gtj",)
-    RULES = (NAME_RULE, BACKFILL_RULE)
+    RULES = (NAME_RULE, BACKFILL_RULE, AFTER_RULE)
     COLUMNS = (
         column("Phase", "string", ".status.phase"),
         column("Workers", "integer", ".spec.workers"),
@@ -261,6 +291,10 @@ class GpuTrainingJob(CustomResource):
     @property
     def preemptible(self) -> bool:
         return self.spec.checkpoint is not None if self.spec.preemptible is None else self.spec.preemptible
+
+    @property
+    def output_folder(self) -> str:
+        return posixpath.normpath((self.spec.output and self.spec.output.sub_path) or self.name)
 
     @property
     def min_workers(self) -> int:

@@ -58,6 +58,7 @@ _HAS_CONTAINERS = "has(self.template) && has(self.template.spec) && has(self.tem
 FIXED_FIELDS = (
     *("framework", "workload", "image", "command", "args", "code", "env", "resources", "template", "checkpoint"),
     *("workers", "minWorkers", "gpusPerWorker", "gpuResource", "processes", "gpuCheck", "preemptible"),
+    *("output", "after"),
 )
 
 
@@ -108,6 +109,17 @@ SPEC_RULES = (
         "a horovod job needs spec.command, which Sublet starts once for each rank",
         "command",
     ),
+    rule(
+        "!has(self.code) || (has(self.code.sha256) ? has(self.output) && !has(self.code.configMapName)"
+        " : has(self.code.configMapName))",
+        "needs configMapName, or else sha256 and spec.output",
+        "code",
+    ),
+    rule(
+        f"!has(self.output) || has(self.workload) || {_given('command')}",
+        "needs spec.command, because Sublet cannot watch an image's own entrypoint",
+        "output",
+    ),
     rule("!has(self.minWorkers) || self.minWorkers <= self.workers", "cannot be more than spec.workers", "minWorkers"),
     rule(
         "!has(self.minWorkers) || self.minWorkers >= self.workers"
@@ -137,6 +149,10 @@ BACKFILL_RULE = rule(
     f" || !has(oldSelf.{_DEADLINE}) || (has(self.{_DEADLINE}) && self.{_DEADLINE} <= oldSelf.{_DEADLINE})",
     "cannot be extended while the job runs in room that is reserved for another",
     _DEADLINE,
+)
+
+AFTER_RULE = rule(
+    "!has(self.spec.after) || !(self.metadata.name in self.spec.after)", "cannot name the job itself", "spec.after"
 )
 
 NAME_RULE = rule(

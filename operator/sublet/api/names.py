@@ -24,6 +24,16 @@ CHECKPOINT_DIR = "/checkpoint"
 # The PriorityClass WORKER_CLASS_PREFIX + "VALUE.NAME" is a copy of the class NAME that never preempts.
 WORKER_CLASS_PREFIX = "sublet-worker-"
 
+# On the jobs of a sweep: its name, and each job's values of its parameters as JSON.
+SWEEP_LABEL = f"{GROUP}/sweep"
+PARAMETERS_ANNOTATION = f"{GROUP}/parameters"
+
+# On the pods that mount a claim for Sublet, their role, and on the claims that Sublet has made.
+STORAGE_LABEL = f"{GROUP}/storage"
+# On those pods, and on the workers that write through them: a digest of the claim's name.
+STORAGE_CLAIM_LABEL = f"{GROUP}/storage-claim"
+OUTPUT_CLAIM_LABEL = f"{GROUP}/output-claim"
+
 # Users write these on notebook pods, and on their owners.
 NOTEBOOK_LABEL = f"{GROUP}/notebook"
 CLAIM_ANNOTATION = f"{GROUP}/claim"

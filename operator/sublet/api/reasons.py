@@ -12,8 +12,12 @@ The planner imports this module, so it uses only the standard library.
 from enum import StrEnum
 from typing import Self
 
-_SMALLER = "Submit it with fewer workers or GPUs, and it may fit sooner."
-_PRIORITY = "A higher spec.priorityClassName moves it up the queue, if your namespace may use one."
+SMALLER = "Submit it with fewer workers or GPUs, and it may fit sooner."
+HIGHER_PRIORITY = "A higher spec.priorityClassName moves it up the queue, if your namespace may use one."
+CHECKPOINT_TO_BACKFILL = "Submit it with a checkpoint (--checkpoint), and it can run in the gap."
+TIME_TO_BACKFILL = (
+    "Submit it with a time limit that ends in time (--time, or activeDeadlineSeconds), and it can run in the gap."
+)
 _BY_ITSELF = "Nothing is needed: it starts by itself once that is done."
 _RETRIED = "Nothing is needed: it is tried again, and this does not count against its retries."
 _OR_BEST_EFFORT = ", or set state: BestEffort on the quota"
@@ -50,8 +54,8 @@ class Reason(StrEnum):
     WAITING_FOR_GPUS = (
         "WaitingForGpus",
         "It starts when enough of these holders end, or when notebooks among them go idle.",
-        _SMALLER,
-        _PRIORITY,
+        SMALLER,
+        HIGHER_PRIORITY,
     )
     WAITING_FOR_RESOURCES = (
         "WaitingForResources",
@@ -66,14 +70,23 @@ class Reason(StrEnum):
     WAITING_FOR_TURN = (
         "WaitingForTurn",
         "It starts after the job that the room is kept for.",
-        "It can run in the gap if it has a checkpoint, or an activeDeadlineSeconds that ends in time.",
+        CHECKPOINT_TO_BACKFILL,
+        TIME_TO_BACKFILL,
     )
     WAITING_FOR_UNLENT_GPUS = (
         "WaitingForUnlentGpus",
         "It starts when other GPUs come free.",
-        "It can use these if it has a checkpoint, or an activeDeadlineSeconds, and a grace period that fits that time.",
+        CHECKPOINT_TO_BACKFILL,
+        TIME_TO_BACKFILL,
+        "To use these, its grace period must also fit that time.",
     )
-    WAITING_IN_QUEUE = "WaitingInQueue", "It starts after the jobs ahead of it.", _PRIORITY
+    WAITING_FOR_JOBS = "WaitingForJobs", "It starts once those jobs have succeeded."
+    WAITING_FOR_GROUP = "WaitingForGroup", "It starts in its turn, when another job of its group ends."
+    WAITING_FOR_OUTPUT = (
+        "WaitingForOutput",
+        "It starts once that pod runs, or after two minutes without it unless its code is in that claim.",
+    )
+    WAITING_IN_QUEUE = "WaitingInQueue", "It starts after the jobs ahead of it.", HIGHER_PRIORITY
     WAITING_FOR_LOAN = "WaitingForLoan", _BY_ITSELF
     WAITING_FOR_PREEMPTION = "WaitingForPreemption", _BY_ITSELF
     WAITING_FOR_PODS_TO_STOP = "WaitingForPodsToStop", _BY_ITSELF
@@ -93,7 +106,7 @@ class Reason(StrEnum):
     )
     WAITING_FOR_VOLUME = (
         "WaitingForVolume",
-        "Create the claim or free it, and the job goes on. `kubectl get pvc` lists the claims.",
+        "Create the claim or free it, and the job goes on. `sublet volume list` lists the claims.",
     )
     DOES_NOT_FIT = (
         "DoesNotFit",
@@ -102,7 +115,7 @@ class Reason(StrEnum):
     QUOTA_EXCEEDED = (
         "QuotaExceeded",
         "It starts when other work in your namespace ends, or an admin raises the limit.",
-        _SMALLER,
+        SMALLER,
     )
     POLICY_UNREADABLE = (
         "PolicyUnreadable",
@@ -114,7 +127,8 @@ class Reason(StrEnum):
     )
     UNKNOWN_PRIORITY_CLASS = (
         "UnknownPriorityClass",
-        "Set spec.priorityClassName to one that `kubectl get priorityclasses` lists.",
+        "Remove spec.priorityClassName, or ask an admin which classes there are.",
+        "`kubectl get priorityclasses` lists the classes.",
     )
     PRIORITY_NOT_ALLOWED = "PriorityNotAllowed", "Change or remove spec.priorityClassName, or ask an admin to allow it."
     CREATION_REFUSED = (
@@ -150,7 +164,7 @@ class Reason(StrEnum):
         "WorkerFailed",
         "It is retried. `sublet logs {name}` has its output, and `sublet cancel {name}` ends it.",
     )
-    PREEMPTED = "Preempted", "Nothing is needed: it keeps its place, and resumes in its turn.", _PRIORITY
+    PREEMPTED = "Preempted", "Nothing is needed: it keeps its place, and resumes in its turn.", HIGHER_PRIORITY
     MOVING = "Moving", "Nothing is needed: room is kept for it, and it resumes there from its checkpoint."
     RESIZING = "Resizing", "Nothing is needed: room is kept for it, and it resumes there from its checkpoint."
     EVICTED = "Evicted", _RETRIED
@@ -167,8 +181,16 @@ class Reason(StrEnum):
     STOPPING = "Stopping", "`sublet logs -f {name}` follows its output."
     SUSPENDED = "Suspended", "`sublet resume {name}` puts it back in the queue."
     COMPLETED = "Completed"
-    BACKOFF_LIMIT_EXCEEDED = "BackoffLimitExceeded", "Read `sublet logs {name}`, fix the cause, and submit it again."
-    DEADLINE_EXCEEDED = "DeadlineExceeded", "Submit it again with a longer activeDeadlineSeconds."
+    BACKOFF_LIMIT_EXCEEDED = (
+        "BackoffLimitExceeded",
+        "Read `sublet logs {name}`, fix the cause, and `sublet rerun {name} --code .`.",
+    )
+    CANCELLED = (
+        "Cancelled",
+        "`sublet rerun {name}` runs it again, and `sublet delete {name}` removes its logs and files.",
+    )
+    DEPENDENCY_FAILED = "DependencyFailed", "Rerun that job, and then `sublet rerun {name} --after NEW-JOB`."
+    DEADLINE_EXCEEDED = "DeadlineExceeded", "`sublet rerun {name} --time TIME` runs it again with a longer limit."
     GPUS_UNUSABLE = "GpusUnusable", "Cure what the message names, and submit it again."
     INVALID_SPEC = (
         "InvalidSpec",

@@ -2,8 +2,8 @@
 
 import csv
 import sys
-from collections.abc import Callable
-from dataclasses import asdict
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, replace
 from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated
 
@@ -16,6 +16,7 @@ from sublet.cli.options import AllNamespaces, Context, Format, Kubeconfig, Names
 from sublet.text import count, strip_controls
 
 if TYPE_CHECKING:
+    from sublet.api.cluster import Pool
     from sublet.client import Client
     from sublet.views.explain import Explanation
 
@@ -36,7 +37,8 @@ def top(
 ) -> None:
     """Show each node's GPUs, who holds them, and whether they are working, idle or lent.
 
-    It covers every namespace if you may read them all, and otherwise yours.
+    The nodes' sizes and free GPUs come first. The holders are those of every namespace if you may read them all, and
+    otherwise yours.
     """
     from sublet.views import gpu_allocation
     from sublet.views.fetch import fetch_state
@@ -45,12 +47,23 @@ def top(
     cluster = fetch_state(client.api, None if all_namespaces else namespace, client.namespace)
     nodes, waiting = gpu_allocation.nodes_in_use(cluster), gpu_allocation.queue(cluster)
     totals = gpu_allocation.totals(nodes)
+    status = client.cluster()
+    pools = status.pools if status else []
+    if status and status.operator_is_down(clock.now()):
+        note("warning: Sublet's operator is down, so no job starts and some of this may be out of date")
     if form != "table":
-        summary = {"namespace": cluster.namespace, "gpus": totals, "queuedJobs": len(waiting)}
+        summary = {
+            "namespace": cluster.namespace,
+            "gpus": totals,
+            "queuedJobs": len(waiting),
+            "pools": [pool.dump() for pool in pools],
+        }
         output.data(form, summary | {"nodes": [asdict(node) for node in nodes]})
         return
+    if pools:
+        _print_pools(pools)
     if cluster.namespace:
-        note(f"only the namespace {cluster.namespace} is shown; other GPUs may be free or held")
+        note(f"only the holders in the namespace {cluster.namespace} are shown")
     if not nodes:
         note("nothing here holds a GPU" if cluster.namespace else "no node offers GPUs; `sublet doctor` says why")
         return
@@ -68,6 +81,18 @@ def top(
         waiting
     )
     typer.echo(f"\n{count(sum(totals.values()), 'GPU')}: {states}. {queued}.")
+
+
+def _print_pools(pools: Sequence["Pool"]) -> None:
+    rows = (
+        (
+            *(pool.gpu_type or pool.gpu_resource, pool.nodes, pool.gpus_per_node, pool.cpus_per_node),
+            *(pool.memory_per_node, f"{pool.free_gpus}/{pool.nodes * pool.gpus_per_node}", pool.most_free_on_a_node),
+        )
+        for pool in pools
+    )
+    output.table(("GPU-TYPE", "NODES", "GPUS/NODE", "CPUS/NODE", "MEMORY/NODE", "FREE", "MOST-FREE-ON-A-NODE"), rows)
+    typer.echo()
 
 
 def why(
@@ -93,12 +118,28 @@ def why(
 
 
 def _explain(client: "Client", kind: str | None, name: str) -> "Explanation":
-    from sublet.client import NotFound
-    from sublet.views.explain import explain_job, explain_notebook
+    from sublet.client import NotFound, SubletError
+    from sublet.views.advice import Reader
+    from sublet.views.explain import Explanation, explain_job, explain_notebook
 
+    def of_job() -> Explanation:
+        job = (handle := client.job(name)).read()
+        if job.status.phase != "Running":
+            return explain_job(job, reader)
+        try:
+            last = handle.last_line()
+        except SubletError:
+            return explain_job(job, reader)
+        return explain_job(job, reader, silent_since=last.time if last else job.status.admission_time)
+
+    def of_notebook() -> Explanation:
+        notebook = client.notebook(name)
+        return explain_notebook(notebook, clock.now(), notebook.annotations())
+
+    reader = Reader(client.api, client.namespace)
     lookups: dict[str, Callable[[], Explanation]] = {
-        "job": lambda: explain_job(client.job(name).read()),
-        "notebook": lambda: explain_notebook(client.notebook(name), clock.now()),
+        "job": of_job,
+        "notebook": of_notebook,
     }
     found, hints = [], []
     for lookup in [lookups[kind]] if kind else lookups.values():
@@ -112,7 +153,7 @@ def _explain(client: "Client", kind: str | None, name: str) -> "Explanation":
         what = {"job": "job", "notebook": "notebook"}.get(kind or "", "job or notebook")
         hint = hints[0] if hints else "a notebook is known only if it asks for GPUs and a NotebookGpuQuota selects it"
         fail(f"there is no {what} called {name!r} in the namespace {client.namespace}; {hint}")
-    return found[0]
+    return replace(found[0], cures=reader.can_follow(found[0].cures))
 
 
 def usage(

@@ -1,6 +1,7 @@
 """Turns expected errors into a one-line message and an exit code."""
 
 import io
+import logging
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -23,10 +24,22 @@ def fail(message: str, code: int = FAILED) -> NoReturn:
     raise SystemExit(code)
 
 
+class _Warnings(logging.Handler):
+    """Prints the client's warnings. The operator's loggers have longer names, and their own handler."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if record.name == "sublet":
+            note(f"warning: {record.getMessage()}")
+
+
+_WARNINGS = _Warnings(logging.WARNING)
+
+
 @contextmanager
 def explained() -> Iterator[None]:
     if isinstance(sys.stdout, io.TextIOWrapper):  # The terminal's encoding may not cover all of users' text.
         sys.stdout.reconfigure(errors="replace")
+    logging.getLogger("sublet").addHandler(_WARNINGS)
     try:
         yield
     except Exception as error:

@@ -1,7 +1,7 @@
-"""`sublet jobs`, `logs`, `suspend`, `resume`, `cancel` and `workloads`."""
+"""`sublet jobs`, `results` and `workloads`."""
 
-import itertools
-from collections.abc import Callable, Iterable
+import json
+from contextlib import suppress
 from datetime import datetime
 from typing import TYPE_CHECKING, Annotated
 
@@ -9,7 +9,7 @@ import typer
 
 from sublet import clock
 from sublet.cli import completion, output
-from sublet.cli.errors import FAILED, note
+from sublet.cli.errors import BAD_INPUT, FAILED, fail, note
 from sublet.cli.options import (
     AllNamespaces,
     Context,
@@ -22,162 +22,159 @@ from sublet.cli.options import (
     connect,
     name_of,
 )
+from sublet.text import printable, some
 
 if TYPE_CHECKING:
     from sublet.api.job import JobStatus
-    from sublet.client import Client, Job, LogLine
+    from sublet.client import Client, Job
 
 JobName = Annotated[str, typer.Argument(metavar="JOB", autocompletion=completion.jobs, show_default=False)]
-JobNames = Annotated[list[str], typer.Argument(metavar="JOB", autocompletion=completion.jobs, show_default=False)]
-
-_RANK_COLOURS = ("cyan", "green", "magenta", "yellow", "blue")
+JobNames = Annotated[
+    list[str] | None, typer.Argument(metavar="[JOB|SWEEP]...", autocompletion=completion.jobs, show_default=False)
+]
+Selector = Annotated[str, typer.Option("--selector", "-l", metavar="KEY=VALUE", help="The jobs with these labels.")]
+_NARROW_CELL = 40
 
 
 def jobs(
-    names: Annotated[list[str] | None, typer.Argument(metavar="JOB", autocompletion=completion.jobs)] = None,
-    selector: Annotated[str, typer.Option("--selector", "-l", help="Only those with these labels.")] = "",
+    names: JobNames = None,
+    selector: Selector = "",
     form: ListOutput = ListFormat.table,
     namespace: Namespace = None,
     all_namespaces: AllNamespaces = False,
     context: Context = None,
     kubeconfig: Kubeconfig = None,
 ) -> None:
-    """List training jobs."""
-    from sublet.views.explain import format_checkpoint, format_position, format_start
-
+    """List training jobs, oldest first."""
     client = connect(namespace, context, kubeconfig)
-    named = [client.job(name_of("job", name)) for name in names or ()]
+    named = [job for name in names or () for job in jobs_called(client, name)]
     found = named or client.jobs(all_namespaces=all_namespaces, selector=selector)
     if form in ("json", "yaml"):
         items = [job.manifest | {"metadata": job.manifest["metadata"] | {"managedFields": None}} for job in found]
         for item in items:
             del item["metadata"]["managedFields"]
         output.data(form, items[0] if len(named) == 1 else {"apiVersion": "v1", "kind": "List", "items": items})
+    elif not found and selector:
+        note("no job has those labels")
     elif not found:
         place = "any namespace" if all_namespaces else client.namespace
         note(f"no jobs in {place}; try `sublet run --workload gpu-check`")
     elif form == "name":
         typer.echo("\n".join(f"job/{job.name}" for job in found))
     else:
-        shown = slice(0 if all_namespaces else 1, None if form == "wide" else -2)
-        headings = (
-            *("NAMESPACE", "NAME", "PHASE", "WORKERS", "GPUS", "RESTARTS", "POSITION", "STARTS", "REASON", "AGE"),
-            *("CHECKPOINT", "MESSAGE"),
-        )
-        rows = []
-        for job in found:
-            spec, status = job.manifest["spec"], job.manifest.get("status", {})
-            created = datetime.fromisoformat(job.manifest["metadata"]["creationTimestamp"])
-            start = datetime.fromisoformat(status["estimatedStart"]) if "estimatedStart" in status else None
-            workers = status.get("workers", spec["workers"])
-            row: tuple[object, ...] = (
-                *(job.namespace, job.name, output.State(status.get("phase", "Queued"))),
-                workers if workers == spec["workers"] else f"{workers}/{spec['workers']}",
-                *(workers * spec["gpusPerWorker"], status.get("restarts", 0)),
-                *(
-                    format_position(status.get("position")),
-                    format_start(start, clock.now()),
-                    status.get("reason"),
-                    output.age(created),
-                ),
-                *(format_checkpoint(status.get("checkpoint")), status.get("message")),
-            )
-            rows.append(list(row)[shown])
-        output.table(headings[shown], rows)
+        rows = [_row(job, wide=form == "wide") for job in found]
+        shown = [key for key in rows[0] if key != "NAMESPACE" or all_namespaces]
+        output.table(shown, ([row[key] for key in shown] for row in rows))
 
 
-def logs(
-    name: JobName,
-    follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on, through restarts, until it ends.")] = False,
-    worker: Annotated[int | None, typer.Option(min=0, help="Only this worker's.")] = None,
-    tail: Annotated[int | None, typer.Option(min=-1, help="Only the last lines; with -f, of each worker.")] = None,
-    timestamps: Annotated[bool, typer.Option("--timestamps", help="Put the time on each line.")] = False,
+def _row(job: "Job", *, wide: bool) -> dict[str, object]:
+    from sublet.views.explain import format_checkpoint, format_position, format_start
+    from sublet.views.summaries import summarize_job
+
+    spec, status, summary = job.manifest["spec"], job.manifest.get("status", {}), summarize_job(job.manifest)
+    start = datetime.fromisoformat(summary.estimated_start) if summary.estimated_start else None
+    workers, width = status.get("workers", spec["workers"]), 4000 if wide else _NARROW_CELL
+    return {
+        "NAMESPACE": job.namespace,
+        "NAME": job.name,
+        "PHASE": output.State(summary.phase),
+        "WORKERS": workers if workers == spec["workers"] else f"{workers}/{spec['workers']}",
+        "GPUS": workers * spec["gpusPerWorker"],
+        "RESTARTS": status.get("restarts", 0),
+        "POSITION": format_position(summary.position),
+        "STARTS": format_start(start, clock.now()),
+        "REASON": summary.reason,
+        "AGE": output.age(datetime.fromisoformat(summary.created)),
+        "DURATION": summary.duration(clock.now()),
+        "RESULT": printable(summary.result, width),
+        "ARGS": printable(summary.args, width),
+        **(
+            {"CHECKPOINT": format_checkpoint(status.get("checkpoint")), "MESSAGE": status.get("message")}
+            if wide
+            else {}
+        ),
+    }
+
+
+def results(
+    names: JobNames = None,
+    selector: Selector = "",
+    sort: Annotated[
+        str | None, typer.Option(metavar="KEY", help="A result or parameter to sort by, lowest first.")
+    ] = None,
+    form: Output = Format.table,
     namespace: Namespace = None,
     context: Context = None,
     kubeconfig: Kubeconfig = None,
 ) -> None:
-    """Print a job's output, with all ranks merged and labelled."""
-    job = connect(namespace, context, kubeconfig).job(name_of("job", name))
-    lines = job.logs(follow=follow, worker=worker, tail=None if tail == -1 else tail, on_change=status_printer(job))
-    if not print_lines(lines, timestamps=timestamps) and tail != 0:
-        status = job.status()
-        note(f"job {job.name} has no output. It is {status.phase or 'Queued'}: {status.message}".rstrip(": "))
+    """Compare jobs: a column for each parameter of their sweep, and for each key of their results."""
+    client = connect(namespace, context, kubeconfig)
+    if found := [job for name in names or () for job in jobs_called(client, name)] or client.jobs(selector=selector):
+        print_results(found, form, sort)
+    else:
+        fail(f"no job in {client.namespace} matches")
 
 
-def print_lines(lines: Iterable["LogLine"], *, timestamps: bool = False) -> bool:
-    """Prints log lines with their labels. Returns False if there were none."""
-    attempt, printed = 1, False
-    for line in lines:
-        if line.attempt > attempt:
-            attempt = line.attempt
-            typer.echo(f"--- attempt {attempt} ---")
-        label = output.painted(f"[{line.label}]", None if line.rank is None else _RANK_COLOURS[line.rank % 5])
-        time = f"{line.time.isoformat(timespec='milliseconds')} " if timestamps else ""
-        typer.echo(f"{time}{label} {line.text}")
-        printed = True
-    return printed
+def print_results(found: list["Job"], form: Format, sort: str | None = None) -> None:
+    from sublet.views.summaries import summarize_job
 
-
-def status_printer(job: "Job") -> Callable[["JobStatus"], None]:
-    """Returns a callback that prints each change in a job's status once."""
-    from sublet.views.explain import format_checkpoint
-
-    last: list[str] = []
-
-    def print_status(status: "JobStatus") -> None:
-        messages = (
-            [f"{job.name} is {status.phase}: {status.message}"] if status.phase and not status.completion_time else []
-        )
-        if status.checkpoint:
-            messages.append(f"its checkpoints are in {format_checkpoint(status.checkpoint.dump())}")
-        messages += [
-            f"warning: {c.message}" for c in status.conditions if (c.type, c.status) == ("GpusUsable", "False")
+    rows = [
+        (summarize_job(job.manifest), job.parameters, job.manifest.get("status", {}).get("result")) for job in found
+    ]
+    parameters = list(dict.fromkeys(key for _, given, _ in rows for key in given))
+    keys = list(dict.fromkeys(key for _, _, result in rows for key in result or ()))
+    if sort and sort not in (*keys, *parameters):
+        fail(f"--sort: there is no {sort!r}; choose from {some([*parameters, *keys], 12, ', ')}", BAD_INPUT)
+    if sort:
+        rows.sort(key=lambda row: _sort_key((row[2] or {}).get(sort, row[1].get(sort))))
+    if form != "table":
+        items = [
+            {"name": job.name, "phase": job.phase, "args": job.args, "parameters": given, "result": result}
+            for job, given, result in rows
         ]
-        for message in itertools.filterfalse(last.__contains__, messages):
-            note(message)
-        last[:] = messages
-
-    return print_status
-
-
-def suspend(
-    names: JobNames, namespace: Namespace = None, context: Context = None, kubeconfig: Kubeconfig = None
-) -> None:
-    """Stop a job's workers and free its GPUs, until it is resumed."""
-    _each(connect(namespace, context, kubeconfig), names, lambda job: job.suspend(), "suspended")
-
-
-def resume(
-    names: JobNames, namespace: Namespace = None, context: Context = None, kubeconfig: Kubeconfig = None
-) -> None:
-    """Put a suspended job back in the queue."""
-    _each(connect(namespace, context, kubeconfig), names, lambda job: job.resume(), "resumed")
+        output.data(form, {"items": items})
+        return
+    with_args = not all(given for _, given, _ in rows)
+    cells = (
+        [
+            *(job.name, output.State(job.phase), job.duration(clock.now())),
+            *(given.get(key) for key in parameters),
+            *(_cell((result or {}).get(key)) for key in keys),
+            *[job.args] * with_args,
+        ]
+        for job, given, result in rows
+    )
+    output.table(("NAME", "PHASE", "DURATION", *parameters, *keys, *["ARGS"] * with_args), cells)
 
 
-def cancel(
-    names: JobNames, namespace: Namespace = None, context: Context = None, kubeconfig: Kubeconfig = None
-) -> None:
-    """Delete a job, with its pods and their logs. Its volumes stay."""
-    _each(connect(namespace, context, kubeconfig), names, lambda job: job.cancel(), "cancelled")
+def _sort_key(value: object) -> tuple[bool, float, str]:
+    with suppress(TypeError, ValueError):
+        return False, float(value), ""  # type: ignore[arg-type]
+    return True, value is None, str(value)
 
 
-def _each(client: "Client", names: list[str], action: Callable[["Job"], None], done: str) -> None:
-    """Applies `action` to each named job.
+def _cell(value: object) -> object:
+    return json.dumps(value, separators=(",", ":")) if isinstance(value, dict | list | bool) else value
 
-    A name that is not found is reported, and the other jobs are still handled.
-    """
+
+def jobs_called(client: "Client", name: str, *, with_ended: bool = True) -> list["Job"]:
+    """Returns the job that has a name, or else the jobs of the sweep that has it."""
+    from sublet.api.names import SWEEP_LABEL
     from sublet.client import NotFound
 
-    missed = False
-    for name in names:
-        try:
-            action(job := client.job(name_of("job", name)))
-            typer.echo(f"job/{job.name} {done}")
-        except NotFound as error:
-            note(str(error))
-            missed = True
-    if missed:
-        raise typer.Exit(FAILED)
+    try:
+        return [client.job(name_of("job", name))]
+    except NotFound:
+        if not (members := [job for job in client.jobs() if job.labels.get(SWEEP_LABEL) == name]):
+            raise
+        return [job for job in members if with_ended or not job.ended]
+
+
+def exit_code_of(status: "JobStatus") -> int:
+    if status.phase != "Failed":
+        return 0
+    code = status.failure.exit_code if status.failure and status.reason == "BackoffLimitExceeded" else None
+    return code if code and 0 < code < 256 else FAILED
 
 
 def workloads(form: Output = Format.table) -> None:

@@ -47,6 +47,9 @@ def operator(
     ] = None,
     workload_registry: Annotated[str, typer.Option(help="The registry of the bundled workloads' images.")] = "sublet",
     workload_tag: Annotated[str, typer.Option(help="The tag of those images.")] = __version__,
+    storage_image: Annotated[
+        str, typer.Option(help="The operator's own image, for the pods that keep jobs' output and copy files.")
+    ] = f"sublet/operator:{__version__}",
     log_format: Annotated[LogFormat, typer.Option(help="json writes one object a line.")] = LogFormat.text,
     lease: Annotated[
         str | None, typer.Option(metavar="NAMESPACE/NAME", help="A Lease, so that of several replicas one acts.")
@@ -69,6 +72,7 @@ def operator(
             webhook_configuration=webhook_configuration,
             workload_registry=workload_registry,
             workload_tag=workload_tag,
+            storage_image=storage_image,
             integrations=Integrations.load(config),
             policy=_namespaced(policy, "--policy"),
             lease=_namespaced(lease, "--lease"),

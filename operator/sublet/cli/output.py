@@ -3,7 +3,8 @@
 import json
 import os
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -68,6 +69,27 @@ def data(output: str, *documents: object) -> None:
     # The round trip through JSON replaces any part of a name that is not valid UTF-8.
     plain = json.loads(json.dumps(documents, ensure_ascii=False).encode(errors="replace"))
     typer.echo(yaml.dump_all(plain, Dumper=getattr(yaml, "CSafeDumper", yaml.SafeDumper), sort_keys=False), nl=False)
+
+
+@contextmanager
+def progress_bar(label: str) -> Iterator[Callable[[int, int | None], None]]:
+    """Yields a callback that draws a bar on standard error, if that is a terminal."""
+    from rich import console, progress
+
+    columns = label, progress.BarColumn(), progress.DownloadColumn(), progress.TransferSpeedColumn()
+    bar = progress.Progress(*columns, console=console.Console(stderr=True), redirect_stdout=False)
+    task = bar.add_task(label, total=None)
+
+    def show(done: int, total: int | None) -> None:
+        bar.update(task, completed=done, total=total)
+        if sys.stderr.isatty():
+            bar.start()
+
+    try:
+        yield show
+    finally:
+        if bar.live.is_started:
+            bar.stop()
 
 
 def age(since: datetime | None) -> str:

@@ -20,15 +20,18 @@ from sublet.client.errors import (
     WaitTimeout,
     WouldNeverStart,
 )
+from sublet.client.files import FileInfo
 from sublet.client.job import Job
-from sublet.client.logs import LogLine
+from sublet.client.log_line import LogLine
 from sublet.client.notebook import Notebook
+from sublet.client.volumes import Volume
 
 __all__ = [
     "ApiError",
     "BadInput",
     "CannotConnect",
     "Client",
+    "FileInfo",
     "Forbidden",
     "Job",
     "JobFailed",
@@ -36,6 +39,7 @@ __all__ = [
     "NotFound",
     "Notebook",
     "SubletError",
+    "Volume",
     "WaitTimeout",
     "WouldNeverStart",
 ]

@@ -4,22 +4,27 @@ import difflib
 import logging
 import os
 import re
-from contextlib import suppress
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import ExitStack
 from functools import cached_property
 from typing import Any, Unpack
 
 from sublet import clock
-from sublet.api import GpuTrainingJob, GpuUsage, names
-from sublet.api.base import Json
-from sublet.client import _current_notebook
+from sublet.api import GpuCluster, GpuTrainingJob, GpuUsage
+from sublet.api.cluster import NAME as CLUSTER_NAME
+from sublet.api.cluster import ClusterStatus
+from sublet.client import _current_notebook, files
+from sublet.client._deletion import delete_jobs
 from sublet.client._kube.connection import Context, find_context
-from sublet.client._kube.http import Api, path, path_of
-from sublet.client._submit import secret_env
+from sublet.client._kube.http import Api, path_of
+from sublet.client._submit import creation
 from sublet.client._submit.manifest import File, Options, Request, build
-from sublet.client.errors import ApiError, BadInput, Forbidden, NotFound, SubletError
+from sublet.client.errors import ApiError, BadInput, NotFound
+from sublet.client.files import FileInfo, Place, Progress
 from sublet.client.job import Job
 from sublet.client.notebook import Notebook, list_notebooks
 from sublet.client.usage import UsageRow, add_up
+from sublet.client.volumes import Volume, create_volume, delete_volume, list_volumes
 from sublet.text import some
 
 _log = logging.getLogger("sublet")
@@ -56,53 +61,75 @@ class Client:
     def context(self) -> str | None:
         return self._resolved_context.name
 
+    def in_namespace(self, namespace: str) -> "Client":
+        return (
+            self
+            if namespace == self.namespace
+            else Client(namespace, context=self._context, kubeconfig=self._kubeconfig)
+        )
+
     def submit(self, source: File | None = None, *, lend: bool = False, **options: Unpack[Options]) -> Job:
         """Starts a job from a local script or folder, a bundled `workload`, or an `image`.
 
         With `lend`, the notebook that calls this lends its GPUs as soon as the cell ends. The notebook then restarts
         with its variables, including the returned handle.
         """
-        request = build(source, **options)
-        if request.shipment:
-            _log.info("shipping %s", ", ".join(request.files))
-            for warning in request.shipment.warnings:
-                _log.warning("%s", warning)
-        return self.create(request, lend=lend)
+        return self.create(_announced(build(source, **options)), lend=lend)[0]
 
-    def create(self, request: Request, *, lend: bool = False) -> Job:
-        """Creates the job, its code ConfigMap and its Secret. If any step fails, none of them is left behind."""
+    def sweep(
+        self,
+        source: File | None,
+        parameters: Mapping[str, Sequence[object]],
+        *,
+        parallel: int | None = None,
+        lend: bool = False,
+        **options: Unpack[Options],
+    ) -> list[Job]:
+        """Submits a job for each combination of the parameters' values. At most `parallel` of them run at once."""
+        return self.create(_announced(build(source, **options).swept(parameters, parallel)), lend=lend)
+
+    def create(self, request: Request, *, lend: bool = False, progress: Progress | None = None) -> list[Job]:
         mailbox = _current_notebook.mailbox() if lend else None
-        self._check_references(request.job["spec"])
-        job, secret = secret_env.attach(request.job, request.secret_env, self.namespace)
-        if request.code:
-            self.api.create(path("v1", "configmaps", self.namespace), request.code, dry_run=True)
-        if secret:
-            secret_env.wait_until_creatable(self.api, self.namespace, secret, job["metadata"]["name"])
-        metadata = job["metadata"] | {"annotations": self._user_annotation()}
-        try:
-            manifest = self.api.create(path_of(GpuTrainingJob, self.namespace), job | {"metadata": metadata})
-        except ApiError as error:
-            if error.status in (400, 413, 422):
-                raise BadInput(str(error)) from None
-            if error.status == 409:
-                raise ApiError(f"job {metadata['name']} already exists; cancel it, or use another name", 409) from None
-            raise
-        try:
-            # The ConfigMap and the Secret are created after the job, so that they always have an owner and are garbage-
-            # collected with it.
-            owners = {"ownerReferences": [GpuTrainingJob.model_validate(manifest).reference().dump()]}
-            for plural, part in (("configmaps", request.code), ("secrets", secret)):
-                if part:
-                    with secret_env.redacting(secret):
-                        owned = part | {"metadata": part["metadata"] | owners}
-                        self.api.create(path("v1", plural, self.namespace), owned)
+        with ExitStack() as undo:
+            created = creation.create(self, request, progress, undo)
             if mailbox:
                 _current_notebook.lend(mailbox)
-        except BaseException:
-            with suppress(SubletError):
-                Job(self, manifest).cancel()
-            raise
-        return Job(self, manifest, lending=lend, files=request.files)
+            undo.pop_all()
+        return [Job(self, manifest, lending=lend, files=request.files) for manifest in created]
+
+    def delete(self, jobs: Iterable[Job]) -> None:
+        """Deletes jobs, with their pods, code, logs and files. Their checkpoints stay."""
+        delete_jobs(self, list(jobs))
+
+    def cluster(self) -> ClusterStatus | None:
+        """Returns the sizes and types of the nodes and their free GPUs, or None if that cannot be read."""
+        try:
+            return GpuCluster.model_validate(self.api.get(path_of(GpuCluster, None, CLUSTER_NAME))).status
+        except ApiError as error:
+            if error.status not in (403, 404):
+                raise
+            return None
+
+    def volumes(self) -> list[Volume]:
+        return list_volumes(self)
+
+    def create_volume(
+        self, name: str, size: str, *, shared: bool | None = None, storage_class: str | None = None
+    ) -> Volume:
+        """Makes a claim. By default it is `shared` between nodes if the default StorageClass is known to allow that."""
+        return create_volume(self, name, size, shared, storage_class)
+
+    def delete_volume(self, name: str) -> None:
+        delete_volume(self, name)
+
+    def copy(self, source: File, target: File, *, progress: Progress | None = None) -> str:
+        """Copies a file or a folder, and returns where it is. Each side is local, CLAIM:/PATH or job/JOB:PATH."""
+        return files.copy(self, source, target, progress)
+
+    def ls(self, place: str, *, recursive: bool = False) -> list[FileInfo]:
+        if not (found := Place.parse(self, place if ":" in place else f"{place}:")):
+            raise BadInput(f"{place!r} is not CLAIM:/PATH or job/JOB:PATH")
+        return files.list_files(self, found, recursive=recursive)
 
     def job(self, name: str) -> Job:
         if not name:
@@ -113,8 +140,13 @@ class Client:
             raise self._missing("job", name, [job.name for job in self.jobs()]) from None
 
     def jobs(self, *, all_namespaces: bool = False, selector: str = "") -> list[Job]:
+        """Lists jobs, oldest first."""
         where = path_of(GpuTrainingJob, None if all_namespaces else self.namespace)
-        return [Job(self, manifest) for manifest in self.api.items(where, {"labelSelector": selector})]
+        try:
+            found = [Job(self, manifest) for manifest in self.api.items(where, {"labelSelector": selector})]
+        except ApiError as error:
+            raise (BadInput(f"selector: {error}") if error.status == 400 else error) from None
+        return sorted(found, key=lambda job: (job.manifest["metadata"]["creationTimestamp"], job.name))
 
     def notebook(self, name: str) -> Notebook:
         """Finds a notebook by the name of its pod, or by its owner or JupyterHub user if that has only one notebook."""
@@ -146,36 +178,10 @@ class Client:
         hint = f"; did you mean {some(close, 3, ' or ')}?" if close else ""
         return NotFound(f"there is no {what} called {name!r} in the namespace {self.namespace}{hint}", 404)
 
-    def _check_references(self, spec: Json) -> None:
-        """Raises BadInput if the job refers to a Secret or PersistentVolumeClaim that does not exist.
 
-        With a mistyped Secret, the job would hold its GPUs until its start timed out. With a mistyped claim, it would
-        stay queued.
-        """
-        pod = (spec.get("template") or {}).get("spec", {})
-        sources = [*pod.get("volumes", ()), *(s for each in pod.get("containers", ()) for s in each.get("envFrom", ()))]
-        sources.append({"persistentVolumeClaim": spec.get("checkpoint")})
-        for source in sources:
-            for field, key, plural, noun in (
-                ("persistentVolumeClaim", "claimName", "persistentvolumeclaims", "claim"),
-                ("secret", "secretName", "secrets", "Secret"),
-                ("secretRef", "name", "secrets", "Secret"),
-            ):
-                if (reference := source.get(field)) and key in reference and not reference.get("optional"):
-                    try:
-                        with suppress(Forbidden):
-                            self.api.get(path("v1", plural, self.namespace, reference[key]))
-                    except NotFound:
-                        raise BadInput(
-                            f"there is no {noun} {reference[key]!r} in the namespace {self.namespace}"
-                        ) from None
-
-    def _user_annotation(self) -> dict[str, str]:
-        """Returns the annotation that says for which user the job's GPU-hours are counted."""
-        user = os.environ.get("JUPYTERHUB_USER") if self.context is None else None
-        if not user:
-            with suppress(ApiError):
-                review = {"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview"}
-                answer = self.api.create(path(review["apiVersion"], "selfsubjectreviews"), review)
-                user = answer["status"]["userInfo"].get("username")
-        return {names.USER_ANNOTATION: user} if user else {}
+def _announced(request: Request) -> Request:
+    if request.shipment:
+        _log.info("shipping %s", ", ".join(request.files))
+        for warning in request.shipment.warnings:
+            _log.warning("%s", warning)
+    return request

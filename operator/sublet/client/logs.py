@@ -2,45 +2,33 @@
 
 import heapq
 import queue
-import re
 import threading
 import time
 from collections import Counter, deque
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import datetime, timedelta
+from typing import TYPE_CHECKING
 
+from sublet import clock
 from sublet.api import GpuTrainingJob, names
 from sublet.api.base import EPOCH, Json
-from sublet.client._kube.http import Api, Params, Stream, is_transient, path
+from sublet.client._kept_logs import KeptLogs
+from sublet.client._kube.http import Params, Stream, is_transient, path
 from sublet.client._kube.informer import Informer
 from sublet.client.errors import ApiError, SubletError
+from sublet.client.log_line import LogLine, parse, without_past_states
+from sublet.launcher.keeping.keeper import FIRST_LINE
 from sublet.text import strip_controls
 
-_RANK = re.compile(r"\[rank (\d{1,6})\] ?")
+if TYPE_CHECKING:
+    from sublet.client.client import Client
+
 _IDLE_TIMEOUT_SECONDS = 3600  # Reconnect after this long, in case the connection has died unnoticed.
 _POLL_SECONDS = 1.0
 _DRAIN_SECONDS = 60
 _BUFFERED_LINES = 10_000
-
-
-@dataclass(frozen=True)
-class LogLine:
-    time: datetime
-    attempt: int
-    worker: int
-    rank: int | None
-    """None for output that does not come from one of the worker's training processes."""
-    text: str
-    """The line without control characters. For a progress bar, this is its last state."""
-
-    @property
-    def label(self) -> str:
-        return f"worker {self.worker}" if self.rank is None else f"rank {self.rank}"
-
-    def __str__(self) -> str:
-        return f"[{self.label}] {self.text}"
 
 
 @dataclass(frozen=True, order=True)
@@ -58,20 +46,67 @@ class _Container:
 
 
 class Logs:
-    def __init__(self, api: Api, job: GpuTrainingJob, worker: int | None, tail: int | None) -> None:
-        self._api, self._job, self._tail = api, job, tail
+    """The kubelets serve the logs that they still have whole. The rest comes from the job's output folder."""
+
+    def __init__(
+        self, client: "Client", job: GpuTrainingJob, worker: int | None, tail: int | None, attempt: int | None = None
+    ) -> None:
+        self._api, self._job, self._worker, self._tail = client.api, job, worker, tail
+        self._attempts = [attempt] if attempt else range(1, job.status.attempt + 1)
         self._pods = path("v1", "pods", job.namespace)
-        only = "" if worker is None else f",{names.WORKER_LABEL}={worker}"
-        self._selection = {"labelSelector": f"{names.JOB_LABEL}={job.name}{only}"}
-        self._started_before = self._list_containers()
+        labels = {names.JOB_LABEL: job.name, names.WORKER_LABEL: worker, names.ATTEMPT_LABEL: attempt}
+        self._selection = {
+            "labelSelector": ",".join(f"{key}={value}" for key, value in labels.items() if value is not None)
+        }
+        self._started_before, self._began = self._list_containers(), clock.now()
+        self._kept = KeptLogs(client, job) if job.spec.output else None
 
     def so_far(self) -> Iterator[LogLine]:
         """Returns the lines that have been written so far, in order of time."""
-        merged = heapq.merge(*map(self._read, sorted(self._started_before)), key=lambda line: (line.attempt, line.time))
-        return merged if self._tail is None else iter(deque(merged, self._tail))
+        lines = self._history(with_kubelets=True)
+        return lines if self._tail is None else iter(deque(lines, self._tail))
+
+    def last(self) -> LogLine | None:
+        """Returns the latest line that a kubelet has."""
+        lines = (line for each in self._started_before for line in self._read(each) if line.time != EPOCH)
+        return max(lines, key=lambda line: line.time, default=None)
+
+    def _history(self, *, with_kubelets: bool) -> Iterator[LogLine]:
+        with self._kept.helper if self._kept else nullcontext():
+            for attempt in sorted({*self._attempts, *(each.attempt for each in self._started_before)}):
+                containers = sorted(each for each in self._started_before if each.attempt == attempt)
+                yield from self._read_kept(attempt, containers)
+                if with_kubelets:
+                    yield from heapq.merge(*map(self._read, containers), key=lambda line: line.time)
+
+    def _read_kept(self, attempt: int, containers: list[_Container]) -> Iterator[LogLine]:
+        """Reads the attempt from the folder if any of it is missing, so that its workers' lines stay in order."""
+        job, trainers = self._job, {each.worker: each for each in containers if each.is_trainer}
+        size = job.gang_size if attempt == job.status.attempt else job.spec.workers
+        workers = list(range(size)) if self._worker is None else [self._worker]
+        is_current = job.admitted and attempt >= job.status.attempt
+        if self._kept and not all(
+            self._is_whole(trainers[each]) if each in trainers else is_current for each in workers
+        ):
+            try:
+                yield from self._kept.read(attempt, workers, self._tail)
+            except SubletError as error:
+                yield LogLine(
+                    EPOCH, attempt, workers[0], None, strip_controls(f"(the kept log cannot be read: {error})")
+                )
+
+    def _is_whole(self, container: _Container) -> bool:
+        params: Params = {"container": container.name, "limitBytes": 100}
+        with suppress(ApiError):
+            start = b"".join(self._api.stream(f"{self._pods}/{container.pod}/log", params, _DRAIN_SECONDS))
+            return start.startswith(f"sublet: {FIRST_LINE}".encode()) or (
+                not start and self._job.status.phase == "Starting"
+            )
+        return False
 
     def follow(self, ended: Callable[[], bool]) -> Iterator[LogLine]:
         """Yields lines as they arrive, across restarts. `ended` is called once a second, and may raise."""
+        yield from self._history(with_kubelets=False)
         lines: queue.Queue[LogLine | SubletError | None] = queue.Queue(_BUFFERED_LINES)
         readers: dict[_Container, _Reader] = {}
 
@@ -144,25 +179,20 @@ class Logs:
         return any(each["name"] == container.name and "running" in each["state"] for each in states)
 
     def parse(self, container: _Container, raw: bytes) -> LogLine | None:
-        """Parses one line. Returns None for the kubelet's own errors, such as that the container has been removed."""
-        stamp, _, text = raw.decode(errors="replace").partition(" ")
-        try:
-            moment = datetime.fromisoformat(stamp).astimezone(UTC)
-        except ValueError:
-            return None
-        job, rank = self._job, None
-        text = text.rstrip("\r").rpartition("\r")[2]
-        several = job.framework in ("pytorch", "horovod") and job.spec.processes == "PerGpu"
-        if several and job.spec.gpus_per_worker > 1:
-            if found := _RANK.match(text):  # The launcher has put the rank in front.
-                rank, text = int(found[1]), text[found.end() :]
-        elif container.is_trainer and not text.startswith("sublet: "):
-            rank = container.worker
-        return LogLine(moment, container.attempt, container.worker, rank, strip_controls(text))
+        return parse(self._job, container.attempt, container.worker, raw, is_trainer=container.is_trainer)
+
+    def is_new(self, container: _Container, line: LogLine) -> bool:
+        """Whether a line has not already come from the folder, and is worth showing."""
+        is_repeat = container.is_trainer and self._kept and self._kept.repeats(line)
+        return not is_repeat and line.text != f"sublet: {FIRST_LINE}"
+
+    def is_outdated(self, line: LogLine) -> bool:
+        return line.passing and line.time < self._began - timedelta(seconds=2)
 
     def _read(self, container: _Container) -> Iterator[LogLine]:
         try:
-            yield from filter(None, (self.parse(container, raw) for raw in self.open(container, follow=False)))
+            lines = filter(None, (self.parse(container, raw) for raw in self.open(container, follow=False)))
+            yield from (line for line in without_past_states(lines) if self.is_new(container, line))
         except ApiError as error:
             if error.status == 403:
                 raise
@@ -220,7 +250,8 @@ class _Reader:
                     self._second, self._sent = line.time.replace(microsecond=0), Counter()
                 self._first = self._first or line.time
                 self._sent[raw] += 1
-                self._put(line)
+                if self._logs.is_new(self._container, line) and not self._logs.is_outdated(line):
+                    self._put(line)
 
     def _put(self, item: LogLine | SubletError) -> None:
         while not self._stopped.is_set():

@@ -73,6 +73,12 @@ class Notebook:
                 self._api.merge(owner, {"metadata": {"annotations": request}})
         return until
 
+    def annotations(self) -> dict[str, str]:
+        """Returns the annotations of the notebook's pod, if it has a pod and the caller may read it."""
+        with suppress(Forbidden, NotFound):
+            return dict(self._api.get(path("v1", "pods", self.namespace, self.name))["metadata"].get("annotations", {}))
+        return {}
+
     def _annotate_pod(self, annotations: Mapping[str, str | None]) -> None:
         try:
             self._api.merge(path("v1", "pods", self.namespace, self.name), {"metadata": {"annotations": annotations}})

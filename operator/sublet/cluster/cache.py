@@ -8,7 +8,7 @@ from typing import Any
 
 from sublet.api import GpuLoan, GpuTrainingJob, NotebookGpuQuota
 from sublet.api.base import INT32_MAX, Resource
-from sublet.api.names import JOB_LABEL, SCHEDULING_GATE
+from sublet.api.names import JOB_LABEL, OUTPUT_CLAIM_LABEL, SCHEDULING_GATE, STORAGE_LABEL
 from sublet.cluster.kinds import (
     ConfigMap,
     DisruptionBudget,
@@ -57,6 +57,14 @@ class Cache:
         self._pods_by_priority = self.pods.index(lambda pod: [] if pod.ended else [pod.spec.priority])
         self._pods_by_folder = self.pods.index(
             lambda pod: [(pod.namespace, *folder)] if not pod.ended and (folder := pod.checkpoint_folder) else []
+        )
+        self._storage_pods = self.pods.index(lambda pod: [True] if STORAGE_LABEL in pod.metadata.labels else [])
+        self.output_claims_in_use = self.pods.index(
+            lambda pod: (
+                [(pod.namespace, claim)]
+                if (claim := pod.metadata.labels.get(OUTPUT_CLAIM_LABEL)) and not pod.ended
+                else []
+            )
         )
         self._orphans = self.pods.index(
             lambda pod: [] if pod.metadata.controller else [(pod.namespace, pod.metadata.labels.get(JOB_LABEL))]
@@ -116,6 +124,11 @@ class Cache:
     def gated_pods(self) -> list[Pod]:
         """The pods that have Sublet's scheduling gate, in the namespaces that Sublet manages."""
         return [pod for pod in self._pods_by_gate[SCHEDULING_GATE] if self.covers(pod.namespace)]
+
+    @property
+    def storage_pods(self) -> list[Pod]:
+        """The output servers and the clients' helpers, in the namespaces that Sublet manages."""
+        return [pod for pod in self._storage_pods[True] if self.covers(pod.namespace)]
 
     def covers(self, namespace: str) -> bool:
         return self.jobs.namespaces is None or namespace in self.jobs.namespaces

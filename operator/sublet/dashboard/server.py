@@ -17,7 +17,9 @@ from socketserver import TCPServer
 from sublet import clock
 from sublet.api.base import Json
 from sublet.client import Client
-from sublet.dashboard.view import view
+from sublet.dashboard.last_lines import LastLines
+from sublet.dashboard.liveness import Liveness
+from sublet.dashboard.view import past_the_queue, view
 from sublet.views.fetch import LiveClusterState
 
 _FILES = {
@@ -43,6 +45,8 @@ class Dashboard(ThreadingHTTPServer):
         self._lock = threading.Lock()
         self._state, self._built_at = b"", 0.0
         self._live = LiveClusterState(client.api, namespace, client.namespace)
+        self._liveness, self._problem = Liveness(client, self._live), ""
+        self._last_lines = LastLines(client.api, self._live.changed.set)
         super().__init__(("127.0.0.1", port), _Handler)
         # Every user of this machine can connect to loopback, so reading the state needs a token.
         self.token = secrets.token_urlsafe(18)
@@ -52,7 +56,8 @@ class Dashboard(ThreadingHTTPServer):
         TCPServer.server_bind(self)  # HTTPServer's version would wait for a reverse DNS lookup.
 
     def server_close(self) -> None:
-        self._live.stop()
+        for part in (self._live, self._liveness, self._last_lines):
+            part.stop()
         super().server_close()
 
     def state(self) -> bytes:
@@ -61,11 +66,16 @@ class Dashboard(ThreadingHTTPServer):
         It is rebuilt if the cluster has changed, and periodically because GPU-hours grow.
         """
         with self._lock:
-            live = self._live
+            live, problem = self._live, self._liveness.problem
+            self._last_lines.ask_for()
+            if problem != self._problem:
+                live.changed.set()
             if live.changed.is_set() or time.monotonic() > self._built_at + _REBUILD_SECONDS or not self._state:
                 live.changed.clear()
-                state: Json = {"cluster": self._cluster, "error": str(live.error or "")}
-                state["view"] = view(live.current(), clock.now()) if live.synced else None
+                state: Json = {"cluster": self._cluster, "error": problem}
+                self._problem, cluster = problem, live.current()
+                self._last_lines.ask_for(past_the_queue(cluster))
+                state["view"] = view(cluster, clock.now(), self._last_lines.lines) if live.synced else None
                 self._state, self._built_at = json.dumps(state).encode(), time.monotonic()
             return self._state
 

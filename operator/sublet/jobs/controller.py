@@ -30,6 +30,7 @@ from sublet.jobs.lifecycle.failed_writes import STALLED
 from sublet.jobs.lifecycle.queue_status import Place
 from sublet.jobs.lifecycle.teardown import Teardown, teardown
 from sublet.jobs.memo import NEVER, JobMemo, JobView, Settled
+from sublet.jobs.output_servers import OutputServers
 from sublet.jobs.reports import checkpoints
 from sublet.jobs.reports.fetch import fetch_report
 from sublet.jobs.snapshot.admitted import Launch
@@ -49,7 +50,8 @@ class JobController:
         self._cache, self._writer, self._tasks, self._http, self._images = cache, writer, tasks, http, images
         self._dry_runs, self._low_priority = DryRunQueue(cache, writer, tasks, images), LowPriorityQueue(tasks)
         self.launches = LaunchLimiter()
-        self._collector = collector = JobCollector(cache, tasks, images, self._dry_runs, self.launches)
+        self._servers = OutputServers(cache, writer, tasks, images.storage)
+        self._collector = collector = JobCollector(cache, tasks, images, self._dry_runs, self.launches, self._servers)
         self._status_writes, self._teardowns = collector.status_writes, collector.teardowns
         self._folders = collector.folders
         self._unwritten: list[tuple[Settled, int, Work]] = []
@@ -81,6 +83,8 @@ class JobController:
             self._low_priority.offer(settled.view.job.namespace, rank, settled.view.memo.subject, write)
         self._dry_runs.start_some()
         self._low_priority.start_some()
+        jobs = (memo.job for memo in self._collector.with_prerequisites.values())
+        self._servers.reconcile((job for job in jobs if not (job.finished or job.spec.suspend)), now)
 
     def _is_unchanged(self, view: JobView, plan: Plan, now: datetime) -> bool:
         """Whether the job is settled and the plan has nothing new for it. For most jobs, a cycle does only this."""

@@ -18,6 +18,7 @@ from sublet.jobs.lifecycle.backups import record_to_write
 from sublet.jobs.lifecycle.checkpoint_folders import FolderRequest
 from sublet.jobs.lifecycle.failed_writes import STALLED
 from sublet.jobs.lifecycle.gang_state import FirstSeen, Gang
+from sublet.jobs.lifecycle.prerequisites import Verdict
 from sublet.jobs.lifecycle.teardown import teardown
 from sublet.jobs.lifecycle.worker_state import halted
 from sublet.jobs.reports.checkpoints import SeenCheckpoint
@@ -151,6 +152,8 @@ class Settled:
     folder: FolderRequest | None
     folder_wait: Wait | None
     """What the folder's lock answered. That depends on the jobs ahead of this one, so each cycle asks again."""
+    verdict: Verdict | None
+    """What the job's prerequisites came to, if it is queued and has any. Each cycle asks that again too."""
 
 
 def only_counts_gpus(view: JobView) -> bool:

@@ -7,7 +7,9 @@ import pwd
 from contextlib import suppress
 
 from .gang import GANG_VARIABLE
+from .keeping.remote import KEY_VARIABLE, OUTPUT_VARIABLE
 
+CODE_VARIABLE = "SUBLET_CODE_DIR"
 _TEMPORARY_DIRECTORIES = ("/tmp", "/var/tmp")
 _SHARED_MEMORY = "/dev/shm"
 
@@ -15,7 +17,16 @@ _SHARED_MEMORY = "/dev/shm"
 def training_environment() -> dict[str, str]:
     """Return the container's variables, plus those needed to run as any uid on a read-only root filesystem."""
     environment = _initial_environment()
-    environment.pop(GANG_VARIABLE, None)
+    for name in (GANG_VARIABLE, OUTPUT_VARIABLE, KEY_VARIABLE):
+        environment.pop(name, None)
+    # The job's code comes after the user's own entries, so that a script in a subfolder can import its project.
+    code = [code_dir, f"{code_dir}/src"] if (code_dir := environment.pop(CODE_VARIABLE, None)) else []
+    path = [
+        os.path.join(os.path.dirname(__file__), "site"),
+        environment.get("PYTHONPATH"),
+        *filter(os.path.isdir, code),
+    ]
+    environment["PYTHONPATH"] = os.pathsep.join(filter(None, path))
     environment.setdefault("PYTHONUNBUFFERED", "1")  # Python would otherwise buffer what it prints to a pipe.
 
     # PyTorch names its cache after getpass.getuser(), which raises for a uid with no name.

@@ -37,12 +37,20 @@ _NO_PYTHON = (
 )
 
 # Kubernetes rewrites "$(" and "$$" in a command, so this script uses neither.
-_FIND_PYTHON = f"""\
-for sublet_python in python3 python; do
+_TRY_PYTHON = f"""\
+case "$2" in *python|*python[0-9]*) sublet_own="$2";; esac
+for sublet_python in "${{sublet_own:-python3}}" python3 python; do
   if "$sublet_python" -S -c 'import sys; sys.exit(sys.version_info < (3, 9))' 2>/dev/null; then
     exec "$sublet_python" {" ".join(_PYTHON_FLAGS)} "$@"
   fi
 done
+"""
+_OR_GO_WITHOUT = """\
+echo 'sublet: Warning: the image has no Python 3.9 or later, so no log and no file of this worker is kept.' >&2
+shift
+exec "$@"
+"""
+_OR_FAIL = f"""\
 echo 'sublet: {_NO_PYTHON}' >&2
 printf '{{"sublet":1,"visible":null,"used":null,"problem":null,"refused":false,\
 "failure":{{"time":%s,"rank":null,"exitCode":127,"output":"{_NO_PYTHON}"}}}}' \
@@ -61,12 +69,16 @@ def files() -> dict[str, str]:
     }
 
 
-def wrap(command: Sequence[str]) -> list[str]:
-    """Return the container command that runs the user's `command`, and any `args` after it, under the launcher."""
+def wrap(command: Sequence[str], *, optional: bool = False) -> list[str]:
+    """Return the container command that runs the user's `command`, and any `args` after it, under the launcher.
+
+    If the launcher is `optional`, an image without a Python that is new enough runs the command by itself.
+    """
     boot = f"{MOUNT_PATH}/boot.py"
-    if command and is_python(command[0]):
+    if command and is_python(command[0]) and not optional:
         return [command[0], *_PYTHON_FLAGS, boot, *command]
-    return ["/bin/sh", "-c", _FIND_PYTHON, "sublet", boot, *command]
+    script = _TRY_PYTHON + (_OR_GO_WITHOUT if optional else _OR_FAIL)
+    return ["/bin/sh", "-c", script, "sublet", boot, *command]
 
 
 def check_command(
@@ -109,6 +121,7 @@ def environment(gang: Gang, *, launched: bool) -> dict[str, str]:
 
     Raise ValueError for a framework that cannot start without the launcher.
     """
-    if launched:
-        return {GANG_VARIABLE: gang.to_json()}
-    return FRAMEWORKS[gang.framework]().worker_environment(gang)
+    launcher = {GANG_VARIABLE: gang.to_json()} if launched else {}
+    # A plain job's command can refer to these variables, and runs without the launcher if it must.
+    alone = FRAMEWORKS[gang.framework]().worker_environment(gang) if gang.framework == "plain" or not launched else {}
+    return {**alone, **launcher}

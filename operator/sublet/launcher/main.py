@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import shutil
 import time
@@ -18,21 +19,39 @@ from .gang import GANG_VARIABLE, Gang
 from .gpus.check import GpuCheck
 from .gpus.usage import watch_usage
 from .http_server import Handler, serve
+from .keeping.archive import receive
+from .keeping.fetch_code import fetch_code
+from .keeping.keeper import Keeper
+from .keeping.remote import OUTPUT_VARIABLE
 from .loop import Loop
 from .output import log_line
 from .report import REPORT_PORT, Failure, Report, read_result
+from .stacks import print_stacks
 from .supervisor import Supervisor
 from .user_launchers.watch import LauncherWatch
 from .waiting import Waiter
 
 
 def main(command: Sequence[str]) -> int:
-    loop, report = Loop(), Report()
+    if list(command[:1]) == ["--stacks"]:
+        return print_stacks()
+    if list(command[:1]) == ["--unpack"]:
+        return receive(*json.loads(command[1]))
+    if list(command[:1]) == ["--fetch-code"]:
+        return fetch_code(command[1])
+    loop, report, keeper = Loop(), Report(), None
     try:
         gang = Gang.from_json(os.environ[GANG_VARIABLE])
         if not gang.host_network:  # The operator never connects to a node's address, so there is nobody to serve.
             _serve(report)
-        _launch(gang, command, loop, report)
+        if OUTPUT_VARIABLE in os.environ:
+            keeper = Keeper(json.loads(os.environ[OUTPUT_VARIABLE]), gang, loop)
+            keeper.start()
+        try:
+            _launch(gang, command, loop, report)
+        finally:
+            if keeper:
+                keeper.finish(has_failed=report.failure is not None)
     except LaunchError as error:
         log_line(str(error))
         report.failure = Failure(time.time(), None, error.exit_code, str(error))
@@ -42,12 +61,15 @@ def main(command: Sequence[str]) -> int:
         report.failure = report.failure or Failure(time.time(), None, 1, traceback.format_exc())
     # After a stop or a failure there is no result: the work is unfinished, and the file holds an earlier report.
     report.write_termination_log(b"" if report.failure or loop.stop_requested else read_result())
+    if keeper:
+        keeper.close()
     return report.failure.exit_code if report.failure else 0
 
 
 def _launch(gang: Gang, command: Sequence[str], loop: Loop, report: Report) -> None:
     framework, environment = FRAMEWORKS[gang.framework](), training_environment()
-    framework.check(gang, command, environment, in_worker=True)
+    if gang.framework != "plain":
+        framework.check(gang, command, environment, in_worker=True)
     _require_program(command)
 
     gpus, checkpoints = GpuCheck(gang, loop, report, environment), None
@@ -69,7 +91,8 @@ def _launch(gang: Gang, command: Sequence[str], loop: Loop, report: Report) -> N
         framework.wait_for_peers(gang, environment, Waiter(loop, gang.wait_seconds))
         watch_usage(gang, report)
         processes = framework.processes(gang, command, environment)
-        loop.callbacks.append(LauncherWatch(gang, copies=len(processes)).poll)
+        if gang.framework != "plain":
+            loop.callbacks.append(LauncherWatch(gang, copies=len(processes)).poll)
         Supervisor(loop, report, gang.grace_seconds, other_children=gpus.pids).run(command, processes)
 
         gpus.resume()

@@ -8,11 +8,14 @@ import select
 import threading
 import time
 from contextlib import suppress
-from typing import IO
+from typing import IO, Callable
 
 _CHUNK_BYTES = 64 * 1024
 # An unbuffered print arrives in pieces. A partial line is held this long, so that another rank does not split it.
 _HOLD_SECONDS = 0.25
+_PROGRESS_SECONDS = 1
+# containerd drops one of these carriage returns, and clients look for the other two.
+_PASSING = b"\r\r\r\n"
 _TAIL_BYTES = 16 * 1024
 _TAIL_LINES = 20
 _LINE_START = re.compile(rb"(?<=[\r\n])(?=[^\r\n])|(?<=\n)(?=\n)")
@@ -27,6 +30,7 @@ class _Log:
         self._lock = threading.Lock()
         self._last_prefix = b""
         self._last_byte = b"\n"
+        self.copy: Callable[[int, bytes], None] = lambda descriptor, data: None
 
     def write(self, prefix: bytes, data: bytes) -> None:
         with self._lock:
@@ -39,6 +43,7 @@ class _Log:
             elif self._last_byte == b"\r" and not data.startswith(b"\n"):
                 data = prefix + data
             self._last_prefix, self._last_byte = prefix, data[-1:]
+            self.copy(self._descriptor, data)
             with suppress(OSError):  # Training continues even if the log cannot be written.
                 while data:
                     select.select([], [self._descriptor], [])
@@ -53,29 +58,58 @@ def log_line(message: str) -> None:
     _STDERR.write(b"sublet: ", message.encode(errors="replace") + b"\n")
 
 
+def copy_log_to(copy: Callable[[int, bytes], None]) -> None:
+    """Have `copy` called with the descriptor and the data of every later write to the container's log."""
+    _STDOUT.copy = _STDERR.copy = copy
+
+
 class _Stream:
+    """A container runtime passes on only whole lines, so a progress bar would stay unseen until it had finished.
+
+    Each state of a bar that lasts is therefore written as a line that ends in carriage returns. No other line does.
+    """
+
     def __init__(self, log: _Log, prefix: bytes) -> None:
         self._log = log
         self._prefix = prefix
-        self._held = b""
-        self._held_since = 0.0
+        self._held = self._shown = b""
+        self._held_since = self._shown_at = 0.0
+        self._line_is_open = False
 
     @property
     def holding(self) -> bool:
-        return bool(self._held)
+        return _last_state(self._held) not in (b"", self._shown)
 
     def feed(self, data: bytes) -> None:
+        now = time.monotonic()
         if not self._held or b"\n" in data:
-            self._held_since = time.monotonic()
-        self._held += data
-        overdue = time.monotonic() - self._held_since >= _HOLD_SECONDS or len(self._held) >= _CHUNK_BYTES
-        whole_lines = self._held.rfind(b"\n") + 1
-        self.flush(whole_lines if self._prefix and (whole_lines or not overdue) else None)
+            self._held_since = now
+        lines, newline, self._held = (self._held + data).rpartition(b"\n")
+        if newline:
+            self._write(lines, newline)
+        if b"\r" in self._held and len(state := _last_state(self._held)) < _CHUNK_BYTES:
+            self._held = b"\r" + state + b"\r" * self._held.endswith(b"\r")
+            if self.holding and now >= self._shown_at + _PROGRESS_SECONDS:
+                self._write(self._held, _PASSING)
+                self._shown, self._shown_at = state, now
+        elif not self._prefix or now - self._held_since >= _HOLD_SECONDS or len(self._held) >= _CHUNK_BYTES:
+            self.flush()
 
-    def flush(self, length: int | None = None) -> None:
-        if data := self._held[:length]:
-            self._held = self._held[len(data) :]
-            self._log.write(self._prefix, data)
+    def flush(self) -> None:
+        if self._held:
+            self._write(self._held, b"\n" * (b"\r" in self._held))
+            self._held = b""
+
+    def _write(self, lines: bytes, ending: bytes) -> None:
+        if b"\r" in lines:
+            overwrites = self._line_is_open and b"\r" in lines.partition(b"\n")[0].rstrip(b"\r")
+            lines = b"\r" * overwrites + b"\n".join(map(_last_state, lines.split(b"\n")))
+        self._log.write(self._prefix, lines + ending)
+        self._line_is_open, self._shown = not ending, b""
+
+
+def _last_state(line: bytes) -> bytes:
+    return line.rstrip(b"\r").rpartition(b"\r")[2]
 
 
 class Relay:

@@ -18,6 +18,7 @@ from sublet.jobs.controller import JobController
 from sublet.notebooks.controller import NotebookController
 from sublet.planner.model import Snapshot
 from sublet.runtime import metrics
+from sublet.runtime.cluster_status import ClusterStatusWriter
 from sublet.runtime.planning import POLICY_UNREADABLE, GuardedPlanner, standstill
 from sublet.snapshot.builder import RequirementsCache, SnapshotBuilder
 
@@ -50,9 +51,10 @@ class Loop:
         notebooks: NotebookController,
         history: FairShareHistory,
         gpu_hours: GpuHoursWriter,
+        cluster_status: ClusterStatusWriter | None = None,
     ) -> None:
         self._cache, self._jobs, self._notebooks = cache, jobs, notebooks
-        self._history, self._gpu_hours = history, gpu_hours
+        self._history, self._gpu_hours, self._cluster_status = history, gpu_hours, cluster_status
         self._errors = ErrorLog()
         self._planner = GuardedPlanner(self._errors)
         self._requirements = RequirementsCache()
@@ -123,10 +125,14 @@ class Loop:
             with self._errors.isolating("the metrics"):
                 self._count(snapshot)
             self._counting.took(time.monotonic() - began)
+        if self._cluster_status:
+            self._cluster_status.beat(now)
 
     def _count(self, snapshot: Snapshot) -> None:
         views = self._notebooks.views
         allocations = current_allocations(self._cache.jobs, views)
+        if self._cluster_status:
+            self._cluster_status.observe(snapshot)
         with self._errors.isolating("the GPU-hours"):
             self._gpu_hours.observe(allocations, snapshot.now)
         metrics.STATE.update(snapshot, self._cache, views, allocations, self._jobs.longest_wait(snapshot.now))

@@ -22,6 +22,7 @@ from sublet.jobs.builder.pods import Images
 from sublet.jobs.controller import JobController
 from sublet.notebooks.controller import NotebookController
 from sublet.runtime import handlers, metrics
+from sublet.runtime.cluster_status import ClusterStatusWriter
 from sublet.runtime.leader_election import Leadership
 from sublet.runtime.loop import Loop
 from sublet.runtime.settings import Settings
@@ -116,10 +117,13 @@ class _LeaderRunner:
         settings, cache, client, is_leader = self._settings, self._cache, self._client, self._leadership.is_leader
         writer, tasks = Writer(client, cache), WorkQueue(cache.changed.set)
         async with aiohttp.ClientSession(cookie_jar=aiohttp.DummyCookieJar()) as http:
-            jobs = JobController(cache, writer, tasks, http, Images(settings.workload_registry, settings.workload_tag))
+            images = Images(settings.workload_registry, settings.workload_tag, settings.storage_image)
+            jobs = JobController(cache, writer, tasks, http, images)
             notebooks = NotebookController(cache, settings.integrations.dependencies(writer, http), tasks)
             usage, gpu_hours = FairShareHistory(client, cache), GpuHoursWriter(client, tasks, settings.namespaces)
-            self._loop = Loop(cache, jobs, notebooks, usage, gpu_hours)
+            self._loop = Loop(
+                cache, jobs, notebooks, usage, gpu_hours, ClusterStatusWriter(client, cache, tasks, images.storage)
+            )
             parts: list[Part] = [self._loop.run(is_leader), gpu_hours.run()]
             parts += [usage.run(*settings.policy)] if settings.policy else []
             try:

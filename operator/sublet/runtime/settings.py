@@ -78,6 +78,7 @@ class Settings(Model):
     """The MutatingWebhookConfiguration whose certificate Sublet maintains. Without one, no notebook lends."""
     workload_registry: str
     workload_tag: str
+    storage_image: str
     integrations: Integrations
     policy: tuple[str, str] | None = None
     """The namespace and name of the ConfigMap that holds the admin's policy."""

@@ -5,13 +5,14 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cache
+from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
 from sublet.api import GpuTrainingJob, names
 from sublet.api.base import Json
 from sublet.api.crds import KINDS, definition
 from sublet.api.limits import excess
-from sublet.text import printable
+from sublet.text import printable, some
 from sublet.validation import rules
 from sublet.validation.schema import MAX_PROBLEMS, SchemaChecker
 from sublet.yaml_reader import BadYaml, Document, Path, read_documents
@@ -51,6 +52,7 @@ class Report:
     checked: int = 0
     skipped: int = 0
     """The number of objects that were not checked, because they are not of Sublet's kinds."""
+    ordered_jobs: list[tuple[Json, int]] = field(default_factory=list, repr=False, compare=False)
 
 
 def check(content: bytes) -> Report:
@@ -68,6 +70,7 @@ def check(content: bytes) -> Report:
                 _add(report, document, value, (), document.repeated)
     except BadYaml as error:
         report.problems.append(Problem(error.line, "", error.problem))
+    report.problems += _cycle_problems(report.ordered_jobs)
     return report
 
 
@@ -82,6 +85,8 @@ def _add(report: Report, document: Document, value: Any, root: Path, repeated: l
     else:
         report.checked += 1
         found = list(dict.fromkeys([*((path, "is set twice") for path in repeated), *_problems(value)]))
+        if not found and value["kind"] == GpuTrainingJob.KIND and value["spec"].get("after"):
+            report.ordered_jobs.append((value, document.line_of((*root, "spec", "after"))))
     shown = found[: MAX_PROBLEMS - len(report.problems)]
     problems = [Problem(document.line_of((*root, *path)), _dotted(path), message) for path, message in shown]
     report.problems += sorted(problems, key=lambda problem: problem.line)
@@ -139,9 +144,10 @@ def _metadata_problems(metadata: Json) -> Found:
 
 
 def _operator_problems(stored: Json) -> Found:
-    """Yields a problem that the API server accepts, but for which the operator fails the job as InvalidSpec."""
+    """Yields what the API server accepts in a job, but what would fail the job or its pods."""
     from sublet.jobs.builder.pods import Images, worker_pod
     from sublet.jobs.builder.template import InvalidJob
+    from sublet.validation.pod_template import likely_mistakes, template_problems
 
     job = GpuTrainingJob.model_validate({"metadata": {"name": stored["metadata"]["name"]}, "spec": stored["spec"]})
     try:
@@ -149,6 +155,20 @@ def _operator_problems(stored: Json) -> Found:
     except InvalidJob as error:
         where, _, message = str(error).partition(": ")
         yield tuple(int(step) if step.isdecimal() else step for step in re.findall(r"[^.\[\]]+", where)), message
+    else:
+        yield from template_problems(stored["spec"].get("template", {})) or likely_mistakes(stored["spec"])
+
+
+def _cycle_problems(jobs: list[tuple[Json, int]]) -> Iterator[Problem]:
+    """`jobs` are the file's valid jobs that have `spec.after`, each with that field's line."""
+    named = {(job["metadata"].get("namespace"), job["metadata"].get("name")): (job, line) for job, line in jobs}
+    try:
+        TopologicalSorter(
+            {key: [(key[0], name) for name in job["spec"]["after"]] for key, (job, _) in named.items()}
+        ).prepare()
+    except CycleError as error:
+        cycle = some([name for _, name in reversed(error.args[1])], 8, " after ")
+        yield Problem(named[error.args[1][0]][1], "spec.after", f"it is in a cycle: {cycle}")
 
 
 def _dotted(path: Path) -> str:

@@ -31,6 +31,8 @@ class SchemaChecker:
 
     def visit(self, value: Any, schema: Json, path: Path) -> Any:
         """Records the value's problems, and returns the value as the API server would store it."""
+        if schema.get("type") == "any":
+            return value
         accepted, wanted = _TYPES[schema.get("type", "")]
         if type(value) not in accepted:
             quotable = str in accepted and isinstance(value, int | float)

@@ -1,5 +1,6 @@
 """Explains the state of a job or a notebook, and what would change it, for `sublet why`."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
@@ -7,9 +8,13 @@ from sublet import clock
 from sublet.api import GpuTrainingJob
 from sublet.api.base import Json, parse_duration
 from sublet.api.job import EXACT_POSITIONS, JobStatus
+from sublet.api.names import CLAIM_ANNOTATION, LEND_ANNOTATION
 from sublet.api.reasons import FROM_KUBELET, Reason
 from sublet.client.notebook import Notebook
+from sublet.text import duration
+from sublet.views.advice import Reader, still_open
 
+_SUSPICIOUS_SILENCE = timedelta(seconds=10)
 _UNKNOWN_REASON = (
     "This command has no advice for that reason. Go by the message, or upgrade it to the operator's release."
 )
@@ -45,12 +50,20 @@ def format_checkpoint(checkpoint: Json | None) -> str:
     return f"{checkpoint['claimName']}:{checkpoint.get('subPath', '.')}" if checkpoint else ""
 
 
-def explain_job(job: GpuTrainingJob) -> Explanation:
+def explain_job(
+    job: GpuTrainingJob, reader: Reader | None = None, *, silent_since: datetime | None = None
+) -> Explanation:
     status = job.status
     if status.phase is None:
         message = "the operator has not seen it"
         return Explanation("job", job.namespace, job.name, "Queued", "", message, (), Reason.UNSEEN.cures)
-    details, cures = [], list(_job_cures(status))
+    details, cures = [], still_open(job, _job_cures(status), reader)
+    if silent_since:
+        details.append(
+            f"It has printed nothing for {duration(silence := max(clock.now() - silent_since, timedelta()))}."
+        )
+        if silence >= _SUSPICIOUS_SILENCE:
+            cures.append("`sublet stacks {name}` shows where each rank is.")
     if status.position:
         details.append(f"Its place in the queue is {format_position(status.position).replace('<=', 'at most ')}.")
     if start := status.estimated_start:
@@ -86,7 +99,8 @@ def _job_cures(status: JobStatus) -> tuple[str, ...]:
     return Reason.ADMITTED.cures if status.phase == "Starting" else (_UNKNOWN_REASON,)
 
 
-def explain_notebook(notebook: Notebook, now: datetime) -> Explanation:
+def explain_notebook(notebook: Notebook, now: datetime, asked: Collection[str] = ()) -> Explanation:
+    """`asked` has the annotations of the notebook's pod, which hold its user's requests."""
     row, policy, name = notebook.status, notebook.quota.spec, notebook.name
     record = notebook.loan.status if notebook.loan else None
     details = [f"It holds {row.gpus_held} of its {row.gpus_requested} GPUs, under the quota {notebook.quota.name}."]
@@ -123,6 +137,12 @@ def explain_notebook(notebook: Notebook, now: datetime) -> Explanation:
         cures += specific
     if row.phase in ("Active", "Idle") and row.gpus_missing(policy):
         cures.insert(0, claim)
+    if LEND_ANNOTATION in asked:
+        cures = [cure for cure in cures if "`sublet lend" not in cure]
+    if CLAIM_ANNOTATION in asked and claim in cures:
+        cures[cures.index(claim)] = (
+            "Nothing is needed: it has claimed its GPUs, and gets them as soon as they are freed."
+        )
     return Explanation(
         "notebook", notebook.namespace, name, row.phase, row.reason, f"it {row.message}", tuple(details), tuple(cures)
     )

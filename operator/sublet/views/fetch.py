@@ -2,14 +2,17 @@
 
 import threading
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Any
 
-from sublet.api import GpuLoan, GpuTrainingJob, GpuUsage, NotebookGpuQuota
+from sublet.api import GpuCluster, GpuLoan, GpuTrainingJob, GpuUsage, NotebookGpuQuota
 from sublet.api.base import Json
-from sublet.client._kube.http import Api, Params, path
+from sublet.api.cluster import Pool
+from sublet.client._kube.http import Api, Params, path, path_of
 from sublet.client._kube.informer import Informer
-from sublet.client.errors import Forbidden, SubletError
+from sublet.client.errors import ApiError, Forbidden, NotFound, SubletError
 from sublet.views.gpu_allocation import ClusterState
 from sublet.views.summaries import summarize_job, summarize_node, summarize_pod
 
@@ -55,6 +58,12 @@ def _readable_scope(
     namespace = chosen_namespace or (
         None if allowed(name for name in _COLLECTIONS if name != "nodes") else own_namespace
     )
+    if namespace:
+        try:
+            with suppress(Forbidden):
+                api.get(path("v1", "namespaces", None, namespace))
+        except NotFound:
+            raise NotFound(f"there is no namespace called {namespace!r}", 404) from None
     return namespace, {
         name: collection for name, collection in _COLLECTIONS.items() if name != "nodes" or allowed([name])
     }
@@ -75,12 +84,27 @@ class LiveClusterState:
     def __init__(self, api: Api, chosen_namespace: str | None, own_namespace: str) -> None:
         self.namespace, collections = _readable_scope(api, chosen_namespace, own_namespace)
         self.changed = threading.Event()
+        self.heartbeat: datetime | None = None
+        """The operator's last heartbeat that has come through a watch."""
+        self._pools: Informer[list[Pool]] | None = None
+        with suppress(ApiError):
+            api.get(path_of(GpuCluster))
+            self._pools = Informer(api, path_of(GpuCluster), self._note_heartbeat, self.changed.set)
         self._informers = {
             name: Informer(
                 api, collection.path(self.namespace), collection.summarize, self.changed.set, collection.params
             )
             for name, collection in collections.items()
         }
+
+    def _note_heartbeat(self, raw: Json) -> list[Pool]:
+        status = GpuCluster.model_validate(raw).status
+        self.heartbeat = status.heartbeat
+        return status.pools
+
+    @property
+    def reads_heartbeat(self) -> bool:
+        return self._pools is not None
 
     @property
     def synced(self) -> bool:
@@ -91,8 +115,14 @@ class LiveClusterState:
         return next(filter(None, (informer.error for informer in self._informers.values())), None)
 
     def current(self) -> ClusterState:
-        return ClusterState(self.namespace, **{name: informer.items() for name, informer in self._informers.items()})
+        found: dict[str, Any] = {name: informer.items() for name, informer in self._informers.items()}
+        pools = [pool for each in self._pools.items() for pool in each] if self._pools else []
+        return ClusterState(self.namespace, **found, pools=pools)
+
+    def reconnect(self) -> None:
+        for informer in filter(None, (self._pools, *self._informers.values())):
+            informer.reconnect()
 
     def stop(self) -> None:
-        for informer in self._informers.values():
+        for informer in filter(None, (self._pools, *self._informers.values())):
             informer.stop()

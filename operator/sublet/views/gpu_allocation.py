@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Literal, get_args
 
 from sublet.api import GpuLoan, GpuUsage, NotebookGpuQuota
+from sublet.api.cluster import Pool
 from sublet.api.quota import NotebookStatus
 from sublet.client.notebook import with_loans
 from sublet.gpus import is_gpu
@@ -26,6 +27,7 @@ class ClusterState:
     quotas: Sequence[NotebookGpuQuota] = ()
     loans: Sequence[GpuLoan] = ()
     usages: Sequence[GpuUsage] = ()
+    pools: Sequence[Pool] = ()
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,8 @@ class Allocation:
     holder: str = ""
     """The holder's kind and name, such as job/resnet."""
     note: str = ""
+    lender: str = ""
+    """For lent GPUs, the notebook's namespace and name."""
 
 
 @dataclass(frozen=True)
@@ -143,8 +147,13 @@ def _mark_lent(shares: list[Allocation], loan: _LentGpus) -> list[Allocation]:
         taken = 0 if share.state == "lent" else min(left, share.gpus)
         left -= taken
         note = "; ".join(filter(None, (f"lent by {loan.lender}", "free" if share.state == "free" else share.note)))
-        parts = replace(share, state="lent", gpus=taken, note=note), replace(share, gpus=share.gpus - taken)
+        parts = (
+            replace(share, state="lent", gpus=taken, note=note, lender=loan.lender),
+            replace(share, gpus=share.gpus - taken),
+        )
         marked += [part for part in parts if part.gpus]
+    if left:  # The reader may not list nodes, so the GPUs that their namespace does not hold are not among the shares.
+        marked.append(Allocation("lent", left, note=f"lent by {loan.lender}", lender=loan.lender))
     return marked
 
 

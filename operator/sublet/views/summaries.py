@@ -3,10 +3,14 @@
 A cluster can have tens of thousands of them, so they are read from raw JSON, without pydantic models.
 """
 
+import json
+import shlex
 from dataclasses import dataclass
+from datetime import datetime, timedelta
 
 from sublet.api.base import Json
 from sublet.gpus import parse_quantity, pod_total
+from sublet.text import duration
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,6 +47,20 @@ class JobSummary:
     message: str
     unused: bool
     """True if the job's GPUs are known to be doing no work."""
+    attempt: int = 0
+    args: str = ""
+    """The arguments, as they would be typed."""
+    result: str = ""
+    failure_output: str = ""
+    earlier_seconds: int = 0
+    admitted: str | None = None
+    ended: str | None = None
+
+    def duration(self, now: datetime) -> str:
+        """For how long the job has held its GPUs, in all its attempts."""
+        end = datetime.fromisoformat(self.ended) if self.ended else now
+        latest = end - datetime.fromisoformat(self.admitted) if self.admitted else timedelta()
+        return duration(max(latest, timedelta()) + timedelta(seconds=self.earlier_seconds)) if self.attempt else ""
 
 
 def extended_resources(amounts: Json) -> dict[str, int]:
@@ -72,6 +90,12 @@ def summarize_pod(raw: Json) -> PodSummary | None:
     return PodSummary(metadata["namespace"], metadata["name"], spec["nodeName"], dict(held), owner)
 
 
+def _arguments(spec: Json) -> list[str]:
+    """Returns the words after the script or module."""
+    command = spec.get("command", [])
+    return [*command[3 if command[1:2] == ["-m"] else 2 :], *spec.get("args", ())]
+
+
 def summarize_job(raw: Json) -> JobSummary:
     metadata, spec, status = raw["metadata"], raw["spec"], raw.get("status", {})
     unusable = any((each["type"], each["status"]) == ("GpusUsable", "False") for each in status.get("conditions", ()))
@@ -88,4 +112,13 @@ def summarize_job(raw: Json) -> JobSummary:
         reason=status.get("reason", ""),
         message=status.get("message", "the operator has not seen it yet"),
         unused=unusable or status.get("gpus", {}).get("used") == 0,
+        attempt=status.get("attempt", 0),
+        args=shlex.join(word.replace("$$", "$") for word in _arguments(spec))[:4000],
+        result=",".join(
+            f"{key}={json.dumps(value, separators=(',', ':'))}" for key, value in status.get("result", {}).items()
+        ),
+        failure_output=status.get("failure", {}).get("output", "").rstrip().rpartition("\n")[2],
+        earlier_seconds=status.get("activeSeconds", 0),
+        admitted=status.get("admissionTime"),
+        ended=status.get("completionTime"),
     )

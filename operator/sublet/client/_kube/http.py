@@ -1,11 +1,13 @@
 """Blocking requests to the API server. Unlike the operator's async client, they work inside a notebook's event loop."""
 
+import base64
 import json
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
+from typing import TYPE_CHECKING, Any
 from urllib.parse import quote, urlencode
 
 import urllib3
@@ -15,6 +17,9 @@ from sublet.api import names
 from sublet.api.base import Json, Resource
 from sublet.client._kube.connection import Connection, Context, connect
 from sublet.client.errors import ApiError, BadInput, CannotConnect, Forbidden, NotFound, SubletError
+
+if TYPE_CHECKING:
+    from websocket import WebSocket
 
 _CONNECT_SECONDS, _TIMEOUT_SECONDS = 10, 60
 _PAGE_SIZE = 500
@@ -113,6 +118,31 @@ class Api:
         """Opens a streaming response, which fails if nothing arrives for `idle_timeout` seconds."""
         return Stream(self._send("GET", where, params, idle_timeout=idle_timeout))
 
+    def websocket(self, where: str, query: Sequence[tuple[str, str]], protocols: list[str]) -> "WebSocket":
+        """Opens a WebSocket with the same credentials, certificates and proxy as any other request."""
+        import websocket
+
+        self.get(where.rpartition("/")[0])  # This renews credentials that have expired.
+        connection = self._connect(renew=False)
+        tls, proxy = connection.pool.connection_pool_kw, connection.pool.proxy
+        options = {"http_no_proxy": ["*"]} if proxy is None else _proxy_options(connection.pool)
+        try:
+            opened = websocket.create_connection(
+                f"ws{self.server.removeprefix('http')}{where}?{urlencode(query, errors='surrogateescape')}",
+                timeout=_TIMEOUT_SECONDS,
+                header=[f"{name}: {value}" for name, value in connection.headers],
+                subprotocols=protocols,
+                suppress_origin=True,
+                sslopt={"context": tls["ssl_context"]} | {key: tls[key] for key in ["server_hostname"] if tls.get(key)},
+                **options,
+            )
+        except websocket.WebSocketBadStatusException as error:
+            raise _api_error(error.status_code, error.resp_body or b"", where) from None
+        except (websocket.WebSocketException, OSError) as error:
+            raise CannotConnect(f"cannot reach the cluster at {self.server}: {_cause(error)}") from None
+        opened.settimeout(None)
+        return opened
+
     def _send(
         self,
         method: str,
@@ -159,6 +189,12 @@ class Api:
             return dict(json.loads(response.data))
         except (ValueError, TypeError):
             raise CannotConnect(f"what answers at {self.server} is not a Kubernetes API server") from None
+
+
+def _proxy_options(pool: Any) -> dict[str, Any]:
+    login = base64.b64decode(dict(pool.proxy_headers).get("proxy-authorization", "").removeprefix("Basic ")).decode()
+    credentials = tuple(login.split(":", 1)) if login else None
+    return {"http_proxy_host": pool.proxy.host, "http_proxy_port": pool.proxy.port, "http_proxy_auth": credentials}
 
 
 def _sync_clock(response: urllib3.BaseHTTPResponse, asked_at: datetime) -> None:

@@ -40,6 +40,9 @@ class Informer(Generic[T]):
 
     def stop(self) -> None:
         self._stopped.set()
+        self.reconnect()
+
+    def reconnect(self) -> None:
         if self._stream:
             self._stream.interrupt()
 

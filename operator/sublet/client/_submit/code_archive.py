@@ -1,4 +1,4 @@
-"""Packs a script or a small folder into an archive that fits in a ConfigMap."""
+"""Packs a script or a folder into an archive."""
 
 import gzip
 import io
@@ -16,9 +16,8 @@ from sublet.client.errors import BadInput
 from sublet.files import read_file
 from sublet.text import some
 
-MAX_BYTES = 1_000_000  # A ConfigMap holds at most 1 MiB.
-_MAX_UNPACKED_BYTES = 50 * MAX_BYTES
-_MAX_FILES = 5000
+MAX_BYTES = 100 * 2**20
+_MAX_FILES = 20_000
 _ENTRIES = ("train.py", "main.py", "__main__.py")
 _OUTSIDE_REQUIREMENTS = ".sublet-requirements.txt"
 _FILE_TIME = 946_684_800  # The year 2000. pip cannot build a wheel from files that are older than 1980.
@@ -56,13 +55,35 @@ def pack(source: Path, *, entry: str | None, requirements: Path | None, needs_en
         elif source.suffix == ".ipynb":
             raise BadInput(f"{source} is a notebook; make it a script with `jupyter nbconvert --to script`")
         else:
-            contents, entry = _Contents(source, Project(source.resolve().parent)), source.name
-            contents.add_script()
+            contents, entry = _script_with_its_imports(source)
         listed = contents.add_requirements(requirements) if requirements else None
         archive, files = contents.archive(), tuple(sorted(contents.files))
         return Shipment(archive, files, entry, listed, len(contents.project.left_out), contents.warnings())
     except OSError as error:
         raise BadInput(f"cannot read {error.filename or source}: {error.strerror}") from None
+
+
+def _script_with_its_imports(script: Path) -> tuple["_Contents", str]:
+    """A script below the current folder that imports from there ships with its path from there."""
+    folder, here = script.resolve().parent, Path.cwd().resolve()
+    contents = _Contents(script, Project(folder))
+    contents.add_script(script.name)
+    if folder != here and folder.is_relative_to(here):
+        wider, prefix = _Contents(script, Project(here)), f"{folder.relative_to(here).as_posix()}/"
+        if wider.offers_any(contents.unresolved):
+            wider.add_script(prefix + script.name)
+            return wider, prefix + script.name
+    return contents, script.name
+
+
+def check_module(module: str, shipment: Shipment) -> None:
+    """Refuses a module that is missing from a package of the project. Any other may be installed in the image."""
+    base = module.replace(".", "/")
+    for prefix in ("", "src/"):
+        if {f"{prefix}{base}.py", f"{prefix}{base}/__main__.py"} & set(shipment.files):
+            return
+    if any(name.removeprefix("src/").startswith(f"{module.partition('.')[0]}/") for name in shipment.files):
+        raise BadInput(f"module: the code that is shipped has no {base}.py or {base}/__main__.py")
 
 
 def command_for(entry: str) -> list[str]:
@@ -81,20 +102,34 @@ class _Contents:
         self._sizes: Counter[str] = Counter()
         self._bytes = 0
         self._warnings: list[str] = []
+        self.unresolved: set[tuple[str, ...]] = set()
+        """The imports that are not beside the script."""
         self._repository_project: Project | None = None
 
     def add_folder(self) -> None:
         for path in self.project.walk(self._root):
             self._add(self._name(path), path)
 
-    def add_script(self) -> None:
-        self._add(self._source.name, self._permitted(self._source, ""))
-        unread, read, looked_for = [self._source.name], set[str](), set[tuple[str, bool]]()
+    def offers_any(self, imports: set[tuple[str, ...]]) -> bool:
+        return any(self._has(prefix + top, inner) for top, *inner in imports for prefix in ("", "src/"))
+
+    def _has(self, name: str, inner: list[str]) -> bool:
+        return os.path.isfile(self._root / f"{name}.py") or self._is_package(name, inner)
+
+    def add_script(self, script: str) -> None:
+        """Looks for imports where the worker's Python does: beside the script, then at the root and in src/."""
+        self._add(script, self._permitted(self._source, ""))
+        beside = "".join(script.rpartition("/")[:2])
+        unread, read, looked_for = [script], set[str](), set[tuple[str, bool]]()
         while unread:
             read.add(name := unread.pop())
             if name.endswith(".py") and not (path := self.files[name]).is_symlink():
-                for top, *inner in imported_by(read_file(path, _MAX_UNPACKED_BYTES)):
-                    if (wanted := (top, self._is_package(top, inner))) not in looked_for:
+                for top, *inner in imported_by(read_file(path, MAX_BYTES)):
+                    places = (prefix + top for prefix in (beside, "", "src/"))
+                    if not (place := next((each for each in places if self._has(each, inner)), None)):
+                        self.unresolved.add((top, *inner))
+                    place = place or beside + top
+                    if (wanted := (place, self._is_package(place, inner))) not in looked_for:
                         looked_for.add(wanted)
                         self._add_module(*wanted)
             unread = unread or sorted(self.files.keys() - read)
@@ -122,7 +157,7 @@ class _Contents:
             if reason := self.project.exclusion_reason(file):
                 self._warnings.append(f"the module {name} is imported but not shipped, because it {reason}")
             else:
-                self._add_target(file.name, file, self.project)
+                self._add_target(f"{name}.py", file, self.project)
         if not os.path.isdir(folder := self._root / name):
             return
         project, real = self.project, Path(os.path.realpath(folder))
@@ -186,8 +221,8 @@ class _Contents:
         self.files[name] = path
         if len(self.files) > _MAX_FILES:
             raise self._too_large(f"has more than {_MAX_FILES:,} files")
-        if self._bytes > _MAX_UNPACKED_BYTES:
-            raise self._too_large(f"holds more than {_megabytes(_MAX_UNPACKED_BYTES)}")
+        if self._bytes > MAX_BYTES:
+            raise self._too_large(f"holds more than {MAX_BYTES // 2**20} MiB")
 
     def warnings(self) -> tuple[str, ...]:
         shipped = {*self.files, *(str(folder) for name in self.files for folder in PurePosixPath(name).parents)}
@@ -214,12 +249,8 @@ class _Contents:
                     archive.addfile(info)
                 else:
                     info.mode = 0o755 if path.stat().st_mode & stat.S_IXUSR else 0o644
-                    info.size = len(content := read_file(path, _MAX_UNPACKED_BYTES))
+                    info.size = len(content := read_file(path, MAX_BYTES))
                     archive.addfile(info, io.BytesIO(content))
-                if buffer.tell() > MAX_BYTES:
-                    break
-        if buffer.tell() > MAX_BYTES:
-            raise self._too_large(f"is more than {_megabytes(MAX_BYTES)} when compressed")
         return buffer.getvalue()
 
     def _too_large(self, problem: str) -> BadInput:

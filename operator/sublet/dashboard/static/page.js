@@ -16,6 +16,7 @@ const PHASE_STATES = { Active: "in use", Idle: "idle", Lent: "lent", Stopped: "l
 const MAX_ROWS = 100;
 const MAX_CELLS = 64;
 const DENSE_FROM = 40;
+const ANSWER_MS = 8000;
 
 const find = (selector) => document.querySelector(selector);
 const number = (value, digits = 0) => value.toLocaleString("en", { maximumFractionDigits: digits });
@@ -86,26 +87,56 @@ function age(since) {
   return minutes < 2880 ? `${Math.floor(minutes / 60)} h` : `${Math.floor(minutes / 1440)} d`;
 }
 
+function gpusCell(text) {
+  const element = make("td.number", text);
+  element.dataset.unit = text === 1 ? "GPU" : "GPUs";
+  return element;
+}
+
 function jobRow(job) {
+  const line = (name, text, more = "") => (text ? make("div", quiet(`${name}: `), make("span.output", text), quiet(more)) : "");
+  return make(
+    "tr",
+    make("td", quiet(`${job.namespace}/`), job.name),
+    make(job.phase === "Failed" ? "td.failed" : "td", job.phase),
+    gpusCell(job.gpus),
+    make("td", job.duration),
+    make(
+      "td",
+      make("div", make("b", job.reason && job.reason !== job.phase ? `${job.reason}: ` : ""), job.message),
+      line("Arguments", job.args),
+      line("Last output", job.output, job.age && ` (${job.age} ago)`),
+      line("Result", job.result),
+    ),
+  );
+}
+
+function poolLine(pool) {
+  const size = `${count(pool.gpusPerNode, "GPU")}, ${count(pool.cpusPerNode, "core")} and ${pool.memoryPerNode}`;
+  return make("li", `${pool.gpuType || pool.gpuResource}: ${count(pool.nodes, "node")} with ${size}; ${count(pool.freeGpus, "GPU")} free`);
+}
+
+function queuedRow(job) {
   return make(
     "tr",
     make("td.number", job.position),
     make("td", quiet(`${job.namespace}/`), job.name),
-    make("td.number", job.gpus),
+    gpusCell(job.gpus),
     make("td", job.age),
     make("td", job.starts),
-    make("td", make("b", job.reason && `${job.reason}: `), job.message),
+    make("td", quiet("Queued. "), make("b", job.reason && `${job.reason}: `), job.message),
   );
 }
 
 function notebookRow(notebook) {
   const state = PHASE_STATES[notebook.phase];
-  const loan = notebook.lent ? count(notebook.lent, "GPU") + (notebook.borrower && ` to ${notebook.borrower}`) : "";
+  const holder = notebook.borrower ? ` to ${notebook.borrower}` : view.namespace ? ", not held in this namespace" : ", free now";
+  const loan = notebook.lent ? count(notebook.lent, "GPU") + holder : "";
   return make(
     "tr",
     make("td", quiet(`${notebook.namespace}/`), notebook.name),
     make("td", make("span.phase", state ? cell(state) : "", notebook.phase)),
-    make("td.number", `${notebook.gpusHeld} of ${notebook.gpusRequested}`),
+    gpusCell(`${notebook.gpusHeld} of ${notebook.gpusRequested}`),
     make("td", loan),
     make("td", notebook.message, quiet(notebook.age && ` (last used ${notebook.age} ago)`)),
   );
@@ -123,15 +154,24 @@ function figures({ totals, held, queued, hours, namespace }) {
   ];
 }
 
-function values(item) {
-  return typeof item === "object" && item ? Object.values(item).flatMap(values) : [item];
+// The filter matches the words that a row shows. They are worked out once for each state of a row.
+const shownWords = new Map();
+
+function textOf(item, build) {
+  const key = build.name + JSON.stringify(item);
+  if (shownWords.size > 20000) shownWords.clear();
+  if (!shownWords.has(key)) {
+    const element = build(item);
+    for (const sign of element.querySelectorAll(".gpu")) sign.remove();
+    for (const part of element.querySelectorAll("td, li, div, h3 .quiet")) part.prepend(" ");
+    shownWords.set(key, element.textContent.toLowerCase());
+  }
+  return shownWords.get(key);
 }
 
 function drawList(section, parent, items, build, { empty, limit = Infinity, total = items.length }) {
-  const words = find("#filter").value.toLowerCase().split(/[\s/]+/).filter(Boolean);
-  const matches = (text) => words.every((word) => text.includes(word));
-  const found = words.length ? items.filter((item) => matches(values(item).join(" ").toLowerCase())) : items;
-  const shown = found.slice(0, limit);
+  const words = find("#filter").value.toLowerCase().split(/\s+/).filter(Boolean);
+  const shown = items.filter((item) => words.every((word) => textOf(item, build).includes(word))).slice(0, limit);
   sync(find(`${section} ${parent}`), shown, build);
   find(`${section} table`)?.toggleAttribute("hidden", !shown.length);
   let note = "";
@@ -153,14 +193,20 @@ function draw() {
     legend.filter(([state, gpus]) => gpus || !["starting", "stopping", "unavailable", "hidden"].includes(state)),
     ([state, gpus]) => make("li", cell(state), `${number(gpus)} ${STATES[state][1]}`),
   );
+  sync(find("#pools"), view.pools, poolLine);
   drawList("#map", "#nodes", view.nodes, nodeCard, {
     empty: view.namespace ? "Nothing in this namespace holds a GPU." : "No node offers GPUs. Run “sublet doctor” to see why.",
   });
   find("#nodes").classList.toggle("dense", find("#nodes").childElementCount >= DENSE_FROM);
-  drawList("#queue", "tbody", view.queue.map((job) => ({ ...job, age: age(job.created) })), jobRow, {
+  drawList("#queue", "tbody", view.queue.map((job) => ({ ...job, age: age(job.created) })), queuedRow, {
     empty: "No job is waiting. “sublet run --workload gpu-check” submits one.",
     limit: MAX_ROWS,
     total: view.queued.jobs,
+  });
+  drawList("#jobs", "tbody", view.jobs.map((job) => ({ ...job, age: job.printedAt && age(job.printedAt) })), jobRow, {
+    empty: "No job is running or has finished.",
+    limit: MAX_ROWS,
+    total: view.jobCount,
   });
   const notebooks = view.notebooks.map((each) => ({ ...each, age: each.idleSince ? age(each.idleSince) : "" }));
   drawList("#notebooks", "tbody", notebooks, notebookRow, {
@@ -171,7 +217,7 @@ function draw() {
 
 function report(problem) {
   find("#problem").hidden = !problem;
-  write(find("#problem"), problem && `${problem}${view ? " What is shown may be out of date." : ""}`);
+  write(find("#problem"), problem && `Not live. ${problem}${view ? " What is shown may be out of date." : ""}`);
   write(find("#connection"), problem ? "Not live" : view ? "Live" : "Loading…");
 }
 
@@ -179,12 +225,16 @@ async function refresh() {
   const token = new URLSearchParams(location.hash.slice(1)).get("token") ?? "";
   let answer;
   try {
-    answer = await fetch("state", { headers: { "X-Token": token, "If-None-Match": tag } });
-  } catch {
+    answer = await fetch("state", { headers: { "X-Token": token, "If-None-Match": tag }, signal: AbortSignal.timeout(ANSWER_MS) });
+  } catch (error) {
     tag = "";
-    return report("“sublet dashboard” has stopped. Start it again, and open its new link.");
+    const paused = error.name === "TimeoutError";
+    return report(paused ? "“sublet dashboard” does not answer. Is it paused?" : "“sublet dashboard” has stopped. Start it again, and open its new link.");
   }
-  if (answer.status === 403) return report("This link is incomplete or old. Open the one that “sublet dashboard” printed.");
+  if (answer.status === 403) {
+    tag = "";
+    return report("This link is incomplete or old. Open the one that “sublet dashboard” printed.");
+  }
   clusterTime = Date.parse(answer.headers.get("Date"));
   if (answer.status === 304) return;
   const state = await answer.json();
@@ -192,7 +242,7 @@ async function refresh() {
   view = state.view ?? view;
   const namespaces = view && (view.namespace ? `namespace ${view.namespace} only` : "all namespaces");
   write(find("#scope"), [state.cluster, namespaces].filter(Boolean).join(" · "));
-  report(state.error && `The cluster cannot be read: ${state.error}. Trying again.`);
+  report(state.error);
   draw();
 }
 

@@ -1,10 +1,13 @@
 """Adds the files of `spec.code`, and the packages that they require, to a worker."""
 
 import copy
+import shlex
 
 from sublet.api import names
 from sublet.api.base import Json
 from sublet.api.job import Code
+from sublet.launcher import delivery
+from sublet.launcher.container import CODE_VARIABLE
 
 WORKSPACE = "/workspace"
 _ARCHIVE, _PACKAGES = "/opt/sublet-code", "/opt/sublet-packages"
@@ -43,15 +46,18 @@ def add_files(code: Code, spec: Json, trainer: Json) -> None:
         trainer["env"].append({"name": "PYTHONUNBUFFERED", "value": "1"})
 
     setup = like_trainer(trainer)
-    script, arguments = (f"{_UNPACK}\n{_INSTALL}", [code.requirements]) if code.requirements else (_UNPACK, [])
+    trainer["env"].append({"name": CODE_VARIABLE, "value": WORKSPACE})
+    unpack = shlex.join(delivery.wrap(["--fetch-code", code.sha256])) if code.sha256 else _UNPACK
+    script, arguments = (f"{unpack}\n{_INSTALL}", [code.requirements]) if code.requirements else (unpack, [])
     setup |= {
         "name": names.SETUP_CONTAINER,
         "command": ["/bin/sh", "-ec", script, "sublet", *(each.replace("$", "$$") for each in arguments)],
         "workingDir": WORKSPACE,
         "terminationMessagePolicy": "FallbackToLogsOnError",
     }
-    setup["volumeMounts"].append({"name": "sublet-code", "mountPath": _ARCHIVE})
-    spec["volumes"].append({"name": "sublet-code", "configMap": {"name": code.config_map_name}})
+    if code.config_map_name:
+        setup["volumeMounts"].append({"name": "sublet-code", "mountPath": _ARCHIVE})
+        spec["volumes"].append({"name": "sublet-code", "configMap": {"name": code.config_map_name}})
     spec.setdefault("initContainers", []).append(setup)
 
 

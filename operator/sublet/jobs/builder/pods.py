@@ -11,10 +11,12 @@ from sublet.cluster.kinds import ConfigMap, Service
 from sublet.cluster.pinning import pin
 from sublet.jobs.builder import code_volume, object_names
 from sublet.jobs.builder.checkpoint_volume import mount_checkpoint
+from sublet.jobs.builder.output import add_output
 from sublet.jobs.builder.security_context import harden
 from sublet.jobs.builder.template import InvalidJob, checked_template
 from sublet.launcher import delivery
 from sublet.launcher.gang import Gang
+from sublet.storage.pods import short_name
 
 _DEFAULT_GRACE_SECONDS = 30
 
@@ -25,16 +27,22 @@ class Images:
 
     registry: str
     tag: str
+    storage: str = ""
+    """The operator's own image, which the pods that read and write claims run."""
 
     def of(self, name: str) -> str:
         return f"{self.registry.rstrip('/')}/{name}:{self.tag}".removeprefix("/")
 
 
 def has_launcher(job: GpuTrainingJob) -> bool:
-    """Whether workers run under Sublet's launcher. That needs a command, because image entrypoints are unknown."""
+    """Whether workers run under Sublet's launcher. That needs a command, because image entrypoints are unknown.
+
+    A plain job has it only for the sake of its code or its output, and only if its image has Python.
+    """
     containers = (job.spec.template or {}).get("spec", {}).get("containers", ())
     in_template = any(c["name"] == names.TRAINER_CONTAINER and c.get("command") for c in containers)
-    return job.framework != "plain" and bool(job.spec.command or job.spec.workload or in_template)
+    wanted = job.framework != "plain" or job.spec.code or job.spec.output
+    return bool(wanted and (job.spec.command or job.spec.workload or in_template))
 
 
 def worker_pod(
@@ -48,6 +56,17 @@ def worker_pod(
     spec = template.get("spec", {})
     trainer = _trainer(job, images, spec)
     _default_env(trainer, [{"name": "SUBLET_JOB_NAME", "value": job.name}])
+    if job.spec.output:
+        add_output(job, spec, trainer, attempt)
+    if has_launcher(job):
+        items = [{"key": _key(path), "path": path} for path in _launcher_files()]
+        _mount(
+            spec,
+            trainer,
+            "sublet-launcher",
+            delivery.MOUNT_PATH,
+            configMap={"name": _launcher_name(job), "items": items},
+        )
     if job.spec.code:
         code_volume.add_files(job.spec.code, spec, trainer)
     _add_gang(job, spec, trainer, attempt, worker)
@@ -70,6 +89,8 @@ def worker_pod(
     metadata = _metadata(job, object_names.pod_name(job, attempt, worker))
     metadata["labels"] = given.get("labels", {}) | metadata["labels"]
     metadata["labels"] |= {names.WORKER_LABEL: str(worker), names.ATTEMPT_LABEL: str(attempt)}
+    if job.spec.output:
+        metadata["labels"][names.OUTPUT_CLAIM_LABEL] = short_name(job.spec.output.claim_name)
     default_container = {"kubectl.kubernetes.io/default-container": names.TRAINER_CONTAINER}
     metadata["annotations"] = default_container | given.get("annotations", {})
     return {"metadata": metadata, "spec": spec}
@@ -156,16 +177,8 @@ def _add_gang(job: GpuTrainingJob, spec: Json, trainer: Json, attempt: int, work
     _default_env(trainer, [{"name": name, "value": value} for name, value in variables.items()])
     _default_env(trainer, [{"name": "NODE_NAME", "valueFrom": {"fieldRef": {"fieldPath": "spec.nodeName"}}}])
     if has_launcher(job):
-        trainer["command"] = delivery.wrap(trainer["command"])
+        trainer["command"] = delivery.wrap(trainer["command"], optional=job.framework == "plain")
         trainer.pop("terminationMessagePath", None)  # The launcher writes its report to the default path.
-        items = [{"key": _key(path), "path": path} for path in _launcher_files()]
-        _mount(
-            spec,
-            trainer,
-            "sublet-launcher",
-            delivery.MOUNT_PATH,
-            configMap={"name": _launcher_name(job), "items": items},
-        )
 
 
 def _add_gpus(job: GpuTrainingJob, spec: Json, trainer: Json) -> None:

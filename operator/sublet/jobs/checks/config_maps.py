@@ -49,9 +49,8 @@ def due(job: GpuTrainingJob, last: Lookup | None, *, urgent: bool, now: datetime
 
 
 async def look_up(client: Client, job: GpuTrainingJob) -> Lookup:
-    code = None
-    if job.spec.code:
-        name = job.spec.code.config_map_name
+    code = job.spec.code.sha256 if job.spec.code else None
+    if job.spec.code and (name := job.spec.code.config_map_name):
         found = await _binary_data(client, job.namespace, name)
         if not found or names.CODE_KEY not in found:
             cause = "does not exist" if found is None else f'has no binaryData["{names.CODE_KEY}"]'

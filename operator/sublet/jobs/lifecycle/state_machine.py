@@ -45,6 +45,8 @@ def advance(
         if (finished := status.finished_workers) and not gang.unfinished:
             message = "; ".join(filter(None, (f"{count(job.gang_size, 'worker')} finished", finished.problem)))
             return change.ended(status.replace(result=finished.result), True, Reason.COMPLETED, message, now)
+    if job.spec.cancel:
+        return change.ended(status, False, Reason.CANCELLED, "it was cancelled", now)
     if job.spec.suspend:
         status = change.released(status, now).replace(active_seconds=0, retry_time=None, start_problem=None)
         status = status.replace(preemption=status.preemption.replace(nodes=[])) if status.preemption else status

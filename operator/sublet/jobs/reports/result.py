@@ -9,6 +9,7 @@ from sublet.api.base import Json
 from sublet.api.names import TRAINER_CONTAINER
 from sublet.cluster.pod import Pod
 from sublet.jobs.builder.pods import has_launcher
+from sublet.jobs.reports.fetch import final_report
 from sublet.launcher.delivery import MAX_RESULT_BYTES
 
 _MAX_DEPTH = 8
@@ -18,7 +19,7 @@ def result_of(job: GpuTrainingJob, pod: Pod) -> tuple[Json | None, str]:
     """Returns a finished worker's result, or else a sentence for the job's message that says what is wrong with it."""
     ending = pod.state_of(TRAINER_CONTAINER).terminated
     text = ending.message if ending else ""
-    if has_launcher(job):
+    if has_launcher(job) and (job.framework != "plain" or final_report(pod)):
         text = text.partition("\n")[2]  # The first line is the launcher's report.
     try:
         return _parse(text), ""

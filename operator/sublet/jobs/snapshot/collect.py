@@ -25,8 +25,10 @@ from sublet.jobs.lifecycle import transitions as change
 from sublet.jobs.lifecycle.checkpoint_folders import FolderRequest
 from sublet.jobs.lifecycle.failed_writes import STALLED, FailedWrites
 from sublet.jobs.lifecycle.gang_state import Gang
+from sublet.jobs.lifecycle.prerequisites import Prerequisites, Verdict
 from sublet.jobs.lifecycle.state_machine import advance
 from sublet.jobs.memo import NEVER, JobMemo, JobView, Settled, only_counts_gpus, settled_until
+from sublet.jobs.output_servers import OutputServers
 from sublet.jobs.reports import checkpoints
 from sublet.jobs.snapshot import pending
 from sublet.jobs.snapshot.admitted import count_job
@@ -44,7 +46,13 @@ _SECONDS_FOR_NEW_JOBS = 1
 
 class JobCollector:
     def __init__(
-        self, cache: Cache, tasks: WorkQueue, images: Images, dry_runs: DryRunQueue, launches: LaunchLimiter
+        self,
+        cache: Cache,
+        tasks: WorkQueue,
+        images: Images,
+        dry_runs: DryRunQueue,
+        launches: LaunchLimiter,
+        servers: OutputServers,
     ) -> None:
         self._cache, self._tasks, self._images = cache, tasks, images
         self._dry_runs, self._launches = dry_runs, launches
@@ -59,6 +67,10 @@ class JobCollector:
         self._find_node = partial(cache.nodes.get, "")
         self._takes_new_jobs_until = 0.0
         self._run_times = RunTimes()
+        self._servers, self._prerequisites = servers, Prerequisites(cache)
+        self.with_prerequisites: dict[str, JobMemo] = {}
+        """The jobs that have an output, or an order to keep."""
+        self._jobs_came_or_went = False
 
     def run(self, builder: SnapshotBuilder, only: Iterable[GpuTrainingJob] | None = None) -> None:
         """Adds the jobs to the snapshot, and leaves a view of each in `views`.
@@ -73,6 +85,9 @@ class JobCollector:
         failing = [*self._hung, self.status_writes.failing_jobs(), self.teardowns.failing_jobs()]
         compare_keys = self._inputs.refresh(failing, backed_up=self._launches.backed_up)
         self.folders.next_cycle()
+        ordered = [(memo.job, memo.launching is not None) for memo in self.with_prerequisites.values()]
+        self._prerequisites.next_cycle(ordered, changed=self._jobs_came_or_went)
+        self._jobs_came_or_went = False
         self._takes_new_jobs_until = time.monotonic() + _SECONDS_FOR_NEW_JOBS
         memos = self._memos.values() if only is None else filter(None, (self._memos.get(job.uid) for job in only))
         for memo in memos:
@@ -82,6 +97,7 @@ class JobCollector:
                     and now < settled.until
                     and not (compare_keys and settled.key != self._inputs.key(settled.reads))
                     and not (settled.folder and settled.folder_wait != self.folders.wait_for(settled.folder))
+                    and not (settled.verdict and settled.verdict != self._verdict(memo.job, now))
                 ):
                     self._reuse(settled, builder)
                 else:
@@ -96,19 +112,30 @@ class JobCollector:
         live = {job.uid: job for job in added if not job.metadata.deletion_timestamp}
         for job in removed:
             if job.uid not in live and (memo := memos.pop(job.uid, None)):
+                self.with_prerequisites.pop(job.uid, None)
+                self._jobs_came_or_went = True
                 memo.settled = None  # This breaks a reference cycle, because the garbage collector seldom runs.
             elif job.spec.suspend and (memo := memos.get(job.uid)):
                 memo.suspended_at = now
         for uid, job in live.items():
             if job.finished and not (uid in memos and memos[uid].job.finished):
                 self._note_run_time(job)
+            self._jobs_came_or_went |= uid not in memos or job.finished != memos[uid].job.finished
             memos[uid] = memo = memos.get(uid) or JobMemo(job)
             memo.job = job
+            if job.spec.output or job.spec.after or job.spec.concurrency:
+                self.with_prerequisites[uid] = memo
         return [memos[uid] for uid in live]
 
     def _note_run_time(self, job: GpuTrainingJob) -> None:
         if job.spec.gpus_per_worker and job.status.admission_time and job.status.completion_time:
             self._run_times.add(job.namespace, change.active_seconds(job.status, job.status.completion_time))
+
+    def _verdict(self, job: GpuTrainingJob, now: datetime) -> Verdict:
+        verdict = self._prerequisites.verdict(job)
+        if verdict.wait is None and job.spec.output and (wait := self._servers.wait_for(job, now)):
+            return replace(verdict, wait=wait)
+        return verdict
 
     def _hangs_in(self, namespace: str) -> bool:
         return any(namespace in each for each in self._hung)
@@ -161,6 +188,7 @@ class JobCollector:
             checked=not view.queued or view.memo.checked(now),
             folder=folder,
             folder_wait=self.folders.wait_for(folder),
+            verdict=self._verdict(job, now) if view.queued and job.uid in self.with_prerequisites else None,
         )
 
     def _view_of(self, memo: JobMemo, builder: SnapshotBuilder) -> JobView:
@@ -209,6 +237,11 @@ class JobCollector:
                 # The job keeps its place in the queue while its new status is being written.
                 self._enqueue(job.replace(status=status), gang, rights, memo, builder)
             return JobView(job, gang, memo, status, queued=False, workload=workload)
+        if (verdict := self._prerequisites.verdict(job)).awaited:
+            status = status.replace(awaited=dict(verdict.awaited))
+        if verdict.fatal and verdict.wait:
+            status = change.ended(status, False, Reason(verdict.wait.reason), verdict.wait.message, now)
+            return JobView(job, gang, memo, status, queued=False)
         request, obstacle = self._enqueue(job.replace(status=status), gang, rights, memo, builder)
         if memo.invalid:
             status = change.ended(status, False, Reason.INVALID_SPEC, memo.invalid, now)
@@ -241,7 +274,7 @@ class JobCollector:
         if any(gang.stuck(pod, now) for pod in gang.pods if not pod.ended):
             return None, obstacle  # The job may wait for days, so no room is reserved for it.
         wait = STALLED if self._stalled(memo, now) else memo.missing(now)
-        if wait := wait or self.folders.wait_for(FolderRequest.of(job)):
+        if wait := wait or self._verdict(job, now).wait or self.folders.wait_for(FolderRequest.of(job)):
             return None, obstacle or wait
         ready = memo.checked(now) and obstacle is None
         fresh = ready and memo.dry_run_fresh(now)
