@@ -3,6 +3,7 @@
 import uuid
 
 import pytest
+import yaml
 
 from dev import cluster as local_cluster
 from dev.demo.kubectl import Kubectl
@@ -56,3 +57,17 @@ def repository(tmp_path_factory):
 @pytest.fixture(scope="session")
 def wheel(repository, tmp_path_factory):
     return packaging.wheel(repository, tmp_path_factory.mktemp("dist"))
+
+
+@pytest.fixture
+def researcher(kubectl, tmp_path):
+    """The command, for a user who has only the role `edit` in the test's namespace."""
+    kubectl("create", "serviceaccount", "researcher")
+    kubectl(
+        "create", "rolebinding", "researcher", "--clusterrole=edit", f"--serviceaccount={kubectl.namespace}:researcher"
+    )
+    config = yaml.safe_load(kubectl.kubeconfig.read_text())
+    config["users"][0]["user"] = {"token": kubectl("create", "token", "researcher").strip()}
+    config["contexts"][0]["context"]["namespace"] = kubectl.namespace
+    (file := tmp_path / "researcher.kubeconfig").write_text(yaml.safe_dump(config))
+    return Sublet(file)

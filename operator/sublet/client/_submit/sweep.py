@@ -28,10 +28,12 @@ def combinations(parameters: Mapping[str, Sequence[object]], name: str) -> tuple
     for key, values in parameters.items():
         if not re.fullmatch(r"[A-Za-z_][-.\w]*", key):
             raise BadInput(f"sweep: {key!r} is not a parameter's name, as in lr=0.1,0.01")
-        if isinstance(values, str) or not len(values) or "" in map(str, values):
-            raise BadInput(f"sweep: {key} needs a list of values, none of them empty")
+        if isinstance(values, str) or not len(values):
+            raise BadInput(f"sweep: {key} needs a list of values")
     if (size := math.prod(map(len, parameters.values()))) > MAX_JOBS:
         raise BadInput(f"sweep: it has {size:,} combinations, and may have at most {MAX_JOBS:,}")
+    if empty := [key for key, values in parameters.items() if "" in map(str, values)]:
+        raise BadInput(f"sweep: {empty[0]} has an empty value")
     return tuple(
         dict(zip(parameters, map(str, values), strict=True)) for values in itertools.product(*parameters.values())
     )

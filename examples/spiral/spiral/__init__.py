@@ -1,0 +1,1 @@
+"""A small project that learns to tell two spirals apart. The tutorial runs it."""
