@@ -2,8 +2,10 @@
 
 import http.client
 import re
+import signal
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
+from datetime import date
 from urllib.parse import urlsplit
 
 import pytest
@@ -134,3 +136,42 @@ def test_with_a_thousand_nodes_a_change_redraws_one_card(plane, kubectl, kubelet
             expect(page.locator("#nodes article")).to_have_text([re.compile("gpu-700")])
     finally:
         kubelet.request("DELETE", "nodes")
+
+
+def test_it_shows_how_jobs_ended_and_says_when_it_is_not_live(kubectl, kubelet, sublet):
+    kubectl.apply(job("good", args=["--lr", "0.5"]), job("bad", backoffLimit=0), job("paused", suspend=True))
+    kubectl.apply(job("huge", gpusPerWorker=64))
+    for name, ending in (
+        ("good", {"message": '{"accuracy": 0.97}'}),
+        ("bad", {"code": 3, "message": "ValueError: no"}),
+    ):
+        until_job(kubectl, name, phase="Running")
+        kubelet.exit(*kubectl.items("pods", f"sublet.dev/job={name}"), **ending)
+    with dashboard(kubectl.kubeconfig) as (page, process):
+        row, alert = page.locator("#jobs tr").filter, page.get_by_role("alert")
+        expect(row(has_text="/good")).to_contain_text(re.compile("Succeeded.*--lr 0.5.*accuracy=0.97"))
+        expect(row(has_text="/bad")).to_contain_text(re.compile("Failed.*BackoffLimitExceeded.*ValueError: no"))
+        expect(row(has_text="/paused")).to_contain_text("Suspended")
+        for words, queued, others in (("queued", 1, 0), (str(date.today().year) + "-", 0, 0), ("failed bad", 0, 1)):
+            page.get_by_label("Filter").fill(words)
+            expect(page.locator("#queue tbody tr")).to_have_count(queued)
+            expect(page.locator("#jobs tbody tr")).to_have_count(others)
+        page.get_by_label("Filter").fill("")
+        page.set_viewport_size({"width": 390, "height": 500})
+        reason = page.locator("#queue td").last.bounding_box()
+        assert reason["x"] + reason["width"] <= 390
+        photograph(page, "jobs")
+
+        page.evaluate("location.hash = 'token=wrong'")
+        expect(alert).to_contain_text("incomplete or old")
+        page.go_back()
+        expect(alert).to_be_hidden()
+        page.evaluate("scrollTo(0, document.body.scrollHeight)")
+        process.send_signal(signal.SIGSTOP)
+        expect(alert).to_contain_text("Not live")
+        expect(alert).to_be_in_viewport()
+        process.send_signal(signal.SIGCONT)
+        expect(alert).to_be_hidden()
+    assert (
+        "no namespace called 'typo'" in Sublet(kubectl.kubeconfig, "typo")("dashboard", "--no-browser", code=1).stderr
+    )

@@ -16,7 +16,8 @@ rank = os.environ["RANK"]
 os.makedirs("out put", exist_ok=True)
 open(f"out put/ré {rank}.txt", "w").write(rank)
 open("same", "w").write(rank)
-threading.Thread(target=http.server.HTTPServer(("127.0.0.1", 8000), http.server.SimpleHTTPRequestHandler).serve_forever, daemon=True).start()
+server = http.server.HTTPServer(("127.0.0.1", 8000), http.server.SimpleHTTPRequestHandler)
+threading.Thread(target=server.serve_forever, daemon=True).start()
 print("hello from", rank)
 sys.stderr.write("\\r10%\\r50%")
 def wait_for_ever(): time.sleep(1000)
@@ -89,7 +90,8 @@ def test_a_large_project_is_uploaded_once_for_a_sweep_and_outlives_the_job_that_
     (package / "train.py").write_text(
         "import json, os, sys\n"
         "open('out', 'w').write(os.environ['TOKEN'])\n"
-        "json.dump({'size': os.path.getsize('pkg/weights.bin'), 'args': sys.argv[1:]}, open(os.environ['SUBLET_RESULT_FILE'], 'w'))"
+        "result = {'size': os.path.getsize('pkg/weights.bin'), 'args': sys.argv[1:]}\n"
+        "json.dump(result, open(os.environ['SUBLET_RESULT_FILE'], 'w'))"
     )
     client = Client(kubeconfig=researcher.kubeconfig)
     jobs = client.sweep(package.parent, {"n": [1, 2]}, module="pkg.train", gpus=2, secret_env={"TOKEN": "t"})
