@@ -5,7 +5,6 @@ import re
 import signal
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
-from datetime import date
 from urllib.parse import urlsplit
 
 import pytest
@@ -152,7 +151,11 @@ def test_it_shows_how_jobs_ended_and_says_when_it_is_not_live(kubectl, kubelet, 
         expect(row(has_text="/good")).to_contain_text(re.compile("Succeeded.*--lr 0.5.*accuracy=0.97"))
         expect(row(has_text="/bad")).to_contain_text(re.compile("Failed.*BackoffLimitExceeded.*ValueError: no"))
         expect(row(has_text="/paused")).to_contain_text("Suspended")
-        for words, queued, others in (("queued", 1, 0), (str(date.today().year) + "-", 0, 0), ("failed bad", 0, 1)):
+        for words, queued, others in (
+            ("queued", 1, 0),
+            (kubectl.get("gtj", "bad")["metadata"]["creationTimestamp"][:5], 0, 0),
+            ("failed bad", 0, 1),
+        ):
             page.get_by_label("Filter").fill(words)
             expect(page.locator("#queue tbody tr")).to_have_count(queued)
             expect(page.locator("#jobs tbody tr")).to_have_count(others)
