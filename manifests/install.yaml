@@ -822,6 +822,7 @@ spec:
       - notebookgpuquotas.sublet.dev
       - gpuloans.sublet.dev
       - gpuusages.sublet.dev
+      - gpuclusters.sublet.dev
       operations:
       - DELETE
   validations:

@@ -34,6 +34,17 @@ def test_every_example_is_valid():
         (GOOD + "  workers: 1\n  workers: 2\n", "7 spec.workers: is set twice"),
         (GOOD + "  resources:\n    limits: {nvidia.com/gpu: 1}\n", "6 spec.resources: GPUs cannot be requested here"),
         (GOOD + "  template:\n    spec:\n      nodeName: a\n", "8 spec.template.spec.nodeName: is not allowed"),
+        (GOOD + "  template: {spec: {nodeselector: {}}}\n", "6 spec.template.spec.nodeselector: unknown field; did"),
+        (
+            GOOD + "  template: {spec: {containers: [{name: trainer, volumeMount: []}]}}\n",
+            "6 spec.template.spec.containers[0].volumeMount: unknown field",
+        ),
+        (GOOD + "  resources: {limits: {memory: 512m}}\n", "6 spec.resources.limits.memory: m means thousandths"),
+        (GOOD + "  command: [python train.py]\n", "6 spec.command: has a whole command line in one string"),
+        (
+            GOOD + "  after: [b]\n---\n" + GOOD.replace("{name: a}", "{name: b}") + "  after: [a]\n",
+            "6 spec.after: it is in a cycle",
+        ),
         (HEAD + "  framework: plain\n", "4 spec.image: set spec.image"),
         (GOOD + "---\n" + GOOD.replace("{name: a}", "{name: A}"), "9 metadata.name: must be lower-case"),
         (GOOD.replace("name: a", f"name: {'a' * 64}"), "3 metadata.name: must be at most 63 characters"),

@@ -13,7 +13,7 @@ spec:
       - apiGroups: [apiextensions.k8s.io]
         apiVersions: [v1]
         resources: [customresourcedefinitions]
-        resourceNames: [gputrainingjobs.sublet.dev, notebookgpuquotas.sublet.dev, gpuloans.sublet.dev, gpuusages.sublet.dev]
+        resourceNames: [gputrainingjobs.sublet.dev, notebookgpuquotas.sublet.dev, gpuloans.sublet.dev, gpuusages.sublet.dev, gpuclusters.sublet.dev]
         operations: [DELETE]
   validations:
     - expression: "false"

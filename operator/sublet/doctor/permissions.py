@@ -14,11 +14,11 @@ OPERATOR_NEEDS = {
         " persistentvolumeclaims resourcequotas priorityclasses.scheduling.k8s.io poddisruptionbudgets.policy"
         " storageclasses.storage.k8s.io limitranges serviceaccounts namespaces runtimeclasses.node.k8s.io"
     ),
-    "create": "pods services configmaps events gpuloans.sublet.dev gpuusages.sublet.dev",
+    "create": "pods services configmaps secrets events gpuloans.sublet.dev gpuusages.sublet.dev gpuclusters.sublet.dev",
     "delete": "pods gputrainingjobs.sublet.dev gpuloans.sublet.dev",
     "patch": (
         "pods gputrainingjobs.sublet.dev/status notebookgpuquotas.sublet.dev/status gpuloans.sublet.dev/status"
-        " gpuusages.sublet.dev/status"
+        " gpuusages.sublet.dev/status gpuclusters.sublet.dev/status"
     ),
     "get": "pods configmaps deployments.apps statefulsets.apps",
     "list": "events gpuusages.sublet.dev",

@@ -66,7 +66,7 @@ def copy_log_to(copy: Callable[[int, bytes], None]) -> None:
 class _Stream:
     """A container runtime passes on only whole lines, so a progress bar would stay unseen until it had finished.
 
-    Each state of a bar that lasts is therefore written as a line that ends in carriage returns. No other line does.
+    Each state of a bar that lasts is therefore written as a line that ends in `_PASSING`, as no other line does.
     """
 
     def __init__(self, log: _Log, prefix: bytes) -> None:
@@ -103,7 +103,9 @@ class _Stream:
     def _write(self, lines: bytes, ending: bytes) -> None:
         if b"\r" in lines:
             overwrites = self._line_is_open and b"\r" in lines.partition(b"\n")[0].rstrip(b"\r")
-            lines = b"\r" * overwrites + b"\n".join(map(_last_state, lines.split(b"\n")))
+            lines = b"\r" * overwrites + b"\n".join(
+                _last_state(line) + b"\r" * line.endswith(b"\r") for line in lines.split(b"\n")
+            )
         self._log.write(self._prefix, lines + ending)
         self._line_is_open, self._shown = not ending, b""
 

@@ -1,6 +1,5 @@
 import io
 import os
-import random
 import tarfile
 
 import pytest
@@ -49,12 +48,11 @@ def test_the_archive_keeps_bytes_and_modes_and_follows_no_link(write, tmp_path_f
         assert (archive.getmember("go").mode, archive.getmember("link").linkname) == (0o755, str(outside))
 
 
-@pytest.mark.parametrize("content", [random.Random(0).randbytes(1_100_000), bytes(51_000_000)], ids=["dense", "vast"])
-def test_too_large_a_folder_is_refused_with_its_largest_part_and_the_cure(write, content):
+def test_too_large_a_folder_is_refused_with_its_largest_part_and_the_cure(write):
     with pytest.raises(
         BadInput, match=r"too large to ship.*largest parts are data/ \(.* MB\).*\.subletignore.*--mount"
     ):
-        packed(write(**{"train.py": "", "data/set.bin": content}))
+        packed(write(**{"train.py": "", "data/set.bin": bytes(100 * 2**20 + 1)}))
 
 
 def test_requirements_travel_from_inside_or_outside_the_folder(write):

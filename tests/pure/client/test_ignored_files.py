@@ -178,7 +178,7 @@ def test_no_link_carries_an_ignored_hidden_or_outside_file(write, source):
 
 
 def test_following_the_size_errors_advice_ships_no_secret(write):
-    top = write(**{".gitignore": "token", "token": "", "train.py": "", "data/a": random.Random(0).randbytes(1_100_000)})
+    top = write(**{".gitignore": "token", "token": "", "train.py": "", "data/a": bytes(100 * 2**20 + 1)})
     with pytest.raises(BadInput, match=rf"largest parts are data/ .* in {top}/\.subletignore"):
         shipped(top)
     assert shipped(write(**{".subletignore": "data/"})).files == ("train.py",)

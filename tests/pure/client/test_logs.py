@@ -1,6 +1,7 @@
 """Tests of following logs through faults, against a fake API server. tests/cluster reads real logs."""
 
 import threading
+from types import SimpleNamespace
 
 import pytest
 
@@ -61,7 +62,9 @@ class Server:
 
 
 def logs(server, **spec):
-    return Logs(server, GpuTrainingJob.model_validate(job(**spec) | {"metadata": {"uid": "1"}}), None, None)
+    return Logs(
+        SimpleNamespace(api=server), GpuTrainingJob.model_validate(job(**spec) | {"metadata": {"uid": "1"}}), None, None
+    )
 
 
 def at(second, text):
@@ -85,3 +88,9 @@ def test_lines_are_labelled_and_cannot_steer_a_terminal():
     several = logs(Server(Lines(raw)), framework="pytorch", gpusPerWorker=2).so_far()
     assert list(map(str, several)) == ["[rank 3]   loss", "[rank 2] 99%", "[worker 1] sublet: hello"]
     assert str(next(logs(Server(Lines(raw)), gpusPerWorker=2).so_far())) == "[rank 1] [rank 3]   loss"
+
+
+def test_only_the_state_of_a_progress_bar_that_nothing_has_replaced_is_shown():
+    raw = [at(1, "1%\r\r"), at(2, "100%"), at(3, "a line from Windows\r"), at(4, "5%\r\r"), at(5, "6%\r\r")]
+    lines = [(line.text, line.passing) for line in logs(Server(Lines(raw))).so_far()]
+    assert lines == [("100%", False), ("a line from Windows", False), ("6%", True)]

@@ -51,7 +51,7 @@ def test_arguments_arrive_untouched_from_a_fresh_config_map(node, wrapper):
 def test_the_users_environment_gains_only_what_training_needs(node):
     worker = node.run([*node.script("print(open('/proc/self/environ').read())")], framework="tensorflow")
     names = {entry.partition("=")[0] for entry in worker.stdout.decode().strip("\0\n").split("\0")}
-    assert names - worker.environment.keys() - {"USER"} == {"TF_CONFIG", "PYTHONUNBUFFERED"}
+    assert names - worker.environment.keys() - {"USER"} == {"TF_CONFIG", "PYTHONUNBUFFERED", "PYTHONPATH"}
 
 
 def test_modules_on_the_users_path_do_not_shadow_the_launchers(node):
@@ -147,4 +147,5 @@ def test_a_nameless_user_on_a_read_only_root_gets_what_is_missing(monkeypatch, w
     monkeypatch.setattr(os, "getuid", lambda: 1234567)
     monkeypatch.setattr(container, "_writable", writable.__contains__)
     monkeypatch.setattr(container, "_initial_environment", started_with.copy)
-    assert container.training_environment() == {"PYTHONUNBUFFERED": "1", **expected}
+    site = os.path.join(os.path.dirname(container.__file__), "site")
+    assert container.training_environment() == {"PYTHONUNBUFFERED": "1", "PYTHONPATH": site, **expected}

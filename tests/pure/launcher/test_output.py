@@ -35,10 +35,10 @@ def test_a_progress_bar_shows_before_its_line_ends(node):
     worker = node.start(command, gpus_per_worker=2)
     eventually(lambda: worker.stdout == b"[rank 0] 10%")
     node.write("further", "")
-    eventually(lambda: worker.stdout.endswith(b"20%"))
+    eventually(lambda: worker.stdout.endswith(b"20%\r\r\r\n"))
     node.write("interrupt", "")
     eventually(lambda: b"news\n" in worker.stdout)
-    assert worker.stdout == b"[rank 0] 10%\r[rank 0] 20%\n[rank 1] news\n"
+    assert worker.stdout == b"[rank 0] 10%\r[rank 0] 20%\r\r\r\n[rank 1] news\n"
 
 
 def test_huge_lines_of_several_ranks_lose_nothing(node):

@@ -12,7 +12,7 @@ from tests.pure.notebooks.build import raw_pod
 
 TEXTS = ["", "a", "trainer", "team", "lab", "lab-0", "node1", ".", "..", "a/b", "/", "0", "-1", "²", "٣", "9" * 5000]
 TEXTS += ["\0", "\n", "{0}%s$(A)", "\u202e\U0001f600İ", "x" * 70, "true", "2030-01", "9999-12", GPU, "amd.com/gpu"]
-TEXTS += ["StatefulSet", "Deployment", "JupyterHub", "Notebook", "a/1", "a/²"]
+TEXTS += ["StatefulSet", "Deployment", "JupyterHub", "Notebook", "a/1", "a/²", "0" * 64]
 DURATIONS = ["0s", "1s", "1.001s", "30m", "999999h", "999999h" * 4]
 QUANTITIES = ["0", "1", "1n", "500m", "4Gi", "8Ei", "1e999", "1e-999", "9" * 400, "1e99999999999999999999"]
 TIMES = ["0001-01-01T00:00:00Z", "0001-01-01T00:00:00+14:00", "1970-01-01T00:00:00Z", "2026-01-01T00:00:00Z"]

@@ -33,7 +33,7 @@ class LogCopy:
             if not self._changed.wait_for(lambda: self._has_room or self._failing, _WAIT_FOR_ROOM_SECONDS):
                 self._failing = True
             if self._has_room:
-                self._append([line for line in lines if not line.endswith(b"\r")])
+                self._append([line for line in lines if not line.endswith(b"\r\r")])
             else:
                 self._dropped += len(lines)
 
