@@ -12,6 +12,7 @@ from playwright.sync_api import expect
 
 from dev.paths import LOCAL
 from sublet.client import Client
+from tests.api.gangs import running
 from tests.api.notebooks import owner
 from tests.chromium import chromium
 from tests.command import Sublet
@@ -144,8 +145,7 @@ def test_it_shows_how_jobs_ended_and_says_when_it_is_not_live(kubectl, kubelet, 
         ("good", {"message": '{"accuracy": 0.97}'}),
         ("bad", {"code": 3, "message": "ValueError: no"}),
     ):
-        until_job(kubectl, name, phase="Running")
-        kubelet.exit(*kubectl.items("pods", f"sublet.dev/job={name}"), **ending)
+        kubelet.exit(*running(kubectl, kubelet, 1, name), **ending)
     with dashboard(kubectl.kubeconfig) as (page, process):
         row, alert = page.locator("#jobs tr").filter, page.get_by_role("alert")
         expect(row(has_text="/good")).to_contain_text(re.compile("Succeeded.*--lr 0.5.*accuracy=0.97"))

@@ -3,19 +3,19 @@
 import pytest
 
 from sublet.client import BadInput, Client
+from tests.api.gangs import running
 from tests.command import Sublet
 from tests.objects import job, until_job
 
 
 def finish(kubectl, kubelet, name, **ending):
-    until_job(kubectl, name, phase="Running")
-    kubelet.exit(*kubectl.items("pods", f"sublet.dev/job={name}"), **ending)
+    kubelet.exit(*running(kubectl, kubelet, 1, name), **ending)
 
 
 def test_the_operator_keeps_a_sweeps_limit_and_order(sublet, kubectl, kubelet):
     sublet("run", "--image=i", "--name=s", "--sweep=n=1,2,3", "--parallel=2", "--no-keep", "-d", "--", "train")
     sublet("run", "--image=i", "--name=report", "--after=s", "--no-keep", "-d", "--", "report")
-    until_job(kubectl, "s-1", phase="Running")
+    until_job(kubectl, "s-1", phase="Starting")
     until_job(kubectl, "s-2", reason="WaitingForGroup")
     for index, loss in enumerate((0.5, 0.25, 10)):
         until_job(kubectl, "report", reason="WaitingForJobs")
@@ -34,8 +34,11 @@ def test_the_operator_keeps_a_sweeps_limit_and_order(sublet, kubectl, kubelet):
 
 def test_a_job_fails_with_the_one_before_it_and_a_cycle_never_waits(sublet, kubectl, kubelet):
     kubectl.apply(job("first", suspend=True), job("second", after=["first"]), job("early", after=["late"]))
-    kubectl.apply(job("a", after=["b"]), job("b", after=["a"]))
-    until_job(kubectl, "a", reason="InvalidSpec", says="cycle")
+    kubectl.apply(job("a", after=["b"]))
+    until_job(kubectl, "a", reason="WaitingForJobs")
+    kubectl.apply(job("b", after=["a"]))
+    until_job(kubectl, "a", phase="Failed")
+    until_job(kubectl, "b", reason="InvalidSpec", says="cycle")
     assert "cycle: " in sublet("run", "--image=i", "--name=late", "--after=early", "-d", code=2).stderr
     sublet("cancel", "first")
     until_job(kubectl, "second", reason="DependencyFailed", says="was cancelled")
@@ -80,7 +83,7 @@ def test_a_viewer_sees_free_gpus_and_gets_no_advice_that_they_cannot_follow(kube
     def free():
         return [(pool["nodes"], pool["gpusPerNode"], pool["freeGpus"]) for pool in viewer.json("top")["pools"]]
 
-    until_job(kubectl, "running", phase="Running")
+    running(kubectl, kubelet, 1, "running")
     kubectl.wait("the free GPUs", lambda: free() == [(2, 2, 3)])
     assert viewer.json("why", "paused")["cures"] == []
     assert "sublet resume" in Sublet(kubectl.kubeconfig, kubectl.namespace)("why", "paused").stdout

@@ -57,7 +57,8 @@ def test_a_gang_on_two_nodes_can_be_looked_into_and_keeps_everything_through_a_r
 
         kubectl("delete", "pod", "-l", "sublet.dev/worker=0", "--wait=false")
         until_job(kubectl, "stuck", attempt=2, phase="Running")
-        assert [next(bars) for _ in range(4)]
+        next(line for line in follower.stdout if "attempt 2" in line)
+        assert [next(bars), next(bars)]
         researcher("cancel", "stuck")
         assert follower.wait() == 1
     kubectl("delete", "pod", "-l", "sublet.dev/job=stuck")

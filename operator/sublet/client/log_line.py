@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
 from sublet.api import GpuTrainingJob
@@ -21,7 +21,9 @@ class LogLine:
     text: str
     """The line without control characters. For a progress bar, this is its last state."""
     passing: bool = False
-    """True for the state of a progress bar that has not finished. The rank's next line replaces it."""
+    """True for the state of a progress bar that has not finished."""
+    replaces: bool = field(default=False, repr=False)
+    """True for a line that takes the place of the rank's last passing one."""
 
     @property
     def label(self) -> str:
@@ -45,7 +47,9 @@ def parse(job: GpuTrainingJob, attempt: int, worker: int, raw: bytes, *, is_trai
             rank, text = int(found[1]), text[found.end() :]
     elif is_trainer and not text.startswith("sublet: "):
         rank = worker
-    return LogLine(moment, attempt, worker, rank, strip_controls(text), whole.endswith("\r\r"))
+    return LogLine(
+        moment, attempt, worker, rank, strip_controls(text), whole.endswith("\r\r"), "\r" in whole.rstrip("\r")
+    )
 
 
 def without_past_states(lines: Iterable[LogLine]) -> Iterator[LogLine]:
@@ -55,6 +59,7 @@ def without_past_states(lines: Iterable[LogLine]) -> Iterator[LogLine]:
         if line.passing:
             latest[line.rank] = line
         else:
-            latest.pop(line.rank, None)
+            if line.replaces:
+                latest.pop(line.rank, None)
             yield line
     yield from latest.values()

@@ -110,9 +110,8 @@ class OutputServers:
         pod["metadata"]["ownerReferences"] = [claim.reference().dump()]
         (container,) = pod["spec"]["containers"]
         container["env"].append(key_variable(claim.name, optional=False))
-        container["readinessProbe"] = {"tcpSocket": {"port": PORT}, "periodSeconds": 1, "failureThreshold": 30}
         return pod
 
 
 def _is_ready(server: Pod | None) -> bool:
-    return server is not None and server.condition("Ready", "True") is not None
+    return server is not None and server.state_of("storage").running is not None

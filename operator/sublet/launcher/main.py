@@ -88,7 +88,8 @@ def _launch(gang: Gang, command: Sequence[str], loop: Loop, report: Report) -> N
                 )
                 environment = {**framework.without_gpus(), **environment}
 
-        framework.wait_for_peers(gang, environment, Waiter(loop, gang.wait_seconds))
+        if gang.framework != "plain":  # A plain job's workers need not know of each other.
+            framework.wait_for_peers(gang, environment, Waiter(loop, gang.wait_seconds))
         watch_usage(gang, report)
         processes = framework.processes(gang, command, environment)
         if gang.framework != "plain":

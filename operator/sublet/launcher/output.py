@@ -106,7 +106,8 @@ class _Stream:
             lines = b"\r" * overwrites + b"\n".join(
                 _last_state(line) + b"\r" * line.endswith(b"\r") for line in lines.split(b"\n")
             )
-        self._log.write(self._prefix, lines + ending)
+        # A leading carriage return tells clients that this line replaces the state that was last shown.
+        self._log.write(self._prefix, b"\r" * bool(self._shown) + lines + ending)
         self._line_is_open, self._shown = not ending, b""
 
 

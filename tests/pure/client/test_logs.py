@@ -91,6 +91,6 @@ def test_lines_are_labelled_and_cannot_steer_a_terminal():
 
 
 def test_only_the_state_of_a_progress_bar_that_nothing_has_replaced_is_shown():
-    raw = [at(1, "1%\r\r"), at(2, "100%"), at(3, "a line from Windows\r"), at(4, "5%\r\r"), at(5, "6%\r\r")]
+    raw = [at(1, "1%\r\r"), at(2, "\r100%"), at(3, "a line from Windows\r"), at(4, "5%\r\r"), at(5, "6%\r\r")]
     lines = [(line.text, line.passing) for line in logs(Server(Lines(raw))).so_far()]
     assert lines == [("100%", False), ("a line from Windows", False), ("6%", True)]

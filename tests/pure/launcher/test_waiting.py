@@ -4,7 +4,7 @@ import pytest
 
 from .pods import eventually, free_port
 
-PAIR = {"framework": "pytorch", "worker": 1, "workers": 2, "host_pattern": "worker-{}-1.job"}
+PAIR = {"worker": 1, "workers": 2, "host_pattern": "worker-{}-1.job"}
 
 
 def test_training_starts_once_a_late_rank_0_resolves(node, dns):
@@ -26,9 +26,7 @@ def test_the_wait_is_bounded_and_names_who_is_missing(node, dns):
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
 def test_a_signal_ends_the_wait_even_in_a_stuck_lookup(node, dns, number):
-    worker = node.start(
-        ["true"], {**dns, "SUBLET_REPORT_PORT": free_port()}, framework="pytorch", workers=2, host_pattern="stuck-{}"
-    )
+    worker = node.start(["true"], {**dns, "SUBLET_REPORT_PORT": free_port()}, workers=2, host_pattern="stuck-{}")
     eventually(worker.served_report)
     worker.signal(number)
     assert worker.wait() == worker.report["failure"]["exitCode"] == 128 + number

@@ -63,6 +63,8 @@ class World:
     def put(self, kind, namespace, body):
         metadata = {"uid": f"uid{next(_numbers)}", "creationTimestamp": clock.now().isoformat(), "generation": 1}
         metadata |= body.get("metadata", {}) | {"namespace": namespace, "resourceVersion": str(next(_numbers))}
+        if "generateName" in metadata:
+            metadata.setdefault("name", metadata["generateName"] + metadata["uid"])
         stored = self.objects[kind, namespace, metadata.get("name")] = body | {"metadata": metadata}
         if (store := self.cache.stores.get(kind)) and store.only in (None, (namespace, metadata.get("name"))):
             store.observe("MODIFIED", stored)
