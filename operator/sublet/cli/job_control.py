@@ -130,6 +130,7 @@ class _Chosen:
             except NotFound as error:
                 note(str(error))
                 self.missed = True
+        self.jobs = list({job.name: job for job in self.jobs}.values())
         if not names:
             self.jobs = [job for job in client.jobs(selector=selector) if with_ended or not job.ended]
             if not self.jobs:

@@ -36,9 +36,15 @@ def rerun_request(client: "Client", manifest: Json, code: File | None, resume: b
         "name": generated_name(re.sub(r"-[0-9a-f]{5}(?=(-\d+)?$)", "", old.name)),
         "keep": old.spec.output.claim_name if old.spec.output else True,
     }
+    # With other arguments it is no longer a job of the sweep, and must not be deleted or compared with that.
+    labels = {
+        key: value
+        for key, value in old.metadata.labels.items()
+        if key != names.SWEEP_LABEL or options.get("args") is None
+    }
     merged: Options = {
         "secret_env": {**hidden, **(options.get("secret_env") or {})},
-        "labels": {**old.metadata.labels, **(options.get("labels") or {})},
+        "labels": {**labels, **(options.get("labels") or {})},
     }
     given: Options = {name: value for name, value in options.items() if value is not None}  # type: ignore[assignment]
     request = build(code, spec, **(defaults | given | merged))
