@@ -42,11 +42,11 @@ def _once(kubectl: Kubectl) -> dict[str, float]:
     ]
     kubectl.wait("the watches", lambda: all(mirror.synced for mirror in mirrors))
     began, command = time.perf_counter(), ["sh", "-c", "trap 'exit 0' TERM; sleep 600 & wait"]
-    job = client.submit(image="sublet/busybox:dev", command=command, framework="plain", workers=2, gpus=2)
+    job = client.submit(image="sublet/busybox:dev", command=command, framework="plain", workers=2, gpus=2, keep=False)
     kubectl.wait("the job to run", running.is_set)
     for mirror in mirrors:
         mirror.stop()
-    job.cancel()
+    job.delete()
     kubectl.wait("its pods to go", lambda: not kubectl.items("pods", "sublet.dev/job"))
     return {step: times[step] - began for step in _STEPS if step in times}
 

@@ -38,7 +38,7 @@ def test_a_script_is_submitted_waited_for_and_goes_with_its_job(client, kubectl,
     assert base64.b64decode(kubectl.get("configmap", name)["binaryData"]["code.tar.gz"])[:2] == b"\x1f\x8b"
     with pytest.raises(ApiError, match="job train already exists"):
         client.submit(script, name="train")
-    job.cancel()
+    job.delete()
     kubectl.wait("its code to be deleted", lambda: not kubectl.get("configmap", name))
     client.submit(script, name="train")
     with pytest.raises(NotFound, match="has been deleted"):

@@ -37,6 +37,10 @@ def test_jobs_are_listed_explained_suspended_resumed_and_cancelled(sublet, kubec
     sublet("resume", "train")
     until_job(kubectl, phase="Starting", attempt=2)
     assert sublet("cancel", "train", "absent", "vast", code=1).stdout == "job/train cancelled\njob/vast cancelled\n"
+    for name in ("train", "vast"):
+        until_job(kubectl, name, reason="Cancelled")
+    assert "choose jobs in one way" in sublet("delete", code=2).stderr
+    sublet("delete", "--all")
     assert sublet.json("jobs")["items"] == []
 
 

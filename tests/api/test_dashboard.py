@@ -3,13 +3,16 @@
 import http.client
 import re
 import signal
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from urllib.parse import urlsplit
 
 import pytest
+import yaml
 from playwright.sync_api import expect
 
+from dev.faults.proxy import Proxy
 from dev.paths import LOCAL
 from sublet.client import Client
 from tests.api.gangs import running
@@ -178,3 +181,25 @@ def test_it_shows_how_jobs_ended_and_says_when_it_is_not_live(kubectl, kubelet, 
     assert (
         "no namespace called 'typo'" in Sublet(kubectl.kubeconfig, "typo")("dashboard", "--no-browser", code=1).stderr
     )
+
+
+@pytest.mark.slow
+def test_it_says_when_the_cluster_hangs_and_when_the_operator_is_down(plane, operator, tmp_path):
+    config, flowing = yaml.safe_load(plane.kubeconfig.read_text()), threading.Event()
+    flowing.set()
+    with Proxy(plane) as proxy:
+        proxy.before = lambda *_: flowing.wait() and None  # While this blocks, no connection moves or closes.
+        config["clusters"][0]["cluster"] = {"server": proxy.url}
+        (kubeconfig := tmp_path / "kubeconfig").write_text(yaml.safe_dump(config))
+        with dashboard(kubeconfig) as (page, _):
+            expect(page.locator("#connection")).to_have_text("Live")
+            for stop, resume, words in (
+                (flowing.clear, flowing.set, "The cluster does not answer"),
+                (operator.stop, operator.start, "operator is down"),
+            ):
+                stop()
+                try:
+                    expect(page.get_by_role("alert")).to_contain_text(words)
+                finally:
+                    resume()
+                expect(page.locator("#connection")).to_have_text("Live")

@@ -42,7 +42,7 @@ def test_the_value_is_in_no_spec_or_output_and_goes_with_the_job(kubectl, accoun
     assert base64.b64decode(kubectl.get("secret", reference["name"])["data"][reference["key"]]).decode() == TOKEN
     assert "job train already exists" in sublet(*words, code=1).stderr
     assert owners(kubectl) == [[job["metadata"]["uid"]]]
-    sublet("cancel", "train")
+    sublet("delete", "train")
     kubectl.wait("its Secret to be deleted", lambda: not kubectl.items("secrets"))
 
 
@@ -53,7 +53,7 @@ def test_a_job_that_is_made_again_at_once_gets_a_secret_of_its_own(kubectl, acco
         job = client.submit(image="a", name="train", secret_env={"HF_TOKEN": TOKEN})
         assert owners(kubectl) == [[job.manifest["metadata"]["uid"]]]
         variables.append(job.manifest["spec"]["env"])
-        job.cancel()
+        job.delete()
     assert variables == variables[:1] * 3
 
 

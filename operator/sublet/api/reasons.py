@@ -144,17 +144,17 @@ class Reason(StrEnum):
     # Why a job's gang was released, so that the job is queued again.
     IMAGE_UNAVAILABLE = (
         "ImageUnavailable",
-        "If the image's name is wrong, run `sublet cancel {name}`, and submit it again with the right one.",
+        "If the image's name is wrong, run `sublet delete {name}`, and submit it again with the right one.",
         "Otherwise push the image, or give the namespace a pull secret for its registry. Sublet keeps trying.",
     )
     CONFIG_UNAVAILABLE = (
         "ConfigUnavailable",
         "Create the Secret or ConfigMap that the message names, or add the key that it lacks. Sublet keeps trying.",
-        "If the job itself is wrong, run `sublet cancel {name}`, and submit it again.",
+        "If the job itself is wrong, run `sublet delete {name}`, and submit it again.",
     )
     CODE_UNAVAILABLE = (
         "CodeUnavailable",
-        "Create that ConfigMap, or run `sublet cancel {name}` and submit it again with its code.",
+        "Create that ConfigMap, or run `sublet delete {name}` and submit it again with its code.",
     )
     STARTUP_DEADLINE_EXCEEDED = (
         "StartupDeadlineExceeded",

@@ -31,7 +31,7 @@ def test_a_reason_of_a_later_release_opens_and_is_not_called_harmless():
 def test_a_missing_image_has_the_same_cure_while_the_job_is_still_starting():
     cures = explained(phase="Starting", reason="ImagePullBackOff").cures
     assert cures == explained(phase="Queued", reason="ImageUnavailable").cures
-    assert "sublet cancel train" in cures[0]
+    assert "sublet delete train" in cures[0]
 
 
 def test_the_checkpoint_folder_is_shown_as_run_takes_it():
