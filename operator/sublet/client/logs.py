@@ -25,7 +25,9 @@ from sublet.text import strip_controls
 if TYPE_CHECKING:
     from sublet.client.client import Client
 
-_IDLE_TIMEOUT_SECONDS = 3600  # Reconnect after this long, in case the connection has died unnoticed.
+# A kubelet can go on following a file that it has rotated away, so a reader that hears nothing connects again. The
+# pause doubles while the worker stays silent.
+_FIRST_SILENCE_SECONDS, _LONGEST_SILENCE_SECONDS = 5, 300
 _POLL_SECONDS = 1.0
 _DRAIN_SECONDS = 60
 _BUFFERED_LINES = 10_000
@@ -165,13 +167,20 @@ class Logs:
             if each["name"] in (names.TRAINER_CONTAINER, names.SETUP_CONTAINER) and each.get("containerID")
         )
 
-    def open(self, container: _Container, *, follow: bool, since: datetime | None = None) -> Stream:
+    def open(
+        self,
+        container: _Container,
+        *,
+        follow: bool,
+        since: datetime | None = None,
+        silence: float = _LONGEST_SILENCE_SECONDS,
+    ) -> Stream:
         params: Params = {"container": container.name, "timestamps": "true", "follow": str(follow).lower()}
         if since:
             params = {**params, "sinceTime": f"{since:%Y-%m-%dT%H:%M:%SZ}"}
         elif self._tail is not None and container in self._started_before:
             params = {**params, "tailLines": self._tail}
-        return self._api.stream(f"{self._pods}/{container.pod}/log", params, _IDLE_TIMEOUT_SECONDS)
+        return self._api.stream(f"{self._pods}/{container.pod}/log", params, silence)
 
     def running(self, container: _Container) -> bool:
         status = self._api.get(f"{self._pods}/{container.pod}").get("status", {})
@@ -214,6 +223,7 @@ class _Reader:
         self._second: datetime | None = None
         self._sent: Counter[bytes] = Counter()
         self._first: datetime | None = None
+        self._silence = _FIRST_SILENCE_SECONDS
         self.done = False
         threading.Thread(target=self._run, daemon=True).start()
 
@@ -238,7 +248,9 @@ class _Reader:
         self.done = True
 
     def _copy(self, *, follow: bool) -> None:
-        self._stream, repeats = self._logs.open(self._container, follow=follow, since=self._second), self._sent.copy()
+        silence, self._silence = self._silence, min(2 * self._silence, _LONGEST_SILENCE_SECONDS)
+        self._stream = self._logs.open(self._container, follow=follow, since=self._second, silence=silence)
+        repeats = self._sent.copy()
         cut = self._first if self._second else None  # Lines that `tail` skipped must not appear after a reconnection.
         if self._stopped.is_set():
             self._stream.interrupt()
@@ -250,6 +262,7 @@ class _Reader:
                     self._second, self._sent = line.time.replace(microsecond=0), Counter()
                 self._first = self._first or line.time
                 self._sent[raw] += 1
+                self._silence = _FIRST_SILENCE_SECONDS
                 if self._logs.is_new(self._container, line) and not self._logs.is_outdated(line):
                     self._put(line)
 
