@@ -45,7 +45,7 @@ def test_jobs_are_listed_explained_suspended_resumed_and_cancelled(sublet, kubec
 
 
 def test_interrupting_run_leaves_the_job_and_says_how_to_find_it(sublet, kubectl, kubelet):
-    with sublet.started("run", "--image=a", "--name=train", "--gpus=8") as process:
+    with sublet.started("run", "--image=a", "--name=train", "--gpus=8", "--no-keep") as process:
         assert "submitted train" in process.stderr.readline()
         assert "train is Queued: needs 8 GPUs" in process.stderr.readline()
         process.send_signal(signal.SIGINT)

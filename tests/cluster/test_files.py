@@ -30,6 +30,7 @@ def tree(folder):
     return {str(each.relative_to(folder)): each.is_file() and each.read_bytes() for each in folder.rglob("*")}
 
 
+@pytest.mark.slow
 def test_a_gang_on_two_nodes_can_be_looked_into_and_keeps_everything_through_a_restart_and_a_cancel(
     researcher, kubectl, tmp_path
 ):

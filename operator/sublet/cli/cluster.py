@@ -63,7 +63,7 @@ def top(
     if pools:
         _print_pools(pools)
     if cluster.namespace:
-        note(f"only the holders in the namespace {cluster.namespace} are shown")
+        note(f"only the namespace {cluster.namespace} has its holders shown")
     if not nodes:
         note("nothing here holds a GPU" if cluster.namespace else "no node offers GPUs; `sublet doctor` says why")
         return

@@ -120,7 +120,7 @@ def copy(
 
 def _copy_into_workers(workers: "Workers", feed: Feed, path: str, name: str, into: bool) -> str:
     """Writes to each worker's working directory, from where the worker keeps the files like its own."""
-    command, written = delivery.wrap(["--unpack", json.dumps([path or ".", name, into])]), b""
+    command, written = delivery.tool("--unpack", json.dumps([path or ".", name, into])), b""
     for worker in workers.running or [0]:
         with workers.start(worker, command, stdin=True) as process:
             with suppress(BrokenPipeError):

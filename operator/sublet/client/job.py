@@ -190,7 +190,7 @@ class Job:
         workers = self._workers()
         chosen = list(workers.running) or [0] if worker is None else [worker]
         workers.pod(chosen[0])
-        return dict(zip(chosen, workers.run_in_each(chosen, delivery.wrap(["--stacks"])), strict=True))
+        return dict(zip(chosen, workers.run_in_each(chosen, delivery.tool("--stacks")), strict=True))
 
     def port_forward(self, port: int, *, local_port: int = 0, worker: int = 0) -> PortForward:
         """Makes a worker's port reachable on loopback, also after a restart. Use the result in a `with` block."""

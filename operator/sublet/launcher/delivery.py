@@ -81,6 +81,13 @@ def wrap(command: Sequence[str], *, optional: bool = False) -> list[str]:
     return ["/bin/sh", "-c", script, "sublet", boot, *command]
 
 
+def tool(*words: str) -> list[str]:
+    """Return the command that runs one of the launcher's tools in a worker. Unlike `wrap`, it writes no report."""
+    absent = "echo 'This worker runs without the launcher, which needs a command and Python 3.9 or later.' >&2; exit 1"
+    script = f'if [ -e "$1" ]; then\n{_TRY_PYTHON}fi\n{absent}'
+    return ["/bin/sh", "-c", script, "sublet", f"{MOUNT_PATH}/boot.py", *words]
+
+
 def check_command(
     command: Sequence[str],
     args: Sequence[str],

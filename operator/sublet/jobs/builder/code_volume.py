@@ -47,7 +47,7 @@ def add_files(code: Code, spec: Json, trainer: Json) -> None:
 
     setup = like_trainer(trainer)
     trainer["env"].append({"name": CODE_VARIABLE, "value": WORKSPACE})
-    unpack = shlex.join(delivery.wrap(["--fetch-code", code.sha256])) if code.sha256 else _UNPACK
+    unpack = shlex.join(delivery.tool("--fetch-code", code.sha256)) if code.sha256 else _UNPACK
     script, arguments = (f"{unpack}\n{_INSTALL}", [code.requirements]) if code.requirements else (unpack, [])
     setup |= {
         "name": names.SETUP_CONTAINER,
