@@ -21,11 +21,12 @@ def owned(document, name="train", uid="1"):
     return document | {"metadata": document["metadata"] | {"ownerReferences": [reference | {"controller": True}]}}
 
 
-def test_no_role_has_a_wildcard_or_exec_and_submitters_alone_create_secrets():
+def test_no_role_has_a_wildcard_or_exec_and_secrets_can_only_be_created():
     roles = [each for each in yaml.safe_load_all(INSTALL.read_text()) if "rules" in each]
     (submit,) = (role for role in roles if role["metadata"]["name"] == "sublet-submit")
     submit["rules"].remove({"apiGroups": [""], "resources": ["configmaps", "secrets"], "verbs": ["create"]})
     rules = [rule for role in roles for rule in role["rules"]]
+    rules.remove({"apiGroups": [""], "resources": ["secrets"], "verbs": ["create"]})  # An output server's key.
     words = {word for rule in rules for field in ("apiGroups", "resources", "verbs") for word in rule[field]}
     assert "pods" in words
     assert not words & {
@@ -52,6 +53,8 @@ def test_the_operators_account_makes_only_job_owned_pods_outside_system_namespac
     for namespace in ("kube-system", "sublet-system"):
         with pytest.raises(DevError, match="nothing in a system namespace"):
             create(owned(pod("worker")), f"--namespace={namespace}")
+    with pytest.raises(DevError, match="no Secret but the key of an output server"):
+        create(owned({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "other"}}))
     kubectl.apply(pod("theirs"))
     with pytest.raises(DevError, match="does not change what a pod runs"):
         kubectl("set", "image", "pod/theirs", "main=other", AS_OPERATOR)

@@ -32,7 +32,7 @@ def test_the_tutorial_leads_from_data_to_a_model_on_disk(researcher, kubectl, tm
     )
     print(done.stdout)
     assert done.returncode == 0
-    accuracies = dict(re.findall(r"(?m)^(lr-\d|wide) +Succeeded .* ([01](?:\.\d+)?)(?: +--lr.*| +-)?$", done.stdout))
+    accuracies = dict(re.findall(r"(?m)^(\S+) +Succeeded +\S+ +\S+ +([\d.]+) +--lr", done.stdout))
     assert float(accuracies["lr-0"]) < 0.8 < 0.9 < min(float(accuracies["lr-1"]), float(accuracies["wide"]))
     assert "FileNotFoundError" in done.stdout.partition("+ sublet logs long")[2]
     assert "kept 1 file: outputs/model.pt" in done.stdout
