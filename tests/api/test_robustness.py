@@ -107,4 +107,4 @@ def test_the_crds_cannot_be_deleted_while_sublet_is_installed(operator):
         except DevError as error:
             return str(error)
 
-    assert operator.kubectl.wait("the policy to apply", refusal).count("would delete every object of that kind") == 4
+    assert operator.kubectl.wait("the policy to apply", refusal).count("would delete every object of that kind") == 5
