@@ -227,3 +227,10 @@ async def test_a_server_that_each_restore_kills_is_told_to_stop_holding_cells(cl
     await begin_loan(cluster, "Lent")
     assert cluster.story()[-3:] == ["Restoring", "abandon", "Lent"]
     assert cluster.loan()["problems"] == ["all variables (its server ended during 5 attempts)"]
+
+
+async def test_gpus_that_the_user_offered_come_back_by_themselves(cluster):
+    await cluster.add_notebook()
+    cluster.annotate(Pod, "lab-0", "sublet.dev/lend")
+    await cluster.reach("Lent")
+    await cluster.wait(lambda: cluster.held() == 2)

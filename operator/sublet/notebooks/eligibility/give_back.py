@@ -52,7 +52,9 @@ def _returns_by_itself(notebook: Notebook, now: datetime) -> bool:
     record, policy = notebook.record, notebook.policy
     if policy.give_back == "OnRequest" or policy.reclaim == "WhenIdle":
         return False
-    return record.cause != "Asked" or record.since is None or now >= record.since + notebook.idle_after
+    # The steps of the return itself renew `since`, and must not start the pause again.
+    since = record.lent_at if record.step in ("Saving", "Saved") else record.since
+    return record.cause != "Asked" or since is None or now >= since + notebook.idle_after
 
 
 def assess_stopped(notebook: Notebook, user_requests: UserRequests, now: datetime) -> Assessment:
