@@ -184,8 +184,9 @@ def test_it_shows_how_jobs_ended_and_says_when_it_is_not_live(kubectl, kubelet, 
 
 
 @pytest.mark.slow
-def test_it_says_when_the_cluster_hangs_and_when_the_operator_is_down(plane, operator, tmp_path):
-    config, flowing = yaml.safe_load(plane.kubeconfig.read_text()), threading.Event()
+def test_it_says_when_the_cluster_hangs_and_when_the_operator_is_down(plane, operator, kubectl, as_account, tmp_path):
+    kubectl("create", "rolebinding", "view", "--clusterrole=view", f"--serviceaccount={kubectl.namespace}:default")
+    config, flowing = yaml.safe_load(as_account("default").read_text()), threading.Event()
     flowing.set()
     with Proxy(plane) as proxy:
         proxy.before = lambda *_: flowing.wait() and None  # While this blocks, no connection moves or closes.

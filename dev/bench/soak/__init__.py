@@ -130,11 +130,12 @@ async def _act(run: Run, kubelets: Kubelets, admin: Admin, outages: Outages) -> 
             researchers.submit_canaries(run),
             researchers.delete_workers(run, kubelets),
             researchers.run_foreign_pods(run),
-            rearranging.provoke(run),
             bad_objects.submit(run),
         ):
             work.create_task(actor)
-        await asyncio.gather(BadNodes(run, kubelets, work).act(), admin.change_limits(), outages.act(work))
+        # Every job ends once the run closes, so the rearranging must be over by then.
+        faults = BadNodes(run, kubelets, work).act(), admin.change_limits(), outages.act(work)
+        await asyncio.gather(*faults, rearranging.provoke(run))
         await until(lambda: run.elapsed >= run.seconds)
         run.closing = True
     await until(lambda: all(user.has_gpus() for user in users))

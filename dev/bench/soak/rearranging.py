@@ -36,9 +36,11 @@ async def provoke(run: Run) -> None:
             await running(job)
             await run.delete(GpuTrainingJob, job)
 
-        elastic = await start("elastic", workers=8, minWorkers=1)
         rigid = await start("rigid", workers=7)
-        await running(elastic, workers=1)
+        elastic = await start("elastic", workers=8, minWorkers=1)
         await run.delete(GpuTrainingJob, rigid)
         await running(elastic, workers=8)
-        await run.delete(GpuTrainingJob, elastic)
+        rigid = await start("rigid", workers=7)
+        await running(elastic, workers=1)
+        for job in (elastic, rigid):
+            await run.delete(GpuTrainingJob, job)

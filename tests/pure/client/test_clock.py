@@ -16,7 +16,7 @@ METADATA = {"name": "lab", "namespace": "default", "uid": "1", "creationTimestam
 ROW = {"name": "lab", "phase": "Active", "gpusRequested": 1, "gpusHeld": 1}
 ACCOUNT = {"gpuResource": "a/gpu", "gpus": {"training": 1}}
 LISTS = {
-    "gputrainingjobs": [{"metadata": METADATA, "spec": {"workers": 1, "gpusPerWorker": 1}}],
+    "gputrainingjobs": [{"metadata": METADATA, "spec": {"workers": 1, "gpusPerWorker": 1, "gpuResource": "a/gpu"}}],
     "notebookgpuquotas": [{"metadata": METADATA, "status": {"notebooks": [ROW]}}],
     "gpuusages": [{"spec": {"month": "2001-02"}, "status": {"asOf": AN_HOUR_AGO, "accounts": [ACCOUNT]}}],
 }
@@ -49,5 +49,5 @@ def test_pins_ages_and_hours_are_by_the_clusters_clock(server, tmp_path):
     sublet = config_for(tmp_path, f"http://127.0.0.1:{server.server_port}")
     sublet("keep", "lab", "--for", "30m")
     assert server.patch["metadata"]["annotations"][names.KEEP_ANNOTATION].startswith("2001-02-03T12:30:")
-    assert sublet.rows("jobs")[1][-1] == "60m"
+    assert dict(zip(*sublet.rows("jobs"), strict=True))["AGE"] == "60m"
     assert sublet.json("usage")["items"][0]["hours"]["training"] == pytest.approx(1, abs=0.02)

@@ -233,4 +233,5 @@ async def test_gpus_that_the_user_offered_come_back_by_themselves(cluster):
     await cluster.add_notebook()
     cluster.annotate(Pod, "lab-0", "sublet.dev/lend")
     await cluster.reach("Lent")
-    await cluster.wait(lambda: cluster.held() == 2)
+    await cluster.reach("Restoring")
+    assert cluster.held() == 2
