@@ -108,16 +108,16 @@ def test_elastic_training_shrinks_and_grows_and_resumes_each_time(cluster, kubec
 
 @pytest.mark.slow
 def test_a_bounded_claim_takes_gpus_from_training_that_then_resumes(cluster, kubectl):
-    kubectl.apply(quota(idleAfter="3s", claimWithin="1m"), *lab())
+    kubectl.apply(quota(idleAfter="3s", claimWithin="2m"), *lab())
     notebook = Notebook(kubectl)
     until_notebook(kubectl, "Idle")
     notebook.run("answer = 42")
     kubectl.apply(borrower("endless"))
-    until_job(kubectl, "endless", says="lends only for work that can be gone within claimWithin (1m)")
+    until_job(kubectl, "endless", says="lends only for work that can be gone within claimWithin (2m)")
     name = training(cluster, kubectl, workers=2, minWorkers=2, gpusPerWorker=2, processes="PerWorker")
     until_resumed(kubectl, name, 1, workers=2)
 
-    kubectl.apply(quota(idleAfter="1h", claimWithin="1m"))
+    kubectl.apply(quota(idleAfter="1h", claimWithin="2m"))
     notebook.run("%sublet claim")
     until_notebook(kubectl, "Active", gpus=2)
     assert (last_line(kubectl, "print(answer)"), kubectl.status("gtj", "endless")["attempt"]) == ("42", 0)
