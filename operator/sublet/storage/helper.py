@@ -132,8 +132,10 @@ def _forget(root: Path, path: Path, source: IO[bytes], sink: IO[bytes]) -> None:
     """Removes what jobs have kept. The first line of the input lists each one's folder, uid and code."""
     for name, uid, code in json.loads(sys.stdin.buffer.readline()):
         Folder(folder := inside(root, name)).forget(uid, code)
-        with suppress(OSError):
-            folder.rmdir()
+        with suppress(OSError):  # A sweep's folder goes with its last job. This stops at one that is not empty.
+            while folder != root:
+                folder.rmdir()
+                folder = folder.parent
 
 
 def _logs(
