@@ -105,7 +105,7 @@ class HelperPod:
         for restricted in (False, True):
             pod = pods.storage_pod(
                 *("helper", self._claim, cluster.storage_image, pods.command("stay", {"open_up": own})),
-                on_one_node=not {"ReadWriteMany", "ReadOnlyMany"} & set(claim["spec"]["accessModes"]),
+                on_one_node=not is_shared(claim),
                 node=next(filter(None, (each["spec"].get("nodeName") for each in users.get(self._claim, ()))), None),
                 own=own,
                 restricted=restricted,
@@ -122,6 +122,11 @@ class HelperPod:
                     raise kind(
                         f"a claim is reached through a helper pod, and that was refused: {error}", error.status
                     ) from None
+
+
+def is_shared(claim: Json) -> bool:
+    """Returns whether pods on several nodes can use a claim at once."""
+    return bool({"ReadWriteMany", "ReadOnlyMany"} & set(claim["spec"]["accessModes"]))
 
 
 def users_of_claims(client: "Client", namespace: str) -> dict[str, list[Json]]:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from sublet.api import names
 from sublet.api.base import Json
-from sublet.client._helper_pod import users_of_claims
+from sublet.client._helper_pod import is_shared, users_of_claims
 from sublet.client._kube.http import path
 from sublet.client.errors import ApiError, BadInput, Forbidden, NotFound, SubletError
 from sublet.text import some
@@ -38,7 +38,7 @@ class Volume:
         return cls(
             metadata["name"],
             status.get("capacity", spec["resources"]["requests"])["storage"],
-            bool({"ReadWriteMany", "ReadOnlyMany"} & set(spec["accessModes"])),
+            is_shared(claim),
             "Terminating" if "deletionTimestamp" in metadata else status.get("phase", "Pending"),
             spec.get("storageClassName") or "",
             datetime.fromisoformat(metadata["creationTimestamp"]),
