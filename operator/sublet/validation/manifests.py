@@ -5,12 +5,12 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cache
-from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
 from sublet.api import GpuTrainingJob, names
 from sublet.api.base import Json
 from sublet.api.crds import KINDS, definition
+from sublet.api.cycles import find_cycle
 from sublet.api.limits import excess
 from sublet.text import printable, some
 from sublet.validation import rules
@@ -162,13 +162,10 @@ def _operator_problems(stored: Json) -> Found:
 def _cycle_problems(jobs: list[tuple[Json, int]]) -> Iterator[Problem]:
     """`jobs` are the file's valid jobs that have `spec.after`, each with that field's line."""
     named = {(job["metadata"].get("namespace"), job["metadata"].get("name")): (job, line) for job, line in jobs}
-    try:
-        TopologicalSorter(
-            {key: [(key[0], name) for name in job["spec"]["after"]] for key, (job, _) in named.items()}
-        ).prepare()
-    except CycleError as error:
-        cycle = some([name for _, name in reversed(error.args[1])], 8, " after ")
-        yield Problem(named[error.args[1][0]][1], "spec.after", f"it is in a cycle: {cycle}")
+    graph = {key: [(key[0], name) for name in job["spec"]["after"]] for key, (job, _) in named.items()}
+    if members := find_cycle(graph):
+        cycle = some([name for _, name in members], 8, " after ")
+        yield Problem(named[members[0]][1], "spec.after", f"it is in a cycle: {cycle}")
 
 
 def _dotted(path: Path) -> str:

@@ -8,11 +8,11 @@ import os
 import secrets
 import shutil
 from contextlib import ExitStack, suppress
-from graphlib import CycleError, TopologicalSorter
 from typing import IO, TYPE_CHECKING, Any
 
 from sublet.api import GpuTrainingJob, names
 from sublet.api.base import Json
+from sublet.api.cycles import find_cycle
 from sublet.client import volumes
 from sublet.client._helper_pod import HelperPod
 from sublet.client._kube.http import path, path_of
@@ -132,11 +132,8 @@ def _resolve_after(client: "Client", job: Json) -> None:
         after += [wanted] if wanted in (name, *known) else members or [client.job(wanted).name]
     job["spec"]["after"] = list(dict.fromkeys(after))
     graph = {each.name: each.manifest["spec"].get("after", ()) for each in known.values() if not each.ended}
-    try:
-        TopologicalSorter(graph | {name: after}).prepare()
-    except CycleError as error:
-        if name in error.args[1]:
-            raise BadInput(f"after: that would be a cycle: {' after '.join(reversed(error.args[1]))}") from None
+    if name in (cycle := find_cycle(graph | {name: after})):
+        raise BadInput(f"after: that would be a cycle: {' after '.join(cycle)}")
 
 
 def _check_references(client: "Client", spec: Json) -> None:

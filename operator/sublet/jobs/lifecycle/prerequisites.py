@@ -3,9 +3,9 @@
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from graphlib import CycleError, TopologicalSorter
 
 from sublet.api import GpuTrainingJob
+from sublet.api.cycles import find_cycle
 from sublet.api.reasons import Reason
 from sublet.cluster.cache import Cache
 from sublet.planner.model import Wait
@@ -111,12 +111,6 @@ def _never(message: str, awaited: Mapping[str, str]) -> Verdict:
 def _cycles(jobs: Iterable[GpuTrainingJob]) -> dict[tuple[str, str], Verdict]:
     """Finds one cycle. Its jobs then fail, and that change brings up any other."""
     graph = {(job.namespace, job.name): [(job.namespace, name) for name in job.spec.after or ()] for job in jobs}
-    try:
-        TopologicalSorter(graph).prepare()
-    except CycleError as error:
-        members = error.args[1]
-        cycle = some([name for _, name in reversed(members)], 8, " after ")
-        return dict.fromkeys(
-            members, Verdict(Wait(Reason.INVALID_SPEC, f"spec.after: it is in a cycle: {cycle}"), True)
-        )
-    return {}
+    members = find_cycle(graph)
+    cycle = some([name for _, name in members], 8, " after ")
+    return dict.fromkeys(members, Verdict(Wait(Reason.INVALID_SPEC, f"spec.after: it is in a cycle: {cycle}"), True))
