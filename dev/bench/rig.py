@@ -29,8 +29,8 @@ T = TypeVar("T")
 GPU, HOSTNAME = "nvidia.com/gpu", "kubernetes.io/hostname"
 _AT_ONCE = 16
 _WRITE = re.compile(r'^apiserver_request_total\{(.*verb="(?:POST|PUT|PATCH|DELETE|APPLY)".*)\} (\S+)$', re.MULTILINE)
-# Writes with these metric labels come from kube-scheduler or the control plane itself, and are not counted.
-_NOT_A_CONTROLLERS = ('subresource="binding"', 'group="events.k8s.io"', 'resource="leases"')
+# Writes with these metric labels are not counted. They are kube-scheduler's, or heartbeats, which never stop.
+_UNCOUNTED = ('subresource="binding"', 'group="events.k8s.io"', 'resource="leases"', 'resource="gpuclusters"')
 
 
 class Cluster:
@@ -109,7 +109,7 @@ class Rig(Cluster):
         """Returns the API server's count of the writes by clients and controllers so far, including dry runs."""
         async with self._session.get(f"{self.plane.server}/metrics") as answer:
             found = _WRITE.findall(await answer.text())
-        return sum(int(float(n)) for labels, n in found if not any(other in labels for other in _NOT_A_CONTROLLERS))
+        return sum(int(float(n)) for labels, n in found if not any(other in labels for other in _UNCOUNTED))
 
     async def until_quiet(self, seconds: float = 2) -> int:
         """Waits until there has been no write for `seconds`, and returns the number of writes so far."""
