@@ -29,8 +29,9 @@ T = TypeVar("T")
 GPU, HOSTNAME = "nvidia.com/gpu", "kubernetes.io/hostname"
 _AT_ONCE = 16
 _WRITE = re.compile(r'^apiserver_request_total\{(.*verb="(?:POST|PUT|PATCH|DELETE|APPLY)".*)\} (\S+)$', re.MULTILINE)
-# Writes with these metric labels are not counted. They are kube-scheduler's, or heartbeats, which never stop.
-_UNCOUNTED = ('subresource="binding"', 'group="events.k8s.io"', 'resource="leases"', 'resource="gpuclusters"')
+# Writes with these metric labels come from kube-scheduler or the control plane itself, and are not counted.
+_NOT_A_CONTROLLERS = ('subresource="binding"', 'group="events.k8s.io"', 'resource="leases"')
+_HEARTBEATS = 'resource="gpuclusters"'
 
 
 class Cluster:
@@ -105,18 +106,19 @@ class Rig(Cluster):
             account = f"/api/v1/namespaces/{name}/serviceaccounts/default"
             await asyncio.to_thread(self.plane.supervisor.wait_until, partial(self.plane.api.answers, account), account)
 
-    async def writes(self) -> int:
+    async def writes(self, *, heartbeats: bool = True) -> int:
         """Returns the API server's count of the writes by clients and controllers so far, including dry runs."""
+        left_out = _NOT_A_CONTROLLERS if heartbeats else (*_NOT_A_CONTROLLERS, _HEARTBEATS)
         async with self._session.get(f"{self.plane.server}/metrics") as answer:
             found = _WRITE.findall(await answer.text())
-        return sum(int(float(n)) for labels, n in found if not any(other in labels for other in _UNCOUNTED))
+        return sum(int(float(n)) for labels, n in found if not any(other in labels for other in left_out))
 
     async def until_quiet(self, seconds: float = 2) -> int:
-        """Waits until there has been no write for `seconds`, and returns the number of writes so far."""
+        """Waits until there has been no write but heartbeats for `seconds`, and returns the number of all writes."""
         before = -1
-        while before != (before := await self.writes()):  # noqa: ASYNC110
+        while before != (before := await self.writes(heartbeats=False)):  # noqa: ASYNC110
             await asyncio.sleep(seconds)
-        return before
+        return await self.writes()
 
     async def follow(self, kind: type[Resource], observer: Callable[[str, Json], None]) -> None:
         """Passes every event of a watch to `observer`, for ever.
