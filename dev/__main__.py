@@ -1,13 +1,12 @@
 """The commands behind the Makefile."""
 
 import shlex
-import sys
 from typing import Annotated
 
 import typer
 
 from dev import cluster, tools
-from dev.console import DevError, say
+from dev.console import DevError, exiting_on_error, say
 from dev.images import build, engines, recipes
 from dev.paths import BIN, KUBECONFIG
 from sublet import __version__
@@ -82,7 +81,5 @@ def _checked(variant: str) -> str:
 
 
 if __name__ == "__main__":
-    try:
+    with exiting_on_error():
         app(prog_name="python -m dev")
-    except DevError as error:
-        sys.exit(f"error: {error}")

@@ -11,6 +11,15 @@ class DevError(Exception):
     """A failure whose message says what to do. The command line shows it without a traceback."""
 
 
+@contextmanager
+def exiting_on_error() -> Iterator[None]:
+    """Turn a `DevError` in the block into its message and exit code 1."""
+    try:
+        yield
+    except DevError as error:
+        sys.exit(f"error: {error}")
+
+
 def say(message: str) -> None:
     print(message, file=sys.stderr, flush=True)
 

@@ -1,16 +1,16 @@
 """`make generate`: writes the CRDs, the manifest for installing without Helm, and the reference pages."""
 
-import subprocess
 from pathlib import Path
 
 import yaml
 
-from dev import reference
-from dev.paths import BIN, ROOT
+from dev import reference, tools
+from dev.console import exiting_on_error
+from dev.paths import BIN, CHART, ROOT
+from dev.shell import run
 from sublet.api.base import Json
 from sublet.api.crds import KINDS, definition
 
-CHART = ROOT / "charts" / "sublet"
 CRDS = ROOT / "crds"
 INSTALL = ROOT / "manifests" / "install.yaml"
 NAMESPACE = "sublet-system"
@@ -39,18 +39,8 @@ def crd_files() -> dict[Path, str]:
 
 def plain_install() -> str:
     """Renders the chart without its CRDs, so that `kubectl delete -f` on the result deletes no job and no loan."""
-    command = [
-        str(BIN / "helm"),
-        "template",
-        "sublet",
-        str(CHART),
-        "--namespace",
-        NAMESPACE,
-        "--kube-version",
-        "1.34.0",
-        "--no-hooks",
-    ]
-    rendered = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
+    options = f"--namespace={NAMESPACE}", "--kube-version=1.34.0", "--no-hooks"
+    rendered = run(BIN / "helm", "template", "sublet", CHART, *options)
     namespace = {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": NAMESPACE}}
     documents = [each for each in yaml.safe_load_all(rendered) if each and each["kind"] != "CustomResourceDefinition"]
     usage = "# It needs the CRDs: kubectl apply -f crds/ -f manifests/install.yaml\n"
@@ -58,10 +48,12 @@ def plain_install() -> str:
 
 
 def main() -> None:
+    tools.ensure()
     for path, text in (crd_files() | reference.pages()).items():
         path.write_text(text)
     INSTALL.write_text(plain_install())
 
 
 if __name__ == "__main__":
-    main()
+    with exiting_on_error():
+        main()

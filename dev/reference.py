@@ -7,13 +7,12 @@ from typing import Any
 
 import yaml
 
-from dev.paths import ROOT
+from dev.paths import CHART, ROOT
 from sublet.api import GpuTrainingJob, NotebookGpuQuota
 from sublet.api.base import Json
 from sublet.api.crds import KINDS, definition
 from sublet.api.names import API_VERSION
 
-_CHART = ROOT / "charts" / "sublet"
 _HEADER = "<!-- Written by `make generate`. Do not edit. -->\n\n"
 # The objects whose fields get rows of their own. The others are Kubernetes's own types, or the operator's bookkeeping.
 _EXPANDED = ("spec.code", "spec.checkpoint", "status.gpus", "status.failure", "status.notebooks", "status.blocked")
@@ -50,7 +49,7 @@ def _fields(schema: Json, path: str) -> Iterator[tuple[str, str, str, str]]:
 
 
 def _values() -> str:
-    schema = json.loads((_CHART / "values.schema.json").read_text())
+    schema = json.loads((CHART / "values.schema.json").read_text())
 
     def rows(section: Json, defaults: Json, prefix: str) -> Iterator[tuple[str, ...]]:
         for name, default in defaults.items():
@@ -61,7 +60,7 @@ def _values() -> str:
             else:
                 yield from rows(field, default, f"{prefix}{name}.")
 
-    found = rows(schema, yaml.safe_load((_CHART / "values.yaml").read_text()), "")
+    found = rows(schema, yaml.safe_load((CHART / "values.yaml").read_text()), "")
     heading = "# Helm values\n\nThe chart takes these values, and Helm refuses any other.\n"
     return heading + _table(("Value", "Type", "Default", "Meaning"), found)
 

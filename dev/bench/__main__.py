@@ -4,12 +4,11 @@ import argparse
 import asyncio
 import os
 import platform
-import sys
 from collections.abc import Callable
 from pathlib import Path
 
 from dev.bench import commands, loan, planner, scale, scheduler, soak, speed, state
-from dev.console import DevError
+from dev.console import exiting_on_error
 
 _BENCHMARKS: dict[str, Callable[[argparse.Namespace], None]] = {
     "speed": lambda options: asyncio.run(speed.report(options.rounds)),
@@ -34,8 +33,6 @@ if __name__ == "__main__":
     options = parser.parse_args()
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     print(f"{os.cpu_count()} {platform.machine()} cores, {memory / 1e9:.0f} GB, load {os.getloadavg()[0]:.1f}")
-    try:
+    with exiting_on_error():
         for name in [options.only] if options.only else _BENCHMARKS:
             _BENCHMARKS[name](options)
-    except DevError as error:
-        sys.exit(f"error: {error}")

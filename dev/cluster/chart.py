@@ -4,10 +4,9 @@ from pathlib import Path
 
 from dev.console import DevError, step
 from dev.images.store import Image
-from dev.paths import BIN, KUBECONFIG, ROOT
+from dev.paths import BIN, CHART, KUBECONFIG, ROOT
 from dev.shell import Arg, run
 
-CHART = ROOT / "charts/sublet"
 _RELEASE, _NAMESPACE = "sublet", "sublet-system"
 
 

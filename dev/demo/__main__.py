@@ -1,7 +1,6 @@
-import sys
 from functools import partial
 
-from dev.console import DevError
+from dev.console import DevError, exiting_on_error
 from dev.demo.kubectl import Kubectl
 from dev.demo.notebook import gpus_of
 from dev.demo.story import Story
@@ -31,7 +30,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    try:
+    with exiting_on_error():
         main()
-    except DevError as error:
-        sys.exit(f"error: {error}")
