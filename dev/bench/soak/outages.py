@@ -88,12 +88,10 @@ class Outages:
         job, thief = f"contested-{number}", f"foreign-thief-{number}"
 
         def take(method: str, path: str, pod: Any) -> None:
-            if method == "POST" and "/pods?" in path and "dryRun" not in path and not taken.is_set():
-                labels = pod["metadata"]["labels"]
-                if (labels["sublet.dev/job"], labels["sublet.dev/worker"]) == (job, "1"):
-                    body = foreign_pod(thief, 2, nodeName=_pinned_node(pod))
-                    run.rig.plane.api.create(f"/api/v1/namespaces/{cluster.OUTSIDERS}/pods", body)
-                    taken.set()
+            if creates_second_worker(job, method, path, pod) and not taken.is_set():
+                body = foreign_pod(thief, 2, nodeName=_pinned_node(pod))
+                run.rig.plane.api.create(f"/api/v1/namespaces/{cluster.OUTSIDERS}/pods", body)
+                taken.set()
 
         async def see_both_through() -> None:
             """Runs the job, and deletes the foreign pod only after the job has succeeded on other nodes."""
@@ -118,7 +116,7 @@ class Outages:
             restart = asyncio.create_task(asyncio.to_thread(plane.restart_api_server))
             await until(lambda: not old.exists())
             pod = await run.create(Pod, cluster.OUTSIDERS, foreign_pod(f"probe-{next(self._numbers)}", 0))
-            timeline = await until(lambda: run.history.timeline("Pod", pod["metadata"]["uid"]))
+            timeline = await run.timeline_of(pod)
             await until(lambda: bound(timeline) != NEVER)
         await run.delete(Pod, pod)
         await restart
@@ -156,6 +154,14 @@ class Outages:
             except ApiError:
                 blocked = True
             run.history.note("probe", action=f"create and delete a {kind.KIND}", blocked=blocked)
+
+
+def creates_second_worker(job: str, method: str, path: str, body: Any) -> bool:
+    """Whether a request creates worker 1 of the job. Some of the operator's pods, such as holds, belong to no job."""
+    if method != "POST" or "/pods?" not in path or "dryRun" in path:
+        return False
+    labels = body["metadata"].get("labels", {})
+    return (labels.get("sublet.dev/job"), labels.get("sublet.dev/worker")) == (job, "1")
 
 
 def _pinned_node(pod: Json) -> str:

@@ -16,7 +16,7 @@ from dev.bench.soak.kubelets import Kubelets
 from dev.bench.soak.run import Run, deck, until
 from dev.demo.kubectl import Json
 from dev.faults.history import EXPECTATION_LABEL, STARTS_AT_ONCE, Timeline
-from dev.faults.observer.objects import JOB, status
+from dev.faults.observer.objects import status
 from sublet.api import GpuTrainingJob
 from sublet.cluster.pod import Pod
 
@@ -47,12 +47,8 @@ async def see_through(run: Run, namespace: str, body: Json) -> None:
 
 
 async def _reaches(run: Run, job: Json, *phases: str) -> None:
-    timeline = await _timeline_of(run, job)
+    timeline = await run.timeline_of(job)
     await until(lambda: status(timeline.last).get("phase") in phases)
-
-
-async def _timeline_of(run: Run, job: Json) -> Timeline:
-    return await until(lambda: run.history.timeline(JOB, job["metadata"]["uid"]))
 
 
 async def submit_jobs(run: Run, team: str) -> None:
@@ -104,7 +100,7 @@ async def borrow_from_notebooks(run: Run, team: str) -> None:
         shape = {"workers": dice.choice([1, 1, 2]), "gpusPerWorker": dice.choice([2, 3, 4]), "checkpoint": CHECKPOINT}
         body = training_job(f"borrower-{team[-1]}{number}", dice.uniform(20, 40), cluster.LAB, **shape)
         job = await run.create(GpuTrainingJob, team, body)
-        timeline = await _timeline_of(run, job)
+        timeline = await run.timeline_of(job)
         # A job that is still queued when the run closes is cancelled, because a loan and its return would add a minute
         # to the run.
         await until(partial(_is_over, run, timeline))

@@ -10,7 +10,7 @@ from typing import TypeVar
 
 from dev.bench.rig import Rig, insist, place_of
 from dev.demo.kubectl import Json
-from dev.faults.history import NEVER, History
+from dev.faults.history import NEVER, History, Timeline
 from sublet.api.base import Resource
 from sublet.cluster.client import ApiError
 
@@ -71,6 +71,10 @@ class Run:
                 if not error.transient:
                     raise
             await asyncio.sleep(0.5)
+
+    async def timeline_of(self, item: Json) -> Timeline:
+        """Waits until the history has seen an object that `create` returned, and returns its timeline."""
+        return await until(lambda: self.history.timeline(item["kind"], item["metadata"]["uid"]))
 
     async def merge(self, kind: type[Resource], namespace: str, name: str, changes: Json, part: str = "") -> None:
         await insist(lambda: self.rig.client.merge(kind, namespace, name, changes, part))
