@@ -38,16 +38,15 @@ class ControlPlane:
         tools.ensure()
         self._directory.mkdir(parents=True, exist_ok=True)
         shutil.rmtree(self._directory / "etcd", ignore_errors=True)
-        self.port, etcd_port, peer_port = _free_ports(3)
+        self.port, self._etcd_port, peer_port = free_ports(3)
         self.server = f"https://{self.address}:{self.port}"
         self.credentials.create([_LOOPBACK, _API_SERVICE, self.address])
         self.credentials.write_kubeconfig(self.kubeconfig, self.server)
         self.api = ApiClient(self.server, self.credentials)
         self.supervisor = Supervisor(self._directory / "logs")
         try:
-            self._start_etcd(etcd_port, peer_port)
-            self._etcd_port = etcd_port
-            self._start_api_server(etcd_port)
+            self._start_etcd(peer_port)
+            self._start_api_server()
             self._start_controllers()
         except BaseException:
             self.supervisor.close()
@@ -60,10 +59,10 @@ class ControlPlane:
     def restart_api_server(self) -> None:
         """Kills the API server with SIGKILL, starts a new one, and returns once that answers."""
         self.supervisor.stop("kube-apiserver")
-        self._start_api_server(self._etcd_port)
+        self._start_api_server()
 
-    def _start_etcd(self, port: int, peer_port: int) -> None:
-        clients, peers = f"http://{_LOOPBACK}:{port}", f"http://{_LOOPBACK}:{peer_port}"
+    def _start_etcd(self, peer_port: int) -> None:
+        clients, peers = f"http://{_LOOPBACK}:{self._etcd_port}", f"http://{_LOOPBACK}:{peer_port}"
         self.supervisor.start(
             "etcd",
             tools.path("etcd"),
@@ -78,7 +77,7 @@ class ControlPlane:
             env={"ETCD_UNSUPPORTED_ARCH": "arm64"} if platform.machine() == "aarch64" else {},
         )
 
-    def _start_api_server(self, etcd_port: int) -> None:
+    def _start_api_server(self) -> None:
         authority, certificate, key = self.credentials.authority, self.credentials.certificate, self.credentials.key
         with_kubelets = (
             f"--kubelet-client-certificate={certificate}",
@@ -90,7 +89,7 @@ class ControlPlane:
         self.supervisor.start(
             "kube-apiserver",
             tools.path("kube-apiserver"),
-            f"--etcd-servers=http://{_LOOPBACK}:{etcd_port}",
+            f"--etcd-servers=http://{_LOOPBACK}:{self._etcd_port}",
             f"--bind-address={self.address}",
             f"--advertise-address={self.address}",
             f"--secure-port={self.port}",
@@ -134,6 +133,7 @@ class ControlPlane:
         self.supervisor.wait_until(lambda: self.api.answers(default_account), "the controller manager")
 
 
-def _free_ports(count: int) -> list[int]:
+def free_ports(count: int) -> list[int]:
+    """Return unused loopback ports. They are all bound at the same time, so that no two are the same."""
     with ExitStack() as stack:
         return [stack.enter_context(socket.create_server((_LOOPBACK, 0))).getsockname()[1] for _ in range(count)]

@@ -12,15 +12,9 @@ from pathlib import Path
 import yaml
 
 from dev.console import DevError, tail
-from dev.control_plane import ControlPlane
+from dev.control_plane import ControlPlane, free_ports
 from dev.demo.kubectl import Json, Kubectl
 from dev.generate import CRDS, INSTALL, NAMESPACE
-
-
-def free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        port: int = listener.getsockname()[1]
-        return port
 
 
 class Operator:
@@ -32,7 +26,7 @@ class Operator:
         self.kubeconfig = directory / "operator.kubeconfig"
         self.config = directory / "config.yaml"
         self.config.write_text("{}")
-        self.health_port, self.metrics_port, self.webhook_port = free_port(), free_port(), free_port()
+        self.health_port, self.metrics_port, self.webhook_port = free_ports(3)
         self.flags: dict[str, object] = {}
         if install:
             self.kubectl("apply", f"--filename={CRDS}")
@@ -94,6 +88,7 @@ class Operator:
         return sum(float(line.rpartition(" ")[2]) for line in lines if line.startswith(prefix))
 
     def _ready(self) -> bool:
+        """Whether the wait for a start is over: the webhook listens, or a test has killed the operator on purpose."""
         if self.process.poll() not in (None, -signal.SIGKILL):
             raise DevError(f"The operator exited. {tail(self.log)}")
         with socket.socket() as probe:
