@@ -1,7 +1,4 @@
-"""Plain JSON requests to an API server. The official client is avoided because it is slow to import.
-
-Importing it takes longer than a control plane takes to answer.
-"""
+"""Plain JSON requests to an API server. The official client is not used, because it is slow to import."""
 
 import json
 import ssl

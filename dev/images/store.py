@@ -3,6 +3,7 @@
 import hashlib
 import io
 import json
+import shutil
 import tarfile
 import tempfile
 from collections.abc import Collection, Sequence
@@ -89,8 +90,7 @@ class Store:
             content.seek(0)
             with tempfile.TemporaryDirectory(dir=self._directory) as scratch:
                 with (partial := Path(scratch, "blob")).open("wb") as file:
-                    while chunk := content.read(1 << 20):
-                        file.write(chunk)
+                    shutil.copyfileobj(content, file, 1 << 20)
                 partial.rename(blob)
         return {"mediaType": f"{_OCI}.{kind}", "digest": digest, "size": size}
 

@@ -10,7 +10,7 @@ app.kubernetes.io/instance: {{ .Release.Name }}
 {{- end }}
 {{- end }}
 
-{{/* An object's labels and annotations. It takes the root, and the values that may add to them. */}}
+{{/* An object's labels and annotations. Its argument is a list of the root context and the object's own values. */}}
 {{- define "sublet.metadata" -}}
 {{- $root := index . 0 }}
 {{- $own := index . 1 | default dict -}}
@@ -20,7 +20,7 @@ annotations: {{- toYaml . | nindent 2 }}
 {{- end }}
 {{- end }}
 
-{{/* As JSON. Kubernetes's own are among them whatever the values say. */}}
+{{/* The namespaces that Sublet stays out of, as JSON. Kubernetes's own and the release's are always included. */}}
 {{- define "sublet.systemNamespaces" -}}
 {{ concat (list "kube-system" "kube-public" "kube-node-lease" .Release.Namespace) .Values.webhook.excludedNamespaces | uniq | toJson }}
 {{- end }}
