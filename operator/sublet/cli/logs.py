@@ -50,26 +50,35 @@ def logs(
 def print_lines(lines: Iterable["LogLine"], *, timestamps: bool = False) -> bool:
     """Prints log lines with their labels. Returns False if there were none.
 
-    In a terminal, a progress bar is redrawn in place.
+    In a terminal, the latest unfinished progress bar stays below the other lines, and is redrawn in place.
     """
-    attempt, printed, bar_is_shown = 1, False, False
+    attempt, printed = 1, False
+    bar: LogLine | None = None
     for line in lines:
-        if bar_is_shown:
+        if bar:
             typer.echo(_CLEAR_LINE, nl=False)
+            if line.replaces and (line.worker, line.rank) == (bar.worker, bar.rank):
+                bar = None
         if line.attempt > attempt:
-            attempt = line.attempt
+            attempt, bar = line.attempt, None
             typer.echo(f"--- attempt {attempt} ---")
-        label = output.painted(f"[{line.label}]", None if line.rank is None else _RANK_COLOURS[line.rank % 5])
-        time = f"{line.time.isoformat(timespec='milliseconds')} " if timestamps else ""
-        if bar_is_shown := line.passing and sys.stdout.isatty():
-            room = shutil.get_terminal_size().columns - len(f"{time}[{line.label}]  ")
-            typer.echo(f"{time}{label} {line.text[:room]}", nl=False)
+        if line.passing and sys.stdout.isatty():
+            bar = line if line.text.strip() else None  # A bar erases itself with spaces.
         else:
-            typer.echo(f"{time}{label} {line.text}")
+            typer.echo(_labelled(line, timestamps))
+        if bar:
+            typer.echo(_labelled(bar, timestamps, shutil.get_terminal_size().columns), nl=False)
         printed = True
-    if bar_is_shown:
+    if bar:
         typer.echo()
     return printed
+
+
+def _labelled(line: "LogLine", timestamps: bool, width: int | None = None) -> str:
+    label = output.painted(f"[{line.label}]", None if line.rank is None else _RANK_COLOURS[line.rank % 5])
+    time = f"{line.time.isoformat(timespec='milliseconds')} " if timestamps else ""
+    room = None if width is None else width - len(f"{time}[{line.label}]  ")
+    return f"{time}{label} {line.text[:room]}"
 
 
 def status_printer(job: "Job") -> Callable[["JobStatus"], None]:

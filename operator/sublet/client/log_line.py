@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
 from sublet.api import GpuTrainingJob
+from sublet.client.errors import SubletError
 from sublet.text import strip_controls
 
 _RANK = re.compile(r"\[rank (\d{1,6})\] ?")
@@ -53,13 +54,17 @@ def parse(job: GpuTrainingJob, attempt: int, worker: int, raw: bytes, *, is_trai
 
 
 def without_past_states(lines: Iterable[LogLine]) -> Iterator[LogLine]:
-    """Of one worker's passing states, leaves only those that nothing has replaced."""
+    """Yields one worker's ordinary lines, and then the last state of each progress bar that has not finished."""
     latest: dict[int | None, LogLine] = {}
-    for line in lines:
-        if line.passing:
-            latest[line.rank] = line
-        else:
-            if line.replaces:
-                latest.pop(line.rank, None)
-            yield line
+    try:
+        for line in lines:
+            if line.passing:
+                latest[line.rank] = line
+            else:
+                if line.replaces:
+                    latest.pop(line.rank, None)
+                yield line
+    except SubletError:  # A reader that connects again skips what it has received, so these would be lost.
+        yield from latest.values()
+        raise
     yield from latest.values()

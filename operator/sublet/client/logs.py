@@ -8,10 +8,9 @@ from collections import Counter, deque
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import datetime
 from typing import TYPE_CHECKING
 
-from sublet import clock
 from sublet.api import GpuTrainingJob, names
 from sublet.api.base import EPOCH, Json
 from sublet.client._kept_logs import KeptLogs
@@ -60,7 +59,7 @@ class Logs:
         self._selection = {
             "labelSelector": ",".join(f"{key}={value}" for key, value in labels.items() if value is not None)
         }
-        self._started_before, self._began = self._list_containers(), clock.now()
+        self._started_before = self._list_containers()
         self._kept = KeptLogs(client, job) if job.spec.output else None
 
     def so_far(self) -> Iterator[LogLine]:
@@ -114,7 +113,7 @@ class Logs:
 
         def read_all(containers: set[_Container]) -> None:
             for container in sorted(containers - readers.keys()):
-                readers[container] = _Reader(self, container, lines)
+                readers[container] = _Reader(self, container, lines, has_backlog=container in self._started_before)
 
         def wake() -> None:
             with suppress(queue.Full):
@@ -195,9 +194,6 @@ class Logs:
         is_repeat = container.is_trainer and self._kept and self._kept.repeats(line)
         return not is_repeat and line.text != f"sublet: {FIRST_LINE}"
 
-    def is_outdated(self, line: LogLine) -> bool:
-        return line.passing and line.time < self._began - timedelta(seconds=2)
-
     def _read(self, container: _Container) -> Iterator[LogLine]:
         try:
             lines = filter(None, (self.parse(container, raw) for raw in self.open(container, follow=False)))
@@ -212,10 +208,21 @@ class Logs:
 
 
 class _Reader:
-    """Follows one container's log in a thread. When it reconnects, it neither drops nor repeats a line."""
+    """Follows one container's log in a thread. When it reconnects, it neither drops nor repeats a line.
 
-    def __init__(self, logs: Logs, container: _Container, lines: "queue.Queue[LogLine | SubletError | None]") -> None:
-        self._logs, self._container, self._lines = logs, container, lines
+    A backlog is read to its end first, in a request of its own. Only then is it known which state of a progress bar is
+    the last, and a stuck worker never prints that state again.
+    """
+
+    def __init__(
+        self,
+        logs: Logs,
+        container: _Container,
+        lines: "queue.Queue[LogLine | SubletError | None]",
+        *,
+        has_backlog: bool,
+    ) -> None:
+        self._logs, self._container, self._lines, self._has_backlog = logs, container, lines, has_backlog
         self._stopped = threading.Event()
         self._stream: Stream | None = None
         # sinceTime has a precision of one second, so after a reconnection the lines of the last second are sent again.
@@ -236,6 +243,9 @@ class _Reader:
         while not self._stopped.is_set():
             try:
                 was_running = self._logs.running(self._container)
+                if was_running and self._has_backlog:
+                    self._copy(follow=False)
+                    self._has_backlog = False
                 self._copy(follow=was_running)
                 if not was_running:
                     break
@@ -248,6 +258,13 @@ class _Reader:
         self.done = True
 
     def _copy(self, *, follow: bool) -> None:
+        lines = self._receive(follow=follow)
+        for line in lines if follow else without_past_states(lines):
+            if self._logs.is_new(self._container, line):
+                self._put(line)
+
+    def _receive(self, *, follow: bool) -> Iterator[LogLine]:
+        """Makes one request, and yields the lines that no earlier request has returned."""
         silence, self._silence = self._silence, min(2 * self._silence, _LONGEST_SILENCE_SECONDS)
         self._stream = self._logs.open(self._container, follow=follow, since=self._second, silence=silence)
         repeats = self._sent.copy()
@@ -263,8 +280,7 @@ class _Reader:
                 self._first = self._first or line.time
                 self._sent[raw] += 1
                 self._silence = _FIRST_SILENCE_SECONDS
-                if self._logs.is_new(self._container, line) and not self._logs.is_outdated(line):
-                    self._put(line)
+                yield line
 
     def _put(self, item: LogLine | SubletError) -> None:
         while not self._stopped.is_set():

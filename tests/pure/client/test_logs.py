@@ -1,11 +1,13 @@
 """Tests of following logs through faults, against a fake API server. tests/cluster reads real logs."""
 
+import sys
 import threading
 from types import SimpleNamespace
 
 import pytest
 
 from sublet.api import GpuTrainingJob
+from sublet.cli.logs import print_lines
 from sublet.client import CannotConnect, Forbidden
 from sublet.client.logs import Logs
 from tests.objects import job
@@ -36,7 +38,7 @@ class Server:
     """One worker, whose container runs until its answers are used up."""
 
     def __init__(self, *answers):
-        self.answers, self.asked = list(answers), []
+        self.answers, self.asked, self.followed = list(answers), [], []
 
     def get(self, where):
         state = {"running" if len(self.answers) > 1 else "terminated": {}}
@@ -58,6 +60,7 @@ class Server:
         if "watch" in params:
             return Silence()
         self.asked.append(params.get("sinceTime"))
+        self.followed.append(params["follow"])
         return self.answers.pop(0)
 
 
@@ -94,3 +97,28 @@ def test_only_the_state_of_a_progress_bar_that_nothing_has_replaced_is_shown():
     raw = [at(1, "1%\r\r"), at(2, "\r100%"), at(3, "a line from Windows\r"), at(4, "5%\r\r"), at(5, "6%\r\r")]
     lines = [(line.text, line.passing) for line in logs(Server(Lines(raw))).so_far()]
     assert lines == [("100%", False), ("a line from Windows", False), ("6%", True)]
+
+
+@pytest.mark.parametrize("error", [None, CannotConnect("lost")])
+def test_a_follower_sees_the_last_state_of_a_bar_that_stalled_long_ago_and_then_each_new_one(error):
+    old = [f"2020-01-01T00:00:0{n}Z {text}" for n, text in enumerate(["10%\r\r", "hello", "\r50%\r\r"])]
+    new = [at(1, "\r60%\r\r"), at(2, "\r70%\r\r")]
+    backlog = [Lines(old, error), Lines(old[2:])] if error else [Lines(old)]
+    server = Server(*backlog, Lines([old[2], *new]), Lines(new[1:]))
+    assert [line.text for line in logs(server).follow(lambda: not server.answers)] == ["hello", "50%", "60%", "70%"]
+    assert server.followed == ["false"] * len(backlog) + ["true", "false"]
+
+
+def test_a_terminal_keeps_an_unfinished_bar_below_the_lines_of_other_ranks(capsys, monkeypatch):
+    def screen(*texts):
+        raw = Lines([at(1, text) for text in texts])
+        server = Server(Lines([]), raw, Lines([]))
+        print_lines(logs(server, framework="pytorch", gpusPerWorker=2).follow(lambda: not server.answers))
+        return [row.rpartition("\r\x1b[K")[2] for row in capsys.readouterr().out.split("\n")[:-1]]
+
+    monkeypatch.setenv("NO_COLOR", "1")
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    stalled = "[rank 0] 50%\r\r", "[rank 1] hello"
+    assert screen(*stalled) == ["[rank 1] hello", "[rank 0] 50%"]
+    assert screen(*stalled, "[rank 0] \r[rank 0] 100%") == ["[rank 1] hello", "[rank 0] 100%"]
+    assert screen(*stalled, "[rank 0] \r[rank 0]     \r\r") == ["[rank 1] hello"]
