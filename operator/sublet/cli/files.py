@@ -30,10 +30,13 @@ def cp(
     *sources, target = paths
     if not sources:
         fail("give a source and a target, as in `sublet cp ./images datasets:/images`", BAD_INPUT)
+    # Several sources go into a folder. A bare job/JOB: is one already, and job/JOB:/ would be its workers' root.
+    if len(sources) > 1 and target and not target.endswith(":"):
+        target += "/"
     client = connect(namespace, context, kubeconfig)
     for source in sources:
         with output.progress_bar("copying") as progress:
-            written = client.copy(source, target if len(sources) == 1 else f"{target}/", progress=progress)
+            written = client.copy(source, target, progress=progress)
         note(f"copied {source} to {written}")
 
 

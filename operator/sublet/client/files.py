@@ -99,7 +99,7 @@ def copy(
     if "" in (source, target):
         raise BadInput("the name of the file or folder is empty")
     found, origin = _remote(target), Place.parse(client, source)
-    into = os.fspath(target).endswith(("/", "/.", os.sep))
+    into = os.fspath(target).endswith(("/", "/.", os.sep)) or bool(found and not found["path"])
     name = os.path.basename(os.fspath(source).rstrip("/")) if origin is None else posixpath.basename(origin.path)
     name = "" if name in (".", "..") or os.fspath(source).endswith("/.") else name
     if found and found["job"] and not (job := client.job(found["name"])).ended:
