@@ -55,13 +55,14 @@ def cancel(
     kubeconfig: Kubeconfig = None,
 ) -> None:
     """Stop a job for good. It keeps its record, logs and files."""
-    chosen = _Chosen(connect(namespace, context, kubeconfig), names, selector, every, with_ended=False)
+    # The newest go first, so that no queued job starts in the place of one that has just been cancelled.
+    client = connect(namespace, context, kubeconfig)
+    chosen = _Chosen(client, names, selector, every, with_ended=False, newest_first=True)
     chosen.confirm("Cancel", yes)
     for job in chosen.jobs:
         if job.ended:
             note(f"job {job.name} has already ended; `sublet delete {job.name}` removes it")
-    # The newest go first, so that no queued job starts in the place of one that has just been cancelled.
-    chosen.jobs = [job for job in (chosen.jobs if names else reversed(chosen.jobs)) if not job.ended]
+    chosen.jobs = [job for job in chosen.jobs if not job.ended]
     chosen.apply(lambda job: job.cancel(), "cancelled")
 
 
@@ -113,10 +114,20 @@ def wait_for_all(jobs: list["Job"], seconds: float | None = None) -> int:
 
 
 class _Chosen:
-    """A name that is not found is reported, and the other jobs are still handled."""
+    """The jobs that a command acts on. A name that is not found is reported, and the other jobs are still handled.
+
+    Names keep their order. `newest_first` applies within a sweep, and to the jobs that -l or --all selects.
+    """
 
     def __init__(
-        self, client: "Client", names: list[str] | None, selector: str, every: bool, *, with_ended: bool
+        self,
+        client: "Client",
+        names: list[str] | None,
+        selector: str,
+        every: bool,
+        *,
+        with_ended: bool,
+        newest_first: bool = False,
     ) -> None:
         from sublet.client import NotFound
 
@@ -124,15 +135,16 @@ class _Chosen:
             fail("choose jobs in one way: by name, with -l KEY=VALUE, or with --all", BAD_INPUT)
         self.jobs: list[Job] = []
         self.missed, self._named = False, bool(names)
+        step = -1 if newest_first else 1
         for name in names or ():
             try:
-                self.jobs += jobs_called(client, name, with_ended=with_ended)
+                self.jobs += jobs_called(client, name, with_ended=with_ended)[::step]
             except NotFound as error:
                 note(str(error))
                 self.missed = True
         self.jobs = list({job.name: job for job in self.jobs}.values())
         if not names:
-            self.jobs = [job for job in client.jobs(selector=selector) if with_ended or not job.ended]
+            self.jobs = [job for job in client.jobs(selector=selector)[::step] if with_ended or not job.ended]
             if not self.jobs:
                 note(f"no {'' if with_ended else 'unfinished '}job in {client.namespace} matches")
 

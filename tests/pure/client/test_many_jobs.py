@@ -1,12 +1,15 @@
 """Sweeps, Slurm's units, and the other options that shape a job before it is sent."""
 
 from datetime import timedelta
+from types import SimpleNamespace
 
 import pytest
 
+from sublet.api import names
 from sublet.api.cluster import ClusterStatus, Pool
+from sublet.cli import job_control
 from sublet.cli.variables import variables
-from sublet.client import BadInput
+from sublet.client import BadInput, NotFound
 from sublet.client._submit import sweep
 from sublet.client._submit.manifest import build
 from sublet.client._submit.pod_template import with_gpu_type
@@ -113,3 +116,21 @@ def test_an_env_file_is_read_as_people_save_it_and_never_quoted(tmp_path, capsys
     message = capsys.readouterr().err
     assert "line 3" in message
     assert "hf_secret" not in message
+
+
+@pytest.mark.parametrize("choice", [{"names": ["grid"]}, {"every": True, "yes": True}])
+def test_a_sweep_is_cancelled_from_its_last_job_so_that_none_starts_meanwhile(choice, monkeypatch, capsys):
+    def job(name):
+        raise NotFound(name)
+
+    labels = {names.SWEEP_LABEL: "grid"}
+    members = [SimpleNamespace(name=f"grid-{n}", labels=labels, ended=n == 0, cancel=list) for n in range(3)]
+    monkeypatch.setattr(job_control, "connect", lambda *_: SimpleNamespace(job=job, jobs=lambda **_: members))
+    job_control.cancel(**choice)
+    assert capsys.readouterr().out == "job/grid-2 cancelled\njob/grid-1 cancelled\n"
+
+
+def test_a_rerun_no_longer_needs_a_claim_whose_only_mount_it_replaces():
+    earlier = build(image="i", mounts=["old:/data", "twice:/a", "twice:/b"]).job["spec"]
+    volumes = build(None, earlier, mounts=["new:/data", "new:/a"]).job["spec"]["template"]["spec"]["volumes"]
+    assert [each["persistentVolumeClaim"]["claimName"] for each in volumes] == ["twice", "new"]

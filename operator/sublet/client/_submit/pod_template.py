@@ -17,14 +17,14 @@ _USUAL_TYPE_LABEL = "nvidia.com/gpu.product"
 
 
 def with_volumes(template: Json | None, mounts: Sequence[str], secret_names: Sequence[str]) -> Json | None:
-    """A new mount replaces one that the template has at the same path."""
+    """A new mount replaces one that the template has at the same path, and its volume if nothing else mounts that."""
     if not (mounts or secret_names):
         return template
     spec = (template := copy.deepcopy(template or {})).setdefault("spec", {})
     containers = spec.setdefault("containers", [])
     if not (trainer := next((each for each in containers if each["name"] == names.TRAINER_CONTAINER), None)):
         containers.append(trainer := {"name": names.TRAINER_CONTAINER})
-    taken = set()
+    taken, mounted_before = set(), _mounted(spec)
 
     def mount(field: str, source: Json, path: str, read_only: bool) -> None:
         if (path := posixpath.normpath(path)) in taken:
@@ -53,7 +53,15 @@ def with_volumes(template: Json | None, mounts: Sequence[str], secret_names: Seq
             mount("secret", {"secret": {"secretName": found["secret"]}}, found["path"], True)
         else:
             trainer.setdefault("envFrom", []).append({"secretRef": {"name": found["secret"]}})
+    # A pod needs every claim that it lists, even one that no container mounts.
+    if replaced := mounted_before - _mounted(spec):
+        spec["volumes"] = [each for each in spec["volumes"] if each["name"] not in replaced]
     return template
+
+
+def _mounted(pod_spec: Json) -> set[str]:
+    containers = *pod_spec.get("initContainers", ()), *pod_spec["containers"]
+    return {mount["name"] for each in containers for mount in each.get("volumeMounts", ())}
 
 
 def with_gpu_type(template: Json | None, wanted: str, cluster: ClusterStatus | None) -> Json:
