@@ -47,14 +47,13 @@ def device_plugin(context: Context) -> Results:
     if offering:
         total = sum(_gpus(node, "allocatable") for node in offering)
         yield "ok", f"{count(total, 'GPU')} on {count(len(offering), 'node')}", ""
+    elif unhealthy or not_offering or by_claims:  # The faults above, or the check of device classes, report these.
+        return
     elif (cluster := context.client.cluster()) and cluster.autoscaling != "Disabled":
         yield "skipped", "no node has one now, and jobs ask for nodes when they need them", ""
-    elif not (unhealthy or not_offering or by_claims):
-        yield (
-            "fault",
-            "no node offers a GPU",
-            "install the GPUs' driver and device plugin, as NVIDIA's GPU operator does",
-        )
+    else:
+        cure = "install the GPUs' driver and device plugin, as NVIDIA's GPU operator does"
+        yield "fault", "no node offers a GPU", cure
 
 
 def gpu_nodes(context: Context) -> list[Json]:
