@@ -2,7 +2,7 @@
 
 import csv
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, replace
 from datetime import datetime
 from enum import StrEnum
@@ -83,10 +83,8 @@ def top(
     ]
     output.table(("NODE", "RESOURCE", "GPUS", "STATE", "NAMESPACE", "HOLDER", "NOTE"), rows)
     states = ", ".join(f"{number} {state}" for state, number in totals.items() if number)
-    queued = f"{count(len(waiting), 'job')} queued" + f" for {count(sum(job.gpus for job in waiting), 'GPU')}" * bool(
-        waiting
-    )
-    typer.echo(f"\n{count(sum(totals.values()), 'GPU')}: {states}. {queued}.")
+    wanted = f" for {count(sum(job.gpus for job in waiting), 'GPU')}" if waiting else ""
+    typer.echo(f"\n{count(sum(totals.values()), 'GPU')}: {states}. {count(len(waiting), 'job')} queued{wanted}.")
 
 
 def _print_pools(pools: Sequence["Pool"]) -> None:
@@ -165,12 +163,9 @@ def _explain(client: "Client", kind: str | None, name: str) -> "Explanation":
         return pending_pods(replace(fetch_pending(client.api, client.namespace), summary=client.cluster()))
 
     reader = Reader(client.api, client.namespace)
-    lookups: dict[str, Callable[[], Explanation]] = {
-        "job": of_job,
-        "notebook": of_notebook,
-    }
+    lookups = [of_job, of_notebook] if kind is None else [of_job] if kind == "job" else [of_notebook]
     found, hints = [], []
-    for lookup in [lookups["job" if kind == "job" else "notebook"]] if kind else lookups.values():
+    for lookup in lookups:
         try:
             found.append(lookup())
         except NotFound as error:
@@ -181,9 +176,7 @@ def _explain(client: "Client", kind: str | None, name: str) -> "Explanation":
     if not found and kind in (None, "pod"):
         found = [explain_pod(pod, last_event(client.api, pod.namespace, name)) for pod in pods if pod.name == name]
     if not found:
-        what = {"job": "job", "notebook": "notebook", "pod": "notebook or Pending GPU pod"}.get(
-            kind or "", "job or notebook"
-        )
+        what = "notebook or Pending GPU pod" if kind == "pod" else kind or "job or notebook"
         hint = hints[0] if hints else "a notebook is known only if it asks for GPUs and a NotebookGpuQuota selects it"
         fail(f"there is no {what} called {name!r} in the namespace {client.namespace}; {hint}")
     return with_pending_pods(replace(found[0], cures=reader.can_follow(found[0].cures)), pods)

@@ -39,10 +39,7 @@ def follow_job(job: "Job", form: Format, flags: str) -> None:
         _say_what_is_kept(job, flags)
     if code:
         cause = status.message.partition(BEFORE_OUTPUT)[0] if form == "table" else status.message
-        fail(
-            f"job {job.name} failed: {cause}",
-            code,
-        )
+        fail(f"job {job.name} failed: {cause}", code)
 
 
 def follow_sweep(jobs: list["Job"], name: str, form: Format, flags: str) -> None:

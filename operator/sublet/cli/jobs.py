@@ -50,9 +50,9 @@ def jobs(
     named = [job for name in names or () for job in jobs_called(client, name)]
     found = named or client.jobs(all_namespaces=all_namespaces, selector=selector)
     if form in ("json", "yaml"):
-        items = [job.manifest | {"metadata": job.manifest["metadata"] | {"managedFields": None}} for job in found]
+        items = [job.manifest for job in found]
         for item in items:
-            del item["metadata"]["managedFields"]
+            item["metadata"].pop("managedFields", None)
         output.data(form, items[0] if len(named) == 1 else {"apiVersion": "v1", "kind": "List", "items": items})
     elif not found and selector:
         note("no job has those labels")

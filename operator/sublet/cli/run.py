@@ -87,19 +87,9 @@ Retries = Annotated[int | None, in_panel(_HOW, "Restarts after its own failures.
 Detach = Annotated[bool, in_panel(_HOW, "Print its name, and do not wait.", None, "--detach", "-d")]
 JobFormat = Annotated[Format, in_panel(_HOW, "json or yaml prints the job, and no logs.", None, "--output", "-o")]
 
+# The options that the client takes under the same name, and with the same value.
 _AS_GIVEN = (
-    *(
-        "framework",
-        "workload",
-        "image",
-        "entry",
-        "module",
-        "requirements",
-        "workers",
-        "min_workers",
-        "gpus",
-        "gpu_type",
-    ),
+    *("workload", "image", "entry", "module", "requirements", "workers", "min_workers", "gpus", "gpu_type"),
     *("cpu", "memory", "mem", "time", "checkpoint", "name", "priority", "retries"),
 )
 
@@ -273,8 +263,11 @@ def _submit(ctx: typer.Context, client: "Client", request: "Request", form: Form
     )
     if lend:
         note("this notebook lends its GPUs, and restarts with its variables, once nothing is running in it")
-    if not (ctx.params["detach"] or lend):
-        follow_sweep(jobs, name, form, flags) if request.combinations else follow_job(jobs[0], form, flags)
+    follows = not (ctx.params["detach"] or lend)
+    if follows and request.combinations:
+        follow_sweep(jobs, name, form, flags)
+    elif follows:
+        follow_job(jobs[0], form, flags)
     elif form == "table":
         if "output" in jobs[0].manifest["spec"]:
             note(f"logs and files are kept. See `sublet logs JOB{flags}` and `sublet ls job/JOB:{flags}`")

@@ -30,12 +30,12 @@ def delete_jobs(client: "Client", handles: list["Job"]) -> None:
     for (namespace, claim), jobs in by_claim.items():
         try:
             with suppress(NotFound):  # The claim has gone, and the files with it.
-                _forget(client, namespace, claim, jobs)
+                _remove_output(client, namespace, claim, jobs)
         except SubletError as error:
             logging.getLogger("sublet").warning("the logs and files stay in the claim %s: %s", claim, error)
 
 
-def _forget(client: "Client", namespace: str, claim: str, jobs: list[GpuTrainingJob]) -> None:
+def _remove_output(client: "Client", namespace: str, claim: str, jobs: list[GpuTrainingJob]) -> None:
     uids, deadline = {job.uid for job in jobs}, time.monotonic() + _STOP_SECONDS
     running = {"labelSelector": names.OUTPUT_CLAIM_LABEL, "fieldSelector": "status.phase=Running"}
     # Workers go on writing until they have stopped.

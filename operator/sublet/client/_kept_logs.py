@@ -17,7 +17,7 @@ _OVERLAP, _MAX_OVERLAP_LINES = timedelta(seconds=2), 20_000
 
 
 class KeptLogs:
-    """Also tells which of the kubelet's lines have already come from the folder."""
+    """Reads a job's kept logs, and remembers where each ends, so that the kubelet's copy can continue from there."""
 
     def __init__(self, client: "Client", job: GpuTrainingJob) -> None:
         assert job.spec.output
@@ -40,7 +40,10 @@ class KeptLogs:
         self._last.clear()
 
     def repeats(self, line: LogLine) -> bool:
-        """The kubelet stamps a line slightly later than the worker did, so near the seam the texts are compared."""
+        """Returns whether one of the kubelet's lines has already come from the folder.
+
+        The kubelet stamps a line slightly later than the worker did, so near the kept log's end the texts are compared.
+        """
         if line.passing or not (seam := self._seams.get((line.attempt, line.worker))):
             return False
         end, texts = seam

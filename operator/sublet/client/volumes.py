@@ -1,4 +1,4 @@
-"""PersistentVolumeClaims, without YAML."""
+"""Creates, lists and deletes PersistentVolumeClaims."""
 
 import re
 from contextlib import suppress

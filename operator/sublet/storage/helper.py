@@ -52,7 +52,7 @@ def stay(root: Path, *, open_up: bool) -> None:
 
 
 class _Watched:
-    """A stream that ends the command if the client has gone without a word, as when a laptop sleeps."""
+    """A stream that ends the command if the client stops without closing its connection, as when a laptop sleeps."""
 
     def __init__(self, stream: IO[bytes]) -> None:
         self._stream = stream

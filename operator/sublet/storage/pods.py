@@ -13,7 +13,7 @@ _USER = 65532
 
 
 def short_name(claim: str) -> str:
-    """Stands for a claim where its name could be too long."""
+    """Returns a short hash of a claim's name, for labels and names in which the whole name might not fit."""
     return hashlib.sha256(claim.encode()).hexdigest()[:10]
 
 
@@ -38,8 +38,9 @@ def storage_pod(
     restricted: bool,
     defaults: StorageDefaults,
 ) -> dict[str, Any]:
-    """`on_one_node` is for a ReadWriteOnce claim, and `node` is where it is in use. Sublet has made an `own` claim.
+    """Returns the metadata and spec of a pod that mounts `claim` and runs `run`.
 
+    `on_one_node` is for a ReadWriteOnce claim, and `node` is where it is in use. `own` says that Sublet made the claim.
     The pod runs as root, so that it can read every job's files, unless the namespace is `restricted`.
     """
     labels = {names.STORAGE_LABEL: role, names.STORAGE_CLAIM_LABEL: short_name(claim)}

@@ -24,7 +24,7 @@ class PendingPod:
 
 def pending_pods(cluster: ClusterState) -> list[PendingPod]:
     """The pods in the order in which kube-scheduler would serve them."""
-    lenders = {loan.status.borrower.uid for loan in cluster.loans if loan.status.borrower}
+    borrowing = {loan.status.borrower.uid for loan in cluster.loans if loan.status.borrower}
     notebooks = {(quota.namespace, row.name) for quota in cluster.quotas for row in quota.status.notebooks}
     found = []
     for pod in cluster.pods:
@@ -37,7 +37,7 @@ def pending_pods(cluster: ClusterState) -> list[PendingPod]:
             elif obstacle := _obstacle(cluster.summary.borrowers, pod, pending):
                 borrows, note = False, f"does not borrow: {obstacle}"
             else:
-                borrows, note = True, "is borrowing from a notebook" if pod.uid in lenders else "may borrow"
+                borrows, note = True, "is borrowing from a notebook" if pod.uid in borrowing else "may borrow"
             found.append(
                 PendingPod(
                     pod.namespace, pod.name, gpus, pending.priority, pending.created, borrows, note, pending.refusal

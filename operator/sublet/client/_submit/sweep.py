@@ -14,7 +14,7 @@ from sublet.api.job import MAX_AFTER
 from sublet.client.errors import BadInput
 
 MAX_JOBS = MAX_AFTER
-"""Another job can then wait for a whole sweep."""
+"""A sweep has no more jobs than `spec.after` can list, so that another job can wait for all of them."""
 _MAX_NAME = 63 - len(f"-{MAX_JOBS - 1}")
 
 Combination = Mapping[str, str]
@@ -40,7 +40,10 @@ def combinations(parameters: Mapping[str, Sequence[object]], name: str) -> tuple
 
 
 def expand(job: Json, every: Sequence[Combination]) -> list[Json]:
-    """The names sort in the order of creation, which is the order in which the jobs start."""
+    """Returns a job for each combination, or just `job` if there are none.
+
+    The names sort in the order of creation, which is the order in which the jobs start.
+    """
     width = len(str(len(every) - 1))
     return [_member(job, f"{index:0{width}}", values) for index, values in enumerate(every)] or [job]
 
