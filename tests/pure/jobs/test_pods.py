@@ -118,3 +118,15 @@ def test_shipped_code_runs_in_the_frameworks_image_and_is_unpacked_without_gpus(
     assert (setup["resources"], setup["command"][-1]) == ({"limits": {"cpu": 2}}, "needs.txt")
     assert env_of(setup).items() >= {"PIP_INDEX_URL": "https://example.com", "NVIDIA_VISIBLE_DEVICES": "void"}.items()
     assert worker["resources"]["limits"][GPU] == "1"
+
+
+@pytest.mark.parametrize("output", [None, {"claimName": "c"}])
+def test_checkpoints_can_be_written_to_a_claim_that_the_template_lists_as_read_only(output):
+    volumes = [{"name": "data", "persistentVolumeClaim": {"claimName": "c", "readOnly": True}}]
+    mounts = {"volumeMounts": [{"name": "data", "mountPath": "/data"}]}
+    given = template(mounts, volumes=volumes, initContainers=[{"name": "fetch"} | mounts])
+    spec = build(template=given, checkpoint={"claimName": "c"}, output=output)["spec"]
+    claims = [each["persistentVolumeClaim"] for each in spec["volumes"] if "persistentVolumeClaim" in each]
+    assert claims == [{"claimName": "c"}]
+    for container in spec["containers"] + spec["initContainers"]:
+        assert [each["mountPath"] for each in container["volumeMounts"] if each.get("readOnly")] == ["/data"]

@@ -2,6 +2,7 @@
 
 from sublet.api import GpuTrainingJob, names
 from sublet.api.base import Json
+from sublet.jobs.builder.claim_volumes import writable_volume
 from sublet.jobs.builder.code_volume import like_trainer
 from sublet.jobs.lifecycle.checkpoint_folders import ROOT
 from sublet.launcher.commands import is_python, is_shell
@@ -25,13 +26,7 @@ def mount_checkpoint(job: GpuTrainingJob, spec: Json, trainer: Json) -> None:
     assert job.spec.checkpoint
     claim, recorded = job.spec.checkpoint.claim_name, job.status.checkpoint
     folder = recorded.sub_path if recorded and recorded.sub_path else job.name
-    # A pod that lists one claim twice never starts with some volume drivers.
-    listed = (
-        v["name"] for v in spec.get("volumes", ()) if v.get("persistentVolumeClaim", {}).get("claimName") == claim
-    )
-    if (volume := next(listed, None)) is None:
-        volume = _NAME
-        spec.setdefault("volumes", []).append({"name": volume, "persistentVolumeClaim": {"claimName": claim}})
+    volume = writable_volume(spec, claim, _NAME)
     mount = {"name": volume, "mountPath": names.CHECKPOINT_DIR}
     if folder != ROOT:
         mount["subPath"] = folder
@@ -40,9 +35,9 @@ def mount_checkpoint(job: GpuTrainingJob, spec: Json, trainer: Json) -> None:
 
 
 def _make_folder(spec: Json, trainer: Json, volume: str, folder: str) -> None:
-    """The kubelet would make the folder as root, which closes it to a user who owns the volume.
+    """Adds an init container that makes the folder as the trainer's user, if the trainer runs Python or a shell.
 
-    So an init container makes it as the trainer's user, if the trainer's command shows an interpreter to do it with.
+    Otherwise the kubelet makes the folder as root, and a user who owns the volume may be unable to write to it.
     """
     program = next(iter(trainer.get("command") or ()), "")
     if is_python(program):

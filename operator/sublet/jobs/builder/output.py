@@ -4,6 +4,7 @@ import json
 
 from sublet.api import GpuTrainingJob
 from sublet.api.base import Json
+from sublet.jobs.builder.claim_volumes import has_writable_volume, writable_volume
 from sublet.launcher.keeping.remote import KEY_VARIABLE, OUTPUT_VARIABLE
 from sublet.storage.pods import short_name
 
@@ -23,12 +24,15 @@ def key_variable(claim: str, *, optional: bool) -> Json:
 
 
 def needs_server(job: GpuTrainingJob) -> bool:
-    """Workers that mount the claim anyway write to it themselves. A server could keep it from their node."""
+    """Whether the job's output goes through an output server.
+
+    Workers that mount the claim anyway write to it themselves, because a server could attach it to another node.
+    """
     if job.spec.output is None:
         return False
     claim, volumes = job.spec.output.claim_name, (job.spec.template or {}).get("spec", {}).get("volumes")
     is_checkpoint = job.spec.checkpoint and job.spec.checkpoint.claim_name == claim
-    return not (is_checkpoint or (isinstance(volumes, list) and _writable_volume(volumes, claim)))
+    return not (is_checkpoint or has_writable_volume(volumes, claim))
 
 
 def add_output(job: GpuTrainingJob, spec: Json, trainer: Json, attempt: int) -> None:
@@ -41,16 +45,7 @@ def add_output(job: GpuTrainingJob, spec: Json, trainer: Json, attempt: int) -> 
         if spec.get("hostNetwork"):
             spec.setdefault("dnsPolicy", "ClusterFirstWithHostNet")
     else:
-        if (volume := _writable_volume(volumes := spec.setdefault("volumes", []), claim)) is None:
-            volumes.append({"name": (volume := "sublet-output"), "persistentVolumeClaim": {"claimName": claim}})
+        volume = writable_volume(spec, claim, "sublet-output")
         settings["mount"] = _MOUNT_PATH
         trainer.setdefault("volumeMounts", []).append({"name": volume, "mountPath": _MOUNT_PATH})
     trainer["env"].append({"name": OUTPUT_VARIABLE, "value": json.dumps(settings).replace("$", "$$")})
-
-
-def _writable_volume(volumes: list[Json], claim: str) -> str | None:
-    for volume in volumes:
-        source = volume.get("persistentVolumeClaim") if isinstance(volume, dict) else None
-        if isinstance(source, dict) and source.get("claimName") == claim and not source.get("readOnly"):
-            return str(volume.get("name"))
-    return None
