@@ -15,6 +15,9 @@ from sublet.jobs.builder import object_names
 from sublet.planner.model import Wait
 
 ROOT = "."
+_CANNOT_START = frozenset(
+    {Reason.DOES_NOT_FIT, Reason.UNKNOWN_PRIORITY_CLASS, Reason.PRIORITY_NOT_ALLOWED, Reason.DEVICE_CLASS_UNUSABLE}
+)
 
 _Folder = tuple[str, str, str]
 """A namespace, a claim, and a path in that claim."""
@@ -71,9 +74,8 @@ class FolderRequest:
 
     @classmethod
     def of(cls, job: GpuTrainingJob) -> "FolderRequest | None":
-        folder, reason = _folder(job), job.status.reason
-        blocked = reason in (Reason.DOES_NOT_FIT, Reason.UNKNOWN_PRIORITY_CLASS, Reason.PRIORITY_NOT_ALLOWED)
-        return cls(folder, job.uid, job.name, not blocked) if folder else None
+        folder = _folder(job)
+        return cls(folder, job.uid, job.name, job.status.reason not in _CANNOT_START) if folder else None
 
 
 class FolderLocks:

@@ -17,6 +17,7 @@ _STUCK = frozenset(
     {
         *(Reason.DOES_NOT_FIT, Reason.UNKNOWN_PRIORITY_CLASS, Reason.PRIORITY_NOT_ALLOWED, Reason.CREATION_REFUSED),
         *(Reason.WAITING_FOR_VOLUME, Reason.CODE_UNAVAILABLE, Reason.CONFIG_UNAVAILABLE, Reason.WAITING_FOR_CHECKPOINT),
+        Reason.DEVICE_CLASS_UNUSABLE,
     }
 )
 
@@ -40,7 +41,7 @@ class Prerequisites:
         self._beyond_limit: dict[str, Wait] = {}
 
     def next_cycle(self, jobs: Iterable[tuple[GpuTrainingJob, bool]], *, changed: bool) -> None:
-        """`jobs` are those that have either field, each with whether it is being launched.
+        """`jobs` include all that have `after` or `concurrency`, each with whether it is being launched.
 
         `changed` says whether any job has been created, has ended or has been deleted.
         """
@@ -109,7 +110,7 @@ def _never(message: str, awaited: Mapping[str, str]) -> Verdict:
 
 
 def _cycles(jobs: Iterable[GpuTrainingJob]) -> dict[tuple[str, str], Verdict]:
-    """Finds one cycle. Its jobs then fail, and that change brings up any other."""
+    """Finds one cycle. Its jobs then fail, which makes the next call look for another."""
     graph = {(job.namespace, job.name): [(job.namespace, name) for name in job.spec.after or ()] for job in jobs}
     members = find_cycle(graph)
     cycle = some([name for _, name in members], 8, " after ")

@@ -69,7 +69,7 @@ class JobCollector:
         self._run_times = RunTimes()
         self._servers, self._prerequisites = servers, Prerequisites(cache)
         self.with_prerequisites: dict[str, JobMemo] = {}
-        """The jobs that have an output, or an order to keep."""
+        """The jobs that have `spec.output`, `spec.after` or `spec.concurrency`."""
         self._jobs_came_or_went = False
 
     def run(self, builder: SnapshotBuilder, only: Iterable[GpuTrainingJob] | None = None) -> None:
@@ -111,10 +111,12 @@ class JobCollector:
         memos, (added, removed) = self._memos, self._job_changes.diff(self._cache.jobs)
         live = {job.uid: job for job in added if not job.metadata.deletion_timestamp}
         for job in removed:
-            if job.uid not in live and (memo := memos.pop(job.uid, None)):
-                self.with_prerequisites.pop(job.uid, None)
+            if job.uid not in live:
+                # A job with a finalizer comes here twice: when its deletion begins, and when it leaves the cache.
                 self._jobs_came_or_went = True
-                memo.settled = None  # This breaks a reference cycle, because the garbage collector seldom runs.
+                self.with_prerequisites.pop(job.uid, None)
+                if memo := memos.pop(job.uid, None):
+                    memo.settled = None  # This breaks a reference cycle, because the garbage collector seldom runs.
             elif job.spec.suspend and (memo := memos.get(job.uid)):
                 memo.suspended_at = now
         for uid, job in live.items():
@@ -167,7 +169,7 @@ class JobCollector:
         view, latest = self._view_of(memo, builder), NEVER
         if self._launches.backed_up and only_counts_gpus(view):
             due = (view.status.admission_time or EPOCH) + _DEFERRED_FOR
-            if builder.now < due:  # Save this write. The one that reports Running will have the same count.
+            if builder.now < due:  # Skip this write, because the one that reports Running has the same count.
                 view, latest = replace(view, status=view.job.status), due
         if until := settled_until(view, builder.now):
             memo.settled = self._settle(view, builder.now, min(until, latest), deferred=latest is not NEVER)
