@@ -1,10 +1,10 @@
-"""Read an HTTP response from a server that cannot be trusted to keep it small."""
+"""Reads an HTTP response from a server that cannot be trusted to keep it small."""
 
 import aiohttp
 
 
-async def read_body(response: aiohttp.ClientResponse, max_bytes: int, too_large: Exception) -> bytes:
-    """Return the response's body, or raise `too_large` as soon as more than `max_bytes` have arrived.
+async def read_body(response: aiohttp.ClientResponse, max_bytes: float, too_large: Exception) -> bytes:
+    """Returns the response's body, or raises `too_large` as soon as more than `max_bytes` have arrived.
 
     This counts what arrives and ignores Content-Length, which a server can leave out. The caller sets the time limit.
     """

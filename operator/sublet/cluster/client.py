@@ -14,6 +14,7 @@ from prometheus_client import Counter
 
 from sublet import clock
 from sublet.api.base import Json, Resource
+from sublet.bounded_http import read_body
 from sublet.cluster.fair_limiter import FairLimiter
 from sublet.cluster.parsing import loads
 
@@ -188,7 +189,7 @@ class Client:
                 ) as response:
                     if date := response.headers.get("Date"):
                         clock.adjust(parsedate_to_datetime(date), asked_at)
-                    answer = await _read(response.content, max_bytes)
+                    answer = await read_body(response, max_bytes, _TooLarge())
             except (aiohttp.ClientError, TimeoutError) as error:
                 raise _unreachable(error) from error
         if response.status >= 300:
@@ -197,7 +198,8 @@ class Client:
 
 
 def watch_query(since: int) -> dict[str, str]:
-    return _text({"watch": 1, "allowWatchBookmarks": 1, "resourceVersion": since, "timeoutSeconds": _WATCH_SECONDS})
+    query = {"watch": 1, "allowWatchBookmarks": 1, "resourceVersion": since, "timeoutSeconds": _WATCH_SECONDS}
+    return {key: str(value) for key, value in query.items()}
 
 
 async def accepted(request: Awaitable[aiohttp.ClientResponse]) -> aiohttp.ClientResponse:
@@ -229,15 +231,6 @@ def _selection(only: tuple[str, str] | None) -> tuple[str, dict[str, str]]:
     return (only[0], {"fieldSelector": f"metadata.name={only[1]}"}) if only else ("", {})
 
 
-async def _read(stream: aiohttp.StreamReader, max_bytes: float) -> bytes:
-    content = bytearray()
-    async for chunk in stream.iter_any():
-        content += chunk
-        if len(content) > max_bytes:
-            raise _TooLarge
-    return bytes(content)
-
-
 async def _lines(stream: aiohttp.StreamReader) -> AsyncIterator[bytes]:
     """Splits a stream into lines. aiohttp's own line reader has a length limit that a large object exceeds."""
     begun: list[bytes] = []
@@ -258,12 +251,8 @@ def _parsed(answer: bytes) -> Json:
     return result
 
 
-def _text(params: Mapping[str, object]) -> dict[str, str]:
-    return {key: str(value) for key, value in params.items()}
-
-
 def _unreachable(error: Exception) -> ApiError:
-    return _counted(ApiError(f"the API server did not answer: {error or type(error).__name__}", 0))
+    return _counted(ApiError(f"the API server did not answer: {str(error) or type(error).__name__}", 0))
 
 
 def _counted(error: ApiError) -> ApiError:

@@ -57,7 +57,7 @@ class Leadership:
                     await self._try(*self._lease)
             except (ApiError, TimeoutError) as error:
                 if getattr(error, "status", 0) != 409:
-                    log.warning("Cannot reach the Lease: %s", error or "no answer in time")
+                    log.warning("Cannot reach the Lease: %s", str(error) or "no answer in time")
             await asyncio.sleep(_RENEW_EVERY_SECONDS if led else _ASK_EVERY_SECONDS)
 
     async def resign(self) -> None:

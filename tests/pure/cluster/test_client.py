@@ -109,3 +109,17 @@ def test_a_refusal_is_logged_without_what_it_quotes(status, message, logged):
 def test_an_error_from_a_proxy_keeps_its_code_and_its_text(body):
     error = ApiError.from_response(502, body)
     assert (error.status, str(error), error.causes) == (502, f"HTTP 502: {body.decode()}", frozenset())
+
+
+async def test_a_request_that_times_out_says_so(monkeypatch):
+    monkeypatch.setattr(client_module, "_TIMEOUT", aiohttp.ClientTimeout(total=0.01))
+    over = asyncio.Event()
+
+    async def answer(request):
+        await over.wait()
+        return web.json_response({})
+
+    async with client_of(answer) as client:
+        with pytest.raises(ApiError, match=r"did not answer: \w*Timeout"):
+            await client.get(Pod, "team", "a")
+        over.set()

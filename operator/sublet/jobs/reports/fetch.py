@@ -6,6 +6,7 @@ from yarl import URL
 
 from sublet.api.base import INT32_MAX, Model
 from sublet.api.names import TRAINER_CONTAINER
+from sublet.bounded_http import read_body
 from sublet.cluster.pod import Pod
 from sublet.launcher.delivery import REPORT_PORT
 
@@ -56,12 +57,9 @@ async def fetch_report(session: aiohttp.ClientSession, pod: Pod) -> Report | Non
     url = URL.build(scheme="http", host=pod.status.pod_ip, port=REPORT_PORT, path="/report")
     try:
         async with session.get(url, timeout=_TIMEOUT, allow_redirects=False) as response:
-            body = b""
-            while len(body) <= _MAX_BYTES and (chunk := await response.content.read(_MAX_BYTES)):
-                body += chunk
+            return _parse(await read_body(response, _MAX_BYTES, aiohttp.ClientPayloadError("the report is too long")))
     except (aiohttp.ClientError, TimeoutError):
         return None
-    return _parse(body)
 
 
 def _parse(text: str | bytes) -> Report | None:
