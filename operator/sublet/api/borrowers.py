@@ -1,4 +1,4 @@
-"""Which of the pods that Sublet does not manage may borrow from idle notebooks. The commands and the operator agree."""
+"""Which unmanaged pods may borrow from idle notebooks. The commands and the operator share these rules."""
 
 from typing import Literal
 

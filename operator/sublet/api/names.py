@@ -33,7 +33,7 @@ WORKER_CLASS_PREFIX = "sublet-worker-"
 SWEEP_LABEL = f"{GROUP}/sweep"
 PARAMETERS_ANNOTATION = f"{GROUP}/parameters"
 
-# On the pods that mount a claim for Sublet, their role, and on the claims that Sublet has made.
+# On a pod that mounts a claim for Sublet: its role. The label also marks the claims that Sublet has made.
 STORAGE_LABEL = f"{GROUP}/storage"
 # On those pods, and on the workers that write through them: a digest of the claim's name.
 STORAGE_CLAIM_LABEL = f"{GROUP}/storage-claim"
@@ -42,7 +42,7 @@ OUTPUT_CLAIM_LABEL = f"{GROUP}/output-claim"
 # On a hold, which keeps promised room from other Pending pods: its label and scheduling gate, and whose room it is.
 HOLD = f"{GROUP}/hold"
 HOLD_ANNOTATION = f"{GROUP}/holds"
-# On a placeholder that asks an autoscaler for a node: a digest of its request, and when that request began.
+# On a placeholder that asks an autoscaler for a node: a digest of its request, when that began, and who it is for.
 PLACEHOLDER_LABEL = f"{GROUP}/placeholder"
 ASKED_ANNOTATION = f"{GROUP}/asked-since"
 ASKER_ANNOTATION = f"{GROUP}/asks-for"

@@ -118,7 +118,10 @@ class Cache:
         return store
 
     def _roles_of(self, pod: Pod) -> list[str]:
-        """The label of a hold or a placeholder. Any user can set one, so it counts only in the operator's namespace."""
+        """Returns the labels that mark the pod as a hold or a placeholder.
+
+        Any user can set those labels, so they count only in the operator's namespace.
+        """
         own = pod.namespace == self.own_namespace
         return [label for label in (HOLD, PLACEHOLDER_LABEL) if own and label in pod.metadata.labels]
 
@@ -142,8 +145,14 @@ class Cache:
 
     @property
     def lowest_priority(self) -> int:
-        """The lowest priority among the pods that have not ended, and that it would do harm to evict."""
+        """The lowest priority among the pods that have not ended, apart from Sublet's holds and placeholders."""
         return min((key for key in self._pods_by_priority if isinstance(key, int)), default=INT32_MAX)
+
+    @property
+    def default_priority_class(self) -> PriorityClass | None:
+        """The class of a pod that names none. If several are marked as the default, Kubernetes takes the lowest."""
+        defaults = (each for each in self.priority_classes if each.global_default)
+        return min(defaults, key=lambda each: each.value, default=None)
 
     def pods_mounting(self, namespace: str, claim: str) -> list[Pod]:
         return self._pods_by_claim[namespace, claim]

@@ -11,7 +11,8 @@ from contextlib import asynccontextmanager
 from functools import partial
 
 SLOW_AFTER_SECONDS = 2.0
-# That time is counted in ticks. A long cycle of the operator's own, during which no answer can be read, is only one.
+# That time is counted in timer ticks. A long planning cycle blocks the event loop, so no response can be read during
+# it, but it counts as only one tick.
 _TICKS = 8
 
 

@@ -1,15 +1,15 @@
-"""What the pods in the operator's own namespace share. They only take room, and run nothing of any user's."""
+"""Builds the pod that holds and placeholders are based on. It takes room on a node, and runs no user's code."""
 
 from sublet.api.base import Json, Resource
 from sublet.api.names import OUTSIDE_MESH
 from sublet.planner.constraints import Resources
 
 COMMAND = ["python", "-c", "import signal, sys; signal.signal(signal.SIGTERM, lambda *_: sys.exit()); signal.pause()"]
-"""The chart's admission policy allows no other."""
+"""The chart's admission policy allows these pods no other command."""
 
 
 def inert_pod(name: str, requests: Resources, image: str, priority_class: str, owner: Resource) -> Json:
-    """The pod is deleted with `owner`, if Sublet is removed."""
+    """Builds the pod. Kubernetes deletes it together with `owner`, so none is left if Sublet is removed."""
     amounts = {resource: f"{amount}m" if resource == "cpu" else str(amount) for resource, amount in requests.items()}
     container = {
         "name": "pause",

@@ -208,25 +208,12 @@ class DisruptionBudget(Resource):
     status: BudgetStatus = BudgetStatus()
 
 
-class ClaimRetention(Model):
-    when_scaled: str = "Retain"
-
-
-class ReplicaSpec(Model):
-    replicas: int = 1
-    persistent_volume_claim_retention_policy: ClaimRetention = ClaimRetention()
-
-
 class Deployment(Resource):
     API_VERSION, KIND, PLURAL = "apps/v1", "Deployment", "deployments"
-
-    spec: ReplicaSpec = ReplicaSpec()
 
 
 class StatefulSet(Resource):
     API_VERSION, KIND, PLURAL = "apps/v1", "StatefulSet", "statefulsets"
-
-    spec: ReplicaSpec = ReplicaSpec()
 
 
 class BatchJobSpec(Model):

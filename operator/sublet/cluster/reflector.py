@@ -60,6 +60,7 @@ class Reflector:
             await asyncio.sleep(RETRY_SECONDS)
 
     async def _do_without(self, why: str) -> None:
+        """Empties the store of an optional kind that cannot be read, and waits before the next try."""
         store, self._version = self._store, None
         store.behind_since = None
         if store.unavailable != (why := f"{store.kind.API_VERSION} {store.kind.PLURAL} {why}"):

@@ -19,4 +19,5 @@ def workers_to_release(cache: Cache) -> Iterator[Pod]:
             job = cache.jobs.get(pod.namespace, pod.metadata.labels.get(JOB_LABEL, ""))
             if job and job.uid == pod.job_uid and job.preemptible:
                 own = ((job.spec.template or {}).get("metadata") or {}).get("annotations") or {}
-                yield from () if DO_NOT_DISRUPT in own else (pod,)
+                if DO_NOT_DISRUPT not in own:
+                    yield pod

@@ -92,7 +92,7 @@ class JobMemo:
 
     @property
     def needs_config_maps(self) -> bool:
-        """This is slow to work out, and the fields that decide it cannot be edited."""
+        """Whether the workers need any ConfigMap. The answer is cached, because the spec's fields are immutable."""
         if self._needs_config_maps is None:
             self._needs_config_maps = config_maps.needs_any(self.job)
         return self._needs_config_maps
@@ -153,7 +153,7 @@ class Settled:
     folder_wait: Wait | None
     """What the folder's lock answered. That depends on the jobs ahead of this one, so each cycle asks again."""
     verdict: Verdict | None
-    """What the job's prerequisites came to, if it is queued and has any. Each cycle asks that again too."""
+    """Whether a queued job's prerequisites were met, if it has any. Each cycle checks them again too."""
 
 
 def only_counts_gpus(view: JobView) -> bool:

@@ -67,7 +67,7 @@ class OutputServers:
             labels = pod.metadata.labels
             # The workers of a job that has ended or been deleted go on writing until their grace period ends.
             still_used = self._cache.output_claims_in_use[pod.namespace, labels.get(names.STORAGE_CLAIM_LABEL)]
-            # A helper ends by itself if its client has died.
+            # A client's helper pod exits by itself if the client dies, and is then deleted here.
             unneeded = pod.ended or (labels[names.STORAGE_LABEL] == _ROLE and pod.uid not in in_use and not still_used)
             if unneeded and not pod.terminating:
                 self._tasks.start(f"pod {pod.namespace}/{pod.name}", partial(self._writer.delete, pod))
@@ -90,7 +90,7 @@ class OutputServers:
             raise
 
     async def _create_service_and_key(self, claim: PersistentVolumeClaim) -> None:
-        """Both last as long as the claim. The operator may create Secrets, but not read them."""
+        """The Service and the Secret last as long as the claim. The operator may create Secrets, but not read them."""
         metadata = {"name": server_name(claim.name), "ownerReferences": [claim.reference().dump()]}
         selector = {names.STORAGE_LABEL: _ROLE, names.STORAGE_CLAIM_LABEL: pods.short_name(claim.name)}
         service = {"metadata": metadata, "spec": {"selector": selector, "ports": [{"name": "tcp", "port": PORT}]}}

@@ -49,7 +49,7 @@ class ClusterStatusWriter:
         return autoscaler_in(names)
 
     def beat(self, now: datetime) -> None:
-        """Call it in every cycle."""
+        """Writes the status if a heartbeat is due, or sooner if the status has changed. Call this in every cycle."""
         due = abs(now - self._written_at) >= HEARTBEAT / (1 if self._status == self._written else 4)
         if due and self._tasks.start("the GpuCluster", partial(self._write, self._status, now), wake=False):
             self._written, self._written_at = self._status, now

@@ -137,6 +137,7 @@ class Loop:
             self._cluster_status.beat(now)
 
     def _count(self, snapshot: Snapshot, foreign_pods: Sequence[tuple[Pod, Resources]]) -> None:
+        """Updates the GpuCluster's figures, the GPU-hours and the metrics."""
         views = self._notebooks.views
         allocations = current_allocations(self._cache.jobs, views, foreign_pods)
         if self._cluster_status:

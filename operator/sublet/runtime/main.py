@@ -42,7 +42,7 @@ Part = Coroutine[Any, Any, Any]
 
 
 async def run(settings: Settings) -> None:
-    """Runs until SIGTERM or SIGINT. If any part but the leader's work fails, the process exits and loses nothing."""
+    """Runs until SIGTERM or SIGINT. Controllers that fail are restarted, and any other failure ends the process."""
     gc.set_threshold(*GC_THRESHOLDS)
     connection = await Connection.load(settings.kubeconfig)
     # The Lease has connections of its own, so that no amount of work can hold up its renewal.

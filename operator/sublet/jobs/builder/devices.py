@@ -25,12 +25,10 @@ def add_claim(job: GpuTrainingJob, spec: Json, trainer: Json) -> None:
 
 
 def annotations(job: GpuTrainingJob) -> dict[str, str]:
-    """They tell the planner and the commands what the worker will hold, before its claim exists."""
-    return (
-        {names.DEVICES_ANNOTATION: f"{job.spec.gpu_device_class}={job.spec.gpus_per_worker}"}
-        if uses_claims(job)
-        else {}
-    )
+    """The annotations that tell the planner and the commands which devices a worker gets, before its claim exists."""
+    if not uses_claims(job):
+        return {}
+    return {names.DEVICES_ANNOTATION: f"{job.spec.gpu_device_class}={job.spec.gpus_per_worker}"}
 
 
 def vendor_resource(job: GpuTrainingJob) -> str:

@@ -26,7 +26,7 @@ _DEFAULT_GRACE_SECONDS = 30
 
 @dataclass(frozen=True)
 class Images:
-    """Where the bundled workloads' images are, and what a pod needs to pull and run an image on this cluster."""
+    """Where the bundled workloads' images are, and the admin's defaults for the pods that run users' work."""
 
     registry: str
     tag: str
@@ -41,7 +41,7 @@ class Images:
 def has_launcher(job: GpuTrainingJob) -> bool:
     """Whether workers run under Sublet's launcher. That needs a command, because image entrypoints are unknown.
 
-    A plain job has it only for the sake of its code or its output, and only if its image has Python.
+    A plain job gets the launcher only if it has `spec.code` or `spec.output`, and runs it only if its image has Python.
     """
     containers = (job.spec.template or {}).get("spec", {}).get("containers", ())
     in_template = any(c["name"] == names.TRAINER_CONTAINER and c.get("command") for c in containers)

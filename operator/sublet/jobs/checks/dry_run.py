@@ -103,6 +103,6 @@ def _draft(job: GpuTrainingJob, images: Images, restricted: bool) -> Json:
 def _result(raw: Json, now: datetime, restricted: bool = False) -> DryRun:
     pod = read(Pod, raw)
     devices = {key: value for key, value in pod.metadata.annotations.items() if key == names.DEVICES_ANNOTATION}
-    # Every queued job keeps one in memory.
+    # Every queued job keeps its dry run in memory, so the metadata that the planner does not read is dropped.
     slim = Pod(metadata=Metadata(labels=pod.metadata.labels, annotations=devices), spec=pod.spec)
     return DryRun(slim, interned(requirements_of(pod.spec)), now, restricted)

@@ -1,7 +1,8 @@
-"""The ResourceQuota checks that the planner does not make: for a job's dry run, its Service and its ConfigMap."""
+"""The ResourceQuota checks that the planner does not make: for a job's dry run, and for the objects that it owns."""
 
 import copy
 import re
+from collections.abc import Iterator
 
 from sublet.api import GpuTrainingJob
 from sublet.api.base import Json
@@ -16,7 +17,7 @@ from sublet.snapshot.resource_quotas import counts
 def with_defaults(draft: Json, namespace: str, cache: Cache) -> Json:
     """Applies LimitRanges and the default PriorityClass to a pod, because a dry run that is refused returns no pod."""
     spec = copy.deepcopy(draft["spec"])
-    items = [item for each in cache.limit_ranges if each.namespace == namespace for item in each.spec.limits]
+    items = [item for each in cache.limit_ranges_in[namespace] for item in each.spec.limits]
     for container in (*spec["containers"], *(spec.get("initContainers") or ())):
         given = container.get("resources") or {}
         limits = given.get("limits") or {}
@@ -24,8 +25,7 @@ def with_defaults(draft: Json, namespace: str, cache: Cache) -> Json:
         for item in (item for item in items if item.type == "Container"):
             limits, requests = item.default | limits, item.default_request | requests
         container["resources"] = given | {"limits": limits, "requests": requests}
-    defaults = (each for each in cache.priority_classes if each.global_default)
-    if not spec.get("priorityClassName") and (found := min(defaults, key=lambda each: each.value, default=None)):
+    if not spec.get("priorityClassName") and (found := cache.default_priority_class):
         spec |= {"priorityClassName": found.name, "priority": found.value, "preemptionPolicy": found.preemption_policy}
     return draft | {"spec": spec}
 
@@ -46,21 +46,12 @@ def planned_for(refusal: str, spec: PodSpec, namespace: str, cache: Cache) -> bo
 
 
 async def owned_resource_refusal(client: Client, cache: Cache, job: GpuTrainingJob) -> str | None:
-    """Says why a quota would refuse the job's Service or ConfigMap.
+    """Says why a quota would refuse the job's Service, ConfigMap or ResourceClaimTemplate.
 
     A full quota does not matter if the object already exists, so the API server is asked about that when a quota is
     full.
     """
-    full = {
-        key.removeprefix("count/").removesuffix(
-            ".resource.k8s.io"
-        ): f"exceeded quota: {quota.name}: the job needs 1 of {key}, and 0 of {hard} is left"
-        for quota in cache.resource_quotas_in[job.namespace]
-        if not quota.scoped
-        for used in [amounts(quota.status.used)]
-        for key, hard in amounts(quota.spec.hard).items()
-        if used[key] >= hard
-    }
+    full = dict(_full_quotas(cache, job.namespace))
     for kind, body in owned_resources(job) if full else ():
         if kind.PLURAL in full:
             try:
@@ -70,3 +61,13 @@ async def owned_resource_refusal(client: Client, cache: Cache, job: GpuTrainingJ
                     raise
                 return full[kind.PLURAL]
     return None
+
+
+def _full_quotas(cache: Cache, namespace: str) -> Iterator[tuple[str, str]]:
+    """Yields each resource that the namespace has used up, such as `services`, with a message that says so."""
+    for quota in (each for each in cache.resource_quotas_in[namespace] if not each.scoped):
+        used = amounts(quota.status.used)
+        for key, hard in amounts(quota.spec.hard).items():
+            if used[key] >= hard:
+                plural = key.removeprefix("count/").removesuffix(".resource.k8s.io")
+                yield plural, f"exceeded quota: {quota.name}: the job needs 1 of {key}, and 0 of {hard} is left"

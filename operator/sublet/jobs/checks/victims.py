@@ -43,9 +43,10 @@ async def check(client: Client, cache: Cache, job: GpuTrainingJob, images: Image
 
 
 def obstacle(gang: Gang, rights: JobPriority, victim_check: VictimCheck | None, cache: Cache) -> str | None:
-    """Why the job could not start again. A claim that is being deleted disappears when the current pods end.
+    """Why the job could not start again after a preemption, if anything is known to prevent that.
 
-    That needs no check, and gets none: the planner already sees that the job could not be placed again.
+    A claim that is being deleted is reported even without a `victim_check`. The planner already sees that such a job
+    could not be placed again, so it never asks for one.
     """
     for name in sorted({name for pod in gang.workers.values() for name in pod.spec.claims}):
         claim = cache.claims.get(gang.job.namespace, name)

@@ -107,13 +107,12 @@ class Gang:
 
     def may_write(self, pod: Pod) -> bool:
         """Whether the pod could write to the same storage as the next gang. A preemptible job is assumed to."""
-        volumes = (volume.persistent_volume_claim for volume in pod.spec.volumes)
-        read_only = {v.name for v, claim in zip(pod.spec.volumes, volumes, strict=True) if claim and claim.read_only}
+        read_only = {v.name for v in pod.spec.volumes if (claim := v.persistent_volume_claim) and claim.read_only}
         mounts = (mount for each in (*pod.spec.init_containers, *pod.spec.containers) for mount in each.volume_mounts)
         return self.job.preemptible or any(not mount.read_only and mount.name not in read_only for mount in mounts)
 
     def stuck(self, pod: Pod, now: datetime) -> bool:
-        """Whether Sublet should stop expecting a pod that it has told to stop to do so."""
+        """Whether a pod that was told to stop is unlikely to do so, because its node is lost or cannot kill it."""
         if self.cut_off(pod, now) and not self.fenced(pod) and self.may_write(pod):
             return True
         if (deadline := pod.metadata.deletion_timestamp) and now >= deadline + KILL_TIMEOUT:
@@ -146,8 +145,7 @@ class Gang:
         return None
 
     def first_failure(self) -> Failure | None:
-        """Finds the worker that failed first. When one rank dies the others usually follow, and their errors say
-        little.
+        """Finds the worker that failed first. The others usually fail because of it, and their errors say little.
 
         The first is the one that the operator saw first, unless another failed so shortly before it that its kubelet's
         report was still on its way. A larger difference between their times is taken to be clock skew between their

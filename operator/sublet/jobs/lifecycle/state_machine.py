@@ -101,10 +101,8 @@ def _while_starting(
             return change.not_started(
                 status.replace(run_as_user=FALLBACK_USER), Reason.IMAGE_RUNS_AS_ROOT, message, now
             )
-        cause, lacking = (
-            f"worker {index} cannot start: {waiting.reason}: {waiting.message}",
-            worker_state.missing(waiting),
-        )
+        cause = f"worker {index} cannot start: {waiting.reason}: {waiting.message}"
+        lacking = worker_state.missing(waiting)
         status = change.moved(status, "Starting", waiting.reason, cause)
 
     limit = job.spec.startup_deadline_seconds

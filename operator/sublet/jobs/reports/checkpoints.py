@@ -49,7 +49,7 @@ def progress_saved(status: JobStatus) -> str | None:
 
 
 def unsaved_work(status: JobStatus) -> str | None:
-    """A clause that says so, if the job's last gang was stopped with no checkpoint."""
+    """Returns a warning for the job's message, if its last gang was stopped with no checkpoint."""
     found = (each for each in status.conditions if each.type == PROGRESS_SAVED)
     return next((each.message for each in found if each.reason in (Reason.NO_CHECKPOINT, Reason.NOT_CHECKED)), None)
 
@@ -72,11 +72,9 @@ def with_checkpoints(gang: Gang, status: JobStatus, seen: SeenCheckpoint | None,
             status, PROGRESS_SAVED, False, Reason.NO_CHECKPOINT, f"{_UNSAVED} written, so its work is lost", now
         )
     recorded, pause = status.last_checkpoint_time, _RECORDED_EVERY if status.phase == "Running" else timedelta(0)
-    return (
-        status.replace(last_checkpoint_time=seen.time)
-        if seen and (not recorded or seen.time > recorded + pause)
-        else status
-    )
+    if seen and (not recorded or seen.time > recorded + pause):
+        return status.replace(last_checkpoint_time=seen.time)
+    return status
 
 
 def _saved(status: JobStatus, seen: SeenCheckpoint, now: datetime) -> JobStatus:

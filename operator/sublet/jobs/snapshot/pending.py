@@ -152,10 +152,10 @@ def _in_class(requirements: PodRequirements, name: str) -> PodRequirements:
 
 
 def charged(requirements: PodRequirements, preemptible: bool) -> PodRequirements:
+    """Returns a worker's requirements with its GPUs counted against the namespace's caps in the admin's policy."""
     keys = (TOTAL_GPUS,) if preemptible else (TOTAL_GPUS, NON_PREEMPTIBLE_GPUS)
-    return shared((*requirements.equivalence_key, keys), lambda: requirements.known_as(None).charged(*keys)).known_as(
-        requirements.identity
-    )
+    common = shared((*requirements.equivalence_key, keys), lambda: requirements.known_as(None).charged(*keys))
+    return common.known_as(requirements.identity)
 
 
 def _time_limit(job: GpuTrainingJob, pod: Pod) -> timedelta | None:

@@ -43,8 +43,7 @@ def priority_of(job: GpuTrainingJob, cache: Cache) -> JobPriority:
 
 
 def _current(name: str | None, cache: Cache) -> Priority | None:
-    defaults = (each for each in cache.priority_classes if each.global_default)
-    found = cache.priority_classes.get("", name) if name else min(defaults, key=lambda each: each.value, default=None)
+    found = cache.priority_classes.get("", name) if name else cache.default_priority_class
     if found is None:
         return None if name else Priority(value=0)
     return Priority(class_name=name, value=found.value, preempts=found.preemption_policy != "Never")
