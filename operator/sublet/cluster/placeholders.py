@@ -22,13 +22,17 @@ _MOST_TERMS = 64
 _OUTLIVE_BY = timedelta(minutes=5)
 
 
-def digest_of(job: PendingWorkload) -> str:
-    """Differs for each workload, and whenever the shape of its pods changes."""
-    return hashlib.sha256(repr((job.key, job.shape)).encode()).hexdigest()[:16]
+def name_prefix(job: PendingWorkload) -> str:
+    """What the names of a workload's placeholders begin with. It changes whenever their shape does."""
+    return f"sublet-placeholder-{_digest_of(job)}-"
 
 
 def name_of(job: PendingWorkload, index: int) -> str:
-    return f"sublet-placeholder-{digest_of(job)}-{index}"
+    return f"{name_prefix(job)}{index}"
+
+
+def _digest_of(job: PendingWorkload) -> str:
+    return hashlib.sha256(repr((job.key, job.shape)).encode()).hexdigest()[:16]
 
 
 def placeholder_pod(
@@ -36,7 +40,7 @@ def placeholder_pod(
 ) -> Json:
     """A gang that is confined to one node has one placeholder, as large as all its workers."""
     requests = plus({}, requestable(job.requirements.requests), job.workers if job.confined_by else 1)
-    pod, group = inert_pod(name_of(job, index), requests, image, priority_class, owner), digest_of(job)
+    pod, group = inert_pod(name_of(job, index), requests, image, priority_class, owner), _digest_of(job)
     # A worker's memory request may be less than Python needs, and a placeholder that is killed keeps no room.
     resources = pod["spec"]["containers"][0]["resources"]
     resources["limits"] = {name: limit for name, limit in resources["limits"].items() if name not in ("cpu", "memory")}
@@ -115,9 +119,10 @@ def asked_since(pod: Pod) -> datetime:
 
 
 def progress(cache: Cache) -> dict[str, RequestProgress]:
+    """The state of each workload's placeholders, by the workload's key."""
     found = {}
     for key, pods in by_asker(cache).items():
-        since = min(map(asked_since, pods)).replace(microsecond=0)
+        since = min(map(asked_since, pods)).replace(microsecond=0)  # A node's creation time is in whole seconds.
         nodes = [node for pod in pods if not pod.ended and (node := cache.nodes.get("", pod.spec.node_name or ""))]
-        found[key] = RequestProgress(len(pods), len(nodes), tuple(n.name for n in nodes if n.metadata.created >= since))
+        found[key] = RequestProgress(len(nodes), tuple(n.name for n in nodes if n.metadata.created >= since))
     return found

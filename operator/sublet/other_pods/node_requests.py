@@ -19,14 +19,21 @@ _FORGOTTEN_AFTER = timedelta(hours=6)
 
 
 class NodeRequester:
-    """A request's age is kept on its pods. Only the pauses after failures are forgotten when the operator restarts."""
+    """Creates and deletes Sublet's own placeholders.
+
+    The time at which a request began is kept on its pods. Only the pauses after failures are forgotten when the
+    operator restarts.
+    """
 
     def __init__(self, cache: Cache, writer: Writer, tasks: WorkQueue, image: str) -> None:
         self._cache, self._writer, self._tasks, self._image = cache, writer, tasks, image
         self._failures: dict[Hashable, FailedRequest] = {}
+        """The latest failure of each shape. It is kept beyond its pause, so that the next pause can be longer."""
         self._since: dict[str, datetime] = {}
+        """When each open request began, by the key of its workload."""
 
     def failed_requests(self, now: datetime) -> dict[Hashable, FailedRequest]:
+        """The failures whose pause has not ended, by shape."""
         self._failures = {key: each for key, each in self._failures.items() if now < each.retry + _FORGOTTEN_AFTER}
         return {key: each for key, each in self._failures.items() if now < each.retry}
 
@@ -38,26 +45,31 @@ class NodeRequester:
         }
         for key, request in plan.node_requests.items():
             if now > self._since[key] + request.workload.awaits_nodes_for:
-                self._time_out(request, snapshot.node_requests.get(key, RequestProgress(0)), now)
+                self._time_out(request, snapshot.node_requests.get(key, RequestProgress()), now)
             else:
                 self._resize(request, existing.pop(key, []), self._since[key])
-        # A workload that has found room evicts its own placeholders, once a hold keeps those of others out.
+        # The other placeholders have no request any more. Those on a node that is held for their workload are left to
+        # `plan.evictions`, which names them once the hold is in force.
         held = {(hold.owner, hold.node) for hold in plan.holds}
         for key, pods in existing.items():
-            for pod in () if plan.is_deferred(key) else pods:
+            if plan.is_deferred(key):
+                continue
+            for pod in pods:
                 if (key, pod.spec.node_name) not in held:
                     self._delete(pod)
 
     def _resize(self, request: NodeRequest, pods: list[Pod], since: datetime) -> None:
-        job, prefix = request.workload, placeholders.name_of(request.workload, 0).removesuffix("0")
+        """Brings a workload's placeholders to the requested number and shape. Those that have a node are kept first."""
+        job, prefix = request.workload, placeholders.name_prefix(request.workload)
         usable = (pod for pod in pods if pod.name.startswith(prefix) and not pod.ended)
         kept = {pod.name for pod in sorted(usable, key=lambda pod: (not pod.spec.node_name, pod.name))[: request.pods]}
         for pod in pods:
             if pod.name not in kept:
                 self._delete(pod)
         if len(kept) < request.pods:
-            names = ((index, f"{prefix}{index}") for index in range(job.workers))
-            unused = [index for index, name in names if not self._cache.pods.get(self._cache.own_namespace or "", name)]
+            namespace = self._cache.own_namespace or ""
+            names = {index: placeholders.name_of(job, index) for index in range(job.workers)}
+            unused = [index for index, name in names.items() if not self._cache.pods.get(namespace, name)]
             if missing := unused[: request.pods - len(kept)]:
                 self._tasks.start(f"placeholders of {job.key}", partial(self._create, job, missing, since))
 
@@ -74,14 +86,18 @@ class NodeRequester:
             raise
 
     def _time_out(self, request: NodeRequest, progress: RequestProgress, now: datetime) -> None:
-        job, within = request.workload, duration(request.workload.awaits_nodes_for)
-        came = f"only {progress.bound} of its {count(request.pods, 'placeholder')} had a node"
-        if progress.bound >= request.pods:
-            came = "its placeholders had nodes, but it could not start on them"
-        problem = f"it asked for new nodes, and after {within} {came if progress.bound else 'none had come'}"
+        if not progress.bound:
+            outcome = "none had come"
+        elif progress.bound < request.pods:
+            outcome = f"only {progress.bound} of its {count(request.pods, 'placeholder')} had a node"
+        else:
+            outcome = "its placeholders had nodes, but it could not start on them"
+        job = request.workload
+        problem = f"it asked for new nodes, and after {duration(job.awaits_nodes_for)} {outcome}"
         self._give_up(job, problem, now, nothing_came=not progress.new_nodes)
 
     def _give_up(self, job: PendingWorkload, problem: str, now: datetime, *, nothing_came: bool = False) -> None:
+        """Starts a pause for the job's shape, unless one is under way. Each pause is twice as long as the last."""
         before = self._failures.get(job.shape)
         if before is None or now >= before.retry:
             failures = before.failures + 1 if before else 1

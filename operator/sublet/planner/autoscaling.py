@@ -26,38 +26,40 @@ _SOON = Horizon.AFTER_TERMINATIONS
 
 
 class NodeRequests:
-    """Workloads ask in the order of the queue, until one would exceed `maxGpus`."""
+    """Writes the requests for nodes into the plan during one cycle.
+
+    Workloads ask in the order of the queue. Once one would exceed `maxGpus`, no workload behind it asks.
+    """
 
     def __init__(self, snapshot: Snapshot, admission: Admission, plan: Plan) -> None:
         self._snapshot, self._admission, self._capacity, self._plan = snapshot, admission, admission.capacity, plan
         self._policy = snapshot.policy.autoscaling
-        self._gpus_left = self._policy.max_gpus if self._policy.enabled else -1
+        self._gpus_asked = 0
+        """The GPUs of the requests so far, including the one that did not fit within `maxGpus`."""
         self._quota_usage: dict[str, Resources] = defaultdict(dict)
         """What the workloads that have asked will take from each namespace's quotas."""
 
     def ask(self, job: PendingWorkload) -> bool:
         """Asks for the room that a blocked workload lacks, if new nodes would let it start. Returns whether it did."""
-        progress = self._snapshot.node_requests.get(job.key)
-        if self._gpus_left < 0 or not (job.may_disturb and (job.ready or progress)):
+        if not self._policy.enabled or self._gpus_asked > self._policy.max_gpus:
+            return False
+        if not (job.may_disturb and (job.ready or job.key in self._snapshot.node_requests)):
             return False
         usage = plus(self._quota_usage[job.namespace], self._capacity.quotas.quota_usage_of(job))
         if self._capacity.quotas.shortfall(job.namespace, usage, _SOON):
             return False
         if job.shape in self._snapshot.failed_requests or self._why_futile(job):
             return False
-        # The placeholders take free GPUs by themselves, but they cannot take those that would be borrowed.
-        pods = 1 if job.confined_by else max(job.workers - self._borrowable(job), 0) or job.workers
-        if progress and progress.bound >= pods and not job.confined_by:
-            pods = job.workers  # They have their nodes, so something must keep the workload from borrowing the rest.
-        gpus = max(1, job.gpus_per_worker) * (job.workers if job.confined_by else pods)
+        pods = self._placeholders_for(job)
+        gpus = _gpus_of(job, job.workers if job.confined_by else pods)
         if gpus > self._policy.max_gpus:
-            return False
-        self._gpus_left -= gpus
-        if self._gpus_left < 0:
+            return False  # This request could never be made, so it does not stop those behind it.
+        self._gpus_asked += gpus
+        if self._gpus_asked > self._policy.max_gpus:
             return False
         self._quota_usage[job.namespace] = usage
         self._plan.node_requests[job.key] = NodeRequest(job, pods)
-        self._keep_new_nodes(job, progress or RequestProgress(0))
+        self._keep_new_nodes(job)
         return True
 
     def explain(self, job: PendingWorkload, wait: Wait) -> Wait:
@@ -66,7 +68,7 @@ class NodeRequests:
             return wait
         never_fits, needs = wait.reason == Reason.DOES_NOT_FIT, wait_messages.needs(job)
         if request := self._plan.node_requests.get(job.key):
-            bound = min(request.pods, self._snapshot.node_requests.get(job.key, RequestProgress(0)).bound)
+            bound = min(request.pods, self._progress_of(job).bound)
             placed = f"{bound} of its {count(request.pods, 'placeholder')} {'has' if bound == 1 else 'have'} a node"
             return replace(
                 wait, reason=Reason.WAITING_FOR_NODES, message=f"{needs}; it is waiting for new nodes: {placed}"
@@ -87,7 +89,7 @@ class NodeRequests:
 
     @cached_property
     def unused_nodes(self) -> Set[str]:
-        """The GPU nodes that an autoscaler could remove, but for the idle notebooks that have lent all their GPUs."""
+        """The GPU nodes that an autoscaler could remove if the idle notebooks that have lent all their GPUs left."""
         if not self._policy.enabled:
             return set()
         capacity = self._capacity
@@ -105,9 +107,21 @@ class NodeRequests:
             )
         }
 
+    def _progress_of(self, job: PendingWorkload) -> RequestProgress:
+        return self._snapshot.node_requests.get(job.key, RequestProgress())
+
+    def _placeholders_for(self, job: PendingWorkload) -> int:
+        """How many placeholders a workload needs. A gang that is confined to one node has a single large one."""
+        if job.confined_by:
+            return 1
+        # Placeholders take free GPUs by themselves, but they cannot take those that would be borrowed.
+        lacking = job.workers - self._borrowable(job)
+        # If that many have a node and the workload is still blocked, something keeps it from borrowing the rest.
+        return lacking if lacking > self._progress_of(job).bound else job.workers
+
     def _why_too_large(self, job: PendingWorkload) -> str | None:
         limit = self._policy.max_gpus
-        over = max(1, job.gpus_per_worker) * job.workers > limit
+        over = _gpus_of(job, job.workers) > limit
         return f"it needs more than policy.autoscaling.maxGpus ({limit})" if over else None
 
     def _why_futile(self, job: PendingWorkload) -> str | None:
@@ -142,10 +156,15 @@ class NodeRequests:
         )
         return max(0, sum(gains))
 
-    def _keep_new_nodes(self, job: PendingWorkload, progress: RequestProgress) -> None:
+    def _keep_new_nodes(self, job: PendingWorkload) -> None:
         """Keeps the workloads behind this one off the nodes that have come for it."""
         capacity = self._capacity
-        for name in progress.new_nodes:
+        for name in self._progress_of(job).new_nodes:
             if name in capacity.nodes and capacity.slots(capacity.nodes[name], job.requirements, _SOON):
                 for resource, amount in job.requirements.requests.items():
                     capacity.withhold(name, resource, amount)
+
+
+def _gpus_of(job: PendingWorkload, workers: int) -> int:
+    """What these workers count for against `maxGpus`. A worker that has no GPU counts as one."""
+    return max(1, job.gpus_per_worker) * workers

@@ -1,4 +1,7 @@
-"""The planner's input, a `Snapshot`, and its output, a `Plan`."""
+"""The planner's input, a `Snapshot`, and its output, a `Plan`.
+
+The parts of a snapshot come first in this file. The answers that make up a plan follow, from `Start` on.
+"""
 
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -259,7 +262,9 @@ class PendingWorkload:
     @property
     def shape(self) -> Hashable:
         """Equal for workloads that would ask an autoscaler for the same nodes."""
-        return self.workers, tuple(self.requirements.requests.items()), self.requirements.node_filter
+        gang, requirements = self.workers > 1, self.requirements
+        together, apart = gang and bool(self.confined_by), gang and self.layout is Layout.ONE_PER_NODE
+        return self.workers, together, apart, tuple(requirements.requests.items()), requirements.node_filter
 
     @property
     def title(self) -> str:
@@ -500,19 +505,11 @@ class PendingNotebook:
 
 
 @dataclass(frozen=True, slots=True)
-class NodeRequest:
-    """The placeholders with which a job or a claim asks an autoscaler for nodes."""
-
-    workload: PendingWorkload
-    pods: int
-
-
-@dataclass(frozen=True, slots=True)
 class RequestProgress:
-    """What has become of a request's placeholders."""
+    """What has become of the placeholders of a request for nodes."""
 
-    pods: int
     bound: int = 0
+    """How many of them have a node."""
     new_nodes: tuple[str, ...] = ()
     """For each placeholder that is on a node that has come since the request began, that node."""
 
@@ -525,7 +522,9 @@ class FailedRequest:
     """What went wrong, as a clause."""
     retry: datetime
     nothing_came: bool = False
+    """True if no placeholder got a new node."""
     failures: int = 1
+    """How many requests of this shape have failed lately."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -567,7 +566,9 @@ class Snapshot:
     holds: frozenset[Hold] = frozenset()
     """The holds that are in force."""
     can_hold: bool = False
+    """False if the operator cannot place holds at the moment."""
     node_requests: Mapping[str, RequestProgress] = field(default_factory=dict)
+    """By the key of each workload that has placeholders."""
     failed_requests: Mapping[Hashable, FailedRequest] = field(default_factory=dict)
     """By the `shape` of the workloads that must not ask yet."""
     movable_notebooks: tuple[GiveBackRequest, ...] = ()
@@ -629,6 +630,14 @@ class Resize:
 
 
 @dataclass(frozen=True, slots=True)
+class NodeRequest:
+    """The answer that a job or a claim asks an autoscaler for nodes, with this many placeholder pods."""
+
+    workload: PendingWorkload
+    pods: int
+
+
+@dataclass(frozen=True, slots=True)
 class Deferred:
     """The answer that the planner has not decided, because the cycle's budget ran out. Leave everything as it is."""
 
@@ -667,7 +676,7 @@ class Plan:
     """
 
     jobs: dict[str, Start | Wait | Deferred] = field(default_factory=dict)
-    """It also says why some of the pods that may borrow wait."""
+    """The answer to each job. Some of the pods that may borrow also have a `Wait` here."""
     explained: bool = False
     """True if blocked jobs have been given reasons and positions. Otherwise they are missing from `jobs`."""
     notebooks: dict[str, Resize | Deferred] = field(default_factory=dict)
@@ -696,6 +705,7 @@ class Plan:
     holds: dict[Hold, None] = field(default_factory=dict)
     """The holds that should be in force."""
     node_requests: dict[str, NodeRequest] = field(default_factory=dict)
+    """The requests for nodes that should be open, by the key of the job or the claim."""
     evictions: list[tuple[str, str]] = field(default_factory=list)
     """The namespace and name of each placeholder whose room is needed."""
     contention: Contention = field(default_factory=Contention, compare=False)

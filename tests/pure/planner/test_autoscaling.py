@@ -6,7 +6,7 @@ import pytest
 
 from sublet.planner import plan
 from sublet.planner.constraints import HOSTNAME, NodeRule, Requirement
-from sublet.planner.model import FailedRequest, ForeignPod, Quota, RequestProgress, Stay
+from sublet.planner.model import FailedRequest, ForeignPod, Layout, Quota, RequestProgress, Stay
 from sublet.planner.policy import Autoscaling, Policy, Share
 from tests.pure.planner.build import (
     GPU,
@@ -76,11 +76,17 @@ def test_after_a_failure_no_job_of_that_shape_asks():
     assert [result.jobs[key].reason for key in ("job1", "other")] == ["DoesNotFit", "WaitingForNodes"]
 
 
+@pytest.mark.parametrize("arranged", [{"confined_by": "data"}, {"layout": Layout.ONE_PER_NODE}])
+def test_the_failure_of_a_gang_that_needs_other_nodes_does_not_pause_a_gang_of_its_size(arranged):
+    (first,), second = gangs(1, **arranged), job("plain", workers=2, gpus=2, created=9)
+    assert asked(first, second, failed_requests={first.shape: FailedRequest("none came", at(2000))}) == {"plain": 2}
+
+
 @pytest.mark.parametrize(("priority", "takes_it"), [(0, False), (1, True)])
 def test_only_a_job_ahead_takes_the_node_that_has_come_for_a_gang(priority, takes_it):
     placeholder = pod("placeholder", "new", 2, stay=Stay.LEAVING, foreign=ForeignPod("placeholder", placeholder=True))
     jobs = *gangs(1), job("small", gpus=2, created=9, priority=priority)
-    progress = {"job0": RequestProgress(2, 1, ("new",))}
+    progress = {"job0": RequestProgress(1, ("new",))}
     result = plan(snapshot(*jobs, nodes=[node("new")], pods=[placeholder], policy=ON, node_requests=progress))
     assert ((result.jobs["small"].reason == "WaitingForPodsToStop"), started(result)) == (takes_it, [])
 
