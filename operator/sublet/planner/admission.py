@@ -261,6 +261,7 @@ class Admission:
         return all(held + [self.hold_for(lender, job.key) for lender in assignment.targets.lenders])
 
     def hold_for(self, lender: Lender, borrower: str = "") -> bool:
+        """Protects the room of a lender's next pod. Returns whether that protection is in force."""
         return self.holds.protect(lender.key, lender.node, lender.shrunk.requests, lender.priority, besides=borrower)
 
     def _shrink(self, gang: str) -> Restart:

@@ -15,7 +15,7 @@ from sublet.planner.quotas import Shortfall
 
 
 class BorrowingPods:
-    """Such a pod takes its turn in the queue like a job. It preempts nothing, and nothing is reserved for it."""
+    """Admits the pods that may borrow. Each takes its turn like a job, but preempts nothing and reserves nothing."""
 
     def __init__(self, snapshot: Snapshot, admission: Admission, plan: Plan) -> None:
         self._admission, self._capacity, self._plan = admission, admission.capacity, plan

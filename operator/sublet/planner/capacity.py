@@ -156,7 +156,7 @@ class ClusterCapacity:
         self._book_workload(workload, Stay.STAYING, -1)
 
     def withhold(self, node: str, resource: str, amount: int) -> None:
-        """Hides free room from the searches of one trial."""
+        """Hides free room from later searches, until the end of the trial or else of the cycle."""
         self._take(node, {resource: amount}, Stay.STAYING, 1)
 
     def withhold_once_vacated(self, keys: Iterable[str], node: str, resource: str, amount: int) -> None:

@@ -45,7 +45,7 @@ class Shortage:
 
 @dataclass(frozen=True, slots=True)
 class Contention:
-    """Losing this, as in a restart of the operator, only changes how soon spare GPUs are handed out."""
+    """The recent demand for GPUs. A restart of the operator loses it, which changes only when spare GPUs go back."""
 
     shortages: Mapping[tuple[str, str], Shortage] = field(default_factory=dict)
     """By GPU resource and node filter."""

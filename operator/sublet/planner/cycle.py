@@ -62,12 +62,12 @@ class _Cycle:
         self._snapshot, self._plan = snapshot, Plan()
         self._admission = Admission(snapshot, self._plan, {key for key, found in so_far.served.items() if not found})
         self._capacity, self._reservations = self._admission.capacity, self._admission.reservations
-        self._nodes = NodeRequests(snapshot, self._admission, self._plan)
-        self._notebooks = NotebookPlanner(self._admission, self._nodes, self._plan, explain)
-        self._pods = BorrowingPods(snapshot, self._admission, self._plan)
+        self._node_requests = NodeRequests(snapshot, self._admission, self._plan)
+        self._notebooks = NotebookPlanner(self._admission, self._node_requests, self._plan, explain)
+        self._borrowing_pods = BorrowingPods(snapshot, self._admission, self._plan)
         self._order = QueueOrder(snapshot, self._capacity)
         self._turns = Turns(self._capacity.steps, budget, so_far)
-        self._requests = sorted(snapshot.give_back_requests, key=lambda request: (request.lent_since, request.key))
+        self._give_backs = sorted(snapshot.give_back_requests, key=lambda each: (each.lent_since, each.key))
         self._deferred: list[str] = []
         """The keys of the jobs, claims and pending notebooks that got no turn."""
 
@@ -80,11 +80,11 @@ class _Cycle:
         for job in [job for job in first if not job.destination] + displaced:
             self._admission.admit(job)
         for pod in sorted((pod for pod in self._snapshot.borrowing_pods if pod.key in borrowers), key=by_age):
-            self._pods.admit(pod)
+            self._borrowing_pods.admit(pod)
 
     def serve_claims(self) -> None:
         """Notebooks whose users have claimed their GPUs back come before all new work."""
-        for request in self._requests:
+        for request in self._give_backs:
             if request.claimed and self._turns.take(self._notebooks.claim, request) is None:
                 self._plan.notebooks.setdefault(request.key, DEFERRED)
                 self._deferred.append(request.key)
@@ -119,10 +119,11 @@ class _Cycle:
 
     def _admit_or_reserve(self, job: PendingWorkload) -> bool:
         if job.foreign:
-            return self._pods.admit(job)
+            return self._borrowing_pods.admit(job)
         if not self._admission.admit(job):
             self._reservations.offer(job)
-            return self._nodes.ask(job)  # If it has asked for nodes, then so may the next job of its kind.
+            # A job that has asked for nodes does not count as refused, so that similar jobs get to ask too.
+            return self._node_requests.ask(job)
         if job.may_disturb and isinstance(self._plan.jobs[job.key], Wait) and not self._reservations.on_nodes:
             # Mark it as the holder, or a job behind it could reserve its room and rank first in the next cycle.
             self._plan.reserved = self._plan.reserved or job.key
@@ -130,11 +131,12 @@ class _Cycle:
 
     def rearrange(self) -> None:
         """Jobs that are still blocked get room by moves, and then from gangs that have used up their time slice."""
-        for method in () if self._turns.stopped else (Defragmentation, TimeSlices):
-            way = method(self._snapshot, self._admission)
+        for kind in () if self._turns.stopped else (Defragmentation, TimeSlices):
+            method = kind(self._snapshot, self._admission)
             blocked = [job for job in self._blocked() if job.ready and job.may_disturb and job.preempts]
-            admit = partial(_within, self._capacity.steps.budget(REARRANGING_STEPS), way.admit)
-            self._order.serve(way.worth_trying(blocked), admit, lambda _: True, self._reservations.holders())
+            admit = partial(_within, self._capacity.steps.budget(REARRANGING_STEPS), method.admit)
+            self._order.serve(method.worth_trying(blocked), admit, lambda _: True, self._reservations.holders())
+        # The jobs that have just been given room need no new nodes.
         for key in self._plan.node_requests.keys() & self._plan.jobs.keys():
             del self._plan.node_requests[key]
 
@@ -156,7 +158,7 @@ class _Cycle:
 
     def hand_out_what_is_left(self) -> None:
         """Spare GPUs go to elastic gangs, and then to the notebooks that lent them, unless other work may need them."""
-        unclaimed = [request for request in self._requests if not request.claimed]
+        unclaimed = [request for request in self._give_backs if not request.claimed]
         if self._turns.stopped:
             for request in (*unclaimed, *self._snapshot.movable_notebooks):
                 self._plan.notebooks.setdefault(request.key, DEFERRED)
@@ -202,16 +204,16 @@ class _Cycle:
             else:
                 result.jobs[job.key] = brief[job.key].wait if job.key in brief else DEFERRED
             if isinstance(wait := result.jobs[job.key], Wait):
-                result.jobs[job.key] = self._nodes.explain(job, wait)
+                result.jobs[job.key] = self._node_requests.explain(job, wait)
         result.estimates = estimate_starts(self._snapshot, self._admission, result, never_fits)
         first_of_each = {pod.similarity_key: pod for pod in sorted(self._blocked_pods(), key=by_age, reverse=True)}
         for pod in sorted(first_of_each.values(), key=by_age)[:DETAILED_HEAD]:
-            result.jobs[pod.key] = self._pods.why_blocked(pod, explainer)
+            result.jobs[pod.key] = self._borrowing_pods.why_blocked(pod, explainer)
         result.explained = True
 
     def finish(self) -> Plan:
         result = self._plan
-        asked = {each.key for each in self._snapshot.lenders} | {each.key for each in self._requests}
+        asked = {each.key for each in self._snapshot.lenders} | {each.key for each in self._give_backs}
         asked |= {each.key for each in self._snapshot.movable_notebooks}
         result.not_resized = asked - result.notebooks.keys()
         result.overstayed = self._admission.candidates.bounds.overstayed()
@@ -225,6 +227,7 @@ def _within(budget: Budget, admit: Callable[[PendingWorkload], bool], job: Pendi
 
 
 def _usual(snapshot: Snapshot, steps: Steps) -> Feasibility | None:
+    """What would fit if every node were in its best recent state, or None if they all are."""
     if snapshot.usual_nodes is None:
         return None
     empty = Snapshot(snapshot.now, snapshot.usual_nodes, quotas=snapshot.quotas, policy=snapshot.policy)

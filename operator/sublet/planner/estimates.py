@@ -23,6 +23,8 @@ _ESTIMATING_STEPS = 8_000
 _REMEMBERED_RUNS = 1000
 _FEWEST_RUNS = 10
 _GOLDEN_RATIO = 0.6180339887
+# A start after this time, such as an infinite one, gives no estimate.
+_LATEST_START = datetime(9001, 1, 1, tzinfo=UTC).timestamp()
 
 
 class RunTimes:
@@ -48,7 +50,7 @@ class RunTimes:
 def estimate_starts(
     snapshot: Snapshot, admission: Admission, plan: Plan, never_fits: Container[str]
 ) -> dict[str, datetime]:
-    """Call it once the waiting jobs have their positions."""
+    """When each waiting job should start, where that can be told. The plan must already have their positions."""
     queue = [
         job
         for job in snapshot.jobs
@@ -70,7 +72,7 @@ def estimate_starts(
             start = min(forecast.start(job), reservation.until)
         else:
             start = forecast.start(job)
-        if start < datetime.max.replace(tzinfo=UTC, year=9000).timestamp():
+        if start < _LATEST_START:
             starts[job.key] = datetime.fromtimestamp(start, UTC)
     return starts
 
@@ -110,9 +112,8 @@ class _Forecast:
         self._starts[job.key] = start
         limit = job.time_limit.total_seconds() if job.time_limit else inf
         end = start + min(limit, self._run_time(job.namespace, 0))
-        for free, gpus in [(times[node], gpus) for node, gpus in taken.items()] + (
-            [(quota, job.gpus)] if quota else []
-        ):
+        pools = [(times[node], gpus) for node, gpus in taken.items()] + ([(quota, job.gpus)] if quota else [])
+        for free, gpus in pools:
             free[:] = sorted([*free[gpus:], *[end] * gpus])
         return start
 

@@ -35,10 +35,7 @@ class Explainer:
         reservations: Reservations,
         usual: Feasibility | None = None,
     ) -> None:
-        """`usual` covers the nodes in their best recent state.
-
-        It is given only if some node is in a worse state now.
-        """
+        """`usual` covers the nodes in their best recent state. It is given only if some node is worse now."""
         self._capacity, self._candidates, self._reservations = capacity, candidates, reservations
         self._feasibility = Feasibility(capacity)
         self._usual = usual or self._feasibility
@@ -106,8 +103,7 @@ class Explainer:
         if job.placement_key not in self._busy:
             self._busy[job.placement_key] = self._busy_nodes(job)
         busy = self._busy[job.placement_key]
-        # Show nodes with notebooks first, and those of the job's namespace before others, because the user can act on
-        # them.
+        # Nodes with notebooks come first, starting with the namespace's own, because the user can act on those.
         own = sorted({each.node for each in self._notebooks.get(job.namespace, ()) if each.node})
         first = islice((name for name in chain(own, self._notebook_nodes, busy) if name in busy), 3 * SHOWN)
         shown = list(dict.fromkeys(first))[:SHOWN]
@@ -121,7 +117,7 @@ class Explainer:
         capacity, slots = self._capacity, self._feasibility.slots(job)
         busy = dict.fromkeys(slots, job.gpu_resource)
         # Only the nodes that have GPUs for a worker need a closer look.
-        gpus = job.requirements.requests.get(job.gpu_resource, 0)
+        gpus = job.gpus_per_worker
         for name in slots.keys() & capacity.with_room(job.gpu_resource, gpus).keys() if gpus > 0 else slots:
             capacity.steps.spend(1)
             room = capacity.room(capacity.nodes[name], Horizon.AFTER_TERMINATIONS)
@@ -149,14 +145,8 @@ class Explainer:
         # The room has come free later in this same cycle.
         if not binding:
             return wait_messages.awaiting_exits()
-        reservation = next(
-            (
-                reservation
-                for reservation in binding
-                if not place(self._capacity, job, Horizon.AFTER_TERMINATIONS, [reservation])
-            ),
-            binding[0],
-        )
+        blocking = (each for each in binding if not place(self._capacity, job, Horizon.AFTER_TERMINATIONS, [each]))
+        reservation = next(blocking, binding[0])
         holder = title(job.namespace, reservation.job.namespace, reservation.job.title)
         message = f"{needs(job)}; what is free is reserved for {holder}"
         if not (job.notebook or job.foreign or job.preemptible):

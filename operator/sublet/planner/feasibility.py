@@ -32,9 +32,8 @@ class Feasibility:
         if short := self._capacity.quotas.shortfall_of(job, Horizon.EMPTY_CLUSTER):
             return Wait(Reason.QUOTA_EXCEEDED, wait_messages.over_quota(short))
         if job.placement_key not in self._never:
-            fits = (
-                usable(job, allowed_slots(self._capacity, job, Horizon.EMPTY_CLUSTER, self.slots(job))) >= job.workers
-            )
+            slots = allowed_slots(self._capacity, job, Horizon.EMPTY_CLUSTER, self.slots(job))
+            fits = usable(job, slots) >= job.workers
             self._never[job.placement_key] = None if fits else self._never_fits(job)
         return self._never[job.placement_key]
 
@@ -65,9 +64,8 @@ class Feasibility:
 
     def _never_fits(self, job: PendingWorkload) -> Wait:
         if usable(job, self.slots(job)) >= job.workers:
-            detail = (
-                f"{rule_in_the_way(self._capacity, job, Horizon.EMPTY_CLUSTER, self.slots(job)).source} cannot be met"
-            )
+            rule = rule_in_the_way(self._capacity, job, Horizon.EMPTY_CLUSTER, self.slots(job))
+            detail = f"{rule.source} cannot be met"
         else:
             detail = some(self._causes(job), wait_messages.SHOWN) or "the cluster has no nodes"
         return Wait(

@@ -26,6 +26,7 @@ class Holds:
         for hold in snapshot.holds:
             self._existing[hold.owner, hold.node].append(hold)
         self.placeholders: dict[str, list[tuple[PodUsage, ForeignPod]]] = defaultdict(list)
+        """The placeholders on each node."""
         self._with_foreign_gpus: set[str] = set()
         for each in snapshot.pod_usages:
             if each.foreign and each.node and each.foreign.placeholder:
@@ -51,10 +52,12 @@ class Holds:
         foreign pods on the node, such as a batch Job's next pod, which does not exist until its last one has ended.
         `besides` is the key of a Pending pod that has room of its own in the plan.
         """
+        # kube-scheduler keeps no devices of Dynamic Resource Allocation for a nominated pod, so a hold asks for none.
         by_claims = known.by_claims if (known := self._capacity.nodes.get(node)) else ()
         amounts = tuple(sorted(each for each in requestable(requests).items() if each[0] not in by_claims))
         if not (self._possible and amounts):
             return True
+        # Each scheduler sees only its own pods' nominations, so each that must be kept out gets a hold.
         priorities = {pod.scheduler: _ABOVE_PLACEHOLDERS for _, pod in self.placeholders.get(node, ())}
         # The pods that made a hold necessary may have gone, and their successors may be about to come.
         for old in self._existing.get((owner, node), ()):
@@ -83,10 +86,7 @@ class Holds:
     def evictions(self) -> list[tuple[str, str]]:
         """The placeholders that are in the way of promised room, once holds will keep their replacements out of it."""
         held = {hold.node for hold in self._plan.holds}
-        held -= {hold.node for hold in self._plan.holds if hold not in self._in_force}
-        # While others save or stop for it, a job's placeholders keep its new nodes from being taken for empty.
-        waits = ((hold.node, self._plan.jobs.get(hold.owner)) for hold in self._plan.holds)
-        held -= {node for node, wait in waits if isinstance(wait, Wait) and wait.borrowing}
+        held -= {hold.node for hold in self._plan.holds if not self._is_ready_for_evictions(hold)}
         found = []
         for node in sorted(held & self.placeholders.keys() & self._capacity.nodes.keys()):
             room = self._capacity.room(self._capacity.nodes[node], Horizon.AFTER_TERMINATIONS)
@@ -98,7 +98,13 @@ class Holds:
                     found.append((usage.namespace, pod.name))
         return found
 
+    def _is_ready_for_evictions(self, hold: Hold) -> bool:
+        # While others save or stop for a job, its placeholders stay, or an autoscaler would take its nodes for empty.
+        answer = self._plan.jobs.get(hold.owner)
+        return hold in self._in_force and not (isinstance(answer, Wait) and answer.borrowing)
+
     def _is_wanted(self, besides: str, node: str, priority: int) -> bool:
+        """Whether a Pending pod other than `besides` waits for room on a node, and a hold would keep it out."""
         capacity = self._capacity
         return node in capacity.nodes and any(
             alike[0].is_held_off_at(priority) and (len(alike) > 1 or alike[0].key != besides)

@@ -26,7 +26,7 @@ class Neighbors:
         neighbor = Neighbor(identity, node, sign * (stay is not Stay.ARRIVING), sign * (stay is not Stay.LEAVING))
         self._booked[identity.namespace].append(neighbor)
         for key, index in self._indexes[identity.namespace].items():
-            _file(index, key, [neighbor])
+            _add_to(index, key, [neighbor])
         self._log.record(self._drop_last, identity)
 
     def _drop_last(self, identity: PodIdentity) -> None:
@@ -59,7 +59,7 @@ class Neighbors:
         indexes = self._indexes[namespace]
         if key not in indexes:
             indexes[key] = {}
-            _file(indexes[key], key, self._in(namespace))
+            _add_to(indexes[key], key, self._in(namespace))
         return indexes[key]
 
     @cached_property
@@ -73,7 +73,7 @@ class Neighbors:
         return by_namespace
 
 
-def _file(index: dict[str, list[Neighbor]], key: str, neighbors: Iterable[Neighbor]) -> None:
+def _add_to(index: dict[str, list[Neighbor]], key: str, neighbors: Iterable[Neighbor]) -> None:
     for neighbor in neighbors:
         for value in neighbor.identity.values(key):
             index.setdefault(value, []).append(neighbor)

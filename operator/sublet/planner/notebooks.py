@@ -34,16 +34,16 @@ from sublet.planner.reservation import Proposal
 class NotebookPlanner:
     """Decides for notebooks during one cycle, and writes the answers into the plan."""
 
-    def __init__(self, admission: Admission, nodes: NodeRequests, plan: Plan, explain: bool) -> None:
+    def __init__(self, admission: Admission, node_requests: NodeRequests, plan: Plan, explain: bool) -> None:
         self._admission, self._capacity, self._plan, self._explain = admission, admission.capacity, plan, explain
-        self._log, self._nodes = admission.capacity.log, nodes
+        self._log, self._node_requests = admission.capacity.log, node_requests
 
     def claim(self, request: GiveBackRequest) -> bool:
         """Finds or makes room for a notebook whose user has claimed its GPUs back. Returns whether it did.
 
         The notebook saves its variables before anyone is disturbed for it, and restarts only once its room is free.
         """
-        if (given := self.give_back(request)) or request.passive:
+        if (given := self._give_back(request)) or request.passive:
             return given and self._hold_return(request)
         admission, foreign_pod = self._admission, self._displacing_pod(request)
         workload = self._as_workload(request, foreign_pod)
@@ -53,32 +53,30 @@ class NotebookPlanner:
             if assignment is None:
                 proposal = admission.reservations.propose(workload) if request.preempts else Proposal()
                 admission.reservations.keep(proposal)  # the explanation mentions the reservation
-                until = self._free_by(workload) if self._explain and not foreign_pod else None
-                wait = (
-                    wait_messages.would_lose_its_place(workload, foreign_pod)
-                    if foreign_pod
-                    else self._why_blocked(workload)
-                )
-                if not foreign_pod:
-                    self._nodes.ask(workload)
-                    wait = self._nodes.explain(workload, wait)
+                blocked = self._block_claim(workload, foreign_pod)
         if assignment is None:
             admission.reservations.keep(proposal)
             self._await_lent_gpus(request)
-            self._log.put(self._plan.waiting, request.key, replace(wait, until=until))
+            self._log.put(self._plan.waiting, request.key, blocked)
             return False
-        until = self._vacated_by(assignment.targets.nodes[0], assignment.targets.victims)
+        node = assignment.targets.nodes[0]
+        until = self._vacated_by(node, assignment.targets.victims)
         wait = admission.make_room(workload, assignment) or wait_messages.awaiting_exits()
-        self._book_restart(request, assignment.targets.nodes[0])
+        self._book_restart(request, node)
         self._log.put(self._plan.waiting, request.key, replace(wait, until=until))
         # A stopped notebook has nothing to save.
         if request.node:
-            self._log.put(
-                self._plan.notebooks,
-                request.key,
-                Resize(request.with_all_gpus, assignment.targets.nodes[0], restart=False),
-            )
+            self._log.put(self._plan.notebooks, request.key, Resize(request.with_all_gpus, node, restart=False))
         return True
+
+    def _block_claim(self, claim: PendingWorkload, foreign_pod: ForeignPendingPod | None) -> Wait:
+        """Returns why a claim has found no room, and asks for a node if one would help."""
+        if foreign_pod:
+            return wait_messages.would_lose_its_place(claim, foreign_pod)
+        until = self._free_by(claim) if self._explain else None
+        wait = self._why_blocked(claim)
+        self._node_requests.ask(claim)
+        return replace(self._node_requests.explain(claim, wait), until=until)
 
     def _await_lent_gpus(self, request: GiveBackRequest) -> None:
         for node, loans in self._capacity.loans.items():
@@ -86,7 +84,7 @@ class NotebookPlanner:
                 self._admission.holds.await_gpus(request.key, node, {request.gpu_resource: gpus}, request.priority)
 
     def _hold_return(self, request: GiveBackRequest) -> bool:
-        """Protects the room that `give_back` has found. The notebook does not restart until that is in force."""
+        """Protects the room that `_give_back` has found. The notebook does not restart until that is in force."""
         resize, priority = self._plan.notebooks[request.key], _hold_priority(request)
         if isinstance(resize, Resize) and not request.passive:
             requests = resize.requirements.requests
@@ -119,10 +117,11 @@ class NotebookPlanner:
         """Returns free GPUs that no work wants to notebooks that have not claimed them.
 
         If one notebook finds no room, equivalent notebooks are skipped, unless their own node has the GPUs free.
-        Under an autoscaler, no GPUs go back on a node that has no other use, unless the notebook cannot leave it.
+        Under an autoscaler, no GPUs go back on a node that has no other use, unless the notebook cannot leave it. If
+        it can, it is moved to a node without GPUs, so that the autoscaler can remove its node.
         """
         refused: set[Hashable] = set()
-        unused = self._nodes.unused_nodes
+        unused = self._node_requests.unused_nodes
         with_gpus = {name for name, node in self._capacity.nodes.items() if unused and gpus_in(node.allocatable)}
         leaving = {each.key: each for each in movable if each.node in unused and self._could_move(each, with_gpus)}
         for request in requests:
@@ -140,28 +139,30 @@ class NotebookPlanner:
                 request.with_all_gpus.equivalence_key,
             )
             at_home = self._could_grow_in_place(request)
-            if (at_home or like not in refused) and not self.give_back(request, wanted):
+            if (at_home or like not in refused) and not self._give_back(request, wanted):
                 refused.add(like)
             elif request.key in self._plan.notebooks:
                 # The room that this notebook leaves may suit one that was refused.
                 refused.clear()
                 leaving.pop(request.key, None)
-                self._once_settled(request, demand.has_settled(request.key, request.settling))
+                self._keep_if_settled(request, demand.has_settled(request.key, request.settling))
         for request in leaving.values():
-            if request.key not in self._plan.notebooks and self.give_back(request, with_gpus):
-                self._once_settled(request, demand.has_settled(f"{request.key} leaves", request.settling))
+            if request.key not in self._plan.notebooks and self._give_back(request, with_gpus):
+                self._keep_if_settled(request, demand.has_settled(f"{request.key} leaves", request.settling))
 
-    def _once_settled(self, request: GiveBackRequest, settled: bool) -> None:
+    def _keep_if_settled(self, request: GiveBackRequest, settled: bool) -> None:
+        """Keeps a notebook's resize in the plan only if its room has been spare for long enough."""
         if settled:
             self._hold_return(request)
         else:
             self._log.delete(self._plan.notebooks, request.key)
 
     def _could_move(self, request: GiveBackRequest, barred: Container[str]) -> bool:
+        """Whether a notebook could restart on a node that is not in `barred`. This changes nothing."""
         if self._capacity.policy.paused or request.key in self._plan.waiting:
             return False
         with self._log.trial():
-            return request.key not in self._plan.notebooks and self.give_back(request, barred)
+            return request.key not in self._plan.notebooks and self._give_back(request, barred)
 
     def _could_grow_in_place(self, request: GiveBackRequest) -> bool:
         resource = request.gpu_resource
@@ -178,7 +179,7 @@ class NotebookPlanner:
             capacity, node, room, [request.requirements], [request.with_all_gpus], _hold_priority(request)
         )
 
-    def give_back(self, request: GiveBackRequest, wanted: Container[str] = ()) -> bool:
+    def _give_back(self, request: GiveBackRequest, wanted: Container[str] = ()) -> bool:
         """Gives a notebook its GPUs back if they are free now, on its own node if possible. Returns whether it did.
 
         The nodes in `wanted` are left to other work. For a notebook that has not claimed, the room of placeholders is
@@ -279,13 +280,11 @@ class NotebookPlanner:
             if (assignment := admission.find_assignment(workload)) is None:
                 return False, self._why_blocked(workload)
             trial.commit()
-        wait = admission.make_room(workload, assignment)
-        capacity.add(
-            PodUsage(pending.namespace, workload.title, requirements, assignment.targets.nodes[0], Stay.ARRIVING)
-        )
+        node, wait = assignment.targets.nodes[0], admission.make_room(workload, assignment)
+        capacity.add(PodUsage(pending.namespace, workload.title, requirements, node, Stay.ARRIVING))
         if wait is None:
-            capacity.protect_arrival(assignment.targets.nodes[0], requirements)
-            self._log.put(self._plan.nominated_nodes, pending.key, assignment.targets.nodes[0])
+            capacity.protect_arrival(node, requirements)
+            self._log.put(self._plan.nominated_nodes, pending.key, node)
         return True, wait
 
     def _stop_competing(self, pending: PendingNotebook) -> None:

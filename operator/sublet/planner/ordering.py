@@ -124,6 +124,5 @@ class QueueOrder:
             # A guarantee does not let a small job overtake its own namespace's job that holds the reservation.
             guaranteed &= job.priority > holder.priority
         load = (self._usage.get(job.namespace, 0) + held) / share.weight
-        # The holder of the reservation ranks above fair share, or a large job would lose its room whenever shares
-        # shift.
+        # The holder of the reservation ranks above fair share, or a large job would lose its room when shares shift.
         return not guaranteed, -job.priority, not job.reserved, load, job.queue_time, job.namespace, job.name

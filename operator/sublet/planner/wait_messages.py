@@ -94,7 +94,7 @@ def title(reader: str, namespace: str, name: str) -> str:
 
 
 def needs(job: PendingWorkload) -> str:
-    gpus = job.requirements.requests.get(job.gpu_resource, 0)
+    gpus = job.gpus_per_worker
     if not gpus:
         need = f"needs room for {count(job.workers, 'worker')}"
     elif job.workers == 1:

@@ -317,12 +317,10 @@ class Candidates:
 
     @cached_property
     def _preemptible(self) -> list[AdmittedWorkload]:
-        oldest = self._snapshot.now - self._policy.min_run_time
-        return (
-            []
-            if self._policy.paused
-            else [r for r in self._snapshot.admitted_workloads if r.preemptible and r.started <= oldest]
-        )
+        if self._policy.paused:
+            return []
+        latest_start = self._snapshot.now - self._policy.min_run_time
+        return [each for each in self._snapshot.admitted_workloads if each.preemptible and each.started <= latest_start]
 
     @cached_property
     def _preemptible_groups(self) -> dict[tuple[str, int], list[AdmittedWorkload]]:

@@ -70,18 +70,7 @@ def can_return(capacity: ClusterCapacity, workload: AdmittedWorkload) -> bool:
         for node, took in nodes
     ):
         return True
-    job = PendingWorkload(
-        workload.key,
-        workload.namespace,
-        workload.name,
-        workload.started,
-        len(workload.pods),
-        requirements,
-        gpu_resource="",
-    )
-    return (
-        usable(
-            job, allowed_slots(capacity, job, Horizon.EMPTY_CLUSTER, free_slots(capacity, job, Horizon.EMPTY_CLUSTER))
-        )
-        >= job.workers
-    )
+    where = workload.key, workload.namespace, workload.name, workload.started
+    job, empty = PendingWorkload(*where, len(workload.pods), requirements, gpu_resource=""), Horizon.EMPTY_CLUSTER
+    slots = allowed_slots(capacity, job, empty, free_slots(capacity, job, empty))
+    return usable(job, slots) >= job.workers
