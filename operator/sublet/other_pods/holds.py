@@ -1,7 +1,11 @@
-"""Keeps the hold pods in step with the plan, and hands their room over. `planner/holds.py` says what a hold is for."""
+"""Keeps the hold pods in step with the plan, and hands their room over. `planner/holds.py` says what a hold is for.
+
+Workers get past a hold by their priority. A notebook's pod or a foreign pod cannot, so that pod, the hold's successor,
+is nominated to the node itself before the hold is deleted. The room is thus never unprotected.
+"""
 
 import logging
-from collections.abc import Callable, Iterable, Mapping, Set
+from collections.abc import Callable, Iterable, Set
 from datetime import datetime, timedelta
 from functools import partial
 
@@ -21,23 +25,27 @@ log = logging.getLogger(__name__)
 
 _UNAVAILABLE_FOR = timedelta(minutes=1)
 # Whenever kube-scheduler tries a pod in vain, it clears the pod's nomination. A loan causes several such tries, so a
-# hold stays until its heir's nomination has lasted this long.
+# hold stays until its successor's nomination has lasted this long.
 _SETTLED_AFTER, _SETTLES_WITHIN = timedelta(seconds=1.5), timedelta(seconds=15)
 _NOMINATED_FOR = timedelta(seconds=30)
 
 
 class HoldKeeper:
-    """It remembers nothing that matters, so a new leader picks up the holds that it finds, or deletes them."""
+    """Creates and deletes holds. Each is described on its pod, so a new leader can keep it or delete it."""
 
     def __init__(self, cache: Cache, writer: Writer, tasks: WorkQueue, image: str) -> None:
         self._cache, self._writer, self._tasks, self._image = cache, writer, tasks, image
         self._refused_at = EPOCH
         self._nominated: dict[str, tuple[Pod, datetime]] = {}
+        """By uid, each successor that has been nominated, and when that last happened."""
         self._first_nominated: dict[str, datetime] = {}
         """By the uid of a hold, when its hand-over began."""
 
     def can_hold(self, now: datetime) -> bool:
-        """False for a while after the API server has refused a hold. Pending pods then block what they would undo."""
+        """False for a while after the API server has refused a hold.
+
+        The planner then makes no loan or preemption whose room a Pending pod could take.
+        """
         return any(self._cache.policy_source or ()) and now > self._refused_at + _UNAVAILABLE_FOR
 
     def act(self, plan: Plan, builder: SnapshotBuilder, starting_jobs: Callable[[], Set[str]]) -> None:
@@ -58,27 +66,30 @@ class HoldKeeper:
         free = {key: (node, builder.others.unbound.get(key)) for key, node in plan.nominated_nodes.items()}
         arrivals = free | builder.arrivals
         for pod in existing.values():
-            found = holds.hold_of(pod)
-            if found and (found in plan.holds or found.owner in replaced or plan.is_deferred(found.owner)):
+            if (found := holds.hold_of(pod)) is None:
+                self._delete(pod)
+            elif found in plan.holds or found.owner in replaced or plan.is_deferred(found.owner):
                 continue
-            if not (found and found.owner.partition("/")[0] in starting):
-                self._release(pod, found, arrivals, builder.now)
+            elif found.owner.partition("/")[0] not in starting:  # A job's key begins with its uid.
+                node, successor = arrivals.get(found.owner, ("", None))
+                self._release(pod, found, node, successor, builder.now)
 
-    def _release(
-        self, pod: Pod, hold: Hold | None, arrivals: Mapping[str, tuple[str, Pod | None]], now: datetime
-    ) -> None:
-        """Deletes a hold that the plan no longer asks for, once the pod that it was for has no need of it.
+    def _release(self, pod: Pod, hold: Hold, node: str, successor: Pod | None, now: datetime) -> None:
+        """Takes the next step towards deleting a hold that the plan no longer asks for.
 
-        If the hold is in that pod's way, the pod is first nominated itself, so that the room is never unprotected.
+        `node` is where its owner's next pod is going, or is empty if none is on its way. `successor` is that pod, if it
+        exists yet.
         """
-        node, heir = arrivals.get(hold.owner, ("", None)) if hold else ("", None)
-        if not (hold and heir and holds.obstructs(hold, heir)):
-            if not (hold and node == hold.node):
-                self._tasks.start(pod.name, partial(self._writer.delete, pod))
-        elif heir.status.nominated_node_name != node or heir.uid not in self._nominated:
-            self._tasks.start(pod.name, partial(self._nominate_heir, pod, heir, node))
-        elif heir.spec.scheduling_gates or now > self._nominated[heir.uid][1] + _SETTLED_AFTER:
-            self._tasks.start(pod.name, partial(self._hand_over, pod, heir))
+        if successor and holds.obstructs(hold, successor):
+            if successor.status.nominated_node_name != node or successor.uid not in self._nominated:
+                self._tasks.start(pod.name, partial(self._nominate_successor, pod, successor, node))
+            elif successor.spec.scheduling_gates or now > self._nominated[successor.uid][1] + _SETTLED_AFTER:
+                self._tasks.start(pod.name, partial(self._hand_over, pod, successor))
+        elif node != hold.node:
+            self._delete(pod)
+
+    def _delete(self, pod: Pod) -> None:
+        self._tasks.start(pod.name, partial(self._writer.delete, pod))
 
     async def _place(self, hold: Hold, pod: Pod | None) -> None:
         policy = next(iter(self._cache.policy_source or ()), None)
@@ -95,23 +106,26 @@ class HoldKeeper:
                 log.warning("Cannot hold room against Pending pods, so they may stop loans: %s", error.loggable)
             raise
 
-    async def _nominate_heir(self, hold: Pod, heir: Pod, node: str) -> None:
+    async def _nominate_successor(self, hold: Pod, successor: Pod, node: str) -> None:
+        """Hands the room over regardless if the pod cannot be nominated, or if its nomination never lasts."""
         first = self._first_nominated.setdefault(hold.uid, clock.now())
         try:
-            await self._nominate(heir, node)
-            self._nominated[heir.uid] = heir, clock.now()
+            await self._nominate(successor, node)
         except ApiError as error:
             if error.transient:
                 raise
-            first = EPOCH
-        if clock.now() > first + _SETTLES_WITHIN:  # It cannot be nominated, or the cluster is never quiet.
-            await self._hand_over(hold, heir)
+            give_up = True
+        else:
+            self._nominated[successor.uid] = successor, clock.now()
+            give_up = clock.now() > first + _SETTLES_WITHIN
+        if give_up:
+            await self._hand_over(hold, successor)
 
-    async def _hand_over(self, hold: Pod, heir: Pod) -> None:
+    async def _hand_over(self, hold: Pod, successor: Pod) -> None:
         await self._writer.delete(hold)
-        if not heir.spec.scheduling_gates:
+        if not successor.spec.scheduling_gates:
             # Older releases of kube-scheduler try the pod again only if it changes, and not because the hold has gone.
-            await self._writer.annotate(heir, {names.HANDED_OVER_ANNOTATION: hold.name})
+            await self._writer.annotate(successor, {names.HANDED_OVER_ANNOTATION: hold.name})
 
     def _tend_nominations(self, arrivals: Iterable[tuple[str, Pod | None]], now: datetime) -> None:
         """Renews a notebook's nomination if kube-scheduler has cleared it, and withdraws any that is too old."""
