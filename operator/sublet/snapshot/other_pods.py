@@ -24,7 +24,7 @@ from sublet.planner.model import (
     Stay,
 )
 from sublet.snapshot.devices import claims
-from sublet.snapshot.requirements_cache import RequirementsCache
+from sublet.snapshot.requirements_cache import PendingDescription, RequirementsCache
 from sublet.snapshot.volumes import Volumes
 
 # kube-scheduler tries a new pod well within this time, unless the pod is meant for another scheduler.
@@ -33,27 +33,29 @@ _UNJUDGED_FOR = timedelta(seconds=10)
 
 @dataclass(frozen=True)
 class Lessons:
-    """What the operator has learnt from acting on foreign pods."""
+    """What the operator has learnt from carrying out earlier plans. `other_pods/controller.py` collects it."""
 
     can_hold: bool = False
+    """Whether holds can be placed."""
     stuck: Container[str] = ()
     """The keys of the pods that stayed Pending although they had room."""
     closed_namespaces: Container[str] = ()
     """The namespaces in which the API server has lately refused to evict a placeholder."""
     failed_requests: Mapping[Hashable, FailedRequest] = field(default_factory=dict)
+    """The requests for nodes that must not be repeated yet, by shape."""
     expected: Sequence[PendingWorkload] = ()
     """The next pods of the batch Jobs that have borrowed, and are between two pods."""
 
 
 class OtherPods:
-    """Collects one cycle's view of them. The pods that only add to a sum never get here: see `summed_pods.py`."""
+    """Collects one cycle's unmanaged pods. Those that only add to a sum never get here: see `summed_pods.py`."""
 
     def __init__(
         self, cache: Cache, requirements: RequirementsCache, volumes: Volumes, lessons: Lessons, now: datetime
     ) -> None:
         self._cache, self._requirements, self._volumes = cache, requirements, volumes
         self._lessons, self._now = lessons, now
-        self._described, requirements.pending = requirements.pending, {}
+        self._last_descriptions, requirements.pending = requirements.pending, {}
         self.pod_usages: list[PodUsage] = []
         self.pending: list[ForeignPendingPod] = []
         self.borrowers: list[PendingWorkload] = []
@@ -99,6 +101,7 @@ class OtherPods:
 
     @cached_property
     def _unrequested_devices(self) -> list[tuple[PodUsage, Pod | None]]:
+        """The allocated devices that are in no pod's requests, each with the pod that uses them, if one does."""
         allocated = [claim for claim in self._cache.resource_claims if claim.status.allocation]
         users = ((claim.namespace, each.name) for claim in allocated for each in claims.users_of(claim))
         live = {pod.uid: pod for key in users if (pod := self._cache.pods.get(*key)) and not pod.ended}
@@ -110,10 +113,8 @@ class OtherPods:
                 stays = not claim_users or any(
                     not live[each.uid].terminating for each in claim_users if each.uid in live
                 )
-                title, stay = (
-                    f"pod {pod.name}" if pod else f"claim {held.claim.name}",
-                    Stay.STAYING if stays else Stay.LEAVING,
-                )
+                title = f"pod {pod.name}" if pod else f"claim {held.claim.name}"
+                stay = Stay.STAYING if stays else Stay.LEAVING
                 requirements = PodRequirements(dict(devices), {}).charged(TOTAL_GPUS)
                 found.append((PodUsage(held.namespace, title, requirements, held.node, stay), pod))
         return found
@@ -142,24 +143,26 @@ class OtherPods:
         job, foreign = batch_job_of(pod, self._cache), pod.uid not in self.notebook_pods
         may_borrow = foreign and key not in self._lessons.stuck
         inputs = pod, requirements, job, self._cache.policy.borrowers, self._lessons.can_hold, foreign, may_borrow
-        known = self._described.get(key)
-        if not (known and known[0] == inputs and known[1].refused) or pod.spec.volumes or pod.spec.resource_claims:
+        known = self._last_descriptions.get(key)
+        # `inputs` covers neither the time, which decides when a pod counts as refused, nor the state of its claims.
+        reusable = known and known.inputs == inputs and known.pending.refused
+        if not (known and reusable) or pod.spec.volumes or pod.spec.resource_claims:
             limits = self._volumes.limits(pod.namespace, pod.spec, 1)
-            requirements, is_known = claims.with_unallocated_claims(
+            requirements, exact = claims.with_unallocated_claims(
                 limits.narrow(requirements), pod, self._cache, self._requirements.inventory
             )
             refused = bool(pod.unschedulable) or self._now > pod.metadata.created + _UNJUDGED_FOR
             # Another scheduler may not honour nominations, and a notebook goes ahead of queued jobs.
-            held_off = self._lessons.can_hold and foreign and pod.spec.scheduler_name == DEFAULT_SCHEDULER
+            respects_holds = self._lessons.can_hold and foreign and pod.spec.scheduler_name == DEFAULT_SCHEDULER
             pending = ForeignPendingPod(
-                pod.namespace, pod.name, requirements, refused, pod.spec.priority, held_off, key
+                pod.namespace, pod.name, requirements, refused, pod.spec.priority, respects_holds, key
             )
-            may_borrow &= is_known and not limits.problem
-            known = inputs, pending, self._as_borrower(pod, pending, job) if may_borrow else None
-        self._requirements.pending[key] = _, pending, borrower = known
-        self.pending.append(pending)
-        if borrower:
-            self.borrowers.append(borrower)
+            borrower = self._as_borrower(pod, pending, job) if may_borrow and exact and not limits.problem else None
+            known = PendingDescription(inputs, pending, borrower)
+        self._requirements.pending[key] = known
+        self.pending.append(known.pending)
+        if known.borrower:
+            self.borrowers.append(known.borrower)
             self.unbound[key] = pod
 
     def _as_borrower(self, pod: Pod, pending: ForeignPendingPod, job: BatchJob | None) -> PendingWorkload | None:

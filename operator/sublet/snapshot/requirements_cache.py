@@ -2,6 +2,7 @@
 
 from collections.abc import Set
 from datetime import datetime
+from typing import NamedTuple
 
 from sublet.api import names
 from sublet.cluster.cache import Cache
@@ -9,16 +10,23 @@ from sublet.cluster.pinning import unpinned
 from sublet.cluster.pod import Pod
 from sublet.cluster.store import ChangeTracker, Store
 from sublet.planner.constraints import TOTAL_GPUS, PodRequirements
-from sublet.planner.model import (
-    ForeignPendingPod,
-    PendingWorkload,
-)
+from sublet.planner.model import ForeignPendingPod, PendingWorkload
 from sublet.snapshot.affinity import Namespaces, with_pod_rules
 from sublet.snapshot.devices import claims
 from sublet.snapshot.devices.inventory import Inventory
 from sublet.snapshot.nodes import Nodes
 from sublet.snapshot.requirements import interned, requirements_of, with_launcher_ports
 from sublet.snapshot.summed_pods import SummedPods
+
+
+class PendingDescription(NamedTuple):
+    """The planner's forms of a Pending pod that Sublet does not manage."""
+
+    inputs: object
+    """What the forms were built from. If it changes, they are built again."""
+    pending: ForeignPendingPod
+    borrower: PendingWorkload | None
+    """None unless the pod may borrow."""
 
 
 class RequirementsCache:
@@ -31,8 +39,8 @@ class RequirementsCache:
         """The results of `of_next`, by `id(pod)`. An entry is dropped if a whole cycle does not ask for it."""
         self._last_next = self._next
         self._tracker, self.unmanaged_pods = ChangeTracker[Pod](), SummedPods(self._namespaces)
-        self.pending: dict[str, tuple[object, ForeignPendingPod, PendingWorkload | None]] = {}
-        """For each Pending foreign pod, how the last cycle described it, after what that was built from."""
+        self.pending: dict[str, PendingDescription] = {}
+        """By key, the Pending foreign pods of the latest cycle. `OtherPods` fills it anew in each cycle."""
         self.inventory, self._device_changes = Inventory(), (0, 0, False)
 
     def follow(self, cache: Cache, now: datetime) -> None:
@@ -90,7 +98,7 @@ class RequirementsCache:
         return with_pod_rules(requirements, pod, namespace, self._namespaces)
 
     def read_some(self, cache: Cache, now: datetime, pods: int) -> bool:
-        """Reads some of the pods that the next cycle would have to, and returns whether there are as many again."""
+        """Reads up to this many changed pods ahead of the next cycle. Returns whether at least as many remain."""
         self.follow(cache, now)
         self.unmanaged(cache.pods, set(), pods)
         return self._tracker.unreported >= pods

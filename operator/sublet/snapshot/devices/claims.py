@@ -1,7 +1,7 @@
 """Adds devices to pods' requirements, and finds the allocated devices that no pod's requests account for."""
 
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections import Counter
+from collections.abc import Container, Iterable, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -41,7 +41,11 @@ def with_devices(requirements: PodRequirements, pod: Pod, inventory: Inventory) 
 def with_unallocated_claims(
     requirements: PodRequirements, pod: Pod, cache: Cache, inventory: Inventory
 ) -> tuple[PodRequirements, bool]:
-    """Adds what a Pending pod's own claims ask for. Also returns whether any devices of their classes would do."""
+    """Adds the devices that a Pending pod's own claims ask for.
+
+    Also returns whether the result is exact. It is not if a claim is missing or already allocated, or asks for anything
+    but a number of devices of one class.
+    """
     if not pod.spec.resource_claims:
         return requirements, True
     claims = [cache.resource_claims.get(pod.namespace, name) for name in pod.resource_claim_names]
@@ -57,6 +61,7 @@ def with_unallocated_claims(
 
 
 def _asking(requirements: PodRequirements, by_class: Mapping[str, int], inventory: Inventory) -> PodRequirements:
+    """Adds requests for these devices, and keeps the pod to the nodes on which their classes are counted."""
     requests, rules = requirements.requests, requirements.rules
     for name, number in by_class.items():
         requests = plus(requests, {inventory.resource_for(DEVICE_CLASS_RESOURCE + name): number})
@@ -80,15 +85,12 @@ def users_of(claim: ResourceClaim) -> list[Consumer | OwnerReference]:
     return [*claim.status.reserved_for, *(each for each in claim.metadata.owner_references if each.kind == "Pod")]
 
 
-def holdings(claims: Iterable[ResourceClaim], inventory: Inventory, live: Mapping[str, object]) -> Iterator[Holding]:
-    """Yields the devices of each pod in `live`, which is keyed by uid, and of each claim that no such pod uses."""
+def holdings(claims: Iterable[ResourceClaim], inventory: Inventory, live: Container[str]) -> list[Holding]:
+    """The devices of each pod whose uid is in `live`, and of each claim that no such pod uses."""
     found: dict[tuple[str, str], Holding] = {}
     for claim in claims:
         user = next((each.uid for each in users_of(claim) if each.uid in live), None)
-        by_node = defaultdict[str, Counter[str]](Counter)
         for (node, resource), number in inventory.held_by(claim).items():
-            by_node[node][resource] = number
-        for node, devices in by_node.items():
             empty = Holding(claim.namespace, node, Counter(), user, claim)
-            found.setdefault((user or claim.uid, node), empty).devices.update(devices)
-    yield from found.values()
+            found.setdefault((user or claim.uid, node), empty).devices[resource] += number
+    return list(found.values())

@@ -6,7 +6,7 @@ that resource, on the nodes where it selects the very same devices.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Container, Iterable, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -38,6 +38,8 @@ class Offer:
 
 
 class Inventory:
+    """The devices that the ResourceSlices publish, grouped by DeviceClass and node."""
+
     def __init__(self, classes: Iterable[DeviceClass] = (), slices: Iterable[ResourceSlice] = ()) -> None:
         self._devices = dict(_published(slices))
         self._offers: dict[str, Offer] = defaultdict(Offer)
@@ -48,17 +50,13 @@ class Inventory:
         self.problems: dict[str, str] = {}
         """Why none of a class's devices can be counted, as a clause."""
         newest_first = sorted(classes, key=lambda each: (-each.metadata.created.timestamp(), each.name))
-        backers: dict[str | None, str] = {}
-        for each in newest_first:
-            backers.setdefault(each.spec.extended_resource_name, each.name)
-        names = {each.name: DEVICE_CLASS_RESOURCE + each.name for each in newest_first}
-        names |= {name: resource for resource, name in backers.items() if resource}
+        names = _resource_names(newest_first)
         members = {each.name: self._members(each) for each in newest_first}
 
         def preference(name: str) -> tuple[bool, bool, int, str]:
             return not is_gpu(names[name]), names[name].startswith(DEVICE_CLASS_RESOURCE), -len(members[name]), name
 
-        on_nodes: dict[str, dict[str, set[_Id]]] = {}
+        on_nodes: dict[str, dict[str, set[_Id]]] = {}  # By resource and node, the devices that are counted.
         for name in sorted(members, key=preference):
             shared = sorted({self._resource_of[each] for each in members[name] & self._resource_of.keys()})
             resource = self.resources[name] = shared[0] if shared else names[name]
@@ -91,6 +89,7 @@ class Inventory:
         return {} if name in self.problems else by_node
 
     def _add(self, node: str, name: str, devices: set[_Id], counted: set[_Id] | None, own_resource: str) -> None:
+        """Adds a class's devices to a node's offer. `counted` has the devices that its resource stands for there."""
         offer, resource = self._offers[node], self.resources[name]
         problem = next(filter(None, (self._devices[key].problem for key in sorted(devices))), None)
         if devices != counted:
@@ -104,10 +103,11 @@ class Inventory:
 
     @property
     def nodes(self) -> Container[str | None]:
+        """The nodes that have devices of any class."""
         return self._offers.keys()
 
     def offer_of(self, node: str, allocatable: Mapping[str, int]) -> Offer | None:
-        """`allocatable` is what the node's kubelet reports. If a device plugin offers the same GPUs, only it counts."""
+        """What a node offers, less the GPUs that a device plugin offers too, going by the node's `allocatable`."""
         if (offer := self._offers.get(node)) is None:
             return None
         vendors = tuple(f".{name.partition('/')[0]}" for name, amount in allocatable.items() if amount and is_gpu(name))
@@ -135,6 +135,15 @@ class Inventory:
         return Counter(
             (self._devices[key].node or "", self._resource_of[key]) for key in keys & self._resource_of.keys()
         )
+
+
+def _resource_names(newest_first: Sequence[DeviceClass]) -> dict[str, str]:
+    """The resource by which a pod asks for each class. An extendedResourceName belongs to its newest class."""
+    owners: dict[str | None, str] = {}
+    for each in newest_first:
+        owners.setdefault(each.spec.extended_resource_name, each.name)
+    implicit = {each.name: DEVICE_CLASS_RESOURCE + each.name for each in newest_first}
+    return implicit | {name: resource for resource, name in owners.items() if resource}
 
 
 def _published(slices: Iterable[ResourceSlice]) -> Iterator[tuple[_Id, _Published]]:

@@ -40,7 +40,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
 
 
 def selects(expression: str, driver: str, device: Device) -> bool:
-    """Raises UnknownSelector."""
+    """Whether a device meets a CEL expression. Raises UnknownSelector if that cannot be told."""
     fields = {
         "driver": driver,
         "attributes": _by_domain(driver, device.attributes),
