@@ -4,7 +4,9 @@ from sublet.notebooks.activity.endpoint import running_since
 from sublet.notebooks.activity.model import Activity, usable
 from sublet.notebooks.discovery import find_notebooks
 from sublet.notebooks.eligibility.assess import assess
-from sublet.notebooks.eligibility.user_requests import user_requests_of
+from sublet.notebooks.eligibility.user_requests import UserRequests, user_requests_of
+from sublet.notebooks.status.notifications import status_for
+from sublet.notebooks.view import NotebookView
 from tests.pure.notebooks.build import cache_of, loan, notebook, raw_pod, shrunk_pod
 from tests.pure.planner.build import at
 
@@ -97,6 +99,13 @@ def test_which_pods_are_notebooks():
     assert selected({"notebook-name": "lab"}, gpus=0) == []
     own = {"selector": {"matchExpressions": [{"key": "app", "operator": "Exists"}]}}
     assert selected({"app": "lab"}, [{}, own, own]) == ["q1"]
+
+
+def test_the_magics_status_counts_the_gpus_of_a_notebooks_own_claim():
+    pod = raw_pod(gpus=0, resourceClaims=[{"name": "gpus", "resourceClaimTemplateName": "two"}])
+    (subject,) = find_notebooks(cache_of(pod), own_devices={"lab-0": 2})
+    view = NotebookView(subject, None, UserRequests(), assessment(subject, used=HOUR))
+    assert status_for(view).startswith("This notebook has 2 of its 2 GPUs. They are never lent, because")
 
 
 def test_a_notebook_is_not_idle_until_sublet_has_looked_for_hidden_work():

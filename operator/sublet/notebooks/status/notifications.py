@@ -71,17 +71,21 @@ def _found(check: SaveCheck) -> str:
 
 
 def status_for(view: NotebookView) -> str:
-    """Returns what `%sublet status` shows. Each change costs a write to the pod, so it omits what running a cell
-    changes.
+    """Returns what `%sublet status` shows.
+
+    Each change costs a write to the pod, so the text omits whatever changes when a cell runs.
     """
     notebook, assessment, pod = view.notebook, view.assessment, view.notebook.pod
     if pod is None:
         return ""
-    has = f"This notebook has {notebook.gpus(pod)} of its {count(notebook.requested(pod), 'GPU')}."
+    requested = notebook.requested(pod) + notebook.own_devices
+    has = f"This notebook has {notebook.held(pod)} of its {count(requested, 'GPU')}."
     if notebook.short(pod):
         asked = "You have claimed the rest; they come once they are free and no cell is running."
         advice = asked if view.user_requests.claim else "To have the rest, run %sublet claim."
         return f"{has} {advice} {_obstacle(view)}".strip()
+    if notebook.own_devices:
+        return f"{has} They are never lent, because it has a ResourceClaim of its own."
     if assessment.detail and (assessment.blocked or view.user_requests.pins or view.user_requests.lend):
         return f"{has} It is not lending them: {assessment.detail}."
     if notebook.policy.reclaim == "Never":
