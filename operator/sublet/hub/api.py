@@ -2,7 +2,7 @@
 
 import asyncio
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar
 from urllib.parse import quote
@@ -38,7 +38,6 @@ class ServerRecord(BaseModel):
     ready: bool
     pending: str | None = None
     url: str
-    user_options: dict[str, Any] | None = None
     state: dict[str, Any] | None = None
 
 
@@ -115,24 +114,22 @@ class Api:
         # A Hub on MySQL ignores case, and may return another user.
         return found.servers if found.name == user else None
 
-    async def start(self, user: str, server: str, options: Mapping[str, Any]) -> None:
-        # Only a bare mapping of options works with every version, but JupyterHub 6 reads a body with either of these
-        # keys as an envelope. In that case send no body, and the Hub reuses the options of the last start.
-        bare = options and not options.keys() & {"user_options", "display_name"}
-        await self._request("POST", _server_path(user, server), body=dict(options) if bare else None)
+    async def start(self, user: str, server: str) -> None:
+        """The request has no body, so the Hub reuses the options of the server's last start."""
+        await self._request("POST", _server_path(user, server))
 
     async def stop(self, user: str, server: str) -> None:
         # Never send a body here: {"remove": true} deletes the user's volume.
         await self._request("DELETE", _server_path(user, server))
 
-    async def _request(self, method: str, path: str, *, body: object = None, token: str | None = None) -> bytes:
+    async def _request(self, method: str, path: str, *, token: str | None = None) -> bytes:
         headers = {"Authorization": f"token {token or self._own_token()}", "Accept-Encoding": "identity"}
         with translate_errors():
             url = URL(f"{URL(self._url)}".rstrip("/") + f"/hub/api/{path}", encoded=True)
             async with (
                 asyncio.timeout(SECONDS),
                 aiohttp.ClientSession(auto_decompress=False, trust_env=False) as http,
-                http.request(method, url, headers=headers, json=body, allow_redirects=False) as response,
+                http.request(method, url, headers=headers, allow_redirects=False) as response,
             ):
                 if response.status >= 300:
                     raise HttpError(response.status)

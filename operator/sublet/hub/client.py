@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Coroutine, Mapping
+from collections.abc import Callable, Coroutine
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -42,7 +42,7 @@ class Hub:
         with translate_errors():
             path = urlsplit(record.url).path  # If each user has a subdomain, the record holds a whole URL.
         # Sublet sends the pod only the token that the pod already has, never its own.
-        server = HubServer(path, pod.token, record.user_options or {})
+        server = HubServer(path, pod.token)
         self._verified[pod] = self._clock() + VERIFIED_SECONDS, server
         return server
 
@@ -58,8 +58,8 @@ class Hub:
         if not _is_down_or_stopping(await self._record(user, server)):
             await self._change(self._api.stop(user, server), user, server, _is_down_or_stopping)
 
-    async def start(self, user: str, server: str, options: Mapping[str, Any]) -> None:
-        """Start a server, and return once it is starting or running. With no `options`, the Hub reuses the last ones.
+    async def start(self, user: str, server: str) -> None:
+        """Start a server with the options of its last start, and return once it is starting or running.
 
         Raise HubError if the server is still stopping, because the Hub does not queue a start.
         """
@@ -70,9 +70,7 @@ class Hub:
             raise HubError("JupyterHub is still stopping it")
         if _is_down_or_stopping(record):
             try:
-                await self._change(
-                    self._api.start(user, server, options), user, server, lambda r: not _is_down_or_stopping(r)
-                )
+                await self._change(self._api.start(user, server), user, server, lambda r: not _is_down_or_stopping(r))
             except HttpError as error:
                 raise HubError(_CANNOT_START.get(error.status, str(error))) from None
 

@@ -13,14 +13,13 @@ CURE = "add manifests/jupyterhub/keep_logins.py to the Hub's configuration, and 
 
 
 def why_tabs_are_logged_out(containers: Iterable[Json]) -> str | None:
-    """Judge a server by the variables that the Hub gave its pod's containers."""
+    """Return why a restart would log a tab out, if it would. The variables that the Hub gave the pod show that."""
     env = {each["name"]: each.get("value", "") for container in containers for each in container.get("env") or ()}
     if env.get("JUPYTERHUB_KEEPS_LOGINS"):
         return None
+    hub, server = env.get("JUPYTERHUB_HOST"), env.get("JUPYTERHUB_PUBLIC_URL", "")
     # A browser sends no cookies when a script's request is redirected to another host.
-    if (hub := env.get("JUPYTERHUB_HOST")) and urlsplit(hub).netloc != urlsplit(
-        env.get("JUPYTERHUB_PUBLIC_URL", "")
-    ).netloc:
+    if hub and urlsplit(hub).netloc != urlsplit(server).netloc:
         return "JupyterHub gives each user a subdomain"
     if env.get("JUPYTERHUB_SINGLEUSER_EXTENSION") == "0":
         return "JupyterHub's server extension is turned off"

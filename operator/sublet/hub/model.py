@@ -1,8 +1,7 @@
 """The types that the rest of the operator passes to this package and gets back from it."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Literal
 
 State = Literal["running", "pending", "stopped", "missing"]
 """`pending` means starting or stopping. `missing` means that the Hub has no such user or named server."""
@@ -33,5 +32,3 @@ class HubServer:
     """The server's URL path, already escaped."""
     token: str = field(repr=False)
     """The token to send to the server's pod."""
-    options: Mapping[str, Any]
-    """The server's `user_options`, with which it can be started again in the same way."""

@@ -25,7 +25,7 @@ class Alive(web.RequestHandler):
 
 
 class FileSpawner(SimpleLocalProcessSpawner):
-    """The option `lab` starts a real Jupyter server, `hold` waits while a file exists, and `fail` fails."""
+    """The option `lab` starts a real Jupyter server. `hold` waits and `fail` fails while the file it names exists."""
 
     listener = None
 
@@ -37,7 +37,7 @@ class FileSpawner(SimpleLocalProcessSpawner):
         return super().get_state() | {"namespace": "hub", "pod_name": self.folder.name}
 
     async def start(self):
-        if self.user_options.get("fail"):
+        if os.path.exists(self.user_options.get("fail", "")):  # noqa: ASYNC240
             raise RuntimeError("no room")
         await self._held()
         self.folder.mkdir(exist_ok=True)

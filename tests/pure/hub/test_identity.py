@@ -12,12 +12,12 @@ from tests.pure.hub.real import token_of
 
 async def test_a_pod_gets_only_its_own_token_and_its_user_is_not_seen_as_active(real, hub):
     user = real.add_user()
-    pod = real.spawn(user, "work", profile="gpu")
+    pod = real.spawn(user, "work")
     before = real.user(user)
 
     server = await hub.verify(pod)
 
-    assert (server.base_url, server.options) == (f"/jupyter/user/{user}/work/", {"profile": "gpu"})
+    assert server.base_url == f"/jupyter/user/{user}/work/"
     assert server.token == pod.token
     assert pod.token not in repr(server) + repr(pod)
     assert real.user(user) == before
@@ -87,5 +87,5 @@ async def test_names_that_need_escaping(real, hub, name):
     assert (await hub.verify(pod)).base_url == f"/jupyter/user/{quote(name, safe='@')}/my-work/"
     await hub.stop(name, "my-work")
     assert not real.user(name)["servers"]["my-work"]["ready"]
-    await hub.start(name, "my-work", {})
+    await hub.start(name, "my-work")
     assert not real.user(name)["servers"]["my-work"]["stopped"]

@@ -66,7 +66,7 @@ async def test_probing_is_not_activity_and_variables_survive_a_restart_through_t
     saved = await eventually(save)
     await hub.stop(user, "work")
     await until(hub, user, "work", "stopped")
-    await hub.start(user, "work", {})
+    await hub.start(user, "work")
     await until(hub, user, "work", "running")
 
     server = await reach(real, hub, user)

@@ -94,9 +94,8 @@ class JupyterHubOwner(Owner):
             await self._hub.stop(*who)
 
     async def start(self) -> None:
-        """Starts the server with no options, so that the Hub uses those of its last start."""
         with OwnerError.instead_of(HubError):
-            await self._hub.start(self.identity.name, self.identity.server or "", {})
+            await self._hub.start(self.identity.name, self.identity.server or "")
 
     @property
     def _hub(self) -> Hub:
