@@ -23,8 +23,9 @@ from sublet.notebooks.model import Notebook
 def protection(annotations: Mapping[str, str]) -> dict[str, str]:
     """Returns the annotations to add to a pod that has these."""
     missing = {key: value for key, value in NO_CONSOLIDATION.items() if key not in annotations}
-    added = {*missing, *_added_by_sublet(annotations)}
-    return missing and missing | {PROTECTED_ANNOTATION: ",".join(sorted(added))}
+    if not missing:
+        return {}
+    return missing | {PROTECTED_ANNOTATION: ",".join(sorted({*missing, *_added_by_sublet(annotations)}))}
 
 
 def reconcile(cache: Cache, writer: Writer, tasks: WorkQueue, notebooks: Iterable[Notebook]) -> None:
@@ -50,7 +51,7 @@ def reconcile(cache: Cache, writer: Writer, tasks: WorkQueue, notebooks: Iterabl
 
 
 def _added_by_sublet(annotations: Mapping[str, str]) -> list[str]:
-    """Leaves out any that the pod's user has changed since."""
+    """Returns the keys of the annotations that Sublet added, except for any that the user has changed since."""
     listed = annotations.get(PROTECTED_ANNOTATION, "").split(",")
     return [key for key, value in NO_CONSOLIDATION.items() if key in listed and annotations.get(key) == value]
 

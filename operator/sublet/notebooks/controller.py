@@ -24,7 +24,7 @@ from sublet.notebooks.dependencies import Dependencies
 from sublet.notebooks.discovery import find_notebooks, quotas_by_namespace
 from sublet.notebooks.eligibility import restart_checks
 from sublet.notebooks.eligibility.assess import assess
-from sublet.notebooks.eligibility.assessment import Assessment
+from sublet.notebooks.eligibility.assessment import Assessment, join_clauses
 from sublet.notebooks.eligibility.give_back import claim_waits, with_gpus_taken
 from sublet.notebooks.eligibility.user_requests import UserRequests, user_requests_of
 from sublet.notebooks.loan import save_check
@@ -66,7 +66,7 @@ class _NotebookMemo:
     """The status detail and the wait from the last cycle in which the planner did not defer the notebook."""
     scheduler_refused: str = ""
     """The uid of a pod that kube-scheduler did not bind although there was room for it."""
-    refused: tuple[str, datetime] | None = None
+    unschedulable: tuple[str, datetime] | None = None
     """The uid of a pod that kube-scheduler refuses, and when the operator first saw that."""
     check_result: restart_checks.CheckResult | None = None
     acted_at: datetime = EPOCH
@@ -123,10 +123,8 @@ class NotebookController:
                 if view.assessment is not _FAILED:
                     self._planned.add(notebook.key)
             self.views.append(view if notebook.key in self._planned else replace(view, assessment=_FAILED))
-        self._asked = {each.key for each in builder.lenders} | {each.key for each in builder.give_back_requests}
-        self._asked |= {each.key for each in builder.pending_notebooks} | {
-            each.key for each in builder.movable_notebooks
-        }
+        self._asked = {each.key for each in builder.lenders} | {each.key for each in builder.pending_notebooks}
+        self._asked |= {each.key for each in (*builder.give_back_requests, *builder.movable_notebooks)}
 
     def act(self, plan: Plan, now: datetime) -> None:
         self._holds = holds.in_force(self._cache)
@@ -155,7 +153,7 @@ class NotebookController:
             log.exception("Cannot handle %s", notebook.key)
 
     def _answer(self, notebook: Notebook, plan: Plan) -> Answer:
-        """A notebook that neither offers GPUs nor asks for any is not to be resized, whatever the planner got to."""
+        """A notebook that neither offers GPUs nor asks for any is not resized, even if the planner deferred work."""
         return plan.for_notebook(notebook.key) if notebook.key in self._asked else None
 
     def _with_plan(self, view: NotebookView, plan: Plan, now: datetime) -> NotebookView:
@@ -170,15 +168,16 @@ class NotebookController:
             if wait := gate or plan.waiting.get(uid):
                 memo.waits_for = wait.message, wait
             elif wait := plan.waiting.get(notebook.key):
-                detail = "; ".join(filter(None, (view.assessment.detail, claim_waits(wait))))
+                detail = join_clauses(view.assessment.detail, claim_waits(wait))
                 memo.waits_for = detail, wait
             else:
                 memo.waits_for = None
         if not (notebook.pod and notebook.pod.unschedulable):
-            memo.refused = None
+            memo.unschedulable = None
         else:
-            memo.refused = memo.refused if memo.refused and memo.refused[0] == uid else (uid, now)
-            view = replace(view, refused_since=memo.refused[1])
+            if memo.unschedulable is None or memo.unschedulable[0] != uid:
+                memo.unschedulable = uid, now
+            view = replace(view, refused_since=memo.unschedulable[1])
         if memo.waits_for:
             detail, wait = memo.waits_for
             view = replace(view, assessment=replace(view.assessment, detail=detail), wait=wait)

@@ -22,19 +22,20 @@ def quotas_by_namespace(cache: Cache) -> dict[str, list[NotebookGpuQuota]]:
     return quotas
 
 
-def selecting(pod: Pod, quotas: Quotas) -> list[NotebookGpuQuota]:
-    """Returns the quotas that select the pod and whose GPU resource it asks for. A job's worker has none.
+def quota_for(pod: Pod, quotas: Quotas) -> NotebookGpuQuota | None:
+    """Returns the first quota that selects the pod and whose GPU resource it asks for. A job's worker has none.
 
-    A pod with ResourceClaims may have GPUs of any kind, so if no other quota applies, all that select it do.
+    A pod with ResourceClaims may have GPUs of any kind, so it falls back to the first quota that selects it.
     """
     if pod.job_uid:
-        return []
-    found = [quota for quota in quotas if quota.spec.selects(pod.metadata.labels)]
-    return [q for q in found if requested_by(pod, q.spec.gpu_resource)] or (found if pod.spec.resource_claims else [])
+        return None
+    selecting = [quota for quota in quotas if quota.spec.selects(pod.metadata.labels)]
+    fallback = selecting[0] if selecting and pod.spec.resource_claims else None
+    return next((quota for quota in selecting if requested_by(pod, quota.spec.gpu_resource)), fallback)
 
 
 def covers(loan: GpuLoan, pod: Pod) -> bool:
-    """Whether the loan applies to a pod with its identity. If any pod could claim that, the name must match too."""
+    """Whether the loan applies to a pod that has its identity. An untrusted identity needs the same pod name too."""
     return not OWNERS[loan.spec.owner_kind].UNTRUSTED_IDENTITY or loan.status.pod_name in ("", pod.name)
 
 
@@ -45,7 +46,7 @@ def notebook_of(cache: Cache, pod: Pod) -> Notebook | None:
         return None
     loan = cache.loans.get(pod.namespace, identity.loan_name)
     quotas = quotas_by_namespace(cache)[pod.namespace]
-    if loan is None and not selecting(pod, quotas):
+    if loan is None and quota_for(pod, quotas) is None:
         return None
     pods = [each for each in cache.pods_in(pod.namespace, workers=False) if identify(each) == identity]
     found = _of_one_owner(pod.namespace, identity, sorted(pods, key=lambda each: each.metadata.created), quotas, loan)
@@ -64,7 +65,7 @@ def find_notebooks(cache: Cache, own_devices: Mapping[str, int] = {}) -> list[No
     for pod in sorted(candidates, key=lambda pod: pod.metadata.created):
         if identity := identify(pod):
             groups.setdefault((pod.namespace, identity), []).append(pod)
-        elif not pod.ended and (quota := next(iter(selecting(pod, quotas[pod.namespace])), None)):
+        elif not pod.ended and (quota := quota_for(pod, quotas[pod.namespace])):
             found.append(Notebook(pod.namespace, quota.spec.gpu_resource, None, (pod,), quota))
     for (namespace, identity), pods in groups.items():
         found += _of_one_owner(namespace, identity, pods, quotas[namespace], loans.get((namespace, identity)))
@@ -80,7 +81,11 @@ def find_notebooks(cache: Cache, own_devices: Mapping[str, int] = {}) -> list[No
 def _of_one_owner(
     namespace: str, identity: Identity, pods: list[Pod], quotas: Quotas, loan: GpuLoan | None
 ) -> Iterator[Notebook]:
-    """If any pod can claim the identity, each that does is a notebook of its own. Only the real one passes a probe."""
+    """Yields the notebooks of the pods that share an identity.
+
+    Any pod can claim an untrusted identity, so each such pod is a notebook of its own, and at most one has the loan.
+    Only the real one will pass a probe.
+    """
     if OWNERS[identity.kind].UNTRUSTED_IDENTITY:
         claimants, pods = pods, [pod for pod in pods if loan and covers(loan, pod)][:1]
         for pod in claimants:
@@ -94,9 +99,8 @@ def _of_one_identity(
 ) -> Iterator[Notebook]:
     """Yields one notebook. For a Deployment with several replicas, it yields one for each and one for the group."""
     if pods:
-        quota = next(iter(selecting(pods[-1], quotas)), None)
-    # The notebook is between two pods, or stopped.
-    else:
+        quota = quota_for(pods[-1], quotas)
+    else:  # The notebook is between two pods, or stopped.
         quota = next((quota for quota in quotas if loan and quota.name == loan.status.quota), None)
     resource = loan.spec.gpu_resource if loan else quota.spec.gpu_resource if quota else None
     if resource is None:

@@ -70,12 +70,11 @@ class Mesh:
     async def _write_policy(self, pod: Pod, server: Server) -> bool:
         """Returns whether it has changed anything."""
         policies = await self._policies(pod.namespace)
-        theirs = next(
-            (each for name, each in policies.items() if not name.startswith(_PREFIX) and _closes(each, pod)), None
-        )
+        others = (each for name, each in policies.items() if not name.startswith(_PREFIX))
+        theirs = next((each for each in others if _enforces_allow_list(each, pod)), None)
         if theirs is None:
             return False
-        wanted = _beside(theirs, server, _own_address(server))
+        wanted = _policy_for_probes(theirs, server, _own_address(server))
         name = wanted["metadata"]["name"]
         if name not in policies:
             policies[name] = await self._client.create(AuthorizationPolicy, pod.namespace, wanted)
@@ -93,7 +92,7 @@ class Mesh:
         return self._listed[namespace][1]
 
 
-def _closes(policy: Json, pod: Pod) -> bool:
+def _enforces_allow_list(policy: Json, pod: Pod) -> bool:
     """Whether the policy makes the pod's sidecar refuse every request that no ALLOW policy admits."""
     spec, annotations = policy.get("spec") or {}, policy["metadata"].get("annotations") or {}
     is_enforced = "istio.io/dry-run" not in annotations and "deletionTimestamp" not in policy["metadata"]
@@ -102,7 +101,7 @@ def _closes(policy: Json, pod: Pod) -> bool:
     return is_enforced and for_sidecars and selects and spec.get("action", "ALLOW") == "ALLOW"
 
 
-def _beside(theirs: Json, server: Server, address: str) -> Json:
+def _policy_for_probes(theirs: Json, server: Server, address: str) -> Json:
     """Builds Sublet's policy for the pods that another policy selects."""
     rule = {
         "from": [{"source": {"ipBlocks": [address]}}],

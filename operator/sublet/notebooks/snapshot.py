@@ -40,10 +40,10 @@ def guaranteed(notebooks: Sequence[Notebook], quotas: Mapping[str, list[Notebook
     for namespace, own in quotas.items():
         ceiling = policy.of(namespace).max_guaranteed_gpus
         for quota in own:
-            left[quota.uid] = (
-                quota.spec.guaranteed_gpus if ceiling is None else min(quota.spec.guaranteed_gpus, ceiling)
-            )
-            ceiling = ceiling and ceiling - left[quota.uid]
+            left[quota.uid] = quota.spec.guaranteed_gpus
+            if ceiling is not None:
+                left[quota.uid] = min(left[quota.uid], ceiling)
+                ceiling -= left[quota.uid]
     members = [(each, each.quota.uid) for each in notebooks if each.quota and left[each.quota.uid]]
     for notebook, uid in members:
         left[uid] -= _held(notebook)
@@ -63,7 +63,7 @@ def _held(notebook: Notebook) -> int:
 
 
 def scheduling_fields(pod: Pod) -> Json:
-    """Returns what the planner needs to know about a pod once it is gone. It omits variables, which hold tokens."""
+    """Returns what the planner needs to know about a pod once it is gone. It omits `env`, which can hold tokens."""
     kept: dict[str, object] = {"containers": {"__all__": {"name", "resources", "ports"}}}
     kept["init_containers"] = {"__all__": {"name", "resources", "restart_policy", "ports"}}
     kept |= dict.fromkeys(("resources", "overhead", "node_selector", "affinity", "tolerations", "volumes"), True)
@@ -164,79 +164,67 @@ class NotebookSnapshot:
 
     def _request_resize(self, pod: Pod, node: str, assessment: Assessment) -> None:
         """Lists a running notebook as one that wants its GPUs back, as one that can move or lend, or as several."""
-        saved, claimed = self._view.saved, self._view.user_requests.claim
-        notebook, builder, record = self._notebook, self._builder, self._notebook.record
+        notebook, builder, view = self._notebook, self._builder, self._view
         if not assessment.may_restart:
             return
         gpus, entitled = notebook.gpus(pod), notebook.entitled(pod)
         where = notebook.key, notebook.namespace, pod.name, node, notebook.resource
-        requirements, free = self._capped(builder.requirements.of(pod), gpus), self._as_its_owner_makes_it(pod)
-        since = assessment.idle_since or record.since or pod.metadata.created
+        current, next_pod = self._capped(builder.requirements.of(pod), gpus), self._next_pod_requirements(pod)
+        since = assessment.idle_since or notebook.record.since or pod.metadata.created
+
+        def restart_with(size: int, *, claimed: bool, preempts: bool) -> GiveBackRequest:
+            return GiveBackRequest(
+                *where,
+                requirements=current,
+                with_all_gpus=self._sized(next_pod, size),
+                lent_since=since,
+                claimed=claimed,
+                saved=view.saved,
+                preempts=preempts,
+                settling=settling_time(notebook),
+                priority=pod.spec.priority,
+            )
+
         if assessment.may_take_back:
-            whole, preempts = self._sized(free, entitled), self._may_preempt(entitled)
-            builder.give_back_requests.append(
-                GiveBackRequest(
-                    *where,
-                    requirements,
-                    whole,
-                    since,
-                    claimed,
-                    saved,
-                    False,
-                    preempts,
-                    settling_time(notebook),
-                    pod.spec.priority,
-                )
-            )
+            request = restart_with(entitled, claimed=view.user_requests.claim, preempts=self._may_preempt(entitled))
+            builder.give_back_requests.append(request)
         if assessment.may_move:
-            same = GiveBackRequest(*where, requirements, self._sized(free, gpus), since, saved=saved, preempts=False)
-            builder.movable_notebooks.append(
-                replace(same, settling=settling_time(notebook), priority=pod.spec.priority)
-            )
+            builder.movable_notebooks.append(restart_with(gpus, claimed=False, preempts=False))
         if assessment.lends:
-            policy = notebook.policy
-            shrunk = _NO_REQUIREMENTS if notebook.lends_by_stopping else self._sized(free, policy.min_gpus_per_notebook)
-            must_give_up = max(0, gpus - entitled) if assessment.lends == "Job" else gpus
-            budgets = () if assessment.lends == "Asked" else builder.budgets.covering(pod.namespace, pod)
-            save_begun = record.move is not None
-            builder.lenders.append(
-                Lender(
-                    *where,
-                    requirements,
-                    shrunk,
-                    since,
-                    must_give_up,
-                    save_begun,
-                    saved,
-                    budgets,
-                    notebook.claim_within,
-                    pod.spec.priority,
-                )
+            least = notebook.policy.min_gpus_per_notebook
+            lender = Lender(
+                *where,
+                requirements=current,
+                shrunk=_NO_REQUIREMENTS if notebook.lends_by_stopping else self._sized(next_pod, least),
+                idle_since=since,
+                must_give_up=max(0, gpus - entitled) if assessment.lends == "Job" else gpus,
+                save_begun=notebook.record.move is not None,
+                saved=view.saved,
+                budgets=() if assessment.lends == "Asked" else builder.budgets.covering(pod.namespace, pod),
+                claim_within=notebook.claim_within,
+                priority=pod.spec.priority,
             )
+            builder.lenders.append(lender)
 
     def _request_start(self, assessment: Assessment) -> None:
         """Asks for room for a lender that has no pod, using what the GpuLoan recorded about its last one."""
         notebook, record = self._notebook, self._notebook.record
         if last_pod := record.move.pod if record.move else record.last_pod:
-            pod = Pod.model_validate(last_pod)
-            whole = self._sized(self._as_its_owner_makes_it(pod), notebook.entitled(None))
+            pod, entitled = Pod.model_validate(last_pod), notebook.entitled(None)
             where = notebook.key, notebook.namespace, notebook.name, None, notebook.resource
-            since = record.since or self._builder.now
-            preempts = self._may_preempt(notebook.entitled(None))
-            self._builder.give_back_requests.append(
-                GiveBackRequest(
-                    *where,
-                    _NO_REQUIREMENTS,
-                    whole,
-                    since,
-                    self._view.user_requests.claim,
-                    True,
-                    not assessment.may_take_back,
-                    preempts,
-                    settling_time(notebook) if assessment.may_take_back else timedelta(0),
-                    pod.spec.priority,
-                )
+            request = GiveBackRequest(
+                *where,
+                requirements=_NO_REQUIREMENTS,
+                with_all_gpus=self._sized(self._next_pod_requirements(pod), entitled),
+                lent_since=record.since or self._builder.now,
+                claimed=self._view.user_requests.claim,
+                saved=True,
+                passive=not assessment.may_take_back,
+                preempts=self._may_preempt(entitled),
+                settling=settling_time(notebook) if assessment.may_take_back else timedelta(0),
+                priority=pod.spec.priority,
             )
+            self._builder.give_back_requests.append(request)
 
     def _request_room(self, pod: Pod) -> None:
         """Asks for room for a pod that is gated or unschedulable."""
@@ -317,7 +305,7 @@ class NotebookSnapshot:
     def _sized(self, requirements: PodRequirements, gpus: int) -> PodRequirements:
         return self._capped(requirements.with_gpus(self._notebook.resource, gpus), gpus)
 
-    def _as_its_owner_makes_it(self, pod: Pod) -> PodRequirements:
+    def _next_pod_requirements(self, pod: Pod) -> PodRequirements:
         """The requirements of the pod that would replace this one, including where its volumes can be mounted."""
         next_pod = self._view.next_pod or pod
         limits = self._builder.volumes.limits(pod.namespace, next_pod.spec, 1, replacing=pod.uid)

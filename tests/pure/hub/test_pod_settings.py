@@ -11,7 +11,7 @@ from sublet.cluster.parsing import read
 from sublet.cluster.pinning import pinned
 from sublet.cluster.pod import Pod
 from sublet.notebooks.admission.grants import Grant
-from sublet.notebooks.admission.pod_patch import as_before, patch_for
+from sublet.notebooks.admission.pod_patch import carry_over_settings, patch_for
 from sublet.notebooks.owners import Identity
 from sublet.notebooks.owners.jupyterhub import JupyterHubOwner
 from tests.objects import GPU, env_of
@@ -44,7 +44,7 @@ def settings(raw):
 
 
 def next_pod(old, new):
-    expected, operations = as_before(new, settings(old))
+    expected, operations = carry_over_settings(new, settings(old))
     assert jsonpatch.apply_patch(new, operations) == expected
     return expected
 

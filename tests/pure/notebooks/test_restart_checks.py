@@ -9,8 +9,8 @@ from sublet.cluster.pod import Pod
 from sublet.cluster.references import deleted_secret, missing, needed
 from sublet.notebooks.activity.endpoint import jupyter_container, unwatched_gpus
 from sublet.notebooks.discovery import find_notebooks
-from sublet.notebooks.eligibility.assessment import Assessment
-from sublet.notebooks.eligibility.restart_checks import CheckResult, Refusal, restricted
+from sublet.notebooks.eligibility.assessment import Assessment, Refusal
+from sublet.notebooks.eligibility.restart_checks import CheckResult, restricted
 from sublet.notebooks.eligibility.user_requests import UserRequests
 from sublet.planner.model import Stay
 from sublet.snapshot.builder import SnapshotBuilder

@@ -5,11 +5,11 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from sublet.api import NotebookGpuQuota, names
+from sublet.api import GpuLoan, NotebookGpuQuota, names
 from sublet.api.base import Json
 from sublet.cluster.cache import Cache
 from sublet.cluster.pod import Pod
-from sublet.notebooks.discovery import covers, quotas_by_namespace, selecting
+from sublet.notebooks.discovery import covers, quota_for, quotas_by_namespace
 from sublet.notebooks.model import ceiling_for, user_of
 from sublet.notebooks.owners import OWNERS, Identity, identify
 from sublet.planner.constraints import gpus_in
@@ -42,7 +42,8 @@ class Grant:
 
 @dataclass(frozen=True)
 class _Usage:
-    namespace: str
+    """GPUs that count against a namespace's cap, and against those of a quota and a user if they are set."""
+
     quota: str | None
     user: str | None
     gpus: int
@@ -53,6 +54,7 @@ class _Reservation:
     """The GPUs of a pod that the webhook has sized, and that is not in the cache yet."""
 
     usage: _Usage
+    namespace: str
     pod: str
     expires: float
 
@@ -82,24 +84,21 @@ class Grants:
             await asyncio.sleep(_POLL_SECONDS)
         if grant is None or grant.capped_by is None:
             return grant
-        usage = _Usage(pod.namespace, grant.capped_by, user_of(pod), grant.gpus)
-        self._reservations[admission_uid] = _Reservation(usage, pod.name, time.monotonic() + _RESERVATION_SECONDS)
+        usage, expires = _Usage(grant.capped_by, user_of(pod), grant.gpus), time.monotonic() + _RESERVATION_SECONDS
+        self._reservations[admission_uid] = _Reservation(usage, pod.namespace, pod.name, expires)
         return replace(grant, admission_uid=admission_uid)
 
     def settings_for(self, pod: Pod) -> Json | None:
         """Returns the old pod's `Owner.settings`, if this is the pod that Sublet has asked its owner for."""
-        identity = identify(pod)
-        loan = self._cache.loans.get(pod.namespace, identity.loan_name) if identity else None
-        move = loan.status.move if loan and covers(loan, pod) and loan.status.step == "Restarting" else None
+        loan = self._loan_for(pod)
+        move = loan.status.move if loan and loan.status.step == "Restarting" else None
         return move.settings if move and move.owner_stopped else None
 
     def decide(self, pod: Pod, *, with_reservations: bool = False) -> Grant | None:
         """Returns None if the pod is no notebook. `with_reservations` also counts pods that are not cached yet."""
-        identity = identify(pod)
-        loan = self._cache.loans.get(pod.namespace, identity.loan_name) if identity else None
-        loan = loan if loan and covers(loan, pod) else None
+        loan = self._loan_for(pod)
         quotas = quotas_by_namespace(self._cache)[pod.namespace]
-        quota = next(iter(selecting(pod, quotas)), None)
+        quota = quota_for(pod, quotas)
         resource = loan.spec.gpu_resource if loan else quota.spec.gpu_resource if quota else None
         if resource is None or not (loan or gpus_of(pod.spec, resource)):
             return None
@@ -131,13 +130,17 @@ class Grants:
             has_quota=quota is not None,
         )
 
+    def _loan_for(self, pod: Pod) -> GpuLoan | None:
+        identity = identify(pod)
+        loan = self._cache.loans.get(pod.namespace, identity.loan_name) if identity else None
+        return loan if loan and covers(loan, pod) else None
+
     def _within_caps(
         self, pod: Pod, quota: NotebookGpuQuota, quotas: list[NotebookGpuQuota], wanted: int, with_reservations: bool
     ) -> int:
         identity = identify(pod)
         others = [p for p in self._cache.pods_in(pod.namespace) if not p.ended and not p.terminating]
-        everywhere = [*self._usages(pod, others, quotas), *(self._reserved(pod) if with_reservations else ())]
-        usages = [each for each in everywhere if each.namespace == pod.namespace]
+        usages = [*self._usages(pod.namespace, others, quotas), *(self._reserved(pod) if with_reservations else ())]
         share, user = self._cache.policy.of(pod.namespace), user_of(pod)
         caps = (
             (quota.spec.max_gpus, sum(each.gpus for each in usages if each.quota == quota.name)),
@@ -157,29 +160,33 @@ class Grants:
         return min(wanted, max(left, quota.spec.min_gpus_per_notebook if can_wait else 0))
 
     def _reserved(self, pod: Pod) -> list[_Usage]:
-        """Returns the GPUs of pods that are sized but not cached yet, except for an earlier try at this pod."""
+        """Returns the GPUs of the namespace's pods that are sized but not cached yet, except for this pod's own."""
         seen = {
             other.metadata.annotations.get(names.ADMISSION_UID_ANNOTATION)
             for other in self._cache.pods_in(pod.namespace)
         }
+        now = time.monotonic()
         self._reservations = {
-            t: p for t, p in self._reservations.items() if t not in seen and p.expires > time.monotonic()
+            uid: each for uid, each in self._reservations.items() if uid not in seen and each.expires > now
         }
+        # A reservation with this pod's name is from an earlier attempt to create it. A generated name is still empty.
         return [
-            reservation.usage
-            for reservation in self._reservations.values()
-            if reservation.pod != pod.name or not reservation.pod
+            each.usage
+            for each in self._reservations.values()
+            if each.namespace == pod.namespace and not (pod.name and each.pod == pod.name)
         ]
 
-    def _usages(self, pod: Pod, others: list[Pod], quotas: list[NotebookGpuQuota]) -> Iterator[_Usage]:
+    def _usages(self, namespace: str, others: list[Pod], quotas: list[NotebookGpuQuota]) -> Iterator[_Usage]:
         """Yields the GPUs of the other pods, and of the replacements that restarts are waiting for."""
         for other in others:
-            if quota := next(iter(selecting(other, quotas)), None):
-                yield _Usage(pod.namespace, quota.name, user_of(other), gpus_of(other.spec, quota.spec.gpu_resource))
+            if quota := quota_for(other, quotas):
+                yield _Usage(quota.name, user_of(other), gpus_of(other.spec, quota.spec.gpu_resource))
             elif other.spec.node_name:
-                yield _Usage(pod.namespace, None, None, gpus_in(requirements_of(other.spec).requests))
+                yield _Usage(None, None, gpus_in(requirements_of(other.spec).requests))
         for loan in self._cache.loans:
+            if loan.namespace != namespace or loan.status.step != "Restarting":
+                continue
             move, identity = loan.status.move, Identity.of(loan.spec)
-            if move and loan.status.step == "Restarting" and not any(identify(other) == identity for other in others):
+            if move and not any(identify(other) == identity for other in others):
                 user = identity.name if identity.server is not None else None
-                yield _Usage(loan.namespace, loan.status.quota, user, move.to_gpus)
+                yield _Usage(loan.status.quota, user, move.to_gpus)

@@ -50,7 +50,7 @@ def patch_for(raw: Json, pod: Pod, grant: Grant) -> list[Json]:
     return operations
 
 
-def as_before(raw: Json, settings: Json | None) -> tuple[Json, list[Json]]:
+def carry_over_settings(raw: Json, settings: Json | None) -> tuple[Json, list[Json]]:
     """Gives a new pod the `Owner.settings` of the one that it replaces. Returns that pod, and the patch to make it."""
     if not settings:
         return raw, []

@@ -10,7 +10,7 @@ from sublet.cluster.client import Client
 from sublet.cluster.parsing import read
 from sublet.cluster.pod import Pod
 from sublet.notebooks.admission.grants import Grant, Grants
-from sublet.notebooks.admission.pod_patch import as_before, patch_for
+from sublet.notebooks.admission.pod_patch import carry_over_settings, patch_for
 from sublet.snapshot.requirements import gpus_of
 
 _MAX_DIGITS = 6
@@ -35,13 +35,13 @@ async def _operations(grants: Grants, request: Json) -> list[Json]:
         return [stamp] if request.get("dryRun") else []
     raw = request["object"] | {"metadata": request["object"]["metadata"] | {"namespace": request["namespace"]}}
     pod = read(Pod, raw)
-    raw, restoring = as_before(raw, grants.settings_for(pod))
-    pod = read(Pod, raw) if restoring else pod
+    raw, carried_over = carry_over_settings(raw, grants.settings_for(pod))
+    pod = read(Pod, raw) if carried_over else pod
     if request.get("dryRun"):
         grant = _dry_run_grant(pod) or grants.decide(pod)
     else:
         grant = await grants.admit(pod, request["uid"])
-    return restoring + patch_for(raw, pod, grant) if grant else []
+    return carried_over + patch_for(raw, pod, grant) if grant else []
 
 
 def _dry_run_grant(pod: Pod) -> Grant | None:

@@ -6,7 +6,7 @@ from datetime import datetime
 from sublet.api.reasons import Reason
 from sublet.cluster.pod import Pod
 from sublet.notebooks.activity.model import Activity
-from sublet.notebooks.eligibility.assessment import Assessment
+from sublet.notebooks.eligibility.assessment import Assessment, join_clauses
 from sublet.notebooks.eligibility.give_back import assess_stopped, may_move, why_no_gpus_yet
 from sublet.notebooks.eligibility.lend import assess_use, refusal_to_lend
 from sublet.notebooks.eligibility.user_requests import UserRequests
@@ -54,15 +54,14 @@ def _at_rest(
 ) -> Assessment:
     use = assess_use(notebook, pod, activity, user_requests, now)
     if user_requests.problem:
-        use = replace(use, detail="; ".join(filter(None, (use.detail, user_requests.problem))))
+        use = replace(use, detail=join_clauses(use.detail, user_requests.problem))
     if not notebook.short(pod) or use.phase == "Waiting":
         return use
     why_not = why_no_gpus_yet(notebook, pod, activity, user_requests, now)
     if user_requests.claim:
         use = replace(use, lends=None)
-    detail = why_not or "the rest come once they are free" + (
-        "" if user_requests.claim else " and no work waits for them"
-    )
+    unwanted = "" if user_requests.claim else " and no work waits for them"
+    detail = why_not or f"the rest come once they are free{unwanted}"
     if notebook.record.problems:
         detail = f"not restored: {some(notebook.record.problems, 3)}; {detail}"
     if notebook.record.gpus_granted is not None:
@@ -72,4 +71,4 @@ def _at_rest(
     has = (
         f"it started with {notebook.gpus(pod)} of {count(notebook.requested(pod), 'GPU')}, because of its quota's caps"
     )
-    return replace(use, detail="; ".join(filter(None, (use.detail, has, detail))), may_take_back=not why_not)
+    return replace(use, detail=join_clauses(use.detail, has, detail), may_take_back=not why_not)

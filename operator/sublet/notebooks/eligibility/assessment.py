@@ -1,15 +1,24 @@
-"""The result of assessing a notebook, and the tests that lending and giving back share. Pure."""
+"""The result of assessing a notebook, and the helpers that lending and giving back share. Pure."""
 
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
 from sublet.api.loan import Cause, Obstacle
 from sublet.api.quota import NotebookPhase
+from sublet.api.reasons import Reason
 from sublet.notebooks.activity.model import Activity
 from sublet.notebooks.model import Notebook
 
 # Even a user who has asked for a restart gets a moment between one cell and the next.
 PAUSE_WHEN_ASKED = timedelta(seconds=3)
+
+
+@dataclass(frozen=True)
+class Refusal:
+    """Why a notebook may not be restarted."""
+
+    reason: Reason
+    message: str
 
 
 @dataclass(frozen=True)
@@ -51,14 +60,24 @@ class Assessment:
         return f"{self.doing}: {self.detail}" if self.detail else self.doing
 
 
+def join_clauses(*clauses: str) -> str:
+    """Joins the clauses of an assessment's `detail`, leaving out the empty ones."""
+    return "; ".join(filter(None, clauses))
+
+
+def used_since_last_step(notebook: Notebook, activity: Activity) -> bool:
+    """Whether the user has used the notebook since its loan last entered a step, and has finished."""
+    since = notebook.record.since
+    return bool(since and activity.last_used and activity.last_used > since and not activity.busy)
+
+
 def used_within(activity: Activity, period: timedelta, now: datetime) -> bool:
     return activity.last_used is not None and now < activity.last_used + period
 
 
 def current_obstacle(notebook: Notebook, activity: Activity, now: datetime) -> Obstacle | None:
     """Returns why the last attempt failed, until it is time to retry or the user has had a chance to cure it."""
-    record = notebook.record
-    used_since = activity.last_used and record.since and activity.last_used > record.since and not activity.busy
-    if record.obstacle and record.pod_uid == activity.pod_uid and now < record.obstacle.retry_time and not used_since:
-        return record.obstacle
-    return None
+    obstacle = notebook.record.obstacle
+    if obstacle is None or notebook.record.pod_uid != activity.pod_uid:
+        return None
+    return obstacle if now < obstacle.retry_time and not used_since_last_step(notebook, activity) else None

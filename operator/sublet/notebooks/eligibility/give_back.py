@@ -47,7 +47,10 @@ def why_no_gpus_yet(
 def may_move(
     notebook: Notebook, pod: Pod, activity: Activity | None, use: Assessment, user_requests: UserRequests, now: datetime
 ) -> bool:
-    """Whether a lender may be restarted elsewhere, so that an autoscaler can remove its node. `use` is its own."""
+    """Whether a lender may be restarted elsewhere, so that an autoscaler can remove its node.
+
+    `use` is what `assess_use` says about the lender.
+    """
     if not (notebook.autoscaled and use.phase == "Idle" and activity) or notebook.held(pod) or user_requests.claim:
         return False
     return not (user_requests.kept_until(now) or current_obstacle(notebook, activity, now))

@@ -9,7 +9,14 @@ from sublet.api.reasons import BLOCKED_CURES, Reason
 from sublet.cluster.pod import Pod
 from sublet.notebooks.activity.endpoint import crashing, persistent_paths, running_since, unwatched_gpus
 from sublet.notebooks.activity.model import Activity
-from sublet.notebooks.eligibility.assessment import PAUSE_WHEN_ASKED, Assessment, current_obstacle, used_within
+from sublet.notebooks.eligibility.assessment import (
+    PAUSE_WHEN_ASKED,
+    Assessment,
+    Refusal,
+    current_obstacle,
+    join_clauses,
+    used_within,
+)
 from sublet.notebooks.eligibility.user_requests import UserRequests
 from sublet.notebooks.model import Notebook, gated
 from sublet.notebooks.owners.deployment import SEVERAL_REPLICAS
@@ -40,8 +47,8 @@ def assess_use(
     inspected = crashed or not notebook.held(pod) or (activity.inspected_at and activity.inspected_at >= since)
     if activity.busy or now < lends_at or not inspected:
         waiting = f"has been quiet for less than idleAfter ({notebook.policy.idle_after})"
-        kept = refusal[1] if refusal and refusal[0] in (Reason.KEPT, Reason.OWN_CLAIMS) else ""
-        detail = "; ".join(filter(None, (over_cap, kept, obstacle.message if obstacle and user_requests.lend else "")))
+        kept = refusal.message if refusal and refusal.reason in (Reason.KEPT, Reason.OWN_CLAIMS) else ""
+        detail = join_clauses(over_cap, kept, obstacle.message if obstacle and user_requests.lend else "")
         active = Assessment(
             "Active", activity.busy or ("keeps crashing" if crashed else waiting), detail, lends_later=not refusal
         )
@@ -53,7 +60,7 @@ def assess_use(
             "Unknown", "has no GPU metrics, so it may be in use", activity.gpu_error, reason=Reason.NO_GPU_METRICS
         )
     if refusal:
-        reason, detail = refusal
+        reason, detail = refusal.reason, refusal.message
         blocked = reason if reason in BLOCKED_CURES else None  # The other reasons leave it nothing to lend.
         return Assessment("Idle", "is idle, but does not lend", detail, since, blocked=blocked, reason=reason)
     if obstacle and obstacle.reason == Reason.IN_USE:
@@ -62,8 +69,12 @@ def assess_use(
         return Assessment(
             "Idle", "is idle, but cannot lend", obstacle.message, since, blocked=obstacle.reason, reason=obstacle.reason
         )
-    cause: Cause = "Idle" if notebook.policy.reclaim == "WhenIdle" else "Job"
-    return Assessment("Idle", "keeps crashing" if crashed else "is idle", over_cap, since, cause, lends_at=lends_at)
+    doing = "keeps crashing" if crashed else "is idle"
+    return Assessment("Idle", doing, over_cap, since, lends=_cause_when_idle(notebook), lends_at=lends_at)
+
+
+def _cause_when_idle(notebook: Notebook) -> Cause:
+    return "Idle" if notebook.policy.reclaim == "WhenIdle" else "Job"
 
 
 def _with_gpu_quiet_limit(
@@ -84,9 +95,8 @@ def _with_gpu_quiet_limit(
         note += ", but a busy kernel cannot be saved"
         return replace(active, detail=note, blocked=Reason.BUSY_KERNEL, reason=Reason.BUSY_KERNEL)
     if barred:
-        return replace(active, detail="; ".join(filter(None, (note, active.detail))))
-    cause: Cause = "Idle" if notebook.policy.reclaim == "WhenIdle" else "Job"
-    return replace(active, detail=note, idle_since=quiet_since, lends=cause, forced=True)
+        return replace(active, detail=join_clauses(note, active.detail))
+    return replace(active, detail=note, idle_since=quiet_since, lends=_cause_when_idle(notebook), forced=True)
 
 
 def _unknown(pod: Pod, activity: Activity | None) -> Assessment | None:
@@ -110,29 +120,30 @@ def _unknown(pod: Pod, activity: Activity | None) -> Assessment | None:
 
 def refusal_to_lend(
     notebook: Notebook, pod: Pod, user_requests: UserRequests, now: datetime, *, asked: bool, crashed: bool
-) -> tuple[Reason, str] | None:
-    """Returns why the notebook would not lend however idle it were: a reason, and a clause."""
+) -> Refusal | None:
+    """Returns why the notebook would not lend however idle it were."""
     policy = notebook.policy
     if notebook.quota is None:
-        return Reason.NO_QUOTA, "no NotebookGpuQuota selects it"
+        return Refusal(Reason.NO_QUOTA, "no NotebookGpuQuota selects it")
     if notebook.own_devices:
-        return Reason.OWN_CLAIMS, "it cannot lend GPUs that it has through a ResourceClaim of its own"
+        return Refusal(Reason.OWN_CLAIMS, "it cannot lend GPUs that it has through a ResourceClaim of its own")
     if policy.reclaim == "Never" and not asked:
-        return Reason.RECLAIM_NEVER, "its quota has reclaim: Never"
+        return Refusal(Reason.RECLAIM_NEVER, "its quota has reclaim: Never")
+    if not notebook.gpus(pod):
+        return Refusal(Reason.NO_GPUS, "it has no GPUs")
     if notebook.gpus(pod) <= policy.min_gpus_per_notebook:
-        at_minimum = f"its quota has minGpusPerNotebook: {policy.min_gpus_per_notebook}"
-        return (Reason.AT_MINIMUM, at_minimum) if notebook.gpus(pod) else (Reason.NO_GPUS, "it has no GPUs")
+        return Refusal(Reason.AT_MINIMUM, f"its quota has minGpusPerNotebook: {policy.min_gpus_per_notebook}")
     if (until := user_requests.kept_until(now)) and not asked:
         capped = f" (maxKeep is {policy.max_keep} a day)" if until < user_requests.pins[-1].asked else ""
-        return Reason.KEPT, f"its user has pinned its GPUs until {until:%Y-%m-%dT%H:%M:%SZ}{capped}"
+        return Refusal(Reason.KEPT, f"its user has pinned its GPUs until {until:%Y-%m-%dT%H:%M:%SZ}{capped}")
     if notebook.is_replica:
-        return Reason.SEVERAL_REPLICAS, SEVERAL_REPLICAS
+        return Refusal(Reason.SEVERAL_REPLICAS, SEVERAL_REPLICAS)
     if notebook.identity is None:
-        return Reason.NO_OWNER, "nothing would recreate its pod; run it under a Deployment or a StatefulSet"
+        return Refusal(Reason.NO_OWNER, "nothing would recreate its pod; run it under a Deployment or a StatefulSet")
     if unwatched := unwatched_gpus(pod, notebook.resource):
-        return Reason.UNWATCHED_CONTAINER, unwatched
+        return Refusal(Reason.UNWATCHED_CONTAINER, unwatched)
     if policy.state == "Preserve" and not crashed and not persistent_paths(pod):
-        return (
+        return Refusal(
             Reason.NO_VOLUME,
             "it has no persistent volume to keep its work on; mount one, or set the quota's state to BestEffort",
         )

@@ -14,7 +14,7 @@ from sublet.cluster.client import ApiError
 from sublet.cluster.pod import Pod
 from sublet.notebooks.activity.endpoint import unwatched_gpus
 from sublet.notebooks.activity.model import interval
-from sublet.notebooks.eligibility.assessment import Assessment
+from sublet.notebooks.eligibility.assessment import Assessment, Refusal
 from sublet.notebooks.eligibility.user_requests import UserRequests
 from sublet.notebooks.loan.preflight import Preflight
 from sublet.notebooks.model import Notebook
@@ -26,12 +26,6 @@ _AHEAD = timedelta(seconds=15)
 _PASS_LASTS = timedelta(minutes=5)
 # After this many failed restarts in a row, Sublet restarts a notebook only when its user asks.
 _MAX_FAILED_RESTARTS = 3
-
-
-@dataclass(frozen=True)
-class Refusal:
-    reason: Reason
-    message: str
 
 
 @dataclass(frozen=True)

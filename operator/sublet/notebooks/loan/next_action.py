@@ -12,6 +12,7 @@ from sublet.cluster.workqueue import Work
 from sublet.notebooks.activity.endpoint import crashing, running_since
 from sublet.notebooks.admission.gates import lift_gate
 from sublet.notebooks.dependencies import Dependencies
+from sublet.notebooks.eligibility.assessment import used_since_last_step
 from sublet.notebooks.eligibility.eviction import CLOCK_TOLERANCE, Eviction, eviction_of
 from sublet.notebooks.eligibility.restart_checks import why_given_up
 from sublet.notebooks.loan import state_machine as events
@@ -31,7 +32,7 @@ Answer = Resize | Deferred | None
 _SCHEDULER_TIMEOUT = timedelta(seconds=15)
 _START_TIMEOUT = timedelta(minutes=5)
 _MAX_REPLACED_PODS = 2  # in one move
-# Between two pods a notebook has nothing else to remember, and its count of failed restarts must survive that gap.
+# A GpuLoan that records only failed restarts is kept for this long, so that the count survives a gap between two pods.
 _FAILURES_KEPT_FOR = timedelta(minutes=10)
 
 
@@ -182,7 +183,7 @@ def _at_rest(
 
 
 def _update_record(deps: Dependencies, view: NotebookView, now: datetime) -> Work | None:
-    """Keeps the GpuLoan of a notebook with no move true. It exists only while there is something to remember."""
+    """Creates, updates or deletes the GpuLoan of a notebook at rest. It exists only while it records something."""
     notebook, record, pod = view.notebook, view.notebook.record, view.notebook.pod
     if notebook.identity is None:
         return None
@@ -222,6 +223,7 @@ def _handled(view: NotebookView) -> list[str]:
 
 
 def _worth_keeping(view: NotebookView, now: datetime) -> bool:
+    """Whether a notebook that has lent nothing needs a GpuLoan, to remember a cap, a failure or a request."""
     notebook, record, pod, activity = view.notebook, view.notebook.record, view.notebook.pod, view.activity
     live = (each for each in (*notebook.pods, *notebook.replicas) if not each.ended)
     if any(notebook.gpus(each) < notebook.requested(each) for each in live):
@@ -233,10 +235,9 @@ def _worth_keeping(view: NotebookView, now: datetime) -> bool:
         return True
     if view.user_requests.pins or view.user_requests.on_owner:
         return True
-    if not same_pod or record.since is None:
+    if not same_pod or record.since is None or (activity and used_since_last_step(notebook, activity)):
         return False
-    used_since = activity and activity.last_used and activity.last_used > record.since and not activity.busy
-    return not used_since and bool(record.obstacle or record.problems or now < record.since + notebook.idle_after)
+    return bool(record.obstacle or record.problems or now < record.since + notebook.idle_after)
 
 
 def _grant_if_free(deps: Dependencies, notebook: Notebook, resize: Answer, otherwise: int) -> Work | None:

@@ -186,7 +186,7 @@ def _check_size(admitted: int, intended: int) -> None:
 
 
 def _as_pod(admitted: Json, template: Json) -> Pod:
-    """Parses the admitted pod. A template copied from a running pod has its node pin, so keeps the pin's annotation."""
+    """Parses the admitted pod. Its only annotation is the one that names the template's node pin, if there is one."""
     pin = {key: value for key, value in template["metadata"]["annotations"].items() if key == names.PINNED_ANNOTATION}
     pod = read(Pod, admitted)
     return pod.replace(metadata=pod.metadata.replace(annotations=pin))

@@ -126,18 +126,20 @@ class SaveAndStop:
         if not move.taken_down and not unused:
             why = "it was used during the save" if unused is False else "it stopped answering after the save"
             await self.call_off(why, _obstacle(Reason.IN_USE if unused is False else Reason.UNREACHABLE, why))
-        elif unused is not False:
-            if not move.taken_down:
-                stops = move.stop or self._owner.REPLACES_BY_STOPPING
-                settings = await self._owner.settings(self._pod, self._notebook.resource)
-                await self._loan.report(events.EndingPod(self._pod, stops, settings))
-            self._deps.client.fence()  # Requests to a JupyterHub bypass the client's own check that it still leads.
-            try:
-                await (self._owner.stop if move.stop else self._owner.replace)(self._pod)
-            except (OwnerError, ApiError) as error:
-                await self._loan.report(events.AttemptFailed(Reason.STOP_FAILED, f"its pod has not stopped: {error}"))
-            if not move.taken_down:
-                await self._announce_restart(move)
+            return
+        if unused is False:
+            return  # This is a retry, and the notebook has been used since. The move times out unless the pod ends.
+        if not move.taken_down:
+            stops = move.stop or self._owner.REPLACES_BY_STOPPING
+            settings = await self._owner.settings(self._pod, self._notebook.resource)
+            await self._loan.report(events.EndingPod(self._pod, stops, settings))
+        self._deps.client.fence()  # Requests to a JupyterHub bypass the client's own check that it still leads.
+        try:
+            await (self._owner.stop if move.stop else self._owner.replace)(self._pod)
+        except (OwnerError, ApiError) as error:
+            await self._loan.report(events.AttemptFailed(Reason.STOP_FAILED, f"its pod has not stopped: {error}"))
+        if not move.taken_down:
+            await self._announce_restart(move)
 
     async def call_off(self, why: str, obstacle: Obstacle | None = None, *, failed: bool = False) -> None:
         """Ends the move, lifts its seal and deletes its save, but only if the server that was saved still answers."""

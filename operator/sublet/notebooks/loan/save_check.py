@@ -1,7 +1,7 @@
-"""Make a trial save at the idle warning.
+"""Makes a trial save of a notebook when its idle warning is due.
 
-Its user then hears of any difference before the loan, the loan's own save can skip its slowest part, and a recent save
-exists if the notebook crashes or is culled.
+The notebook's user then hears in advance what a loan would leave out or change. The loan's own save can also skip its
+slowest part, and a recent save exists if the notebook crashes or is culled.
 """
 
 import secrets

@@ -1,7 +1,7 @@
 """The actions of the first half of a move that an eviction causes: save what can be saved, and let the pod go.
 
-The pod goes whatever happens here. So nothing but the eviction's end calls the move off, and a notebook that is used
-after its save is saved again. The second half is that of any move whose pod something else has ended.
+The pod is evicted whatever happens here. So the move is called off only if the eviction is abandoned, and a notebook
+that is used after its save is saved again. Once the pod has gone, `start_and_restore.py` takes over as in any move.
 """
 
 import secrets

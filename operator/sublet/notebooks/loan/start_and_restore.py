@@ -79,7 +79,7 @@ class StartAndRestore:
             return
         given_up = [f"all variables (its server ended during {_MAX_RESTORES} attempts)"]
         if save.path and (started != save.server_started or not save.restores):
-            if save.restores > _MAX_RESTORES:  # It ends even when nothing is loaded.
+            if save.restores > _MAX_RESTORES:  # The server has ended again, although the restore was abandoned.
                 await self._finish(pod, given_up, {})
                 return
             await self._loan.report(events.RestoreBegan(started))

@@ -83,7 +83,7 @@ class _Loan:
         return self.set(save=self.save.replace(**changes))
 
     def enter(self, step: Step, pod: Pod | None = None) -> Self:
-        """If `pod` is another than the last step was about, what was known about the old one is dropped."""
+        """Enters a step. If `pod` is not the pod of the last step, what was known about the old pod is dropped."""
         quota = self.notebook.quota
         loan = self.set(step=step, since=self.now, quota=quota.name if quota else self.status.quota)
         if pod and pod.uid != self.status.pod_uid:
@@ -94,8 +94,12 @@ class _Loan:
         """Ends any move, finished or not, and drops its save. The grant decides between Kept and Lent."""
         loan, current = self.set(move=None, save=None), pod or self.notebook.pod
         if self.status.gpus_granted is None:
-            return loan.set(borrower=None, cause=None, lent_on=None, lent_at=None, last_pod=None).enter("Kept", pod)
+            return loan.forget_cause().set(last_pod=None).enter("Kept", pod)
         return (loan.set(last_pod=scheduling_fields(current)) if current else loan).enter("Lent", pod)
+
+    def forget_cause(self) -> Self:
+        """Drops why, for whom, where and when the GPUs were lent."""
+        return self.set(cause=None, borrower=None, lent_on=None, lent_at=None)
 
     def count_failure(self, why: str) -> Self:
         """Counts a restart that did not have its effect. A move counts once, however much goes wrong in it."""
@@ -147,7 +151,7 @@ class _Loan:
         if not loan.move.evicted:
             loan = loan.count_failure(f"{what} while Sublet was saving it; check its memory limit and its events")
         loan = loan.set(gpus_granted=granted, obstacle=None)
-        return loan.set(cause=None, borrower=None, lent_on=None, lent_at=None) if granted is None else loan
+        return loan.forget_cause() if granted is None else loan
 
     def observe(self, pod: Pod, activity: Activity) -> Self:
         requested = self.notebook.requested(pod)
@@ -278,7 +282,7 @@ class EvictionBegan(Event):
         pod, gpus, under_way = self.pod, loan.notebook.gpus(self.pod), loan.status.move is not None
         loan = loan.set(move=Move(from_gpus=gpus, to_gpus=gpus, evicted=True), obstacle=None)
         if loan.status.gpus_granted is None:
-            loan = loan.set(cause=None, borrower=None, lent_on=None, lent_at=None)
+            loan = loan.forget_cause()
         if under_way:
             return loan if loan.status.step == "Saved" else loan.enter("Saving")
         assert self.activity
