@@ -47,12 +47,12 @@ def test_a_copy_that_is_cut_short_leaves_the_old_file(tmp_path):
     assert target.read_text() == "old"
 
 
-@pytest.mark.parametrize("name", ["../escaped", "link/escaped"])
-def test_a_copy_cannot_write_outside_its_target(tmp_path, name):
-    root, link = tarfile.TarInfo("."), tarfile.TarInfo("link")
+@pytest.mark.parametrize(("link_name", "name"), [("link", "../escaped"), ("link", "link/escaped"), (".", "escaped")])
+def test_a_copy_cannot_write_outside_its_target(tmp_path, link_name, name):
+    root, link = tarfile.TarInfo("."), tarfile.TarInfo(link_name)
     root.type, link.type, link.linkname = tarfile.DIRTYPE, tarfile.SYMTYPE, str(tmp_path)
     with tarfile.open(fileobj=(stream := io.BytesIO()), mode="w") as tar:
-        for member in (root, link, tarfile.TarInfo(name)):
+        for member in {each.name: each for each in (root, link, tarfile.TarInfo(name))}.values():
             tar.addfile(member)
     with pytest.raises(OSError, match="leads out"):
         archive.unpack(io.BytesIO(stream.getvalue()), tmp_path / "target", "", into=False, mode=archive.usual_mode)

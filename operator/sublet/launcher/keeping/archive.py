@@ -1,4 +1,4 @@
-"""Sends files and folders as a tar stream, in constant memory. Both ends of `sublet cp` use this."""
+"""Send files and folders as a tar stream, in constant memory. Both ends of `sublet cp` use this."""
 
 from __future__ import annotations
 
@@ -17,14 +17,14 @@ _CHUNK_BYTES = 2**20
 
 
 def visible(folder: Path) -> list[Path]:
-    """A folder's entries in order, without Sublet's own records and unfinished copies."""
+    """Return a folder's entries in order, without Sublet's own records and unfinished copies."""
     return sorted(
         each for each in folder.iterdir() if each.name != RECORDS and not each.name.startswith(PARTIAL_PREFIX)
     )
 
 
 def walk(path: Path) -> Iterator[Path]:
-    """Yields a path and everything under it. Only the first is followed if it is a link."""
+    """Yield a path and everything under it. Only the first is followed if it is a link."""
     stack = [path]
     while stack:
         yield (each := stack.pop())
@@ -33,7 +33,7 @@ def walk(path: Path) -> Iterator[Path]:
 
 
 def pack(source: Path, stream: IO[bytes]) -> None:
-    """Writes a file or a folder under the name `.`. Raises OSError."""
+    """Write a file or a folder under the name `.`. Raise OSError if it cannot be read."""
     source = source.resolve(strict=True)
     with tarfile.open(fileobj=stream, mode="w|", bufsize=_CHUNK_BYTES, copybufsize=_CHUNK_BYTES) as archive:  # type: ignore[call-overload]
         for path in walk(source):
@@ -48,7 +48,7 @@ def pack(source: Path, stream: IO[bytes]) -> None:
 
 
 def unpack(stream: IO[bytes], target: Path, name: str, *, into: bool, mode: Callable[[int], int]) -> Path:
-    """Writes what `pack` sent, and returns where. Each file appears whole or not at all. Raises OSError.
+    """Write what `pack` sent, and return where, or raise OSError. Each file appears whole or not at all.
 
     As with cp, it goes into `target` under `name` if that is a folder, or is meant as one. But a folder is merged into
     one of its own name, so that a copy can be repeated. With an empty `name`, a folder's contents go into `target`.
@@ -62,14 +62,17 @@ def unpack(stream: IO[bytes], target: Path, name: str, *, into: bool, mode: Call
                     same = member.isdir() and target.name == name and not into
                     root = target / name if (into or target.is_dir()) and not same else target
                     root.parent.mkdir(parents=True, exist_ok=True)
-                _extract(archive, member, inside(root, str(PurePosixPath(member.name))), mode)
+                path = inside(root, str(PurePosixPath(member.name)))
+                if member.issym() and path == root:  # `pack` never sends this, and later members would follow it.
+                    raise OSError(errno.EPERM, "it leads out of the folder", member.name)
+                _extract(archive, member, path, mode)
     except tarfile.TarError as error:
         raise OSError(errno.EIO, f"the copy was cut short ({error})") from error
     return root or target
 
 
 def receive(path: str, name: str, into: bool) -> int:
-    """Unpacks standard input in a worker, and returns the exit code."""
+    """Unpack standard input in a worker, and return the exit code."""
     try:
         with open(0, "rb", buffering=0) as stream:
             os.write(1, os.fsencode(unpack(stream, Path(path), name, into=into, mode=usual_mode)))
