@@ -18,7 +18,17 @@ from .frameworks.tensorflow import WORKER_PORT
 from .gang import GANG_VARIABLE, Gang
 from .report import MAX_RESULT_BYTES, REPORT_PORT
 
-__all__ = ["MAX_RESULT_BYTES", "MOUNT_PATH", "PORTS", "REPORT_PORT", "check_command", "environment", "files", "wrap"]
+__all__ = [
+    "MAX_RESULT_BYTES",
+    "MOUNT_PATH",
+    "PORTS",
+    "REPORT_PORT",
+    "check_command",
+    "environment",
+    "files",
+    "tool",
+    "wrap",
+]
 
 MOUNT_PATH = "/opt/sublet-launcher"
 # The TCP ports on which a worker may listen. With hostNetwork, they are ports of its node.

@@ -44,8 +44,8 @@ class Loop:
         signals = [number for number in os.read(self._signals, 256) if number != signal.SIGCHLD] if ready else []
         self.stop_requested = self.stop_requested or any(number in STOP_SIGNALS for number in signals)
         self._reap()
-        for chore in self.callbacks:
-            chore()
+        for callback in self.callbacks:
+            callback()
         return signals
 
     def exit_order(self) -> list[subprocess.Popen[bytes]]:

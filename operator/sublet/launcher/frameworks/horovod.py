@@ -21,8 +21,8 @@ STORE_PORT = 29400
 
 _LAUNCHERS = ("horovodrun", "mpirun", "mpiexec", "horovod.runner.launch")
 _BINDINGS = {"torch": r"horovod\.torch", "tensorflow": r"horovod\.(tensorflow|keras)"}
-# Gloo uses one time-out for the rendezvous and for every collective. Many checkpoints take longer than its default, 30
-# s.
+# Gloo uses one time-out for the rendezvous and for every collective. Its default is 30 s, and many checkpoints take
+# longer than that.
 _MIN_TIMEOUT_SECONDS = 600
 
 

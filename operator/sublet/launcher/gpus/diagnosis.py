@@ -112,10 +112,9 @@ def _cuda_fault(library: Library, driver: Driver | None, environment: Mapping[st
     if driver is None or driver.status == _CUDA_STUB_LIBRARY:
         hidden = environment.get("NVIDIA_VISIBLE_DEVICES") in ("", "none", "void")
         return _hidden_by("NVIDIA_VISIBLE_DEVICES", environment) if hidden else _no_driver()
-    needed = str(library.cuda).partition(".")[0]
-    if needed.isdecimal() and 0 < driver.version // 1000 < int(needed):
-        supported = f"{driver.version // 1000}.{driver.version % 1000 // 10}"
-        major = driver.version // 1000
+    needed, major = str(library.cuda).partition(".")[0], driver.version // 1000
+    if needed.isdecimal() and 0 < major < int(needed):
+        supported = f"{major}.{driver.version % 1000 // 10}"
         variant = ", such as the cuda12 variant of Sublet's images" if major == 12 else ""
         release = f" to release {_FIRST_DRIVER_FOR_CUDA[needed]} or later" if needed in _FIRST_DRIVER_FOR_CUDA else ""
         return Problem(

@@ -1,1 +1,1 @@
-"""Keeps a worker's log, and the files that it writes, in the job's output folder."""
+"""Keep a worker's log, and the files that it writes, in the job's output folder."""

@@ -1,4 +1,4 @@
-"""Unpacks a job's code from its output folder. This runs in the worker's init container."""
+"""Unpack a job's code from its output folder. This runs in the worker's init container."""
 
 from __future__ import annotations
 
@@ -11,11 +11,11 @@ import time
 from ..output import log_line
 from .remote import OUTPUT_VARIABLE, Refused, output_folder
 
-_PATIENCE_SECONDS = 120
+_RETRY_SECONDS = 120
 
 
 def fetch_code(digest: str) -> int:
-    folder, deadline = output_folder(json.loads(os.environ[OUTPUT_VARIABLE])), time.monotonic() + _PATIENCE_SECONDS
+    folder, deadline = output_folder(json.loads(os.environ[OUTPUT_VARIABLE])), time.monotonic() + _RETRY_SECONDS
     while True:
         try:
             seen = hashlib.sha256()

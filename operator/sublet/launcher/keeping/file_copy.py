@@ -1,4 +1,4 @@
-"""Copies the files that training writes in its working directory to the job's output folder."""
+"""Copy the files that training writes in its working directory to the job's output folder."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from .folder import RECORDS, Folder, Writer
-from .remote import Refused, RemoteFolder
+from .remote import RemoteFolder, is_unreachable
 
 _SKIPPED_FOLDERS = ("__pycache__", ".cache", RECORDS)
 _SETTLED_SECONDS = 2
@@ -32,11 +32,10 @@ class FileCopy:
         if directory == "/":  # An image with no working directory. Its own folders hold caches and temporary files.
             self._left_out.update(entry.path for entry in os.scandir("/") if entry.is_dir())
         self._known = dict(self._scan())
-        self.kept: dict[str, int] = {}
-        """The size of each file that has been kept."""
+        self._kept: set[str] = set()
 
     def sync(self, *, everything: bool) -> dict[str, OSError]:
-        """Copy what has changed, and return why each file that is not kept was not.
+        """Copy what has changed, and return the error for each file that could not be copied.
 
         Without `everything`, a file that may still be being written waits for the next call.
         """
@@ -50,19 +49,22 @@ class FileCopy:
                     self._copy(name)
                 except OSError as error:
                     failed[name] = error
-                    if not (error.errno or isinstance(error, Refused)):  # The server does not answer.
+                    if is_unreachable(error):
                         return dict.fromkeys(changed[index:], error) | failed
-        for name in () if failed else self.kept.keys() - found.keys():
+        # After a failure, deleted files stay in the folder, because what replaces them may not be there.
+        for name in () if failed else self._kept - found.keys():
             with suppress(OSError):
                 self._folder.remove(self._writer, name)
-                del self.kept[name], self._known[name]
+                self._kept.remove(name)
+                del self._known[name]
         return failed
 
     def _copy(self, name: str) -> None:
         with suppress(FileNotFoundError), open(os.path.join(self._directory, name), "rb") as file:
             version = _version(os.fstat(file.fileno()))
             self._folder.put(self._writer, name, file, version.size)
-            self._known[name], self.kept[name] = version, version.size
+            self._known[name] = version
+            self._kept.add(name)
 
     def _scan(self) -> Iterator[tuple[str, _Version]]:
         for parent, folders, files in os.walk(self._directory):

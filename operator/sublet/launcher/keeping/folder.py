@@ -93,7 +93,10 @@ class Folder:
         }
 
     def put(self, writer: Writer, name: str, content: IO[bytes], size: int) -> None:
-        """Keep a file whole or not at all. Of several workers' files with one name, the lowest worker's has it."""
+        """Keep a file whole or not at all.
+
+        If several workers keep the same name, the lowest worker's file gets it, and the others go under `workers/N/`.
+        """
         self.require_room(size)
         partial = self._records(PARTIAL_PREFIX + secrets.token_hex(8))
         try:

@@ -1,4 +1,4 @@
-"""Copies a worker's log to its output folder as it is written, in the form in which the kubelet serves logs."""
+"""Copy a worker's log to its output folder as it is written, in the form in which the kubelet serves logs."""
 
 from __future__ import annotations
 
@@ -8,7 +8,8 @@ from datetime import datetime, timezone
 from .folder import Folder, Writer
 from .remote import RemoteFolder
 
-# The buffer counts against the job's memory limit, so it is small. Training waits for it while the folder answers.
+# The buffer counts against the job's memory limit, so it is small. When it is full, training waits for room, unless
+# writes to the folder are failing. In that case lines are dropped.
 _SEND_FROM_BYTES, _MAX_BUFFER_BYTES = 2**19, 8 * 2**20
 _MAX_LINE_BYTES = 2**20
 _SEND_EVERY_SECONDS = 1
@@ -24,7 +25,10 @@ class LogCopy:
         threading.Thread(target=self._run, daemon=True).start()
 
     def add(self, descriptor: int, data: bytes) -> None:
-        """Take what is being written to one of the container's two streams. A bar's passing states are left out."""
+        """Take what is being written to one of the container's two streams.
+
+        A progress bar's intermediate states, which `output` ends with carriage returns, are left out.
+        """
         with self._changed:
             *lines, rest = (self._unfinished.get(descriptor, b"") + data).split(b"\n")
             if len(rest) > _MAX_LINE_BYTES:

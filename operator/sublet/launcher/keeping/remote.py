@@ -1,4 +1,4 @@
-"""Reaches a job's output folder through the output server, so that workers on any node can share one volume."""
+"""Reach a job's output folder through the output server, so that workers on any node can share one volume."""
 
 from __future__ import annotations
 
@@ -23,8 +23,13 @@ class Refused(OSError):
     """The server could not do what was asked, as when its volume is full."""
 
 
+def is_unreachable(error: OSError) -> bool:
+    """Return whether the server did not answer, so that a retry may work. A file system's errors have an errno."""
+    return not (error.errno or isinstance(error, Refused))
+
+
 class RemoteFolder:
-    """Has the methods of `Folder` that a worker needs. They raise OSError."""
+    """The methods of `Folder` that a worker needs. They raise Refused, or OSError with no errno if unanswered."""
 
     def __init__(self, host: str, port: int, key: str, folder: str) -> None:
         self._host, self._port, self._key, self._folder = host, port, key, folder
