@@ -6,7 +6,7 @@ import contextlib
 import importlib
 import os
 import sys
-from typing import Any
+from typing import Any, ClassVar
 
 PACKAGE = __name__.rpartition(".")[0]
 _CGROUPS = (
@@ -24,6 +24,13 @@ class Loading:
     """Data whose GPU is absent is mapped from the save, because there is no room to read it."""
     untouched = True
     """The user has no variables in this kernel yet."""
+
+
+class Saving:
+    """The circumstances of the save that is under way."""
+
+    displaced_signal_handlers: ClassVar[dict[int, Any]] = {}
+    """The user's handlers, by signal, that the saver has replaced with its own until the save ends."""
 
 
 def process_state() -> dict[str, Any]:

@@ -23,7 +23,7 @@ from .graph import Graph
 from .instances import Options, can_be_copied
 from .loader import without_collecting
 from .module_changes import Comparison
-from .process import process_state, shell, spare_memory
+from .process import Saving, process_state, shell, spare_memory
 from .recipe import Unsavable
 from .references import References
 from .store import DISK_RESERVE, delete_spares, write_json
@@ -80,7 +80,7 @@ def _time_limit(seconds: float) -> Iterator[None]:
     if threading.current_thread() is not threading.main_thread() or signal.getitimer(signal.ITIMER_REAL)[0]:
         yield
         return
-    previous = signal.signal(signal.SIGALRM, expire)
+    previous = Saving.displaced_signal_handlers[signal.SIGALRM] = signal.signal(signal.SIGALRM, expire)
     signal.setitimer(signal.ITIMER_REAL, max(seconds, 0.001))
     try:
         yield
@@ -243,7 +243,8 @@ class _Save:
 
     def _plan(self) -> None:
         """Find a recipe for every object, and leave out the roots that have none."""
-        candidates = [root for root in self._roots if not self._left_out.get(root.name, Finding("", False)).omitted]
+        omitted = {name for name, finding in self._left_out.items() if finding.omitted}
+        candidates = [root for root in self._roots if root.name not in omitted]
         numbers = self._add_to_new_graph(candidates)
         if self._graph.is_held_by_pool(self._graph.unsavable):  # Every holder of any member would be blamed.
             self._options.in_bulk = False
@@ -307,6 +308,7 @@ class _Save:
         return zlib.crc32(repr((classes, [root.name for root in self._written if root.promised])).encode())
 
     def _write_record(self) -> None:
+        differing = {name for name, finding in self._findings.items() if finding.blocks}
         record = {
             "roots": [
                 {
@@ -314,7 +316,7 @@ class _Save:
                     "name": root.name,
                     "number": number,
                     # The user has been told of those with a finding, so a restore does not report them as problems.
-                    "promised": root.promised and not self._findings.get(root.name, Finding("", False)).blocks,
+                    "promised": root.promised and root.name not in differing,
                 }
                 for root, number in zip(self._written, self._numbers)
             ],

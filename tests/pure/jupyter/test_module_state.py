@@ -120,6 +120,11 @@ count = len(seen); get_ipython().run_cell("pass"); assert len(seen) == count + 1
     assert through_a_loan(tmp_path, [before, "[6, 7]"], after) == []
 
 
+def test_a_handler_for_the_signal_that_times_the_save(tmp_path):
+    before = "import signal\ndef on_alarm(*_): raise TimeoutError\nsignal.signal(signal.SIGALRM, on_alarm); None"
+    assert through_a_loan(tmp_path, before, "assert signal.getsignal(signal.SIGALRM) is on_alarm") == []
+
+
 def test_a_library_that_was_upgraded_after_its_import_blocks(tmp_path):
     (tmp_path / "site-packages").mkdir()
     (tmp_path / "site-packages" / "library.py").write_text("__version__ = '1.0'")

@@ -18,7 +18,7 @@ from ..anatomy import attributes, flat, layout_of, set_attributes
 from ..blocks import Block, StoredBlock
 from ..instances import copy_directly, put_back, with_attributes
 from ..module_rules import is_users_code
-from ..process import imported
+from ..process import Loading, Saving, imported
 from ..recipe import Recipe, Transient, Unsavable, adapter, call_method, call_with, describer
 from ..settings import setting, switch
 
@@ -116,7 +116,10 @@ def _for_tls_context(context: Any) -> Recipe:
 
 def _new_tls_context(kind: Any, protocol: int, trusted: bytes, options: dict[str, int]) -> Any:
     context = kind(protocol)
-    context.load_verify_locations(cadata=trusted) if trusted else context.load_default_certs()
+    if trusted:
+        context.load_verify_locations(cadata=trusted)
+    else:
+        context.load_default_certs()
     for name, value in options.items():
         setattr(context, name, value)
     return context
@@ -291,12 +294,14 @@ def _umask(os: Any) -> int:
 
 
 def _signal_handlers(signal: Any) -> dict[int, Any]:
-    return {int(number): handler for number in signal.Signals if is_users_code(handler := signal.getsignal(number))}
+    handlers = {number: signal.getsignal(number) for number in signal.Signals} | Saving.displaced_signal_handlers
+    return {int(number): handler for number, handler in handlers.items() if is_users_code(handler)}
 
 
 def _set_signal_handlers(signal: Any, handlers: dict[int, Any]) -> None:
     for number, handler in handlers.items():
-        signal.signal(number, handler)
+        if not (Loading.trial and number == signal.SIGALRM):  # That signal ends a trial whose kernel has died.
+            signal.signal(number, handler)
 
 
 setting("os", "umask", _umask, lambda os, mask: os.umask(mask))
