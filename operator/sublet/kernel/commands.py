@@ -6,7 +6,6 @@ import os
 import re
 import time
 import uuid
-from typing import Any
 
 from . import file_archive, processes, recent_saves, restorer, saver, store, user_state
 from .process import process_state
@@ -52,6 +51,7 @@ def _listed(heading: str, items: list[str]) -> str:
 
 
 def _allowable(item: str) -> str:
+    """Return the name that `%sublet allow` takes for an item such as "config.SETTINGS['log'] (a socket)"."""
     return re.split(r"[ \[]", item)[0]
 
 
@@ -82,5 +82,5 @@ def offer(volumes: list[str]) -> str:
     )
 
 
-def _when(folder: str) -> Any:
+def _when(folder: str) -> str:
     return time.strftime("%Y-%m-%d %H:%M %Z", time.localtime(os.path.getmtime(os.path.join(folder, "manifest.json"))))

@@ -12,8 +12,18 @@ import types
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, Callable
 
-from .anatomy import ATOMS, COLLECTIONS, SCALARS, SETS, attributes, class_name, is_users_class, items, layout_of
-from .anatomy import set_attributes as _set_attributes
+from .anatomy import (
+    ATOMS,
+    COLLECTIONS,
+    SCALARS,
+    SETS,
+    attributes,
+    class_name,
+    is_users_class,
+    items,
+    layout_of,
+    set_attributes,
+)
 from .graph import Graph
 from .pools import LONG
 from .recipe import Recipe, describer_for, is_inline
@@ -50,7 +60,7 @@ def _describe(obj: Any, recipe: Recipe, graph: Graph, writer: Writer) -> Expecte
     def saved(value: Any) -> bool:
         return is_inline(value) or writer.wrote(graph.numbers.get(id(value)))
 
-    dropped = [step[1][0] for step in recipe.steps if step[0] is _set_attributes and not writer.keeps(step)]
+    dropped = [step[1][0] for step in recipe.steps if step[0] is set_attributes and not writer.keeps(step)]
     state, unsaved = {}, {}
     for name, value in attributes(obj).items():
         if name in recipe.unchecked or type(name) not in ATOMS:

@@ -29,7 +29,8 @@ def foreseen(graph: Graph, roots: list[Root], numbers: list[int]) -> dict[int, F
     irreplaceable = graph.holders(number for number, why in unsavable.items() if isinstance(why, OnlyCopy))
     unknown = graph.holders(number for number, why in unsavable.items() if not why.harmless)
     transient = graph.holders(number for number, why in unsavable.items() if why.harmless)
-    # A library's object that has lost a connection or a thread is only named. The user's own object needs their word.
+    # A library's object that has lost a connection or a thread is only reported. If the user's own object
+    # would lose one, the loan waits until they allow it.
     exposed = graph.holders(
         (number for number, why in unsavable.items() if why.harmless), lambda each: _is_users(graph.objects[each])
     )

@@ -57,7 +57,9 @@ class Loader:
             blocks, settled = BlockFile(buffers), False
             for operation, number, function, args in self._records():
                 if operation == EXPECT:
-                    settled = settled or self._settle()
+                    if not settled:
+                        self._settle()
+                        settled = True
                     self._compare(number, args)
                 elif operation == ROOT:
                     self._bind(function)
@@ -122,7 +124,7 @@ class Loader:
     def value(self, index: int) -> Any:
         return self.objects[self._roots[index]["number"]]
 
-    def _settle(self) -> bool:
+    def _settle(self) -> None:
         """Apply the settings once more, because building objects advances counters and random generators."""
         for number, call in self._repeated.items():
             if call:
@@ -133,7 +135,6 @@ class Loader:
                     self._errors[number] = describe(error)
         for number in self._errors:
             self.objects[number] = FAILED
-        return True
 
     def _compare(self, number: int, expected: Any) -> None:
         if number not in self._errors and (found := difference(self.objects[number], expected, self._decode)):

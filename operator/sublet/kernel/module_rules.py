@@ -38,6 +38,7 @@ _WORKING_STATE = re.compile(
     re.IGNORECASE,
 )
 _TESTS = ("POP_JUMP", "JUMP_IF")
+_LOAD_NONE = ("LOAD_CONST", None)
 _LOOKAHEAD = 4
 
 
@@ -71,7 +72,7 @@ def is_carried(change: Change, variables: set[int]) -> bool:
     holder, label, value = change.holder, change.label, change.value
     if is_users_module(holder.owner):
         return not (type(label) is str and label.startswith("__") and re.search(r"_\d+(_|$)|^__import_", label))
-    if (is_module(value) and is_module(holder.obj) and change.is_new) or _is_hosts(value):
+    if (is_module(value) and is_module(holder.obj) and change.is_new) or _belongs_to_host(value):
         return False  # An import sets this, or the new kernel does.
     names = [each[1] if type(each) is tuple and each[0] == "local" else each for each in (*holder.labels()[1:], label)]
     # Such changes come from the order of a set, which differs in each process, and would land on the wrong item.
@@ -105,7 +106,7 @@ def _is_process_value(value: object) -> bool:
     return type(value) is int and (value in ADDRESSES or (value == os.getpid() and value > 1000))
 
 
-def _is_hosts(value: Any) -> bool:
+def _belongs_to_host(value: Any) -> bool:
     """Return whether a value is part of the code that runs the kernel, or one of that code's loggers."""
     code = value.__func__ if type(value) is types.MethodType else value
     owner = survey.owner_of(code if type(code) is types.FunctionType or is_class(code) else type(code), "")
@@ -143,9 +144,6 @@ def _is_tested(following: list[dis.Instruction]) -> bool:
         if instruction.opname not in ("IS_OP", "TO_BOOL") and (instruction.opname, instruction.argval) != _LOAD_NONE:
             return False
     return False
-
-
-_LOAD_NONE = ("LOAD_CONST", None)
 
 
 def _code_in(module: Any) -> Iterator[types.CodeType]:

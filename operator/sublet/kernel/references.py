@@ -13,6 +13,8 @@ from .module_changes import Comparison, Place, member
 from .process import imported, shell
 from .recipe import Recipe
 
+_EMPTY_MODULE = frozenset({"__name__", "__doc__", "__package__", "__loader__", "__spec__"})
+
 
 class References:
     def __init__(self, comparison: Comparison | None) -> None:
@@ -32,13 +34,7 @@ class References:
         self._globals = {id(instance_dict(module)): module for name, module in modules if id(module) in self._modules}
 
     def _is_unimportable(self, name: str, module: Any) -> bool:
-        made_in_a_cell = instance_dict(module).keys() <= {
-            "__name__",
-            "__doc__",
-            "__package__",
-            "__loader__",
-            "__spec__",
-        }
+        made_in_a_cell = instance_dict(module).keys() <= _EMPTY_MODULE
         return name not in self._surveyed and name not in survey.HOST and (is_users_module(name) or made_in_a_cell)
 
     def ids(self) -> list[int]:

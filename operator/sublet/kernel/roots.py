@@ -27,7 +27,8 @@ class Root(NamedTuple):
 def collect(comparison: Comparison | None, references: References) -> tuple[list[Root], dict[str, str]]:
     """Return the roots, and the libraries that can be told to differ without a trial, each with the cause."""
     variables = user_state.variables()
-    early, late = ([Root("setting", *each) for each in settings.current(early)] for early in (True, False))
+    early = [Root("setting", *each) for each in settings.current(early=True)]
+    late = [Root("setting", *each) for each in settings.current(early=False)]
     early += [
         Root("setting", name, Recipe(register_module, name, each)) for name, each in references.unimportable.items()
     ]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import sys
 from collections.abc import Iterator
 from typing import Any, Callable, NamedTuple
@@ -56,9 +57,7 @@ def attribute(module: str, path: str) -> None:
     *outer, name = path.split(".")
 
     def holder(library: Any) -> Any:
-        for part in outer:
-            library = getattr(library, part)
-        return library
+        return functools.reduce(getattr, outer, library)
 
     def write(library: Any, value: Any) -> None:
         if getattr(holder(library), name) != value:

@@ -63,6 +63,7 @@ _RUNTIME = re.compile(
     )(\.|$)(?!config$)""",
     re.VERBOSE,
 )
+_IMMUTABLE_TYPE = 1 << 8
 _MAX_DEPTH = 8
 _MAX_ITEMS = 20_000
 _MAX_USERS_ITEMS = 200  # A longer collection in a user's module is saved whole, which is cheaper than comparing it.
@@ -124,13 +125,16 @@ def members(obj: Any, users: bool) -> dict[Any, Any]:
     """Return what an object holds. A label is an attribute's name, an index, or a tuple that begins with a word."""
     layout = layout_of(type(obj))
     native = layout.native
-    if is_class(obj) and obj.__flags__ & (1 << 8):  # The class is immutable.
+    if is_class(obj) and obj.__flags__ & _IMMUTABLE_TYPE:
         return {}
     found = attributes(obj)
     for name in _UNINTERESTING.intersection(found):
         del found[name]
     if native is types.FunctionType:
-        found.pop("__wrapped__", None) if not users else found.update(_function_members(obj))
+        if users:
+            found.update(_function_members(obj))
+        else:
+            found.pop("__wrapped__", None)
     elif native is threading.local:
         found = {("local", name): value for name, value in native.__getattribute__(obj, "__dict__").items()}
     elif native is contextvars.ContextVar:

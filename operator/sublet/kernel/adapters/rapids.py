@@ -16,6 +16,7 @@ from ..stand_ins import mark_stand_in, saves_stand_ins
 from .numpy import new_array, read_block
 
 LIBRARIES = ("cupy", "cupyx", "cudf", "cuml", "rmm", "pycuda")
+_FRAMES = ("DataFrame", "Series", "Index")
 _memory: dict[int, tuple[Any, Recipe]] = {}
 
 
@@ -46,9 +47,6 @@ def recipe_for(obj: Any) -> Recipe | None:
     if library == "cudf" and isinstance(obj, tuple(getattr(imported("cudf"), name) for name in _FRAMES)):
         return _for_frame(lambda: _frame_pieces(obj), _size_of(obj), on_gpu=True)
     raise OnlyCopy(f"this {library} object lives on the GPU")
-
-
-_FRAMES = ("DataFrame", "Series", "Index")
 
 
 def _for_array(array: Any, root: Any, block: Block, offset: int, device: int) -> Recipe:
