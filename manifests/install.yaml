@@ -885,6 +885,9 @@ spec:
       == optional.of(false) && [''args'', ''env'', ''envFrom'', ''lifecycle'', ''livenessProbe'', ''readinessProbe'',
       ''startupProbe''].all(field, !(field in c)) && c.?command == optional.of([''python'', ''-c'', ''import signal,
       sys; signal.signal(signal.SIGTERM, lambda *_: sys.exit()); signal.pause()'']))))))'
+  - name: not-a-placeholders-template
+    expression: '!(has(request.namespace) && request.namespace == ''sublet-system'' && request.kind.kind == ''ResourceClaimTemplate''
+      && request.name.startsWith(''sublet-placeholder-''))'
   - name: not-a-notebook-trial
     expression: '!(request.operation == ''CREATE'' && request.resource.resource == ''pods'' && has(request.dryRun)
       && request.dryRun && has(object.metadata.annotations) && ''sublet.dev/trial-grant'' in object.metadata.annotations)'

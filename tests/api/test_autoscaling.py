@@ -6,6 +6,7 @@ from dev.demo.kubectl import Kubectl
 from tests.api.autoscaler import IN_THE_POOL, LABELS, Autoscaler
 from tests.api.gangs import bound, nodes_of
 from tests.api.notebooks import idle_notebook, until_holding, until_listed
+from tests.devices import DRIVER, device_class
 from tests.objects import GPU, events, job, template, until_job, workers
 
 ON = {"autoscaling": {"mode": "Placeholders"}}
@@ -40,6 +41,23 @@ def test_a_gang_starts_whole_once_all_the_nodes_that_it_asked_for_have_come(kube
         assert workers(kubectl) == []
         autoscaler.most = 10
         assert sorted(nodes_of(bound(kubectl, 2))) == autoscaler.nodes == ["pool1", "pool2"]
+
+
+@pytest.mark.slow
+def test_a_gang_with_a_device_class_asks_through_claims_and_leaves_none_behind(kubectl, kubelet, set_policy):
+    set_policy(ON)
+    system = Kubectl("sublet-system", kubectl.kubeconfig)
+    try:
+        with Autoscaler(kubelet, most=1, dra=system) as autoscaler:
+            kubectl.apply(device_class(), gang(gpuDeviceClass=DRIVER))
+            until_job(kubectl, reason="WaitingForNodes", says="1 of its 2 placeholders has a node")
+            assert workers(kubectl) == []
+            autoscaler.most = 10
+            assert sorted(nodes_of(bound(kubectl, 2))) == autoscaler.nodes == ["pool1", "pool2"]
+        kubectl.wait("the placeholders' claims to go", lambda: not system.items("resourceclaims"))
+        assert kubectl.status("gtj", "train")["attempt"] == 1
+    finally:
+        kubectl("delete", "deviceclasses,resourceslices", "--all")
 
 
 @pytest.mark.slow

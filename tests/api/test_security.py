@@ -9,6 +9,7 @@ import yaml
 from dev.console import DevError
 from dev.generate import CHART, INSTALL
 from dev.paths import BIN
+from sublet.cluster.device_claims import DeviceRequest
 from sublet.cluster.inert_pods import inert_pod
 from sublet.cluster.kinds import ConfigMap
 from tests.api.gangs import bound, running
@@ -166,10 +167,17 @@ def test_in_its_own_namespace_the_operator_makes_only_pods_that_take_room(kubect
         made["spec"] |= spec
         return made
 
+    def claim_template(name):
+        spec = DeviceRequest("gpu.nvidia.com", 1, name).template_spec()
+        kind = {"apiVersion": "resource.k8s.io/v1", "kind": "ResourceClaimTemplate"}
+        return kind | {"metadata": {"name": name}, "spec": spec}
+
     assert "created" in create(placeholder())
+    assert "created" in create(claim_template("sublet-placeholder-a-1"))
     assert "created" in create(pod("hold", schedulingGates=[{"name": "sublet.dev/hold"}]))
     for refused in (
         pod("hold"),
+        claim_template("other"),
         placeholder({"command": ["sh"]}),
         placeholder(automountServiceAccountToken=True),
         placeholder(volumes=[{"name": "keys", "secret": {"secretName": "keys"}}]),

@@ -56,6 +56,11 @@ spec:
         && ['args', 'env', 'envFrom', 'lifecycle', 'livenessProbe', 'readinessProbe', 'startupProbe'].all(field, !(field in c))
         && c.?command == optional.of(['python', '-c',
         'import signal, sys; signal.signal(signal.SIGTERM, lambda *_: sys.exit()); signal.pause()']))))))
+    # A placeholder claims its devices through a template.
+    - name: not-a-placeholders-template
+      expression: >-
+        !(has(request.namespace) && request.namespace == '{{ .Release.Namespace }}'
+        && request.kind.kind == 'ResourceClaimTemplate' && request.name.startsWith('sublet-placeholder-'))
     # Before it restarts a notebook, the operator sends its next pod as a dry run, which creates nothing.
     - name: not-a-notebook-trial
       expression: >-

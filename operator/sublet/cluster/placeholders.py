@@ -8,9 +8,18 @@ from itertools import chain, islice, product
 from sublet.api import names
 from sublet.api.base import INT32_MAX, Json, Resource
 from sublet.cluster.cache import Cache
+from sublet.cluster.device_claims import DeviceRequest
 from sublet.cluster.inert_pods import inert_pod
 from sublet.cluster.pod import Pod
-from sublet.planner.constraints import HOSTNAME, NODE_NAME, NODE_SELECTOR, PodRequirements, plus, requestable
+from sublet.planner.constraints import (
+    DEVICE_CLASS_PREFIX,
+    HOSTNAME,
+    NODE_NAME,
+    NODE_SELECTOR,
+    PodRequirements,
+    plus,
+    requestable,
+)
 from sublet.planner.model import Layout, PendingWorkload, RequestProgress
 from sublet.planner.pod_rules import CLUSTER, Affinity, AntiAffinity, TopologySpread
 
@@ -35,11 +44,26 @@ def _digest_of(job: PendingWorkload) -> str:
     return hashlib.sha256(repr((job.key, job.shape)).encode()).hexdigest()[:16]
 
 
+def _workers_in_each(job: PendingWorkload) -> int:
+    """A gang that is confined to one node has one placeholder, as large as all its workers."""
+    return job.workers if job.confined_by else 1
+
+
+def device_request(job: PendingWorkload) -> DeviceRequest | None:
+    """What each placeholder claims. All that claim the same share a template, so there are few of them."""
+    if not (job.device_class and job.gpus_per_worker):
+        return None
+    devices = job.gpus_per_worker * _workers_in_each(job)
+    digest = hashlib.sha256(job.device_class.encode()).hexdigest()[:16]
+    return DeviceRequest(job.device_class, devices, f"sublet-placeholder-{digest}-{devices}")
+
+
 def placeholder_pod(
     job: PendingWorkload, index: int, since: datetime, image: str, priority_class: str, owner: Resource
 ) -> Json:
-    """A gang that is confined to one node has one placeholder, as large as all its workers."""
-    requests = plus({}, requestable(job.requirements.requests), job.workers if job.confined_by else 1)
+    requests, claim = plus({}, requestable(job.requirements.requests), _workers_in_each(job)), device_request(job)
+    if claim:
+        del requests[job.gpu_resource]
     pod, group = inert_pod(name_of(job, index), requests, image, priority_class, owner), _digest_of(job)
     # A worker's memory request may be less than Python needs, and a placeholder that is killed keeps no room.
     resources = pod["spec"]["containers"][0]["resources"]
@@ -51,6 +75,9 @@ def placeholder_pod(
         **names.NO_CONSOLIDATION,
     }
     spec = pod["spec"]
+    if claim:
+        claim.add_to(spec, spec["containers"][0])
+        pod["metadata"]["annotations"] |= claim.annotations
     spec["activeDeadlineSeconds"] = min(INT32_MAX, int((job.awaits_nodes_for + _OUTLIVE_BY).total_seconds()))
     spec["tolerations"] = [
         {"key": each.key, "effect": each.effect}
@@ -72,6 +99,7 @@ def _add_node_rules(spec: Json, requirements: PodRequirements) -> None:
         term = list(chain.from_iterable(combination))
         if not any(each.names_nodes for each in term):
             kept = (each for each in term if each.key not in (NODE_NAME, HOSTNAME))
+            kept = (each for each in kept if not each.key.startswith(DEVICE_CLASS_PREFIX))  # The claim says that.
             terms.append([{"key": each.key, "operator": each.operator, "values": list(each.values)} for each in kept])
     if terms and all(terms):
         required = {"nodeSelectorTerms": [{"matchExpressions": term} for term in terms]}

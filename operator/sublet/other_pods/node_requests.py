@@ -8,6 +8,7 @@ from sublet import clock
 from sublet.cluster import placeholders, priority_classes
 from sublet.cluster.cache import Cache
 from sublet.cluster.client import ApiError
+from sublet.cluster.device_kinds import ResourceClaimTemplate
 from sublet.cluster.pod import Pod
 from sublet.cluster.workqueue import WorkQueue
 from sublet.cluster.writer import Writer
@@ -77,6 +78,10 @@ class NodeRequester:
         try:
             name = await priority_classes.ensure(self._writer, self._cache, placeholders.PRIORITY)
             for policy in self._cache.policy_source or ():
+                if claim := placeholders.device_request(job):
+                    metadata = {"name": claim.template, "ownerReferences": [policy.reference().dump()]}
+                    template = {"metadata": metadata, "spec": claim.template_spec()}
+                    await self._writer.ensure(ResourceClaimTemplate, policy.namespace, template)
                 for index in indexes:
                     pod = placeholders.placeholder_pod(job, index, since, self._image, name, policy)
                     await self._writer.ensure(Pod, policy.namespace, pod)

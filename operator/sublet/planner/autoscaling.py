@@ -128,8 +128,9 @@ class NodeRequests:
         """Why no new node could take the workload's pods, as a clause."""
         requirements = job.requirements
         for rule in requirements.rules:
-            if any(each.key.startswith(DEVICE_CLASS_PREFIX) for term in rule.terms for each in term):
-                return "a placeholder cannot ask for the devices of a DeviceClass"
+            classes = {each.key for term in rule.terms for each in term if each.key.startswith(DEVICE_CLASS_PREFIX)}
+            if classes - {f"{DEVICE_CLASS_PREFIX}{job.device_class}"}:
+                return "a placeholder can ask for the devices of a DeviceClass only through spec.gpuDeviceClass"
             if all(any(each.names_nodes for each in term) for term in rule.terms):
                 return f"{rule.source} ties it to existing nodes"
         for pod_rule in requirements.pod_rules:

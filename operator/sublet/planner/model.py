@@ -207,6 +207,8 @@ class PendingWorkload:
     """True while the planner looks for another place for a running job."""
     foreign: bool = False
     """True for a Pending pod that Sublet does not manage. It can borrow, but kube-scheduler places it."""
+    device_class: str | None = None
+    """The DeviceClass from which each worker claims its GPUs, if it does not request them as a resource."""
     awaits_nodes_for: timedelta = timedelta(minutes=15)
     """For how long the nodes that it asks an autoscaler for may take to come."""
     queue_time: datetime = field(init=False, compare=False, repr=False)

@@ -98,15 +98,17 @@ def worker_pod(
     if job.spec.output:
         metadata["labels"][names.OUTPUT_CLAIM_LABEL] = short_name(job.spec.output.claim_name)
     default_container = {"kubectl.kubernetes.io/default-container": names.TRAINER_CONTAINER}
-    metadata["annotations"] = default_container | given["annotations"] | devices.annotations(job)
+    metadata["annotations"] = default_container | given["annotations"]
+    if request := devices.request_of(job):
+        metadata["annotations"] |= request.annotations
     return {"metadata": metadata, "spec": spec}
 
 
 def owned_resources(job: GpuTrainingJob) -> list[tuple[type[Resource], Json]]:
     """Builds what all of a job's attempts share: a claim template, a headless Service, and the launcher's ConfigMap."""
     found: list[tuple[type[Resource], Json]] = []
-    if devices.uses_claims(job):
-        template = {"metadata": _metadata(job, devices.template_name(job)), "spec": devices.template_spec(job)}
+    if request := devices.request_of(job):
+        template = {"metadata": _metadata(job, request.template), "spec": request.template_spec()}
         found.append((ResourceClaimTemplate, template))
     if job.spec.workers > 1:
         spec = {"clusterIP": "None", "publishNotReadyAddresses": True, "selector": {names.JOB_LABEL: job.name}}
@@ -192,8 +194,8 @@ def _add_gang(job: GpuTrainingJob, spec: Json, trainer: Json, attempt: int, work
 
 def _add_gpus(job: GpuTrainingJob, spec: Json, trainer: Json) -> None:
     _default_env(trainer, [{"name": "SUBLET_GPUS_PER_WORKER", "value": str(job.spec.gpus_per_worker)}])
-    if by_claim := devices.uses_claims(job):
-        devices.add_claim(job, spec, trainer)
+    if by_claim := devices.request_of(job):
+        by_claim.add_to(spec, trainer)
     elif job.spec.gpus_per_worker:
         for side in ("limits", "requests"):
             trainer["resources"].setdefault(side, {})[job.spec.gpu_resource] = str(job.spec.gpus_per_worker)

@@ -114,6 +114,7 @@ def request(
         grace=grace_of(dry_run.pod, builder.policy),
         requeued=queued_since(job, EPOCH) if status.attempt else None,
         yielded=status.yield_time,
+        device_class=job.spec.gpu_device_class,
         awaits_nodes_for=timedelta(seconds=job.spec.startup_deadline_seconds),
         destination=tuple(status.preemption.nodes) if status.preemption else (),
     )
