@@ -17,6 +17,7 @@ def test_the_operator_keeps_a_sweeps_limit_and_order(sublet, kubectl, kubelet):
     sublet("run", "--image=i", "--name=report", "--after=s", "--no-keep", "-d", "--", "report")
     until_job(kubectl, "s-1", phase="Starting")
     until_job(kubectl, "s-2", reason="WaitingForGroup")
+    assert "has not ended after 0 s" in sublet("wait", "s", "--timeout=0s", code=None).stderr
     for index, loss in enumerate((0.5, 0.25, 10)):
         until_job(kubectl, "report", reason="WaitingForJobs")
         finish(kubectl, kubelet, f"s-{index}", message=f'{{"loss": {loss}}}')

@@ -28,7 +28,8 @@ def suspend(
     kubeconfig: Kubeconfig = None,
 ) -> None:
     """Stop a job's workers and free its GPUs, until it is resumed."""
-    chosen = _Chosen(connect(namespace, context, kubeconfig), names, selector, every, with_ended=False)
+    client = connect(namespace, context, kubeconfig)
+    chosen = _Chosen(client, names, selector, every, with_ended=False, newest_first=True)
     chosen.apply(lambda job: job.suspend(), "suspended")
 
 
@@ -55,7 +56,6 @@ def cancel(
     kubeconfig: Kubeconfig = None,
 ) -> None:
     """Stop a job for good. It keeps its record, logs and files."""
-    # The newest go first, so that no queued job starts in the place of one that has just been cancelled.
     client = connect(namespace, context, kubeconfig)
     chosen = _Chosen(client, names, selector, every, with_ended=False, newest_first=True)
     chosen.confirm("Cancel", yes)
@@ -87,18 +87,18 @@ def wait(
     selector: Selector = "",
     every: All = False,
     timeout: Annotated[
-        str | None, typer.Option(metavar="TIME", help="Give up after this long, such as 30s or 2h.")
+        str | None, typer.Option(metavar="TIME", help="Give up after this long, such as 2h. 0s checks once.")
     ] = None,
     namespace: Namespace = None,
     context: Context = None,
     kubeconfig: Kubeconfig = None,
 ) -> None:
     """Wait until jobs have ended. Exits with 0 if all succeeded, and otherwise with the first failure's exit code."""
-    from sublet.client._submit.units import time_limit
+    from sublet.client._submit.units import seconds_in
 
     if timeout and timeout.isdecimal():
         fail(f"--timeout: give a unit, as in {timeout}s or {timeout}m", BAD_INPUT)
-    seconds = time_limit(timeout) if timeout else None
+    seconds = seconds_in(timeout, "--timeout") if timeout else None
     chosen = _Chosen(connect(namespace, context, kubeconfig), names, selector, every, with_ended=True)
     raise typer.Exit(FAILED if chosen.missed or not chosen.jobs else wait_for_all(chosen.jobs, seconds))
 
@@ -107,7 +107,7 @@ def wait_for_all(jobs: list["Job"], seconds: float | None = None) -> int:
     """Prints each job's outcome, and returns the exit code."""
     deadline, codes = time.monotonic() + (seconds or 0), []
     for job in jobs:
-        status = job.wait(max(0, round(deadline - time.monotonic(), 1)) if seconds else None)
+        status = job.wait(max(0, round(deadline - time.monotonic(), 1)) if seconds is not None else None)
         typer.echo(f"job/{job.name} {status.phase}" + f" ({status.reason})" * (status.phase == "Failed"))
         codes.append(exit_code_of(status))
     return next(filter(None, codes), 0)
@@ -116,7 +116,8 @@ def wait_for_all(jobs: list["Job"], seconds: float | None = None) -> int:
 class _Chosen:
     """The jobs that a command acts on. A name that is not found is reported, and the other jobs are still handled.
 
-    Names keep their order. `newest_first` applies within a sweep, and to the jobs that -l or --all selects.
+    Names keep their order. `newest_first` applies within a sweep, and to the jobs that -l or --all selects. The
+    commands that stop jobs use it, so that no queued job starts in the place of one that has just been stopped.
     """
 
     def __init__(

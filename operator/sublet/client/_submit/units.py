@@ -14,7 +14,12 @@ _SLURM_TIMES = {"N": "m", "N:N": "ms", "N:N:N": "hms", "N-N": "dh", "N-N:N": "dh
 
 
 def time_limit(given: str | int | timedelta) -> int | None:
-    """Returns a limit in seconds, or None for no limit. A bare number is minutes."""
+    """Returns a job's limit in seconds, or None for no limit. As in Slurm, a limit of 0 is no limit."""
+    return seconds_in(given, "time") or None
+
+
+def seconds_in(given: str | int | timedelta, field: str) -> int | None:
+    """Returns None for a time without end. A bare number is minutes."""
     text = f"{given.total_seconds():.0f}s" if isinstance(given, timedelta) else str(given).strip().lower()
     if text in ("unlimited", "infinite"):
         return None
@@ -23,10 +28,10 @@ def time_limit(given: str | int | timedelta) -> int | None:
     elif re.fullmatch(rf"({_NUMBER}[dhms])+", text):
         parts = re.findall(rf"({_NUMBER})([dhms])", text)
     else:
-        raise BadInput(f"time: {given!r} is not a time such as 2h, 90 (minutes), 2:00:00 or 1-12:00:00")
+        raise BadInput(f"{field}: {given!r} is not a time such as 2h, 90 (minutes), 2:00:00 or 1-12:00:00")
     if (seconds := math.ceil(sum(float(number) * _SECONDS[unit] for number, unit in parts))) > INT32_MAX:
-        raise BadInput(f"time: {given!r} is too long; leave it out for no limit")
-    return seconds or None
+        raise BadInput(f"{field}: {given!r} is too long; leave it out for no limit")
+    return seconds
 
 
 def slurm_memory(given: str | int) -> str:
