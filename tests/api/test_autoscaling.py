@@ -39,6 +39,7 @@ def test_a_gang_starts_whole_once_all_the_nodes_that_it_asked_for_have_come(kube
             assert (each["spec"]["nodeSelector"], each["spec"]["preemptionPolicy"]) == (LABELS, "Never")
             assert "busybox" not in each["spec"]["containers"][0]["image"]
         assert workers(kubectl) == []
+        assert "evicting pod sublet-system/sublet-placeholder" in kubectl("drain", "pool1", "--dry-run=client")
         autoscaler.most = 10
         assert sorted(nodes_of(bound(kubectl, 2))) == autoscaler.nodes == ["pool1", "pool2"]
 

@@ -40,6 +40,8 @@ def test_a_gang_on_two_nodes_can_be_looked_into_and_keeps_everything_through_a_r
         bars = (line for line in follower.stdout if line.endswith("50%\n"))
         assert sorted([next(bars), next(bars)]) == ["[rank 0] 50%\n", "[rank 1] 50%\n"]
         assert len(set(kubectl.status("gtj", "stuck")["nodes"])) == 2
+        every_node = "--selector=kubernetes.io/hostname", "--pod-selector=sublet.dev/storage"
+        assert "/sublet-output-" in kubectl("drain", *every_node, "--dry-run=client", "--delete-emptydir-data")
         assert "[rank 1] 50%" in researcher("logs", "stuck").stdout
         assert "It has printed nothing for" in researcher("why", "stuck").stdout
         assert researcher("stacks", "stuck").stdout.count("in wait_for_ever") == 2

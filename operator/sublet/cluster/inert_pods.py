@@ -9,7 +9,7 @@ COMMAND = ["python", "-c", "import signal, sys; signal.signal(signal.SIGTERM, la
 
 
 def inert_pod(name: str, requests: Resources, image: str, priority_class: str, owner: Resource) -> Json:
-    """Builds the pod. Kubernetes deletes it together with `owner`, so none is left if Sublet is removed."""
+    """Builds the pod. Kubernetes deletes it together with `owner`, so none is left if Sublet is removed. `kubectl drain` refuses a pod with no controller."""
     amounts = {resource: f"{amount}m" if resource == "cpu" else str(amount) for resource, amount in requests.items()}
     container = {
         "name": "pause",
@@ -23,7 +23,7 @@ def inert_pod(name: str, requests: Resources, image: str, priority_class: str, o
             "name": name,
             "labels": dict(OUTSIDE_MESH),
             "annotations": {},
-            "ownerReferences": [owner.reference().dump()],
+            "ownerReferences": [owner.reference().replace(controller=True).dump()],
         },
         "spec": {
             "containers": [container],

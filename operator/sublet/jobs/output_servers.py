@@ -108,7 +108,8 @@ class OutputServers:
             restricted=restricted,
             defaults=self._images.defaults.for_storage,
         )
-        pod["metadata"]["ownerReferences"] = [claim.reference().dump()]
+        # `kubectl drain` refuses a pod that has no controller.
+        pod["metadata"]["ownerReferences"] = [claim.reference().replace(controller=True).dump()]
         (container,) = pod["spec"]["containers"]
         container["env"].append(key_variable(claim.name, optional=False))
         return pod
