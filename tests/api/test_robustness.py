@@ -5,11 +5,16 @@ The CRDs also cannot be deleted while Sublet is installed.
 
 import json
 import socket
+import subprocess
+import sys
+from contextlib import closing, suppress
+from http.client import HTTPConnection
 
 import pytest
 
 from dev.console import DevError
 from dev.generate import CRDS
+from sublet.runtime.main import every_address
 from tests.api.gangs import bound
 from tests.objects import job, template, until_job
 
@@ -108,3 +113,23 @@ def test_the_crds_cannot_be_deleted_while_sublet_is_installed(operator):
             return str(error)
 
     assert operator.kubectl.wait("the policy to apply", refusal).count("would delete every object of that kind") == 5
+
+
+@pytest.mark.slow
+def test_the_probe_and_the_metrics_are_served_over_ipv6(operator):
+    def answers(port, path):
+        with suppress(ConnectionError), closing(HTTPConnection("::1", port)) as connection:
+            connection.request("GET", path)
+            return connection.getresponse().status == 200
+
+    assert [every_address(f"https://{host}:443") for host in ("[fd00::1]", "10.0.0.1")] == ["::", "0.0.0.0"]
+    operator.stop()
+    ports = f"--health-port={operator.health_port}", f"--metrics-port={operator.metrics_port}"
+    command = sys.executable, "-m", "sublet", "operator", f"--kubeconfig={operator.kubeconfig}", "--address=::1"
+    with subprocess.Popen([*command, *ports]) as process:
+        try:
+            operator.kubectl.wait("the probe to be answered", lambda: answers(operator.health_port, "/healthz"))
+            assert answers(operator.metrics_port, "/metrics")
+        finally:
+            process.terminate()
+    operator.start()

@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 
 import aiohttp
 import prometheus_client
+from yarl import URL
 
 from sublet.accounting.fair_share_history import FairShareHistory
 from sublet.accounting.writer import GpuHoursWriter
@@ -50,8 +51,9 @@ async def run(settings: Settings) -> None:
         cache, client = Cache(settings.policy, settings.namespaces), Client(connection.server, session)
         leadership = Leadership(Client(connection.server, for_lease), settings.lease)
         runner = _LeaderRunner(settings, cache, Client(connection.server, session, leadership.is_leader), leadership)
+        address = settings.address or every_address(connection.server)
         if settings.metrics_port:
-            prometheus_client.start_http_server(settings.metrics_port, settings.address or "0.0.0.0")
+            prometheus_client.start_http_server(settings.metrics_port, address)
 
         async def work() -> None:
             parts: list[Part] = [
@@ -67,8 +69,13 @@ async def run(settings: Settings) -> None:
             finally:
                 await leadership.resign()
 
-        liveness = f"http://{settings.address or '0.0.0.0'}:{settings.health_port}/healthz"
-        await handlers.serve(handlers.Operator(connection, client, cache, work, runner.stalled), liveness)
+        liveness = URL.build(scheme="http", host=address, port=settings.health_port, path="/healthz")
+        await handlers.serve(handlers.Operator(connection, client, cache, work, runner.stalled), str(liveness))
+
+
+def every_address(api_server: str) -> str:
+    """The wildcard address of the cluster's primary IP family, in which the kubelet probes a pod."""
+    return "::" if ":" in (URL(api_server).host or "") else "0.0.0.0"
 
 
 async def _run_alongside(parts: list[Part], main: Part) -> None:
