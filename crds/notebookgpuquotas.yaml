@@ -42,7 +42,7 @@ spec:
     schema:
       openAPIV3Schema:
         type: object
-        description: Lets a namespace's idle notebooks lend their GPUs to training jobs. An empty spec is a safe
+        description: Lets a namespace's idle notebooks lend their GPUs to waiting work. An empty spec is a safe
           policy.
         properties:
           apiVersion:
@@ -145,8 +145,8 @@ spec:
                   rule: self.matches('^(([0-9]{1,6}(?:[.][0-9]{1,3})?)(h|m|s))+$')
               reclaim:
                 default: OnDemand
-                description: OnDemand lends an idle notebook's GPUs to a job or a notebook that then fits. WhenIdle
-                  takes them whether or not one waits, until its user claims them. Never only reports.
+                description: OnDemand lends an idle notebook's GPUs to a job, a batch pod or a notebook that then
+                  fits. WhenIdle takes them whether or not one waits, until its user claims them. Never only reports.
                 enum:
                 - OnDemand
                 - WhenIdle

@@ -24,8 +24,9 @@ def pages() -> dict[Path, str]:
 
 def _api() -> str:
     text = (
-        f"# API reference\n\nAll kinds are in `{API_VERSION}`, and namespaced. `kubectl explain` has the same text.\n"
-        "It also has the nested fields that this page leaves out, and the fields of GpuLoan and GpuUsage.\n"
+        f"# API reference\n\nAll kinds are in `{API_VERSION}`, and all but GpuCluster are namespaced.\n"
+        "`kubectl explain` has the same text. It also has the nested fields that this page leaves out, and the fields\n"
+        "of GpuLoan, GpuUsage and GpuCluster.\n"
     )
     for kind in KINDS:
         root = definition(kind)["spec"]["versions"][0]["schema"]["openAPIV3Schema"]

@@ -675,7 +675,7 @@ spec:
             app.kubernetes.io/instance: sublet
       containers:
       - name: operator
-        image: sublet/operator:0.1.0
+        image: sublet/operator:0.2.0
         imagePullPolicy: IfNotPresent
         resources:
           limits:
@@ -706,8 +706,8 @@ spec:
         - --log-format=text
         - --webhook-configuration=sublet
         - --workload-registry=sublet
-        - --workload-tag=0.1.0
-        - --storage-image=sublet/operator:0.1.0
+        - --workload-tag=0.2.0
+        - --storage-image=sublet/operator:0.2.0
         ports:
         - name: webhook
           containerPort: 9443

@@ -1,3 +1,3 @@
 """Sublet lends idle notebooks' GPUs to training jobs on Kubernetes."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"

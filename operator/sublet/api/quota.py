@@ -60,8 +60,8 @@ class QuotaSpec(Model):
     warn_before: DurationOrZero = "5m"
     """How long before that its user is warned. At most idleAfter applies, and 0s turns warnings off."""
     reclaim: Literal["OnDemand", "WhenIdle", "Never"] = "OnDemand"
-    """OnDemand lends an idle notebook's GPUs to a job or a notebook that then fits. WhenIdle takes them whether or
-    not one waits, until its user claims them. Never only reports."""
+    """OnDemand lends an idle notebook's GPUs to a job, a batch pod or a notebook that then fits. WhenIdle takes them
+    whether or not one waits, until its user claims them. Never only reports."""
     action: Literal["Shrink", "Stop"] = "Shrink"
     """How a notebook lends. Shrink restarts it with fewer GPUs, usable on the CPU. Stop stops it, unless it
     must keep minGpusPerNotebook."""
@@ -171,7 +171,7 @@ class QuotaStatus(Model):
 
 
 class NotebookGpuQuota(CustomResource):
-    """Lets a namespace's idle notebooks lend their GPUs to training jobs. An empty spec is a safe policy."""
+    """Lets a namespace's idle notebooks lend their GPUs to waiting work. An empty spec is a safe policy."""
 
     KIND = "NotebookGpuQuota"
     PLURAL = "notebookgpuquotas"

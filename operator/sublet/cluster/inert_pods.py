@@ -9,7 +9,10 @@ COMMAND = ["python", "-c", "import signal, sys; signal.signal(signal.SIGTERM, la
 
 
 def inert_pod(name: str, requests: Resources, image: str, priority_class: str, owner: Resource) -> Json:
-    """Builds the pod. Kubernetes deletes it together with `owner`, so none is left if Sublet is removed. `kubectl drain` refuses a pod with no controller."""
+    """Builds the pod. Kubernetes deletes it together with `owner`, so none is left if Sublet is removed.
+
+    The owner is also its controller, because `kubectl drain` refuses a pod that has none.
+    """
     amounts = {resource: f"{amount}m" if resource == "cpu" else str(amount) for resource, amount in requests.items()}
     container = {
         "name": "pause",
