@@ -76,7 +76,8 @@ class Keeper:
 
         It runs in a thread, because a volume can block any call.
         """
-        deadline, succeeded = time.monotonic() + seconds, []
+        deadline = time.monotonic() + seconds
+        succeeded: list[bool] = []
 
         def repeat() -> None:
             while not succeeded:
