@@ -119,7 +119,7 @@ rules:
   - apiGroups: [kubeflow.org]
     resources: [notebooks, workspaces]
     verbs: [get, patch]
-  # A Workspace's StatefulSet has a generated name.
+  # The StatefulSet of a Workspace, and of some Notebooks, has a generated name.
   - apiGroups: [apps]
     resources: [statefulsets]
     verbs: [list]

@@ -26,16 +26,23 @@ class KubeflowOwner(Owner):
         notebook = await self._existing(KubeflowNotebook, self.identity.name)
         if KUBEFLOW_STOP_ANNOTATION in notebook["metadata"].get("annotations", {}):
             raise WouldNotReturn("its Notebook is being stopped")
-        await self._stateful_set(pod).confirm(pod, stop=stop, restarting=restarting)
+        await (await self._stateful_set(pod)).confirm(pod, stop=stop, restarting=restarting)
 
     async def next_pod(self, pod: Pod | None, resource: str) -> Json:
-        return await self._stateful_set(pod).next_pod(pod, resource)
+        return await (await self._stateful_set(pod)).next_pod(pod, resource)
 
-    def _stateful_set(self, pod: Pod | None) -> StatefulSetOwner:
+    async def _stateful_set(self, pod: Pod | None) -> StatefulSetOwner:
         """Kubeflow's controller keeps a StatefulSet with one replica, which makes the pods."""
         controller = pod.metadata.controller if pod else None
-        name = controller.name if controller else self.identity.name
+        name = controller.name if controller else await self._name_of_stateful_set()
         return StatefulSetOwner(self.deps, self.namespace, Identity(StatefulSet.KIND, name, 0))
+
+    async def _name_of_stateful_set(self) -> str:
+        """It is usually the Notebook's name, but OpenShift AI generates another for a Notebook with a long name."""
+        for each in map(StatefulSet.model_validate, await self.deps.client.select(StatefulSet, self.namespace)):
+            if (owner := each.metadata.controller) and (owner.kind, owner.name) == (self.KIND, self.identity.name):
+                return each.name
+        return self.identity.name
 
     async def stop(self, pod: Pod) -> None:
         await self._annotate(clock.now().strftime("%Y-%m-%dT%H:%M:%SZ"))
