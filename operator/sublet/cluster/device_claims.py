@@ -1,5 +1,6 @@
 """Gives a pod that Sublet makes a ResourceClaim of its own. Kubernetes deletes the claim when the pod ends."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from sublet.api import names
@@ -25,3 +26,9 @@ class DeviceRequest(NamedTuple):
     def annotations(self) -> dict[str, str]:
         """They tell the planner and the commands what the pod will hold, before its claim exists."""
         return {names.DEVICES_ANNOTATION: f"{self.device_class}={self.devices}"}
+
+
+def declared_devices(annotations: Mapping[str, str]) -> dict[str, int]:
+    """The devices that a pod's claim asks for, by class. They are known before the claim exists."""
+    device_class, _, number = annotations.get(names.DEVICES_ANNOTATION, "").partition("=")
+    return {device_class: int(number)} if len(number) <= 2 and number.isdecimal() else {}

@@ -11,8 +11,8 @@ from datetime import datetime, timedelta
 from sublet.api import names
 from sublet.api.base import Json
 from sublet.api.borrowers import is_placeholder
+from sublet.cluster.device_claims import declared_devices
 from sublet.gpus import DEVICE_CLASS_RESOURCE, parse_quantity, pod_total
-from sublet.snapshot.devices.claims import declared_devices
 from sublet.text import duration
 
 

@@ -94,7 +94,8 @@ def test_shells_and_kubectl_get_completions(tmp_path, closed_port):
 
 
 @pytest.mark.parametrize(
-    ("module", "lighter"), [("sublet.cli", {"pydantic", "urllib3", "rich"}), ("sublet.client", set())]
+    ("module", "lighter"),
+    [("sublet.cli", {"pydantic", "urllib3", "rich"}), ("sublet.client", set()), ("sublet.views.explain", set())],
 )
 def test_starting_imports_nothing_heavy(module, lighter):
     code = f"import sys, {module}; print(*sys.modules)"

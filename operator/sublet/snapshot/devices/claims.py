@@ -5,9 +5,9 @@ from collections.abc import Container, Iterable, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
-from sublet.api import names
 from sublet.api.base import OwnerReference
 from sublet.cluster.cache import Cache
+from sublet.cluster.device_claims import declared_devices
 from sublet.cluster.device_kinds import Consumer, ResourceClaim
 from sublet.cluster.pod import Pod
 from sublet.gpus import DEVICE_CLASS_RESOURCE
@@ -16,12 +16,6 @@ from sublet.snapshot.devices.inventory import Inventory
 
 _QUOTA_SUFFIX = ".deviceclass.resource.k8s.io/devices"
 _CLAIMS_QUOTA = "count/resourceclaims.resource.k8s.io"
-
-
-def declared_devices(annotations: Mapping[str, str]) -> dict[str, int]:
-    """The devices that a worker's claim asks for, by class. They are known before the claim exists."""
-    device_class, _, number = annotations.get(names.DEVICES_ANNOTATION, "").partition("=")
-    return {device_class: int(number)} if len(number) <= 2 and number.isdecimal() else {}
 
 
 def with_devices(requirements: PodRequirements, pod: Pod, inventory: Inventory) -> PodRequirements:
