@@ -5,6 +5,7 @@ The next cycle therefore sees Sublet's own changes, even if the watch is behind.
 
 import asyncio
 import logging
+import math
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -14,7 +15,7 @@ from sublet import clock
 from sublet.api.base import Json, Model, OwnerReference, Resource
 from sublet.cluster.cache import Cache
 from sublet.cluster.client import ApiError, Client
-from sublet.cluster.kinds import Event
+from sublet.cluster.kinds import Event, PriorityClass
 from sublet.cluster.parsing import read
 from sublet.cluster.store import Store, T
 from sublet.text import printable
@@ -25,6 +26,7 @@ _RETRY_PAUSES = (0.1, 0.2, 0.5, 1, 2)
 # This is less than a hung webhook takes to fail. A gang that retried through several such failures would hold its GPUs
 # all that time.
 _RETRY_FOR_SECONDS = 8
+_CLASS_IS_NEW_FOR_SECONDS = 5
 
 
 @dataclass(frozen=True)
@@ -39,9 +41,13 @@ class NewEvent:
 class Writer:
     def __init__(self, client: Client, cache: Cache) -> None:
         self.client, self._cache = client, cache
+        self._classes_made_at: dict[str, float] = {}
 
     async def create(self, kind: type[T], namespace: str, body: Json) -> T:
-        return self._keep(kind, await self.client.create(kind, namespace, body))
+        made = self._keep(kind, await self.client.create(kind, namespace, body))
+        if isinstance(made, PriorityClass):
+            self._classes_made_at[made.name] = time.monotonic()
+        return made
 
     async def ensure(self, kind: type[Resource], namespace: str, body: Json) -> None:
         """Creates an object unless it exists, with retries. The object's name must determine its content."""
@@ -51,9 +57,18 @@ class Writer:
                 await self._create_or_find(kind, namespace, body)
                 return
             except ApiError as error:
-                if pause is None or time.monotonic() > deadline or not (error.transient or error.status == 409):
+                if pause is None or time.monotonic() > deadline or not self._may_pass(error, body):
                     raise
             await asyncio.sleep(pause)
+
+    def _may_pass(self, error: ApiError, body: Json) -> bool:
+        """Whether a refusal to create `body` may not last.
+
+        Admission reads PriorityClasses from a cache, so for a moment it forbids a pod that names a new one.
+        """
+        made_at = self._classes_made_at.get(body.get("spec", {}).get("priorityClassName"), -math.inf)
+        names_a_new_class = time.monotonic() < made_at + _CLASS_IS_NEW_FOR_SECONDS
+        return error.transient or error.status == 409 or (error.status == 403 and names_a_new_class)
 
     async def _create_or_find(self, kind: type[Resource], namespace: str, body: Json) -> None:
         try:

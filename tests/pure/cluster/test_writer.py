@@ -6,6 +6,7 @@ import pytest
 
 from sublet.cluster.cache import Cache
 from sublet.cluster.client import ApiError
+from sublet.cluster.kinds import PriorityClass
 from sublet.cluster.pod import Pod
 from sublet.cluster.writer import Writer
 
@@ -50,3 +51,22 @@ async def test_a_forbidden_creation_counts_as_done_only_if_the_pod_exists(exists
     with nullcontext() if exists else pytest.raises(ApiError, match="refused"):
         await Writer(Refusing(403, [pod("old")] * exists), cache).ensure(Pod, "team", pod(""))
     assert (cache.pods.get("team", "a") is not None) == exists
+
+
+@pytest.mark.parametrize(("named", "created"), [("new", True), ("other", False)])
+async def test_a_pod_is_sent_again_while_admission_may_not_know_its_new_priority_class(named, created):
+    class Lagging(Refusing):
+        pods_sent = 0
+
+        async def create(self, kind, namespace, body):
+            self.pods_sent += kind is Pod
+            if self.pods_sent == 1:
+                raise ApiError("refused", 403)
+            return body
+
+    cache = Cache()
+    writer = Writer(Lagging(403, []), cache)
+    await writer.ensure(PriorityClass, "", {"metadata": {"name": "new", "resourceVersion": "1"}, "value": 1})
+    with nullcontext() if created else pytest.raises(ApiError, match="refused"):
+        await writer.ensure(Pod, "team", pod("made") | {"spec": {"priorityClassName": named}})
+    assert (cache.pods.get("team", "a") is not None) == created
