@@ -4,7 +4,6 @@ import platform
 import shutil
 import socket
 from collections.abc import Sequence
-from contextlib import ExitStack
 from pathlib import Path
 from typing import Self
 
@@ -16,6 +15,7 @@ from dev.supervisor import Supervisor
 SERVICE_NETWORK = "10.96.0.0/16"
 _API_SERVICE = "10.96.0.1"
 _LOOPBACK = "127.0.0.1"
+_reserved: list[socket.socket] = []
 
 
 class ControlPlane:
@@ -38,7 +38,7 @@ class ControlPlane:
         tools.ensure()
         self._directory.mkdir(parents=True, exist_ok=True)
         shutil.rmtree(self._directory / "etcd", ignore_errors=True)
-        self.port, self._etcd_port, peer_port = free_ports(3)
+        self.port, self._etcd_port, peer_port = reserve_ports(3)
         self.server = f"https://{self.address}:{self.port}"
         self.credentials.create([_LOOPBACK, _API_SERVICE, self.address])
         self.credentials.write_kubeconfig(self.kubeconfig, self.server)
@@ -133,7 +133,14 @@ class ControlPlane:
         self.supervisor.wait_until(lambda: self.api.answers(default_account), "the controller manager")
 
 
-def free_ports(count: int) -> list[int]:
-    """Return unused loopback ports. They are all bound at the same time, so that no two are the same."""
-    with ExitStack() as stack:
-        return [stack.enter_context(socket.create_server((_LOOPBACK, 0))).getsockname()[1] for _ in range(count)]
+def reserve_ports(count: int) -> list[int]:
+    """Return loopback ports that the kernel gives to nobody else for as long as this process lives.
+
+    A port that is merely free could go to some outgoing connection while its server restarts. Each of these stays
+    bound to a socket that does not listen, which does not hinder a server that also sets SO_REUSEADDR.
+    """
+    for _ in range(count):
+        _reserved.append(holder := socket.socket())
+        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        holder.bind((_LOOPBACK, 0))
+    return [holder.getsockname()[1] for holder in _reserved[-count:]]

@@ -12,7 +12,7 @@ from pathlib import Path
 import yaml
 
 from dev.console import DevError, tail
-from dev.control_plane import ControlPlane, free_ports
+from dev.control_plane import ControlPlane, reserve_ports
 from dev.demo.kubectl import Json, Kubectl
 from dev.generate import CRDS, INSTALL, NAMESPACE
 
@@ -26,7 +26,7 @@ class Operator:
         self.kubeconfig = directory / "operator.kubeconfig"
         self.config = directory / "config.yaml"
         self.config.write_text("{}")
-        self.health_port, self.metrics_port, self.webhook_port = free_ports(3)
+        self.health_port, self.metrics_port, self.webhook_port = reserve_ports(3)
         self.flags: dict[str, object] = {}
         if install:
             self.kubectl("apply", f"--filename={CRDS}")
