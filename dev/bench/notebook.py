@@ -53,6 +53,10 @@ async def _answering(info: Path, address: str, token: str) -> jupyter.Server | N
     return None
 
 
+class CellRefused(DevError):
+    """Sublet is about to restart the notebook, so the cell did not run."""
+
+
 async def run_cell(server: jupyter.Server, code: str) -> str:
     """Runs a cell and returns what it printed, once the server no longer reports the kernel as busy."""
     async with open_tab(server) as run:
@@ -79,6 +83,8 @@ async def _execute(socket: aiohttp.ClientWebSocketResponse, session: str, code: 
         message = frame.json() if frame.type is aiohttp.WSMsgType.TEXT else {}
         if message.get("parent_header", {}).get("msg_id") == header["msg_id"]:
             content = message["content"]
+            if content.get("ename") == "NotebookRestarting":
+                raise CellRefused(content["evalue"])
             if "evalue" in content:
                 raise DevError(f"A cell failed with {content['ename']}: {content['evalue']}")
             printed += str(content.get("text", ""))

@@ -8,7 +8,7 @@ from contextlib import suppress
 
 import aiohttp
 
-from dev.bench.notebook import open_tab
+from dev.bench.notebook import CellRefused, open_tab
 from dev.bench.rig import GPU, place_of
 from dev.bench.soak import cluster
 from dev.bench.soak.containers import JUPYTER_IMAGE
@@ -124,9 +124,9 @@ class NotebookUser:
         return bool(self._sandbox()) and not self.has_gpus()
 
     async def run_cell(self, seconds: float = 0, magic: str = "") -> None:
-        """Runs a cell as soon as the notebook's server answers, and retries if the server goes away during the cell."""
+        """Runs a cell once the notebook's server answers, and retries if it is refused or the server goes away."""
         while True:
-            with suppress(JupyterError, aiohttp.ClientError, ConnectionError, TimeoutError):
+            with suppress(CellRefused, JupyterError, aiohttp.ClientError, ConnectionError, TimeoutError):
                 return await self._try_cell(await until(self._sandbox), seconds, magic)
             await asyncio.sleep(1)
 
