@@ -51,9 +51,8 @@ def test_gangs_share_the_devices_with_other_claims_and_leave_none_behind(
     kubelet.exit(worker)
     assert until_job(kubectl, "urgent", phase="Succeeded")["attempt"] == 1
     kubectl.wait("the workers' claims to go", lambda: len(kubectl.items("resourceclaims")) == 1)
-    assert [row["gpuResource"] for row in sublet.json("usage")["items"]] == [
-        f"deviceclass.resource.kubernetes.io/{DRIVER}"
-    ]
+    rows = kubectl.wait("the GPU-hours to be saved", lambda: sublet.json("usage")["items"])
+    assert [row["gpuResource"] for row in rows] == [f"deviceclass.resource.kubernetes.io/{DRIVER}"]
 
 
 @pytest.mark.slow
