@@ -41,7 +41,11 @@ def name_of(job: PendingWorkload, index: int) -> str:
 
 
 def _digest_of(job: PendingWorkload) -> str:
-    return hashlib.sha256(repr((job.key, job.shape)).encode()).hexdigest()[:16]
+    return _digest(repr((job.key, job.shape)))
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
 def _workers_in_each(job: PendingWorkload) -> int:
@@ -54,8 +58,7 @@ def device_request(job: PendingWorkload) -> DeviceRequest | None:
     if not (job.device_class and job.gpus_per_worker):
         return None
     devices = job.gpus_per_worker * _workers_in_each(job)
-    digest = hashlib.sha256(job.device_class.encode()).hexdigest()[:16]
-    return DeviceRequest(job.device_class, devices, f"sublet-placeholder-{digest}-{devices}")
+    return DeviceRequest(job.device_class, devices, f"sublet-placeholder-{_digest(job.device_class)}-{devices}")
 
 
 def placeholder_pod(
