@@ -122,6 +122,7 @@ class Reason(StrEnum):
         "DoesNotFit",
         "Waiting will not help unless nodes are added. Submit one that fits: `sublet top` shows the nodes.",
         "If a taint or a nodeSelector is in the way, see spec.template, and ask an admin about workerDefaults.",
+        "If the nodes offer their GPUs under another name, give it in spec.gpuResource or spec.gpuDeviceClass.",
     )
     QUOTA_EXCEEDED = (
         "QuotaExceeded",

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from datetime import timedelta
 
 from sublet.api.reasons import Reason
+from sublet.gpus import DEVICE_CLASS_RESOURCE, is_gpu
 from sublet.planner.constraints import (
     CAP_PREFIX,
     NON_PREEMPTIBLE_GPUS,
@@ -114,6 +115,16 @@ def lacking(job: PendingWorkload, room: Resources, workers: int) -> str:
         if number and number * workers > available(room, name)
     ]
     return min(short, key=lambda name: (name != job.gpu_resource, name))
+
+
+def gpu_name(resource: str) -> str:
+    """The name by which a job asks for a kind of GPU."""
+    return resource.replace(DEVICE_CLASS_RESOURCE, "the DeviceClass ")
+
+
+def gpu_names(allocatable: Resources) -> str:
+    """The names of the kinds of GPU that a node has."""
+    return some(sorted(gpu_name(name) for name, number in allocatable.items() if number and is_gpu(name)), SHOWN, ", ")
 
 
 def none_left(resource: str) -> str | None:

@@ -1,7 +1,8 @@
 import pytest
 
+from sublet.gpus import DEVICE_CLASS_RESOURCE
 from sublet.planner import plan
-from sublet.planner.constraints import NODE_NAME, NodeRule, Requirement, Taint, Toleration
+from sublet.planner.constraints import NODE_NAME, Node, NodeRule, Requirement, Taint, Toleration
 from sublet.planner.model import ForeignPendingPod, Layout, PodUsage, Quota, Start, Stay
 from tests.pure.planner.build import GPU, idle, job, node, pod, requirements, running, snapshot
 
@@ -15,6 +16,20 @@ def test_a_gang_is_packed_where_it_leaves_whole_nodes_free():
     pods = [pod("a", "half", 4), pod("b", "tight", 7)]
     assert decide(job(workers=2), nodes=nodes, pods=pods)["train"] == Start(("half", "half"))
     assert decide(job(workers=9), nodes=nodes, pods=pods)["train"] == Start(("empty",) * 8 + ("tight",))
+
+
+@pytest.mark.parametrize(
+    ("offered", "says"),
+    [
+        ({"amd.com/gpu": 8}, "offers its GPUs as amd.com/gpu, and not as nvidia.com/gpu"),
+        ({f"{DEVICE_CLASS_RESOURCE}gpu.nvidia.com": 8}, "offers its GPUs as the DeviceClass gpu.nvidia.com, and not"),
+        ({"amd.com/gpu": 0, "rdma/hca": 1}, "has 0 of nvidia.com/gpu where a worker needs 2"),
+        ({"amd.com/gpu": 8, GPU: 1}, "has 1 of nvidia.com/gpu where a worker needs 2"),
+    ],
+)
+def test_a_job_that_asks_for_gpus_by_the_wrong_name_is_told_the_right_one(offered, says):
+    wait = decide(job(gpus=2), nodes=[Node("a", {"pods": 110} | offered, {})])["train"]
+    assert f"a {says}" in wait.message
 
 
 @pytest.mark.parametrize("layout", [Layout.SPREAD, Layout.ONE_PER_NODE])
