@@ -5,8 +5,8 @@ import subprocess
 
 import yaml
 
-from dev.generate import CHART, NAMESPACE
-from dev.paths import BIN
+from dev.generate import NAMESPACE
+from dev.paths import BIN, CHART
 
 
 def _template(options, values, release="sublet"):

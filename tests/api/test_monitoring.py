@@ -7,8 +7,7 @@ from types import SimpleNamespace
 import pytest
 import yaml
 
-from dev.generate import CHART
-from dev.paths import ROOT
+from dev.paths import CHART, ROOT
 from tests.api.gangs import bound, running
 from tests.api.notebooks import owner, until_listed
 from tests.objects import job, pod, priority_class, quota, until_job

@@ -7,8 +7,8 @@ import pytest
 import yaml
 
 from dev.console import DevError
-from dev.generate import CHART, INSTALL
-from dev.paths import BIN
+from dev.generate import INSTALL
+from dev.paths import BIN, CHART
 from sublet.cluster.device_claims import DeviceRequest
 from sublet.cluster.inert_pods import inert_pod
 from sublet.cluster.kinds import ConfigMap

@@ -10,8 +10,7 @@ import requests
 import websocket
 
 from dev import shell
-from dev.cluster.chart import CHART
-from dev.paths import BIN, KUBECONFIG, ROOT
+from dev.paths import BIN, CHART, KUBECONFIG, ROOT
 
 SERVERS = "component=singleuser-server"
 _SECONDS = 180

@@ -8,9 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from dev.cluster.chart import CHART
 from dev.demo.notebook import Notebook
-from dev.paths import KUBECONFIG
+from dev.paths import CHART, KUBECONFIG
 from sublet.api import GpuLoan
 from sublet.client import Client
 from sublet.client._kube.http import path_of

@@ -3,9 +3,8 @@
 import pytest
 
 from dev import shell
-from dev.cluster.chart import CHART
 from dev.demo.notebook import Notebook, gpus_of
-from dev.paths import BIN, KUBECONFIG
+from dev.paths import BIN, CHART, KUBECONFIG
 from tests.cluster.helm import helm, uninstall
 from tests.cluster.notebooks import lab, last_line, until_notebook
 from tests.objects import GPU, pod, quota

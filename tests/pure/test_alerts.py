@@ -6,8 +6,7 @@ import subprocess
 import yaml
 
 from dev import tools
-from dev.generate import CHART
-from dev.paths import BIN
+from dev.paths import BIN, CHART
 
 # For each alert, series that must raise it after 90 minutes, and series that must not. There is a sample a minute.
 CASES = {

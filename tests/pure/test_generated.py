@@ -8,9 +8,9 @@ import yaml
 
 import sublet
 from dev import reference
-from dev.generate import CHART, INSTALL, crd_files, plain_install
+from dev.generate import INSTALL, crd_files, plain_install
 from dev.images.recipes import find_all
-from dev.paths import BIN, ROOT
+from dev.paths import BIN, CHART, ROOT
 from sublet.api.crds import KINDS, definition
 from sublet.api.workloads import WORKLOADS
 from sublet.jobs.builder.pods import Images

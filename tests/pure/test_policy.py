@@ -5,8 +5,7 @@ from datetime import timedelta
 import pytest
 import yaml
 
-from dev.generate import CHART
-from dev.paths import BIN
+from dev.paths import BIN, CHART
 from sublet.planner.policy import Policy
 from sublet.policy import BadPolicy, PolicyDocument, ShareDocument, parse_policy
 
