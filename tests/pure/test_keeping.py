@@ -1,6 +1,7 @@
 """A job's output folder, and the tar stream of `sublet cp`."""
 
 import io
+import multiprocessing
 import tarfile
 
 import pytest
@@ -23,6 +24,25 @@ def test_the_lowest_worker_has_a_name_and_deleting_a_job_leaves_other_files(tmp_
     assert (tmp_path / "a/model").read_text() == "0"
     Folder(tmp_path).forget("uid", None)
     assert list(tmp_path.iterdir()) == [tmp_path / "mine"]
+
+
+def keep_files(root, worker, together):
+    for name in range(40):
+        together.wait(60)
+        Folder(root).put(Writer("uid", 1, worker), str(name), io.BytesIO(b"%d" % worker), 1)
+
+
+def test_workers_that_mount_the_folder_and_keep_one_name_at_once_lose_nothing(tmp_path):
+    processes = multiprocessing.get_context("spawn")
+    together = processes.Barrier(4)
+    workers = [processes.Process(target=keep_files, args=(tmp_path, worker, together)) for worker in range(4)]
+    for each in workers:
+        each.start()
+    for each in workers:
+        each.join()
+    assert [each.exitcode for each in workers] == [0] * 4
+    expected = {f"workers/{n}/{name}" if n else str(name): str(n) for n in range(4) for name in range(40)}
+    assert {name: (tmp_path / name).read_text() for name in names_in(tmp_path)} == expected
 
 
 def test_a_long_log_keeps_its_start_and_its_end_and_says_so(tmp_path, monkeypatch):

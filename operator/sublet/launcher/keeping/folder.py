@@ -107,7 +107,7 @@ class Folder:
                     raise OSError(errno.EIO, "it was cut short")
                 file.flush()
                 os.fsync(file.fileno())
-            with _PLACING:
+            with self._turn(writer.uid):
                 other = self._worker_of(writer.uid, name)
                 if other is not None and other > writer.worker and os.path.exists(taken := inside(self.root, name)):
                     self._place(taken, writer.uid, other, f"workers/{other}/{name}")
@@ -118,9 +118,10 @@ class Folder:
 
     def remove(self, writer: Writer, name: str) -> None:
         """Remove a file that this worker has kept, and has since deleted."""
-        for kept in (name, f"workers/{writer.worker}/{name}"):
-            if self._worker_of(writer.uid, kept) == writer.worker:
-                self._delete(kept)
+        with self._turn(writer.uid):
+            for kept in (name, f"workers/{writer.worker}/{name}"):
+                if self._worker_of(writer.uid, kept) == writer.worker:
+                    self._delete(kept)
 
     def forget(self, uid: str, code: str | None) -> None:
         """Remove all that one job has kept. Other files in the folder stay."""
@@ -129,11 +130,29 @@ class Folder:
                 if (found := json.loads(record.read_text()))["uid"] == uid:
                     self._delete(found["name"])
         shutil.rmtree(self._records(f"logs/{uid}"), ignore_errors=True)
+        self._lock(uid).unlink(missing_ok=True)
         if code:
             self.code(code).unlink(missing_ok=True)
         for folder in (self._records("files"), self._records("logs"), self._records("")):
             with suppress(OSError):
                 folder.rmdir()
+
+    @contextmanager
+    def _turn(self, uid: str) -> Iterator[None]:
+        """Let one of a job's workers at a time change which file has which name.
+
+        The workers are threads of the output server, or processes on several nodes if they mount the volume.
+        """
+        import fcntl  # The client imports this module too, and Windows has no fcntl.
+
+        self.prepare()
+        with _PLACING, self._lock(uid).open("ab") as lock:
+            with suppress(OSError):  # A file system without locks can still keep files.
+                fcntl.flock(lock, fcntl.LOCK_EX)
+            yield
+
+    def _lock(self, uid: str) -> Path:
+        return self._records(f"lock-{uid}")
 
     def _place(self, source: Path, uid: str, worker: int, name: str) -> None:
         (path := inside(self.root, name)).parent.mkdir(parents=True, exist_ok=True)
