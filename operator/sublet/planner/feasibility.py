@@ -95,7 +95,7 @@ class Feasibility:
         if words := wait_messages.none_left(name):
             return f"{words} after {count(slots, 'worker')}" if slots else words
         if name == job.gpu_resource and not allocatable.get(name) and (others := wait_messages.gpu_names(allocatable)):
-            return f"offers its GPUs as {others}, and not as {wait_messages.gpu_name(name)}"
+            return f"has no GPUs of {wait_messages.gpu_name(name)}, but offers {others}"
         has = f"has {wait_messages.amount(name, allocatable.get(name, 0))} of {name}"
         if slots:
             return f"{has}, enough for {count(slots, 'worker')}"

@@ -21,15 +21,15 @@ def test_a_gang_is_packed_where_it_leaves_whole_nodes_free():
 @pytest.mark.parametrize(
     ("offered", "says"),
     [
-        ({"amd.com/gpu": 8}, "offers its GPUs as amd.com/gpu, and not as nvidia.com/gpu"),
-        ({f"{DEVICE_CLASS_RESOURCE}gpu.nvidia.com": 8}, "offers its GPUs as the DeviceClass gpu.nvidia.com, and not"),
+        ({"amd.com/gpu": 8}, "has no GPUs of nvidia.com/gpu, but offers amd.com/gpu"),
+        ({f"{DEVICE_CLASS_RESOURCE}gpu.nvidia.com": 8}, "but offers the DeviceClass gpu.nvidia.com"),
         ({"amd.com/gpu": 0, "rdma/hca": 1}, "has 0 of nvidia.com/gpu where a worker needs 2"),
         ({"amd.com/gpu": 8, GPU: 1}, "has 1 of nvidia.com/gpu where a worker needs 2"),
     ],
 )
 def test_a_job_that_asks_for_gpus_by_the_wrong_name_is_told_the_right_one(offered, says):
     wait = decide(job(gpus=2), nodes=[Node("a", {"pods": 110} | offered, {})])["train"]
-    assert f"a {says}" in wait.message
+    assert says in wait.message
 
 
 @pytest.mark.parametrize("layout", [Layout.SPREAD, Layout.ONE_PER_NODE])
