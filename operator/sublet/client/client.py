@@ -164,7 +164,7 @@ class Client:
         return found[0]
 
     def notebooks(self, *, all_namespaces: bool = False) -> list[Notebook]:
-        return list(list_notebooks(self.api, None if all_namespaces else self.namespace))
+        return list(list_notebooks(self, None if all_namespaces else self.namespace))
 
     def usage(self, *, all_namespaces: bool = False, month: str | None = None) -> list[UsageRow]:
         """Returns GPU-hours by namespace and user, for all time or for one month such as "2030-01"."""

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
+from typing import TYPE_CHECKING
 
 from sublet import clock
 from sublet.api import GpuLoan, NotebookGpuQuota, names
@@ -11,6 +12,9 @@ from sublet.api.base import parse_duration
 from sublet.api.quota import NotebookStatus
 from sublet.client._kube.http import Api, path, path_of
 from sublet.client.errors import BadInput, Forbidden, NotFound, SubletError
+
+if TYPE_CHECKING:
+    from sublet.client.client import Client
 
 _OWNER_PATHS = {
     "Deployment": ("apps/v1", "deployments"),
@@ -27,7 +31,11 @@ class Notebook:
     status: NotebookStatus
     quota: NotebookGpuQuota = field(repr=False)
     loan: GpuLoan | None = field(repr=False)
-    _api: Api = field(repr=False)
+    _client: "Client" = field(repr=False)
+
+    @property
+    def _api(self) -> Api:
+        return self._client.api
 
     @property
     def name(self) -> str:
@@ -95,11 +103,12 @@ class Notebook:
         return found if self._api.get(found)["spec"].get("replicas", 1) == 1 else None
 
 
-def list_notebooks(api: Api, namespace: str | None) -> Iterator[Notebook]:
+def list_notebooks(client: "Client", namespace: str | None) -> Iterator[Notebook]:
+    api = client.api
     quotas = [NotebookGpuQuota.model_validate(raw) for raw in api.items(path_of(NotebookGpuQuota, namespace))]
     loans = [GpuLoan.model_validate(raw) for raw in api.items(path_of(GpuLoan, namespace))] if quotas else []
     for quota, row, loan in with_loans(quotas, loans):
-        yield Notebook(row, quota, loan, api)
+        yield Notebook(row, quota, loan, client)
 
 
 def with_loans(

@@ -17,7 +17,7 @@ _INTENDED = (Reason.KEPT, Reason.NO_GPUS)
 
 
 def each_notebook(context: Context) -> Results:
-    notebooks = list(list_notebooks(context.api, context.namespace))
+    notebooks = list(list_notebooks(context.client, context.namespace))
     probed = 0
     for notebook in notebooks:
         row, name = notebook.status, f"{notebook.namespace}/{notebook.name}"
