@@ -77,4 +77,5 @@ assert job._client.api.get("/")
     check = "assert job._client.api.get('/') == notebook._api.get('/') == {'login': 'Bearer hunter2'}"
     assert through_a_loan(tmp_path, cell, check) == []
     saved = [each.read_bytes() for each in (tmp_path / ".sublet").rglob("*") if each.is_file()]
-    assert saved and not any(b"hunter2" in each for each in saved)
+    assert saved
+    assert not any(b"hunter2" in each for each in saved)
