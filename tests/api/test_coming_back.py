@@ -241,10 +241,14 @@ def test_a_lender_that_is_stopped_and_started_gets_its_gpus_if_they_are_free(kub
 )
 def test_a_finished_save_is_restored_if_something_else_ends_the_server(kubectl, kubelet, lab, operator, step, lost):
     name = f"{step}-{lost}"
-    asyncio.run(lab.run("answer = 42"))
-    saved = asyncio.run(lab.save(save_id=name))
-    # Jupyter restarts before the notebook is created, because it comes back on another port.
-    asyncio.run(lab.restart())
+    operator.stop()  # A probe that is left from the last test would close the helper kernel that this save uses.
+    try:
+        asyncio.run(lab.run("answer = 42"))
+        saved = asyncio.run(lab.save(save_id=name))
+        # Jupyter restarts before the notebook is created, because it comes back on another port.
+        asyncio.run(lab.restart())
+    finally:
+        operator.start()
     home = {"volumes": [{"name": "home", "nfs": {"server": "127.0.0.1", "path": "/"}}]}
     mounts = [{"name": "home", "mountPath": str(lab.home)}]
     kubectl.apply(quota(), notebook(pod=home, server=lab.server, volumeMounts=mounts))

@@ -58,6 +58,7 @@ FINISH = """
 mark(f"trained-{os.getpid()}", json.dumps([dist.get_rank(), dist.get_world_size(), model.weight.tolist()]))
 dist.barrier()
 dist.destroy_process_group()
+os._exit(0)  # The model keeps Gloo's threads alive, and they can abort a Python that is shutting down.
 """
 CONFIGS = {
     "one-machine.yaml": "distributed_type: MULTI_GPU\nnum_machines: 1\nnum_processes: 8\nmachine_rank: 0\n",
