@@ -118,6 +118,7 @@ class Folder:
 
     def remove(self, writer: Writer, name: str) -> None:
         """Remove a file that this worker has kept, and has since deleted."""
+        self.prepare()
         with self._turn(writer.uid):
             for kept in (name, f"workers/{writer.worker}/{name}"):
                 if self._worker_of(writer.uid, kept) == writer.worker:
@@ -145,7 +146,6 @@ class Folder:
         """
         import fcntl  # The client imports this module too, and Windows has no fcntl.
 
-        self.prepare()
         with _PLACING, self._lock(uid).open("ab") as lock:
             with suppress(OSError):  # A file system without locks can still keep files.
                 fcntl.flock(lock, fcntl.LOCK_EX)
